@@ -1,0 +1,3 @@
+//! A continuous profiler for Linux.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Ingest, store, queries and the web UI.

@@ -1,0 +1,1 @@
+//! A profile in memory, and the file formats.

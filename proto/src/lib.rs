@@ -1,0 +1,1 @@
+//! OTLP Profiles, to and from the model.
