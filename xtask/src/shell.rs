@@ -1,0 +1,136 @@
+//! Running other programs, and the folders that they work in.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+/// The root of the checkout.
+pub fn root() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+/// Where fetched tools are kept between runs.
+pub fn cache() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
+        .or_else(|| env::home_dir().map(|home| home.join(".cache")))
+        .context("set HOME or XDG_CACHE_HOME to say where tools may be kept")?;
+    let cache = base.join("pilotlight");
+    std::fs::create_dir_all(&cache)
+        .with_context(|| format!("cannot create {}", cache.display()))?;
+    Ok(cache)
+}
+
+/// Finds a program on `PATH`.
+pub fn which(name: &str) -> Option<PathBuf> {
+    env::split_paths(&env::var_os("PATH")?)
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
+}
+
+/// A command that runs in the root of the checkout.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(root());
+    command
+}
+
+/// The cargo that started us.
+pub fn cargo() -> Command {
+    let mut cargo = command(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    // `cargo run` describes xtask in these variables. Build scripts that watch them would run
+    // again, and their dependants be rebuilt, on each switch between xtask and plain cargo.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
+
+/// A command that runs as root, through `sudo` if need be, with the given variables set.
+pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, OsString)]) -> Result<Command> {
+    if rustix::process::geteuid().is_root() {
+        let mut command = Command::new(program);
+        command.envs(variables.iter().cloned());
+        return Ok(command);
+    }
+    let name = program.as_ref().display();
+    let sudo = which("sudo")
+        .with_context(|| format!("{name} needs root: install sudo, or run this as root"))?;
+    eprintln!("{name} needs root, so it runs through sudo");
+    let mut command = Command::new(sudo);
+    command.arg("env");
+    for (name, value) in variables {
+        let mut assignment = OsString::from(format!("{name}="));
+        assignment.push(value);
+        command.arg(assignment);
+    }
+    command.arg(program);
+    Ok(command)
+}
+
+/// Runs a command to its end, and fails if it does.
+pub trait Run {
+    /// Lets the command write to our own output.
+    fn run(&mut self) -> Result<()>;
+    /// Returns the command's standard output.
+    fn read(&mut self) -> Result<String>;
+    /// Tells, in silence, whether the command starts and succeeds.
+    fn works(&mut self) -> bool;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        self.stdout(Stdio::inherit()).read().map(drop)
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stderr(Stdio::inherit()).output();
+        let words = std::iter::once(self.get_program()).chain(self.get_args());
+        let line = words.collect::<Vec<_>>().join(OsStr::new(" "));
+        let line = line.display();
+        let output = output.with_context(|| format!("cannot start `{line}`"))?;
+        ensure!(output.status.success(), "`{line}`: {}", output.status);
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    }
+
+    fn works(&mut self) -> bool {
+        self.output().is_ok_and(|output| output.status.success())
+    }
+}
+
+/// What cargo said about the things that it built.
+pub struct Artifacts(Vec<Value>);
+
+/// Runs a cargo command that builds something.
+pub fn build(arguments: &[&str]) -> Result<Artifacts> {
+    let messages = cargo()
+        .args(arguments)
+        .arg("--message-format=json-render-diagnostics")
+        .read()?;
+    let messages = messages.lines().flat_map(serde_json::from_str);
+    Ok(Artifacts(messages.collect()))
+}
+
+impl Artifacts {
+    /// The program, or the integration test, of the given name.
+    pub fn executable(&self, name: &str) -> Result<&Path> {
+        self.0
+            .iter()
+            .filter(|artifact| artifact["target"]["name"] == name)
+            .filter(|artifact| {
+                artifact["profile"]["test"] == false || artifact["target"]["kind"][0] == "test"
+            })
+            .find_map(|artifact| artifact["executable"].as_str())
+            .map(Path::new)
+            .with_context(|| format!("cargo built no program called {name}"))
+    }
+}
