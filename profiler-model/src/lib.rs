@@ -1,1 +1,38 @@
-//! A profile in memory, and the file formats.
+//! A profile in memory, and the file formats that it is written in.
+//!
+//! Everything that repeats (strings, frames, stacks, label sets) is interned in [`Tables`], so a
+//! [`Sample`] is a few ids. An id belongs to the profile that issued it.
+//!
+//! ```
+//! use profiler_model::{Ending, Language, LabelsId, Location, Measure, Profile, label};
+//!
+//! let mut profile = Profile::new(Measure::cpu_clock(10_000_000));
+//! let tables = &mut profile.tables;
+//! let main = tables.add_function("main", "main.c", 3);
+//! let main = tables.add_location(Location::named(main, 5, Language::Native));
+//! let stack = tables.add_stack(vec![main], Ending::Complete);
+//! let process = tables.add_labels([(label::PROCESS_NAME, "demo")]);
+//! profile.add_sample(stack, process, LabelsId::EMPTY, None, 1);
+//! assert_eq!(profile.quality().samples, 1);
+//! ```
+
+mod copy;
+mod frame;
+pub mod label;
+mod language;
+mod profile;
+mod quality;
+mod selector;
+mod tables;
+mod transform;
+
+pub use frame::Frame;
+pub use language::Language;
+pub use profile::{Measure, Mode, Profile, Sample, Window};
+pub use quality::Quality;
+pub use selector::{Selector, SelectorError};
+pub use tables::{
+    Ending, Function, FunctionId, LabelsId, Line, Location, LocationId, Module, ModuleId, Stack,
+    StackId, StrId, Tables,
+};
+pub use transform::MergeError;

@@ -1,0 +1,102 @@
+//! Copies samples from one profile's tables to another's, translating each id once.
+
+use rustc_hash::FxHashMap;
+
+use crate::{Ending, FunctionId, LabelsId, Line, Location, LocationId, Sample, StackId, Tables};
+
+pub(crate) struct Copier<'a> {
+    from: &'a Tables,
+    to: &'a mut Tables,
+    functions: FxHashMap<FunctionId, FunctionId>,
+    locations: FxHashMap<LocationId, LocationId>,
+    stacks: FxHashMap<StackId, StackId>,
+    labels: FxHashMap<LabelsId, LabelsId>,
+}
+
+impl<'a> Copier<'a> {
+    pub(crate) fn new(from: &'a Tables, to: &'a mut Tables) -> Self {
+        Self {
+            from,
+            to,
+            functions: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            labels: FxHashMap::default(),
+        }
+    }
+
+    pub(crate) fn sample(&mut self, sample: &Sample) -> Sample {
+        Sample {
+            stack: self.stack(sample.stack),
+            process: self.labels(sample.process),
+            labels: self.labels(sample.labels),
+            ..*sample
+        }
+    }
+
+    fn labels(&mut self, id: LabelsId) -> LabelsId {
+        *self
+            .labels
+            .entry(id)
+            .or_insert_with(|| self.to.add_labels(self.from.labels(id)))
+    }
+
+    fn stack(&mut self, id: StackId) -> StackId {
+        if let Some(&known) = self.stacks.get(&id) {
+            return known;
+        }
+        let stack = &self.from[id];
+        let locations = stack
+            .locations
+            .iter()
+            .map(|&id| self.location(id))
+            .collect();
+        let ending = match stack.ending {
+            Ending::Incomplete(reason) => {
+                Ending::Incomplete(self.to.add_string(&self.from[reason]))
+            }
+            other => other,
+        };
+        let copy = self.to.add_stack(locations, ending);
+        self.stacks.insert(id, copy);
+        copy
+    }
+
+    fn location(&mut self, id: LocationId) -> LocationId {
+        if let Some(&known) = self.locations.get(&id) {
+            return known;
+        }
+        let from = self.from;
+        let location = &from[id];
+        let module = location.module.map(|id| {
+            self.to
+                .add_module(&from[from[id].path], &from[from[id].build_id])
+        });
+        let lines = location
+            .lines
+            .iter()
+            .map(|line| Line {
+                function: self.function(line.function),
+                line: line.line,
+            })
+            .collect();
+        let copy = self.to.add_location(Location {
+            module,
+            lines,
+            ..*location
+        });
+        self.locations.insert(id, copy);
+        copy
+    }
+
+    fn function(&mut self, id: FunctionId) -> FunctionId {
+        *self.functions.entry(id).or_insert_with(|| {
+            let function = self.from[id];
+            self.to.add_function(
+                &self.from[function.name],
+                &self.from[function.file],
+                function.start_line,
+            )
+        })
+    }
+}

@@ -1,0 +1,65 @@
+//! The language of a frame.
+
+/// What kind of code a frame runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Language {
+    #[default]
+    Native,
+    Kernel,
+    Go,
+    Php,
+    Python,
+    JavaScript,
+    Wasm,
+    Java,
+    Dotnet,
+    Ruby,
+    /// Generated code whose source language is unknown.
+    Jit,
+    /// Any other interpreter.
+    Other,
+}
+
+impl Language {
+    /// Every language.
+    pub const ALL: &[Self] = &[
+        Self::Native,
+        Self::Kernel,
+        Self::Go,
+        Self::Php,
+        Self::Python,
+        Self::JavaScript,
+        Self::Wasm,
+        Self::Java,
+        Self::Dotnet,
+        Self::Ruby,
+        Self::Jit,
+        Self::Other,
+    ];
+
+    /// The value of OpenTelemetry's `profile.frame.type` attribute.
+    pub fn frame_type(self) -> &'static str {
+        match self {
+            Self::Native => "native",
+            Self::Kernel => "kernel",
+            Self::Go => "go",
+            Self::Php => "php",
+            Self::Python => "cpython",
+            Self::JavaScript => "v8js",
+            Self::Wasm => "wasm",
+            Self::Java => "jvm",
+            Self::Dotnet => "dotnet",
+            Self::Ruby => "ruby",
+            Self::Jit => "jit",
+            Self::Other => "other",
+        }
+    }
+
+    /// The reverse of [`Self::frame_type`]. A type that is not known is [`Self::Other`].
+    pub fn from_frame_type(frame_type: &str) -> Self {
+        let mut all = Self::ALL.iter().copied();
+        all.find(|language| language.frame_type() == frame_type)
+            .unwrap_or(Self::Other)
+    }
+}

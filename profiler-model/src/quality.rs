@@ -1,0 +1,102 @@
+//! How far a profile can be trusted.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Ending, Profile};
+
+/// Counts of what went right and wrong. It displays as one line.
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Quality {
+    /// Samples delivered.
+    pub samples: u64,
+    /// Samples whose stack reached its root.
+    pub complete: u64,
+    /// Frames, counted once for each sample that they are in.
+    pub frames: u64,
+    /// Those of `frames` that have a name.
+    pub named_frames: u64,
+    /// Samples taken but not delivered.
+    pub lost: u64,
+    /// `lost`, by reason.
+    pub lost_reasons: BTreeMap<String, u64>,
+    /// Samples that are not complete, by reason. The depth limit is `truncated`.
+    pub incomplete_reasons: BTreeMap<String, u64>,
+}
+
+impl Quality {
+    /// From 0 to 1; 0 without samples.
+    pub fn share_complete(&self) -> f64 {
+        self.complete as f64 / self.samples.max(1) as f64
+    }
+
+    /// From 0 to 1; 0 without frames.
+    pub fn share_named(&self) -> f64 {
+        self.named_frames as f64 / self.frames.max(1) as f64
+    }
+}
+
+impl fmt::Display for Quality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Rounded down, so that 100% means all.
+        let percent = |share: f64| (share * 1000.0 + 1e-9).floor() / 10.0;
+        write!(
+            f,
+            "{} samples, {:.1}% complete, {:.1}% of frames named, {} lost",
+            self.samples,
+            percent(self.share_complete()),
+            percent(self.share_named()),
+            self.lost
+        )
+    }
+}
+
+fn add(total: &mut u64, amount: u64) {
+    *total = total.saturating_add(amount);
+}
+
+impl Profile {
+    pub fn quality(&self) -> Quality {
+        let mut counts = FxHashMap::default();
+        for sample in &self.samples {
+            add(counts.entry(sample.stack).or_default(), sample.count);
+        }
+        let mut quality = Quality {
+            lost_reasons: self.lost.clone(),
+            ..Quality::default()
+        };
+        self.lost
+            .values()
+            .for_each(|&count| add(&mut quality.lost, count));
+        for (id, count) in counts {
+            let stack = &self.tables[id];
+            let named = stack
+                .locations
+                .iter()
+                .filter(|&&id| self.tables.is_named(id))
+                .count();
+            add(&mut quality.samples, count);
+            add(
+                &mut quality.frames,
+                count.saturating_mul(stack.locations.len() as u64),
+            );
+            add(
+                &mut quality.named_frames,
+                count.saturating_mul(named as u64),
+            );
+            let reasons = &mut quality.incomplete_reasons;
+            let total = match stack.ending {
+                Ending::Complete => &mut quality.complete,
+                Ending::Truncated => reasons.entry("truncated".into()).or_default(),
+                Ending::Incomplete(reason) => {
+                    reasons.entry(self.tables[reason].into()).or_default()
+                }
+            };
+            add(total, count);
+        }
+        quality
+    }
+}

@@ -1,0 +1,156 @@
+//! Prometheus-style label selectors: `{service_name="api",host=~"web.*"}`.
+
+use std::str::FromStr;
+
+use regex::{Regex, RegexBuilder};
+
+use crate::label;
+
+const MAX_BYTES: usize = 8 << 10;
+const MAX_MATCHERS: usize = 64;
+const MAX_REGEX_BYTES: usize = 1 << 20;
+
+/// Conditions on labels, all of which must hold. The default selects everything.
+#[derive(Clone, Debug, Default)]
+pub struct Selector {
+    matchers: Vec<Matcher>,
+}
+
+#[derive(Clone, Debug)]
+struct Matcher {
+    name: String,
+    negated: bool,
+    pattern: Pattern,
+}
+
+#[derive(Clone, Debug)]
+enum Pattern {
+    Exact(String),
+    Regex(Regex),
+}
+
+/// A selector could not be read.
+#[derive(Debug, thiserror::Error)]
+#[error("bad selector: {0}; a selector looks like {{service_name=\"api\",host=~\"web.*\"}}")]
+pub struct SelectorError(String);
+
+impl Selector {
+    /// Tests the labels that `lookup` gives. A missing label counts as an empty one.
+    pub fn matches<'a>(&self, lookup: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.matchers.iter().all(|matcher| {
+            let value = lookup(&matcher.name).unwrap_or("");
+            let found = match &matcher.pattern {
+                Pattern::Exact(expected) => value == expected,
+                Pattern::Regex(regex) => regex.is_match(value),
+            };
+            found != matcher.negated
+        })
+    }
+}
+
+impl FromStr for Selector {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        if text.len() > MAX_BYTES {
+            return Err(SelectorError(format!("it is over {MAX_BYTES} bytes long")));
+        }
+        Parser(text).selector().map_err(SelectorError)
+    }
+}
+
+/// Holds the text that has not been read yet.
+struct Parser<'a>(&'a str);
+
+impl Parser<'_> {
+    fn selector(&mut self) -> Result<Selector, String> {
+        let braced = self.eat("{");
+        let mut matchers = Vec::new();
+        while !self.0.trim().is_empty() && !self.0.trim_start().starts_with('}') {
+            if matchers.len() == MAX_MATCHERS {
+                return Err(format!("it has over {MAX_MATCHERS} conditions"));
+            }
+            matchers.push(self.matcher()?);
+            if !self.eat(",") {
+                break;
+            }
+        }
+        if braced && !self.eat("}") {
+            return Err(self.expected("`,` or `}`"));
+        }
+        if !self.0.trim().is_empty() {
+            return Err(self.expected("the end"));
+        }
+        Ok(Selector { matchers })
+    }
+
+    fn matcher(&mut self) -> Result<Matcher, String> {
+        let text = self.0.trim_start();
+        self.0 = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_.".contains(c));
+        let name = label::normalize(&text[..text.len() - self.0.len()]).into_owned();
+        if name.is_empty() {
+            return Err(self.expected("a label's name"));
+        }
+        let Some(operator) = ["=~", "!~", "!=", "="].into_iter().find(|op| self.eat(op)) else {
+            return Err(self.expected("`=`, `!=`, `=~` or `!~`"));
+        };
+        let value = self.quoted()?;
+        let pattern = if operator.ends_with('~') {
+            let compile = |pattern: &str| {
+                let regex = RegexBuilder::new(pattern)
+                    .size_limit(MAX_REGEX_BYTES)
+                    .build();
+                regex.map_err(|error| format!("the pattern for {name} is not valid: {error}"))
+            };
+            // Alone first: `a)|(b` would otherwise slip out of the anchors.
+            compile(&value)?;
+            Pattern::Regex(compile(&format!("^(?s:{value})$"))?)
+        } else {
+            Pattern::Exact(value)
+        };
+        Ok(Matcher {
+            name,
+            negated: operator.starts_with('!'),
+            pattern,
+        })
+    }
+
+    fn quoted(&mut self) -> Result<String, String> {
+        let Some(quote) = ["\"", "'", "`"].into_iter().find(|quote| self.eat(quote)) else {
+            return Err(self.expected("a value in quotes"));
+        };
+        let mut value = String::new();
+        let mut chars = self.0.chars();
+        while let Some(c) = chars.next() {
+            if quote.starts_with(c) {
+                self.0 = chars.as_str();
+                return Ok(value);
+            } else if c != '\\' || quote == "`" {
+                value.push(c);
+                continue;
+            }
+            match chars.next() {
+                Some('n') => value.push('\n'),
+                Some('t') => value.push('\t'),
+                Some(c @ ('\\' | '"' | '\'')) => value.push(c),
+                // Left alone, so that `\.` and `\d` reach the regular expression.
+                Some(c) => value.extend(['\\', c]),
+                None => break,
+            }
+        }
+        Err(format!("a value has no closing {quote}"))
+    }
+
+    fn eat(&mut self, token: &str) -> bool {
+        let rest = self.0.trim_start().strip_prefix(token);
+        self.0 = rest.unwrap_or(self.0);
+        rest.is_some()
+    }
+
+    fn expected(&self, what: &str) -> String {
+        match self.0.trim().chars().take(24).collect::<String>() {
+            rest if rest.is_empty() => format!("expected {what} at the end"),
+            rest => format!("expected {what} at {rest:?}"),
+        }
+    }
+}
