@@ -1,0 +1,35 @@
+//! x86-64: what its call frame information means, and rows for code that has none.
+
+mod expression;
+mod frame;
+mod plt;
+
+use profiler_unwind::arch::{Cfa, Rule, Saved};
+
+pub(crate) use frame::Frame;
+pub(crate) use plt::plt_rows;
+
+pub(crate) const NAME: &str = "x86-64";
+pub(crate) const ELF_MACHINE: u16 = object::elf::EM_X86_64;
+
+/// Ways to make rules more alike when a table has too many, least harmful first.
+pub(crate) const SIMPLIFICATIONS: &[fn(Rule) -> Rule] = &[
+    |rule| forget(rule, rule.rbp()),
+    |rule| forget(rule, Saved::Lost),
+];
+
+/// Forgets where `rbx` is, and replaces the place of `rbp`.
+fn forget(rule: Rule, rbp: Saved) -> Rule {
+    match rule.cfa() {
+        Cfa::NoRow | Cfa::Root | Cfa::Unsupported | Cfa::Signal => rule,
+        cfa => Rule::new(cfa, rbp, Saved::Lost).with_mark(rule.mark()),
+    }
+}
+
+/// The place of a register that is saved at `CFA + offset`.
+fn saved_at(offset: i64) -> Saved {
+    match u8::try_from(offset / -8) {
+        Ok(slot @ 1..=Saved::MAX_SLOT) if offset % 8 == 0 => Saved::Slot(slot),
+        _ => Saved::Lost,
+    }
+}

@@ -1,0 +1,157 @@
+//! Compiles a binary's unwind information to the table that [`profiler_unwind::table`] searches.
+//!
+//! Each of the [`SOURCES`] gives rows by link-time address, and fills only the gaps that the ones
+//! before it left. The file is untrusted and may shrink at any time, so it is read and never mapped.
+
+mod arch;
+mod binary;
+mod cfi;
+mod encode;
+mod rows;
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+
+use profiler_unwind::arch::Rule;
+use profiler_unwind::table::{Block, Table};
+
+pub(crate) use binary::Binary;
+pub(crate) use rows::Rows;
+
+/// Gives the rows of one kind of unwind information. It is shown the rows known so far.
+type Source = fn(&Binary, &Rows) -> Result<Rows, CompileError>;
+
+/// The most trusted comes first.
+const SOURCES: &[(&str, Source)] = &[
+    (".eh_frame", cfi::eh_frame),
+    (".debug_frame", cfi::debug_frame),
+    ("PLT stubs", arch::plt_rows),
+];
+
+/// One binary's table, ready to load.
+pub struct Compiled {
+    pub table: Table,
+    pub blocks: Vec<Block>,
+    pub rows: usize,
+    /// The size of the executable sections, padding between functions included.
+    pub code_bytes: u64,
+    /// The sources that gave rows or failed, most trusted first.
+    pub sources: Vec<Contribution>,
+}
+
+/// What one kind of unwind information added to a table.
+#[derive(Debug)]
+pub struct Contribution {
+    pub name: &'static str,
+    /// The code that it was the first to describe.
+    pub bytes: u64,
+    /// Why it could not be read.
+    pub error: Option<CompileError>,
+}
+
+/// Asks that the rules for some code carry a mark: see [`Rule::with_mark`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mark {
+    /// File offsets.
+    pub range: Range<u64>,
+    pub mark: u8,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CompileError {
+    #[error("cannot read the file: {0}")]
+    Read(#[from] io::Error),
+    #[error("not an ELF file")]
+    NotElf,
+    #[error("not a 64-bit {} binary", arch::NAME)]
+    OtherArchitecture,
+    #[error("malformed {0}")]
+    Malformed(&'static str),
+    #[error("{what} is over the limit of {limit}")]
+    TooLarge { what: &'static str, limit: u64 },
+}
+
+impl Compiled {
+    /// The rule for the instruction at a file offset.
+    pub fn find(&self, offset: u64) -> Rule {
+        let rule = self.table.find(offset, |n| self.blocks.get(n as usize));
+        rule.unwrap_or(Rule::NO_ROW)
+    }
+
+    /// The share of the code that has a rule, from 0 to 1. Padding keeps it a little under 1.
+    pub fn coverage(&self) -> f64 {
+        let covered: u64 = self.sources.iter().map(|source| source.bytes).sum();
+        (covered as f64 / self.code_bytes.max(1) as f64).min(1.0)
+    }
+}
+
+/// Builds the table for an executable or a shared library.
+///
+/// A source that is malformed or too large costs only its own rows: see [`Compiled::sources`].
+pub fn compile(file: &File, marks: &[Mark]) -> Result<Compiled, CompileError> {
+    compile_from(&Binary::parse(file)?, SOURCES, marks)
+}
+
+/// [`compile`] for a file in memory, for fuzzers.
+#[doc(hidden)]
+pub fn compile_bytes(bytes: &[u8], marks: &[Mark]) -> Result<Compiled, CompileError> {
+    compile_from(&Binary::parse(&bytes)?, SOURCES, marks)
+}
+
+fn compile_from(
+    binary: &Binary,
+    sources: &[(&'static str, Source)],
+    marks: &[Mark],
+) -> Result<Compiled, CompileError> {
+    let mut known = binary.no_rows();
+    let mut contributions = Vec::new();
+    for &(name, source) in sources {
+        let filled = source(binary, &known).and_then(|rows| known.fill(rows));
+        let (bytes, error) = match filled {
+            Ok(0) => continue,
+            Ok(bytes) => (bytes, None),
+            // Another try may succeed, so half a table must not pass for this binary's.
+            Err(error @ CompileError::Read(_)) => return Err(error),
+            Err(error) => (0, Some(error)),
+        };
+        contributions.push(Contribution { name, bytes, error });
+    }
+    let placed = by_file_offset(binary, known, marks)?;
+    let (table, blocks, rows) = encode::encode(&placed);
+    Ok(Compiled {
+        table,
+        blocks,
+        rows,
+        code_bytes: binary.code().iter().map(|code| code.end - code.start).sum(),
+        sources: contributions,
+    })
+}
+
+/// Moves rows from addresses to file offsets, and marks them. Where marks overlap, the lower wins.
+fn by_file_offset(binary: &Binary, known: Rows, marks: &[Mark]) -> Result<Rows, CompileError> {
+    let mut segments: Vec<_> = binary.executable_segments().collect();
+    segments.sort_by_key(|segment| segment.offset);
+    let mut marks: Vec<_> = marks.iter().filter(|m| !m.range.is_empty()).collect();
+    marks.sort_by_key(|mark| mark.range.start);
+    let mut marks = marks.into_iter().peekable();
+
+    let mut placed = Rows::new(0);
+    for segment in segments {
+        let offset = |address| address - segment.addresses.start + segment.offset;
+        for (range, rule) in known.within(segment.addresses.clone()) {
+            let (mut start, end) = (offset(range.start), offset(range.end));
+            while start < end {
+                while marks.next_if(|mark| mark.range.end <= start).is_some() {}
+                let (stop, rule) = match marks.peek() {
+                    Some(m) if m.range.start <= start => (m.range.end, rule.with_mark(m.mark)),
+                    Some(m) => (m.range.start, rule),
+                    None => (end, rule),
+                };
+                placed.push(start..stop.min(end), rule)?;
+                start = stop;
+            }
+        }
+    }
+    Ok(placed)
+}
