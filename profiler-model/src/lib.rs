@@ -17,6 +17,7 @@
 //! ```
 
 mod copy;
+pub mod format;
 mod frame;
 pub mod label;
 mod language;

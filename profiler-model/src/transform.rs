@@ -59,6 +59,10 @@ impl Profile {
 
     /// Sums the samples that differ only in time, and drops the times.
     pub fn aggregate(&mut self) {
+        self.samples = self.summed_samples();
+    }
+
+    pub(crate) fn summed_samples(&self) -> Vec<Sample> {
         let mut positions = FxHashMap::default();
         let mut sums: Vec<Sample> = Vec::new();
         for sample in &self.samples {
@@ -77,7 +81,7 @@ impl Profile {
                 }
             }
         }
-        self.samples = sums;
+        sums
     }
 
     /// Keeps the samples whose labels match. Losses stay, because a lost sample has no labels.

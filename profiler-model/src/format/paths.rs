@@ -1,0 +1,131 @@
+//! Call paths as they are shown: root first, by name, with equal ones summed.
+//!
+//! Every format but pprof starts from these, so all of them agree.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::Options;
+use crate::{Frame, Language, Profile, label};
+
+/// One step of a call path.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Step {
+    pub name: String,
+    /// The file and line, when lines were asked for and there is one.
+    pub source: Option<(String, u32)>,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Code(Language),
+    Process,
+    /// Stands in for frames that are missing.
+    #[default]
+    Marker,
+}
+
+impl Step {
+    fn code(frame: Frame<'_>, options: Options) -> Self {
+        let has_line = options.lines && frame.line > 0 && !frame.file.is_empty();
+        Self {
+            name: frame.name.into_owned(),
+            source: has_line.then(|| (frame.file.to_owned(), frame.line)),
+            kind: Kind::Code(frame.language),
+        }
+    }
+
+    /// `name`, or `name (file:line)`.
+    pub fn label(&self) -> String {
+        match &self.source {
+            Some((file, line)) => format!("{} ({file}:{line})", self.name),
+            None => self.name.clone(),
+        }
+    }
+
+    /// The label, with `_[k]` after that of a kernel frame.
+    pub fn marked_label(&self) -> String {
+        let kernel = self.kind == Kind::Code(Language::Kernel);
+        self.label() + if kernel { "_[k]" } else { "" }
+    }
+}
+
+pub(super) struct Paths {
+    /// Sorted by name.
+    pub steps: Vec<Step>,
+    /// Indices into `steps`, root first, with the sum of their samples' values. No path is empty.
+    pub values: BTreeMap<Vec<usize>, u64>,
+}
+
+impl Paths {
+    pub fn new(profile: &Profile, options: Options) -> Self {
+        let tables = &profile.tables;
+        let mut sums: FxHashMap<_, u64> = FxHashMap::default();
+        for sample in profile.samples.iter().filter(|sample| sample.value > 0) {
+            let process = tables.label(sample.process, label::PROCESS_NAME);
+            let process =
+                process.or_else(|| tables.label(sample.process, label::PROCESS_EXECUTABLE_NAME));
+            let sum = sums.entry((process, sample.stack)).or_default();
+            *sum = sum.saturating_add(sample.value);
+        }
+
+        let mut steps = IndexSet::<Step, FxBuildHasher>::default();
+        let mut expanded: FxHashMap<_, Vec<usize>> = FxHashMap::default();
+        let mut paths = Vec::new();
+        for ((process, stack), value) in sums {
+            let stack = &tables[stack];
+            let mut add = |name, kind| {
+                steps
+                    .insert_full(Step {
+                        name,
+                        source: None,
+                        kind,
+                    })
+                    .0
+            };
+            let mut path = Vec::from_iter(process.map(|name| add(name.to_owned(), Kind::Process)));
+            path.extend(
+                tables
+                    .ending_marker(stack.ending)
+                    .map(|name| add(name, Kind::Marker)),
+            );
+            if path.is_empty() && stack.locations.is_empty() {
+                path.push(add("[no stack]".into(), Kind::Marker));
+            }
+            for &location in stack.locations.iter().rev() {
+                path.extend_from_slice(expanded.entry(location).or_insert_with(|| {
+                    let frames = tables.frames(location).rev();
+                    frames
+                        .map(|frame| steps.insert_full(Step::code(frame, options)).0)
+                        .collect()
+                }));
+            }
+            paths.push((path, value));
+        }
+        Self::sorted(steps.into_iter().collect(), paths)
+    }
+
+    /// Numbers the steps in order of name, so that output does not depend on the order of samples.
+    fn sorted(steps: Vec<Step>, paths: Vec<(Vec<usize>, u64)>) -> Self {
+        let mut steps: Vec<_> = steps.into_iter().zip(0..).collect();
+        steps.sort_unstable();
+        let mut ranks = vec![0; steps.len()];
+        for (rank, &(_, index)) in steps.iter().enumerate() {
+            ranks[index] = rank;
+        }
+        let mut values = BTreeMap::<_, u64>::new();
+        for (path, value) in paths {
+            let sum = values
+                .entry(path.into_iter().map(|step| ranks[step]).collect())
+                .or_default();
+            *sum = sum.saturating_add(value);
+        }
+        Self {
+            steps: steps.into_iter().map(|(step, _)| step).collect(),
+            values,
+        }
+    }
+}
