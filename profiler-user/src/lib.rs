@@ -1,3 +1,5 @@
 //! The agent, as a library.
 
 pub mod tables;
+
+pub mod symbols;

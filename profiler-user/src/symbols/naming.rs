@@ -1,0 +1,71 @@
+//! Where a binary's names come from, in words for an operator.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The best source of names that a binary has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Naming {
+    Dwarf,
+    /// A separate debug file, at this path.
+    DebugFile(String),
+    GoTable,
+    SymbolTable,
+    MiniDebugInfo,
+    ExportedOnly,
+    /// The binary is readable, and holds no names.
+    Stripped,
+    /// A better source exists, but cannot be used.
+    Reduced {
+        to: Box<Naming>,
+        reason: String,
+    },
+    /// The binary cannot be read, for this reason.
+    Failed(String),
+}
+
+impl Naming {
+    /// Whether the binary's internal functions get names, and not only those that it exports.
+    pub fn is_complete(&self) -> bool {
+        match self {
+            Self::Reduced { to, .. } => to.is_complete(),
+            Self::ExportedOnly | Self::Stripped | Self::Failed(_) => false,
+            _ => true,
+        }
+    }
+
+    pub(super) fn reduced(self, reason: &str) -> Self {
+        match self {
+            Self::Failed(_) | Self::Reduced { .. } => self,
+            _ => Self::Reduced {
+                to: Box::new(self),
+                reason: reason.to_owned(),
+            },
+        }
+    }
+
+    pub(super) fn lacks_debug_file(&self) -> bool {
+        matches!(
+            self,
+            Self::SymbolTable | Self::MiniDebugInfo | Self::ExportedOnly | Self::Stripped
+        )
+    }
+}
+
+impl fmt::Display for Naming {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ADVICE: &str = "install its debug package or set DEBUGINFOD_URLS";
+        match self {
+            Self::Dwarf => f.write_str("DWARF"),
+            Self::DebugFile(path) => write!(f, "separate debug file {path:?}"),
+            Self::GoTable => f.write_str("Go function table"),
+            Self::SymbolTable => f.write_str("symbol table (no lines)"),
+            Self::MiniDebugInfo => f.write_str("MiniDebugInfo (no lines)"),
+            Self::ExportedOnly => write!(f, "exported symbols only; {ADVICE}"),
+            Self::Stripped => write!(f, "no names: the file is stripped; {ADVICE}"),
+            Self::Reduced { to, reason } => write!(f, "{to} ({reason})"),
+            Self::Failed(reason) => write!(f, "no names: {reason}"),
+        }
+    }
+}
