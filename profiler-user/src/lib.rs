@@ -3,3 +3,4 @@
 pub mod tables;
 
 pub mod symbols;
+pub mod export;

@@ -1,0 +1,267 @@
+//! Fills one model profile from wire profiles, translating each dictionary entry once.
+
+use std::collections::HashMap;
+
+use profiler_model::{
+    Ending, LabelsId, Language, Line, Location, LocationId, Profile, Sample, StackId,
+};
+
+use super::dictionary::{Attributes, Dictionary};
+use super::measure::Values;
+use super::{Result, invalid};
+use crate::common::any_value::Value;
+use crate::{MAX_FRAMES, keys, wire};
+
+const MAX_NOTES: usize = 256;
+
+/// What a sample's attributes say.
+#[derive(Clone, Copy)]
+struct Traits {
+    labels: LabelsId,
+    ending: Ending,
+    count: Option<u64>,
+}
+
+pub(super) struct Builder<'a> {
+    dictionary: &'a Dictionary<'a>,
+    pub profile: Profile,
+    locations: HashMap<i32, LocationId>,
+    stacks: HashMap<(i32, Ending), StackId>,
+    traits: HashMap<&'a [i32], Traits>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(dictionary: &'a Dictionary<'a>, profile: Profile) -> Self {
+        Self {
+            dictionary,
+            profile,
+            locations: HashMap::new(),
+            stacks: HashMap::new(),
+            traits: HashMap::new(),
+        }
+    }
+
+    pub fn add(
+        &mut self,
+        resource: &Attributes<'a>,
+        profile: &'a wire::Profile,
+        values: Values,
+    ) -> Result<()> {
+        self.losses_and_notes(profile)?;
+        let process = self.labels(resource)?;
+        profile
+            .samples
+            .iter()
+            .try_for_each(|sample| self.sample(process, sample, values))
+    }
+
+    fn losses_and_notes(&mut self, profile: &wire::Profile) -> Result<()> {
+        for (key, value) in self.dictionary.attributes(&profile.attribute_indices)? {
+            if let Some(reason) = key.strip_prefix(keys::LOST) {
+                self.profile
+                    .add_lost(reason, self.dictionary.count(key, value)?);
+            } else if key == keys::NOTES
+                && let Some(Value::ArrayValue(notes)) = value.and_then(|any| any.value.as_ref())
+            {
+                for note in &notes.values {
+                    self.profile.add_note(&self.dictionary.text(Some(note))?);
+                    if self.profile.notes.len() > MAX_NOTES {
+                        return invalid(format!("a profile has over {MAX_NOTES} notes"));
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn labels(&mut self, attributes: &Attributes<'a>) -> Result<LabelsId> {
+        let mut labels = Vec::new();
+        for &(key, value) in attributes {
+            self.dictionary.charge(key.len())?;
+            labels.push((key, self.dictionary.text(value)?));
+        }
+        Ok(self.profile.tables.add_labels(labels))
+    }
+
+    fn sample(
+        &mut self,
+        process: LabelsId,
+        sample: &'a wire::Sample,
+        values: Values,
+    ) -> Result<()> {
+        let (amounts, times) = (&sample.values, &sample.timestamps_unix_nano);
+        let length = amounts.len().max(times.len());
+        if length == 0 {
+            return invalid(
+                "a sample has neither values nor timestamps; the sender may use an OTLP layout older than 1.10",
+            );
+        } else if ![0, length].contains(&amounts.len().min(times.len())) {
+            return invalid(format!(
+                "a sample has {} values but {} timestamps",
+                amounts.len(),
+                times.len()
+            ));
+        } else if times.contains(&0) || (times.is_empty() && self.profile.window.start == 0) {
+            return invalid("a sample has no time");
+        }
+        if sample.link_index != 0 {
+            self.dictionary.entry(
+                "link",
+                &self.dictionary.tables.link_table,
+                sample.link_index,
+            )?;
+        }
+        self.dictionary.charge(length * size_of::<Sample>())?;
+        let Traits {
+            labels,
+            ending,
+            count,
+        } = self.traits(&sample.attribute_indices)?;
+        let stack = self.stack(sample.stack_index, ending)?;
+        for position in 0..length {
+            let amount = amounts.get(position).copied().unwrap_or(1);
+            let Ok(amount) = u64::try_from(amount) else {
+                return invalid(format!("a sample has the negative value {amount}"));
+            };
+            let (value, implied) = values.value_and_count(amount);
+            let timestamp = times.get(position).copied();
+            self.profile.samples.push(Sample {
+                stack,
+                process,
+                labels,
+                timestamp,
+                value,
+                count: count.unwrap_or(implied),
+            });
+        }
+        Ok(())
+    }
+
+    fn traits(&mut self, indices: &'a [i32]) -> Result<Traits> {
+        if let Some(&known) = self.traits.get(indices) {
+            return Ok(known);
+        }
+        let dictionary = self.dictionary;
+        let (mut ending, mut count, mut labels) = (Ending::Complete, None, Vec::new());
+        for (key, value) in dictionary.attributes(indices)? {
+            match key {
+                keys::TRUNCATED if dictionary.text(value)? == "true" => ending = Ending::Truncated,
+                keys::TRUNCATED => {}
+                keys::INCOMPLETE => {
+                    ending =
+                        Ending::Incomplete(self.profile.tables.add_string(&dictionary.text(value)?))
+                }
+                keys::COUNT => count = Some(dictionary.count(key, value)?),
+                _ => labels.push((key, value)),
+            }
+        }
+        let traits = Traits {
+            labels: self.labels(&labels)?,
+            ending,
+            count,
+        };
+        self.traits.insert(indices, traits);
+        Ok(traits)
+    }
+
+    fn stack(&mut self, index: i32, ending: Ending) -> Result<StackId> {
+        if let Some(&known) = self.stacks.get(&(index, ending)) {
+            return Ok(known);
+        }
+        let stack = self
+            .dictionary
+            .entry("stack", &self.dictionary.tables.stack_table, index)?;
+        let mut frames = 0;
+        let mut locations = Vec::new();
+        for &index in &stack.location_indices {
+            let location = self.location(index)?;
+            frames += self.profile.tables[location].lines.len().max(1);
+            if frames > MAX_FRAMES {
+                return invalid(format!("a stack is over the limit of {MAX_FRAMES} frames"));
+            }
+            locations.push(location);
+        }
+        self.dictionary.charge(frames * size_of::<LocationId>())?;
+        let id = self.profile.tables.add_stack(locations, ending);
+        self.stacks.insert((index, ending), id);
+        Ok(id)
+    }
+
+    fn location(&mut self, index: i32) -> Result<LocationId> {
+        if let Some(&known) = self.locations.get(&index) {
+            return Ok(known);
+        }
+        let dictionary = self.dictionary;
+        let from = dictionary.entry("location", &dictionary.tables.location_table, index)?;
+        let lines = from
+            .lines
+            .iter()
+            .map(|line| self.line(line))
+            .collect::<Result<_>>()?;
+        let mut location = Location {
+            address: from.address,
+            lines,
+            ..Location::default()
+        };
+        for (key, value) in dictionary.attributes(&from.attribute_indices)? {
+            match key {
+                keys::FRAME_TYPE => {
+                    location.language = Language::from_frame_type(&dictionary.text(value)?)
+                }
+                keys::RUNTIME_INTERNAL => {
+                    location.runtime_internal = dictionary.text(value)? == "true"
+                }
+                _ => {}
+            }
+        }
+        if from.mapping_index != 0 {
+            let mapping = dictionary.entry(
+                "mapping",
+                &dictionary.tables.mapping_table,
+                from.mapping_index,
+            )?;
+            let attributes = dictionary.attributes(&mapping.attribute_indices)?;
+            let build_id = attributes
+                .iter()
+                .find(|(key, _)| *key == keys::BUILD_ID)
+                .and_then(|found| found.1);
+            let path = dictionary.string(mapping.filename_strindex)?;
+            location.module = Some(
+                self.profile
+                    .tables
+                    .add_module(path, &dictionary.text(build_id)?),
+            );
+            // Some senders give addresses that are already relative to the file.
+            if let Some(offset) = from.address.checked_sub(mapping.memory_start) {
+                location.address = offset.wrapping_add(mapping.file_offset);
+            }
+        }
+        let id = self.profile.tables.add_location(location);
+        self.locations.insert(index, id);
+        Ok(id)
+    }
+
+    fn line(&mut self, line: &wire::Line) -> Result<Line> {
+        let dictionary = self.dictionary;
+        let from = dictionary.entry(
+            "function",
+            &dictionary.tables.function_table,
+            line.function_index,
+        )?;
+        let name = match dictionary.string(from.name_strindex)? {
+            "" => dictionary.string(from.system_name_strindex)?,
+            name => name,
+        };
+        let file = dictionary.string(from.filename_strindex)?;
+        // Runtimes use negative numbers for "no line", which is 0 in the model.
+        let known = |line: i64| u32::try_from(line).unwrap_or(0);
+        let function = self
+            .profile
+            .tables
+            .add_function(name, file, known(from.start_line));
+        Ok(Line {
+            function,
+            line: known(line.line),
+        })
+    }
+}

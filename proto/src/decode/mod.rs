@@ -1,0 +1,113 @@
+//! From OTLP to the model. Every index and value is checked; one fault refuses the whole request.
+
+mod builder;
+mod dictionary;
+mod measure;
+
+use std::collections::HashMap;
+
+use profiler_model::{Profile, Window};
+
+use self::builder::Builder;
+use self::dictionary::Dictionary;
+use crate::{ExportRequest, wire};
+
+/// How many bytes a request may expand to.
+const BUDGET: usize = 256 << 20;
+/// What an empty profile and its builder take.
+const PROFILE_COST: usize = 4096;
+
+/// A request makes no sense, or is past a limit.
+#[derive(Debug, thiserror::Error)]
+#[error("invalid OTLP profiles request: {0}")]
+pub struct DecodeError(String);
+
+type Result<T> = std::result::Result<T, DecodeError>;
+
+fn invalid<T>(reason: impl Into<String>) -> Result<T> {
+    Err(DecodeError(reason.into()))
+}
+
+/// The profiles of a request. Those with the same measure and window come back as one.
+pub fn decode(request: &ExportRequest) -> Result<Vec<Profile>> {
+    decode_within(request, BUDGET)
+}
+
+/// [`decode`] with no limit on expanded size, for a request that was asked for, such as a query's answer.
+pub fn decode_trusted(request: &ExportRequest) -> Result<Vec<Profile>> {
+    decode_within(request, usize::MAX)
+}
+
+fn decode_within(request: &ExportRequest, budget: usize) -> Result<Vec<Profile>> {
+    if request.resource_profiles.is_empty() {
+        return Ok(Vec::new());
+    }
+    let Some(tables) = &request.dictionary else {
+        return invalid("it has no dictionary; the sender may use an OTLP layout older than 1.10");
+    };
+    let dictionary = Dictionary::new(tables, budget)?;
+    let mut builders = Vec::new();
+    let mut positions = HashMap::new();
+    for resource in &request.resource_profiles {
+        let attributes = resource
+            .resource
+            .as_ref()
+            .map_or(&[][..], |resource| &resource.attributes);
+        let attributes = dictionary.inline_attributes(attributes)?;
+        for profile in resource
+            .scope_profiles
+            .iter()
+            .flat_map(|scope| &scope.profiles)
+        {
+            if ![0, 16].contains(&profile.profile_id.len()) {
+                return invalid(format!(
+                    "a profile_id has {} bytes, not 16",
+                    profile.profile_id.len()
+                ));
+            }
+            let (measure, values) = measure::read(&dictionary, profile)?;
+            let window = window(profile)?;
+            let position = *positions
+                .entry((measure.clone(), window))
+                .or_insert(builders.len());
+            if position == builders.len() {
+                dictionary.charge(PROFILE_COST)?;
+                builders.push(Builder::new(
+                    &dictionary,
+                    Profile {
+                        window,
+                        ..Profile::new(measure)
+                    },
+                ));
+            }
+            builders[position].add(&attributes, profile, values)?;
+        }
+    }
+    let profiles = builders.into_iter().map(|builder| builder.profile);
+    Ok(profiles
+        .filter(|profile| !profile.samples.is_empty())
+        .collect())
+}
+
+/// The stated window, widened to hold every timestamp.
+fn window(profile: &wire::Profile) -> Result<Window> {
+    let start = profile.time_unix_nano;
+    let Some(end) = start.checked_add(profile.duration_nano) else {
+        return invalid("a profile's time plus its duration overflows");
+    };
+    let stated = if start == 0 {
+        Window::default()
+    } else {
+        Window { start, end }
+    };
+    let times = profile
+        .samples
+        .iter()
+        .flat_map(|sample| &sample.timestamps_unix_nano);
+    Ok(times
+        .map(|&start| Window {
+            start,
+            end: start.saturating_add(1),
+        })
+        .fold(stated, Window::union))
+}

@@ -1,0 +1,239 @@
+//! From the model to OTLP: one resource for each process, each with one profile.
+
+mod dictionary;
+
+use opentelemetry_proto::tonic::resource::v1::Resource;
+use profiler_model::{Ending, LabelsId, Measure, Mode, Profile, Sample, Window};
+use prost::Message;
+
+use self::dictionary::{Dictionary, Value};
+use crate::common::{AnyValue, ArrayValue, InstrumentationScope, KeyValue, any_value};
+use crate::{ExportRequest, keys, wire};
+
+/// One of the requests that a profile was split into.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Part {
+    pub request: ExportRequest,
+    /// The observations in it.
+    pub samples: u64,
+}
+
+/// Encodes `profile` as one request, however large.
+///
+/// Its `profile_id`s count up from `first_id`, which should be random. OTLP has no empty profiles,
+/// so a profile without samples gives a request without profiles.
+pub fn encode(profile: &Profile, first_id: u128) -> ExportRequest {
+    Encoder::new(profile, first_id).request(&sorted_samples(profile), true)
+}
+
+/// Like [`encode`], but as requests of at most `max_bytes` each, unless one sample alone is larger.
+/// The counts of lost samples are in the first.
+pub fn split(profile: &Profile, first_id: u128, max_bytes: usize) -> Vec<Part> {
+    let mut encoder = Encoder::new(profile, first_id);
+    let samples = sorted_samples(profile);
+    let mut parts = Vec::new();
+    let mut pending = vec![samples.as_slice()];
+    while let Some(samples) = pending.pop().filter(|samples| !samples.is_empty()) {
+        let request = encoder.request(samples, parts.is_empty());
+        let pieces = request.encoded_len().div_ceil(max_bytes.max(1));
+        if pieces > 1 && samples.len() > 1 {
+            pending.extend(samples.chunks(samples.len().div_ceil(pieces)).rev());
+        } else {
+            let samples = samples
+                .iter()
+                .fold(0, |sum, sample| sample.count.saturating_add(sum));
+            parts.push(Part { request, samples });
+        }
+    }
+    parts
+}
+
+fn sorted_samples(profile: &Profile) -> Vec<Sample> {
+    let mut samples = profile.samples.clone();
+    samples.sort_unstable_by_key(|sample| {
+        (
+            sample.process,
+            sample.stack,
+            sample.labels,
+            sample.timestamp,
+        )
+    });
+    samples
+}
+
+fn signed(value: u64) -> i64 {
+    i64::try_from(value).unwrap_or(i64::MAX)
+}
+
+struct Encoder<'a> {
+    profile: &'a Profile,
+    window: Window,
+    next_id: u128,
+}
+
+impl<'a> Encoder<'a> {
+    fn new(profile: &'a Profile, next_id: u128) -> Self {
+        // Parca refuses a timestamp outside the window.
+        let times = profile.samples.iter().filter_map(|sample| sample.timestamp);
+        let instants = times.map(|start| Window {
+            start,
+            end: start.saturating_add(1),
+        });
+        Self {
+            profile,
+            window: instants.fold(profile.window, Window::union),
+            next_id,
+        }
+    }
+
+    fn request(&mut self, samples: &[Sample], mut with_losses: bool) -> ExportRequest {
+        let mut dictionary = Dictionary::new(&self.profile.tables);
+        let header = self.header(&mut dictionary);
+        let mut resource_profiles = Vec::new();
+        for samples in samples.chunk_by(|a, b| a.process == b.process) {
+            let mut profile = header.clone();
+            profile.profile_id = self.next_id.to_be_bytes().to_vec();
+            self.next_id = self.next_id.wrapping_add(1);
+            profile.samples = self.samples(&mut dictionary, samples);
+            if std::mem::take(&mut with_losses) {
+                profile
+                    .attribute_indices
+                    .extend(self.profile.lost.iter().map(|(reason, &count)| {
+                        dictionary.attribute(
+                            &format!("{}{reason}", keys::LOST),
+                            Value::Integer(signed(count)),
+                        )
+                    }));
+            }
+            let scope = InstrumentationScope {
+                name: "pilotlight".into(),
+                ..Default::default()
+            };
+            resource_profiles.push(wire::ResourceProfiles {
+                resource: Some(self.resource(samples[0].process)),
+                scope_profiles: vec![wire::ScopeProfiles {
+                    scope: Some(scope),
+                    profiles: vec![profile],
+                    ..Default::default()
+                }],
+                ..Default::default()
+            });
+        }
+        ExportRequest {
+            resource_profiles,
+            dictionary: Some(dictionary.out),
+        }
+    }
+
+    /// What the profiles of all processes have in common.
+    fn header(&self, dictionary: &mut Dictionary<'a>) -> wire::Profile {
+        let Profile { measure, notes, .. } = self.profile;
+        let unit = measure.unit.as_str();
+        let (sample_type, period_type) = match (measure.mode, measure.event.as_str()) {
+            (Mode::Wall, _) => (("wall", unit), ("wall", unit)),
+            (Mode::Cpu, Measure::CPU_CLOCK) => (("samples", "count"), ("cpu", unit)),
+            (Mode::Cpu, event) => (("samples", "count"), (event, unit)),
+        };
+        let [sample_type, period_type] = [sample_type, period_type].map(|(name, unit)| {
+            Some(wire::ValueType {
+                type_strindex: dictionary.string(name),
+                unit_strindex: dictionary.string(unit),
+            })
+        });
+        let mut attribute_indices = Vec::new();
+        if measure.mode == Mode::Wall && measure.event != Measure::WALL_CLOCK {
+            attribute_indices.push(dictionary.attribute(keys::EVENT, Value::Text(&measure.event)));
+        }
+        if !notes.is_empty() {
+            let values = notes.iter().map(|note| Value::Text(note).into()).collect();
+            let value = Some(any_value::Value::ArrayValue(ArrayValue { values }));
+            attribute_indices.push(dictionary.push_attribute(keys::NOTES, AnyValue { value }));
+        }
+        wire::Profile {
+            sample_type,
+            period_type,
+            period: signed(measure.period),
+            time_unix_nano: self.window.start,
+            duration_nano: self.window.duration(),
+            attribute_indices,
+            ..Default::default()
+        }
+    }
+
+    /// Keys and values are inline: neither Pyroscope nor Parca resolves references here.
+    fn resource(&self, process: LabelsId) -> Resource {
+        let attributes = self
+            .profile
+            .tables
+            .labels(process)
+            .map(|(name, value)| KeyValue {
+                key: keys::for_label(name).into_owned(),
+                value: Some(Value::of_label(name, value).into()),
+                key_strindex: 0,
+            });
+        Resource {
+            attributes: attributes.collect(),
+            ..Default::default()
+        }
+    }
+
+    /// A wire sample has timestamps only, or one value: Pyroscope refuses several values.
+    fn samples(&self, dictionary: &mut Dictionary<'a>, samples: &[Sample]) -> Vec<wire::Sample> {
+        let mode = self.profile.measure.mode;
+        let is_tick = |sample: &Sample| {
+            mode == Mode::Cpu
+                && sample.timestamp.is_some()
+                && (sample.value, sample.count) == (1, 1)
+        };
+        let alike = |a: &Sample, b: &Sample| {
+            (a.stack, a.labels) == (b.stack, b.labels) && is_tick(a) && is_tick(b)
+        };
+        let convert = |run: &[Sample]| {
+            let first = &run[0];
+            let (stack_index, ending) = dictionary.stack(first.stack);
+            wire::Sample {
+                stack_index,
+                attribute_indices: self.attributes(dictionary, first, ending),
+                link_index: 0,
+                values: if is_tick(first) {
+                    Vec::new()
+                } else {
+                    vec![signed(first.value)]
+                },
+                timestamps_unix_nano: run.iter().filter_map(|sample| sample.timestamp).collect(),
+            }
+        };
+        samples.chunk_by(alike).map(convert).collect()
+    }
+
+    fn attributes(
+        &self,
+        dictionary: &mut Dictionary<'a>,
+        sample: &Sample,
+        ending: Ending,
+    ) -> Vec<i32> {
+        let tables = &self.profile.tables;
+        let mut indices: Vec<_> = tables
+            .labels(sample.labels)
+            .map(|(name, value)| {
+                dictionary.attribute(&keys::for_label(name), Value::of_label(name, value))
+            })
+            .collect();
+        match ending {
+            Ending::Complete => {}
+            Ending::Truncated => indices.push(dictionary.attribute(keys::TRUNCATED, Value::True)),
+            Ending::Incomplete(reason) => {
+                indices.push(dictionary.attribute(keys::INCOMPLETE, Value::Text(&tables[reason])))
+            }
+        }
+        let implied = match self.profile.measure.mode {
+            Mode::Cpu => sample.value,
+            Mode::Wall => 1,
+        };
+        if sample.count != implied {
+            indices.push(dictionary.attribute(keys::COUNT, Value::Integer(signed(sample.count))));
+        }
+        indices
+    }
+}
