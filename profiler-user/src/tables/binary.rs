@@ -5,7 +5,9 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use object::elf::{self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64};
+use object::elf::{
+    self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64, Sym64,
+};
 use object::{LittleEndian as LE, Pod, pod};
 
 use super::{CompileError, Rows, arch};
@@ -13,6 +15,7 @@ use super::{CompileError, Rows, arch};
 /// The most that is read, or decompressed, in one piece.
 const MAX_READ_BYTES: u64 = 64 << 20;
 const MAX_SEGMENTS: u64 = 256;
+const MAX_SYMBOLS: u64 = 1 << 20;
 const MAX_NAME_TABLE_BYTES: u64 = 1 << 20;
 /// No process has an address this high, and sums of lower ones cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 57;
@@ -64,6 +67,9 @@ pub(crate) struct Section {
 pub(crate) struct Binary<'a> {
     input: &'a dyn Input,
     size: u64,
+    pub entry: u64,
+    /// Whether the file is plainly a program. Loaders and static PIEs look like libraries.
+    pub is_program: bool,
     segments: Vec<Segment>,
     sections: Vec<Section>,
     names: Vec<u8>,
@@ -98,6 +104,8 @@ impl<'a> Binary<'a> {
         let mut binary = Self {
             input,
             size: input.size()?,
+            entry: 0,
+            is_program: false,
             segments: Vec::new(),
             sections: Vec::new(),
             names: Vec::new(),
@@ -116,6 +124,9 @@ impl<'a> Binary<'a> {
             return Err(CompileError::OtherArchitecture);
         }
         binary.read_segments(&header)?;
+        binary.entry = header.e_entry.get(LE);
+        binary.is_program = header.e_type.get(LE) == elf::ET_EXEC
+            || binary.segments(elf::PT_INTERP).next().is_some();
         // The loader ignores sections, so a program runs however damaged their headers are.
         match binary.read_sections(&header) {
             Err(error @ CompileError::Read(_)) => Err(error),
@@ -210,6 +221,27 @@ impl<'a> Binary<'a> {
             let rest = rest.and_then(|rest| rest.strip_prefix(name.as_bytes()));
             rest.is_some_and(|rest| rest.first() == Some(&0))
         })
+    }
+
+    /// Calls `visit` with the address of each function symbol, and whether it is global.
+    pub fn functions(&self, mut visit: impl FnMut(u64, bool)) -> Result<(), CompileError> {
+        const SYMBOL_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
+        const BATCH: u64 = 4096;
+        let Some(table) = self.section(".symtab").or_else(|| self.section(".dynsym")) else {
+            return Ok(());
+        };
+        let in_file = self.size.saturating_sub(table.offset);
+        let size = (table.addresses.end - table.addresses.start).min(in_file);
+        let count = (size / SYMBOL_BYTES).min(MAX_SYMBOLS);
+        for first in (0..count).step_by(BATCH as usize) {
+            let offset = table.offset + first * SYMBOL_BYTES;
+            for symbol in self.records::<Sym64<LE>>(offset, BATCH.min(count - first), "symbols")? {
+                if matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) {
+                    visit(symbol.st_value.get(LE), symbol.st_bind() != elf::STB_LOCAL);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// A section's contents, decompressed if need be.

@@ -118,6 +118,13 @@ fn choose_rules(rows: &Rows) -> (Vec<Rule>, Vec<u32>) {
         }
     }
 
+    // Where no other rule came to share it, losing detail has saved nothing.
+    for (rule, original) in rules.iter_mut().zip(rows.rules()) {
+        if users.get(rule) == Some(&1) {
+            *rule = *original;
+        }
+    }
+
     let mut kept = Vec::new();
     let mut cells = FxHashMap::default();
     let cell_of = rules.iter().map(|&rule| {

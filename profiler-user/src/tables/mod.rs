@@ -7,7 +7,10 @@ mod arch;
 mod binary;
 mod cfi;
 mod encode;
+mod gaps;
 mod rows;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::io;
@@ -27,6 +30,7 @@ const SOURCES: &[(&str, Source)] = &[
     (".eh_frame", cfi::eh_frame),
     (".debug_frame", cfi::debug_frame),
     ("PLT stubs", arch::plt_rows),
+    ("machine code", arch::inferred_rows),
 ];
 
 /// One binary's table, ready to load.

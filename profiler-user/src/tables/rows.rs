@@ -110,6 +110,11 @@ impl Rows {
         })
     }
 
+    pub(super) fn at(&self, address: u64) -> Rule {
+        let piece = self.within(address..address.saturating_add(1)).next();
+        piece.map_or(Rule::NO_ROW, |(_, rule)| rule)
+    }
+
     /// From the first address that has a rule to just past the last.
     pub(super) fn extent(&self) -> Range<u64> {
         let edge = |at: Option<&u32>| at.map_or(0, |&at| self.absolute(at));

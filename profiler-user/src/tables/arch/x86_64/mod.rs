@@ -2,11 +2,13 @@
 
 mod expression;
 mod frame;
+mod infer;
 mod plt;
 
 use profiler_unwind::arch::{Cfa, Rule, Saved};
 
 pub(crate) use frame::Frame;
+pub(crate) use infer::inferred_rows;
 pub(crate) use plt::plt_rows;
 
 pub(crate) const NAME: &str = "x86-64";
