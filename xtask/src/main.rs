@@ -1,7 +1,10 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod needs;
 mod shell;
+mod test;
 mod up;
+mod vm;
 
 use clap::Parser;
 
@@ -11,10 +14,16 @@ use clap::Parser;
 enum Task {
     /// Build Pilotlight, then profile this host and serve the UI
     Up(up::Options),
+    /// Install what the tests need, then run every check
+    Test(test::Options),
+    /// Run the kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
+    Vm(vm::Options),
 }
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Up(options) => up::run(options),
+        Task::Test(options) => test::run(options),
+        Task::Vm(options) => vm::run(options),
     }
 }

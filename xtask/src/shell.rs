@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use pilotlight_tests::machine;
 use serde_json::Value;
 
 /// The root of the checkout.
@@ -16,22 +17,29 @@ pub fn root() -> &'static Path {
 
 /// Where fetched tools are kept between runs.
 pub fn cache() -> Result<PathBuf> {
-    let base = env::var_os("XDG_CACHE_HOME")
-        .filter(|folder| !folder.is_empty())
-        .map(PathBuf::from)
-        .or_else(|| env::home_dir().map(|home| home.join(".cache")))
-        .context("set HOME or XDG_CACHE_HOME to say where tools may be kept")?;
-    let cache = base.join("pilotlight");
+    let cache =
+        machine::cache().context("set HOME or XDG_CACHE_HOME to say where tools may be kept")?;
     std::fs::create_dir_all(&cache)
         .with_context(|| format!("cannot create {}", cache.display()))?;
     Ok(cache)
 }
 
-/// Finds a program on `PATH`.
-pub fn which(name: &str) -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|folder| folder.join(name))
-        .find(|path| path.is_file())
+/// Cargo's output folder, which every stage shares.
+pub fn target() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or_else(|| "target".into()))
+}
+
+/// What lets root use the user's Rust toolchain, and tells it whether this is CI.
+pub fn toolchain_variables() -> Vec<(&'static str, OsString)> {
+    let default_home = env::home_dir().map(|home| home.join(".rustup").into());
+    [
+        ("CI", env::var_os("CI")),
+        ("RUSTUP_HOME", env::var_os("RUSTUP_HOME").or(default_home)),
+        ("RUSTUP_TOOLCHAIN", env::var_os("RUSTUP_TOOLCHAIN")),
+    ]
+    .into_iter()
+    .filter_map(|(name, value)| Some((name, value?)))
+    .collect()
 }
 
 /// A command that runs in the root of the checkout.
@@ -63,7 +71,7 @@ pub fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, OsString)]) -> Re
         return Ok(command);
     }
     let name = program.as_ref().display();
-    let sudo = which("sudo")
+    let sudo = machine::find("sudo")
         .with_context(|| format!("{name} needs root: install sudo, or run this as root"))?;
     eprintln!("{name} needs root, so it runs through sudo");
     let mut command = Command::new(sudo);

@@ -1,0 +1,131 @@
+//! Tests that watch or change the whole machine. `cargo xtask vm` runs them, one at a time.
+
+use std::fs;
+
+use pilotlight_tests::machine::is_guest;
+use pilotlight_tests::workload::{basic, program};
+use pilotlight_tests::{Process, cmd, pilotlight, record, recorder, run};
+
+fn assert_guest() {
+    assert!(
+        is_guest(),
+        "this test changes the whole machine: run `cargo xtask vm`"
+    );
+}
+
+/// A kernel setting that is put back when dropped.
+struct Setting(&'static str, String);
+
+impl Setting {
+    fn change(path: &'static str, value: &str) -> Self {
+        assert_guest();
+        let old = fs::read_to_string(path).unwrap();
+        fs::write(path, value).unwrap();
+        Self(path, old)
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        fs::write(self.0, &self.1).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn all_sees_old_and_new_processes() {
+    assert_guest();
+    let mut old = Process::gated(cmd!(basic("first").finish(), "200"));
+    let live = recorder().attach(&["--all"]);
+    old.release();
+    old.finish().succeeded();
+    run(cmd!(basic("second").finish(), "200"));
+    let stacks = live.interrupt().stacks;
+    stacks.of("first").assert_path("main;outer;first_inner");
+    stacks.of("second").assert_path("main;outer;second_inner");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_cpu_that_comes_back_is_sampled_again() {
+    let on_cpu = |cpu, name| run(cmd!("taskset", "-c", cpu, basic(name).finish(), "400"));
+    // The list of CPUs reads `0,2-3` at the start.
+    let offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
+    let live = recorder().attach(&["--all"]);
+    on_cpu("3", "first");
+    drop(offline);
+    drop(Setting::change("/sys/devices/system/cpu/cpu2/online", "0"));
+    // The first run gives the agent time to notice.
+    run(cmd!(program("basic.c"), "700"));
+    on_cpu("1", "second");
+    on_cpu("2", "third");
+    let stacks = live.interrupt().stacks;
+    for name in ["first", "second", "third"] {
+        stacks
+            .of(name)
+            .assert_path(&format!("main;outer;{name}_inner"));
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn hidden_kernel_addresses_leave_one_placeholder() {
+    let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
+    let recording = record(cmd!(program("awkward.c"), "kernel"));
+    let stacks = recording.stacks.assert_path("main;in_kernel");
+    stacks
+        .assert_often("a kernel frame", |stack| !stack.kernel.is_empty())
+        .assert_never("other kernel frames", |stack| {
+            stack.kernel != ["[kernel]_[k]"]
+        });
+    let messages = &recording.output.stderr;
+    let warnings = messages
+        .lines()
+        .filter(|line| line.contains("kptr_restrict"));
+    assert_eq!(warnings.count(), 1, "{messages}");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_module_loaded_during_the_recording_is_named() {
+    assert_guest();
+    let script = r#"insmod /modules/wp512.ko && "$0" module"#;
+    let stacks = record(cmd!("sh", "-c", script, program("kernel_code.c"))).stacks;
+    stacks
+        .assert_path("main;in_module")
+        .assert_often("the module", |stack| {
+            stack
+                .kernel
+                .iter()
+                .any(|name| name.contains("wp512_process_buffer"))
+        });
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_bpf_program_is_named() {
+    assert_guest();
+    let stacks = record(cmd!(program("kernel_code.c"), "bpf")).stacks;
+    stacks
+        .assert_path("main;in_bpf")
+        .assert_often("the program", |stack| {
+            stack.kernel.iter().any(|name| name.contains("count_up"))
+        });
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_reused_host_pid_is_a_new_process() {
+    assert_guest();
+    let [first, second] = ["first", "second"].map(|name| basic(name).finish());
+    let stacks = record(cmd!(program("same_pid.c"), first, second)).stacks;
+    crate::assert_each_keeps_its_names(&stacks);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn doctor_names_the_setting_that_hides_kernel_addresses() {
+    let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
+    let report = Process::start(cmd!(pilotlight(), "doctor")).finish();
+    assert!(report.stdout.contains("kptr_restrict"), "{report:#?}");
+}

@@ -1,0 +1,20 @@
+//! Pilotlight as its users meet it: the real binary, on the real kernel, with real programs.
+
+mod guest;
+mod unwinding;
+
+use pilotlight_tests::Stacks;
+
+/// Asserts that the programs `basic("first")` and `basic("second")` were told apart.
+#[track_caller]
+fn assert_each_keeps_its_names(stacks: &Stacks) {
+    for name in ["first", "second"] {
+        let function = format!("{name}_inner");
+        stacks
+            .of(name)
+            .assert_path(&format!("main;outer;{function}"));
+        stacks.assert_never("a name from the other program", |stack| {
+            stack.has(&function) && stack.process != name
+        });
+    }
+}

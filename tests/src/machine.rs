@@ -1,0 +1,77 @@
+//! The machine that the tests run on: its privileges, its tools and its speed.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+/// The word on the kernel command line of a guest that `cargo xtask vm` booted.
+pub const GUEST_MARK: &str = "pilotlight_guest";
+
+/// Whether this is a throw-away guest, where a test may change the whole machine.
+pub fn is_guest() -> bool {
+    fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains(GUEST_MARK))
+}
+
+/// Samples a second. An emulated CPU would spend all of its time on a high rate.
+pub fn rate() -> u32 {
+    if is_guest() { 199 } else { 999 }
+}
+
+/// Whether we are root. See [`needs_root`](crate::needs_root).
+pub fn may_profile() -> bool {
+    if rustix::process::geteuid().is_root() {
+        return true;
+    }
+    let in_ci = env::var("CI").is_ok_and(|value| value == "true");
+    assert!(!in_ci, "this test needs root");
+    // Not `eprintln!`, which the test harness would swallow.
+    let _ = std::io::stderr().write_all(b"skipped: needs root; run `cargo xtask test`\n");
+    false
+}
+
+/// Where fetched tools and compiled workloads are kept between runs.
+pub fn cache() -> Option<PathBuf> {
+    env::var_os("XDG_CACHE_HOME")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
+        .or_else(|| env::home_dir().map(|home| home.join(".cache")))
+        .map(|base| base.join("pilotlight"))
+}
+
+/// The folders to find programs in: those that `cargo xtask test` fills, then `PATH`.
+pub fn search_path() -> Vec<PathBuf> {
+    let ours = ["venv/bin", "bin"].map(|folder| Some(cache()?.join(folder)));
+    let path = env::var_os("PATH").unwrap_or_default();
+    (ours.into_iter().flatten())
+        .chain(env::split_paths(&path))
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .collect()
+}
+
+/// Finds a program in [`search_path`].
+pub fn find(name: &str) -> Option<PathBuf> {
+    let mut candidates = search_path().into_iter().map(|folder| folder.join(name));
+    candidates.find(|path| path.is_file())
+}
+
+/// Finds a program that the test cannot do without.
+pub fn tool(name: &str) -> PathBuf {
+    find(name).unwrap_or_else(|| panic!("{name} is missing; `cargo xtask test` installs it"))
+}
+
+/// A folder that is removed when dropped. Workloads that give up root can enter it.
+pub fn scratch() -> TempDir {
+    let mut builder = tempfile::Builder::new();
+    builder.permissions(fs::Permissions::from_mode(0o755));
+    builder.prefix("pilotlight-").tempdir().unwrap()
+}
+
+/// A loopback port that was free a moment ago, for servers that cannot choose their own.
+pub fn free_port() -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.local_addr().unwrap().port()
+}

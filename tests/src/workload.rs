@@ -1,0 +1,123 @@
+//! Compiles the programs in `workloads/`, once for each content and set of flags.
+//!
+//! A source file may ask for flags of its own, in a line that starts with `// Flags:`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::machine::{cache, tool};
+use crate::{cmd, run};
+
+/// No frame pointers, and every call in the source is a call in the binary.
+const C_FLAGS: &[&str] = &["-O2", "-fomit-frame-pointer", "-fno-optimize-sibling-calls"];
+
+/// The path of a file in `workloads/`.
+pub fn source(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("workloads")
+        .join(file)
+}
+
+/// Compiles a workload in the usual way. The program is named after the file.
+pub fn program(file: &str) -> PathBuf {
+    Build::of(file).finish()
+}
+
+/// `basic.c` as a program called `name`, whose stack is `main;outer;NAME_inner`.
+pub fn basic(name: &str) -> Build {
+    Build::of("basic.c")
+        .named(name)
+        .flags(&[&format!("-DINNER={name}_inner")])
+}
+
+/// How to compile one workload.
+pub struct Build {
+    source: PathBuf,
+    name: String,
+    compiler: &'static str,
+    flags: Vec<String>,
+}
+
+impl Build {
+    pub fn of(file: &str) -> Self {
+        let (name, extension) = file.rsplit_once('.').unwrap();
+        let (compiler, flags) = match extension {
+            "c" => ("gcc", C_FLAGS),
+            "cpp" => ("g++", C_FLAGS),
+            "rs" => ("rustc", &["--edition=2024", "-Copt-level=3"][..]),
+            "go" => ("go", &["build"][..]),
+            _ => panic!("no compiler for {file}"),
+        };
+        let source = source(file);
+        let text = fs::read_to_string(&source).unwrap();
+        let own = text
+            .lines()
+            .filter_map(|line| line.strip_prefix("// Flags:"));
+        let own: Vec<_> = own.flat_map(str::split_whitespace).collect();
+        let build = Self {
+            source,
+            name: name.into(),
+            compiler,
+            flags: Vec::new(),
+        };
+        build.flags(flags).flags(&own)
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self {
+            name: name.into(),
+            ..self
+        }
+    }
+
+    pub fn compiler(self, compiler: &'static str) -> Self {
+        Self { compiler, ..self }
+    }
+
+    pub fn flags(mut self, flags: &[&str]) -> Self {
+        self.flags.extend(flags.iter().map(|&flag| flag.to_owned()));
+        self
+    }
+
+    /// Returns the path of the program. Other tests share the file: copy it to change it.
+    pub fn finish(self) -> PathBuf {
+        let folder = cache().unwrap().join("workloads").join(self.key());
+        let program = folder.join(&self.name);
+        fs::create_dir_all(&folder).unwrap();
+        let lock = fs::File::create(folder.join(".lock")).unwrap();
+        lock.lock().unwrap();
+        if !program.exists() {
+            let partial = folder.join("partial");
+            let mut compile = cmd!(tool(self.compiler));
+            compile
+                .args(&self.flags)
+                .arg("-o")
+                .arg(&partial)
+                .arg(&self.source);
+            run(compile);
+            fs::rename(partial, &program).unwrap();
+        }
+        program
+    }
+
+    fn key(&self) -> String {
+        let mut content = format!("{} {} {:?}", self.name, self.compiler, self.flags).into_bytes();
+        for path in [&self.source, &source("workload.h")] {
+            content.extend(fs::read(path).unwrap());
+        }
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&content))
+    }
+}
+
+/// Writes a program without ever holding it open for writing: a process that another test forks
+/// meanwhile would inherit the descriptor, and running the program would fail with ETXTBSY.
+pub fn install(path: &Path, content: &[u8]) {
+    let draft = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&draft, content).unwrap();
+    run(cmd!("install", "-D", draft.path(), path));
+}
+
+/// Copies a program, and makes the folders that lead to the copy.
+pub fn copy(from: &Path, to: &Path) {
+    run(cmd!("install", "-D", from, to));
+}

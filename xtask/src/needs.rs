@@ -1,0 +1,128 @@
+//! What the tests and benchmarks need besides Rust, and how each thing is installed.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use pilotlight_tests::machine::find;
+
+use crate::shell::{self, Run, command};
+
+/// Something from apt: the program that shows that it is here, and the package that brings it.
+/// A program from any other source will do.
+pub type Package = (&'static str, &'static str);
+
+pub const VM: &[Package] = &[
+    ("cpio", "cpio"),
+    ("gcc", "build-essential"),
+    ("qemu-system-x86_64", "qemu-system-x86"),
+    ("xz", "xz-utils"),
+    (PACKAGE_ITSELF, "busybox-static"),
+];
+
+/// The programs whose stacks the tests and the benchmarks count.
+pub const REAL_PROGRAMS: &[Package] = &[
+    ("gcc", "build-essential"),
+    ("go", "golang-go"),
+    ("nginx", "nginx"),
+    ("openssl", "openssl"),
+    ("wrk", "wrk"),
+    (PACKAGE_ITSELF, "postgresql"),
+];
+
+pub const TESTS: &[Package] = &[
+    ("chromium", "chromium"),
+    ("crun", "crun"),
+    ("g++", "build-essential"),
+    ("git", "git"),
+    ("ld.gold", "binutils-gold"),
+    ("ld.lld", "lld"),
+    ("musl-gcc", "musl-tools"),
+    ("npm", "npm"),
+    ("script", "bsdutils"),
+    ("setpriv", "util-linux"),
+    (PACKAGE_ITSELF, "python3-venv"),
+];
+
+/// With libc's symbols, perf can name the first frame of a thread.
+pub const BENCHMARKS: &[Package] = &[("perf", "linux-perf"), (PACKAGE_ITSELF, "libc6-dbg")];
+
+/// Stands for the program where only the package will do.
+const PACKAGE_ITSELF: &str = "";
+
+const PYPI: &[&str] = &[
+    "grpcio==1.*",
+    "mypy==1.*",
+    "opentelemetry-proto==1.46.*",
+    "ruff==0.14.*",
+    "types-grpcio",
+    "types-protobuf",
+];
+
+const RUSTUP: &[(&str, &str)] = &[("clippy", "clippy"), ("fmt", "rustfmt")];
+
+/// Installs everything that `cargo xtask test` needs and does not find.
+pub fn for_tests() -> Result<()> {
+    apt(&[TESTS, REAL_PROGRAMS, VM].concat())?;
+    for (subcommand, component) in RUSTUP {
+        if !shell::cargo().args([subcommand, "--version"]).works() {
+            command("rustup")
+                .args(["component", "add", component])
+                .run()?;
+        }
+    }
+    python()?;
+    pprof()
+}
+
+/// Installs the packages that are missing, as root, without starting their services.
+pub fn apt(packages: &[Package]) -> Result<()> {
+    let missing = packages
+        .iter()
+        .filter(|(program, package)| find(program).is_none() && !is_installed(package));
+    let missing: Vec<_> = missing.map(|(_, package)| *package).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let list = missing.join(" ");
+    find("apt-get")
+        .with_context(|| format!("install the likes of these Debian packages: {list}"))?;
+    println!("installing {list}");
+    shell::as_root("sh", &[])?
+        .args(["-c", include_str!("install.sh"), "sh"])
+        .args(missing)
+        .run()
+}
+
+fn is_installed(package: &str) -> bool {
+    let query = command("dpkg-query")
+        .args(["-W", "-f=${db:Status-Status}", package])
+        .output();
+    query.is_ok_and(|output| output.stdout == b"installed")
+}
+
+fn python() -> Result<()> {
+    let venv = shell::cache()?.join("venv");
+    let (record, wanted) = (venv.join("installed.txt"), PYPI.join("\n"));
+    if fs::read_to_string(&record).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    command("/usr/bin/python3")
+        .args(["-m", "venv"])
+        .arg(&venv)
+        .run()?;
+    command(venv.join("bin/pip"))
+        .args(["install", "--quiet"])
+        .args(PYPI)
+        .run()?;
+    Ok(fs::write(record, wanted)?)
+}
+
+fn pprof() -> Result<()> {
+    if find("pprof").is_some() || command("go").args(["tool", "-n", "pprof"]).works() {
+        return Ok(());
+    }
+    command("go")
+        .args(["install", "github.com/google/pprof@latest"])
+        .env("GOBIN", shell::cache()?.join("bin"))
+        .run()
+}

@@ -1,0 +1,112 @@
+//! Builds the guest's only file system, an initramfs: busybox, Pilotlight, tests and workloads.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use pilotlight_tests::workload;
+use tempfile::TempDir;
+
+use crate::shell::{self, Run, command};
+
+/// The guest has no compiler, so the workloads of its tests are built here.
+fn workloads() -> Vec<PathBuf> {
+    let plain = [
+        "awkward.c",
+        "basic.c",
+        "deep.c",
+        "family.c",
+        "i386.c",
+        "kernel_code.c",
+        "same_pid.c",
+    ];
+    let named = ["first", "second", "third"].map(|name| workload::basic(name).finish());
+    plain
+        .map(workload::program)
+        .into_iter()
+        .chain(named)
+        .collect()
+}
+
+/// A file system in the making.
+pub struct Image(TempDir);
+
+impl Image {
+    /// An image that runs `script` and powers off.
+    pub fn new(script: &str) -> Result<Self> {
+        let image = Self(tempfile::tempdir()?);
+        fs::create_dir(image.path("/"))?;
+        image.add(Path::new("/bin/busybox"), "/bin/busybox")?;
+        fs::write(image.path("/script"), script)?;
+        fs::write(image.path("/init"), include_str!("init.sh"))?;
+        fs::set_permissions(image.path("/init"), fs::Permissions::from_mode(0o755))?;
+        Ok(image)
+    }
+
+    /// Adds what the end-to-end tests need.
+    pub fn add_tests(&self, pilotlight: &Path, tests: &Path, kernel: &Path) -> Result<()> {
+        self.add_program(pilotlight, "/bin/pilotlight")?;
+        self.add_program(tests, "/bin/e2e")?;
+        self.add_folder(&kernel.join("modules"), Path::new("/modules"))?;
+        // The sources are the keys under which the tests find the compiled workloads.
+        self.add_folder(&workload::source(""), &workload::source(""))?;
+        let cache = shell::cache()?;
+        for program in workloads() {
+            self.add_program(
+                &program,
+                Path::new("/cache/pilotlight").join(program.strip_prefix(&cache)?),
+            )?;
+        }
+        Ok(())
+    }
+
+    /// Packs the image into a file that lives as long as it does.
+    pub fn pack(&self) -> Result<PathBuf> {
+        command("sh")
+            .args([
+                "-c",
+                "find . | cpio --quiet -o -H newc -R 0:0 > ../initramfs",
+            ])
+            .current_dir(self.path("/"))
+            .run()?;
+        Ok(self.0.path().join("initramfs"))
+    }
+
+    fn path(&self, inside: impl AsRef<Path>) -> PathBuf {
+        let inside = inside.as_ref();
+        self.0
+            .path()
+            .join("root")
+            .join(inside.strip_prefix("/").unwrap_or(inside))
+    }
+
+    fn add(&self, file: &Path, inside: impl AsRef<Path>) -> Result<()> {
+        let copy = self.path(inside);
+        fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
+        fs::copy(file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
+        Ok(())
+    }
+
+    fn add_folder(&self, folder: &Path, inside: &Path) -> Result<()> {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if entry.path().is_file() {
+                self.add(&entry.path(), inside.join(entry.file_name()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a program with its shared libraries.
+    fn add_program(&self, program: &Path, inside: impl AsRef<Path>) -> Result<()> {
+        // ldd fails on a static program, and lists nothing.
+        let libraries = command("ldd").arg(program).output()?.stdout;
+        for word in String::from_utf8_lossy(&libraries).split_whitespace() {
+            if word.starts_with('/') {
+                self.add(Path::new(word), word)?;
+            }
+        }
+        self.add(program, inside)
+    }
+}

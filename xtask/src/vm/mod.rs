@@ -1,0 +1,157 @@
+//! `cargo xtask vm`: the kernel tests again, on older kernels in QEMU.
+
+mod image;
+mod kernel;
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use pilotlight_tests::machine::GUEST_MARK;
+
+use crate::shell::command;
+use crate::{needs, test};
+use image::Image;
+
+/// The tests that a guest runs, as filters. Their workloads are listed in [`image`].
+const TESTS: &[&str] = &[
+    "guest::",
+    "containers::a_file_on_an_overlay",
+    "containers::an_agent_in_a_pid_namespace",
+    "processes::a_fork_without_exec",
+    "selection::a_cgroup",
+    "selection::a_pid_brings",
+    "unwinding::a_32_bit",
+    "unwinding::c_at_depth_500",
+    "unwinding::frame_pointers",
+    "unwinding::kernel_frames",
+    "unwinding::through_a_signal",
+    "unwinding::through_the_vdso",
+];
+
+/// The line with which `init.sh` reports that its script succeeded.
+const SUCCESS: &str = "guest status: 0";
+
+#[derive(clap::Args, Default)]
+pub struct Options {
+    /// Boot only this kernel
+    #[arg(long, value_parser = kernel::SERIES.iter().map(|(series, _)| *series).collect::<Vec<_>>())]
+    kernel: Option<String>,
+    /// Run this shell script in the guest, in place of the tests
+    #[arg(long, conflicts_with = "filters")]
+    script: Option<String>,
+    /// Run the tests whose names contain one of these, in place of the usual set
+    filters: Vec<String>,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    needs::apt(needs::VM)?;
+    let built = test::build_end_to_end()?;
+    run_with(
+        &options,
+        built.executable("pilotlight")?,
+        built.executable("e2e")?,
+    )
+}
+
+/// Runs the given binaries on each kernel.
+pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()> {
+    let filters = match options.filters.as_slice() {
+        [] => TESTS.join(" "),
+        filters => filters.join(" "),
+    };
+    let script = options.script.clone().unwrap_or(format!(
+        "e2e --list {filters} | grep -q ': test' || {{ echo no test matches; exit 1; }}\n\
+         e2e --include-ignored --test-threads 1 --color never {filters}"
+    ));
+    let mut accelerator = None;
+    let mut failed = Vec::new();
+    for (series, _) in kernel::SERIES {
+        if options.kernel.as_ref().is_some_and(|only| only != series) {
+            continue;
+        }
+        let kernel = kernel::fetch(series)?;
+        let accelerator = *accelerator.get_or_insert_with(|| best_accelerator(&kernel));
+        println!("Linux {series}, with {accelerator}");
+        let image = Image::new(&script)?;
+        image.add_tests(pilotlight, tests, &kernel)?;
+        if !succeeds(qemu(&kernel, &image.pack()?, accelerator, 1200), |line| {
+            println!("{line}")
+        })? {
+            failed.push(*series);
+        }
+    }
+    ensure!(
+        failed.is_empty(),
+        "failed on Linux {}",
+        failed.join(" and ")
+    );
+    Ok(())
+}
+
+/// KVM if a guest boots with it. Inside another virtual machine, `/dev/kvm` may open and not work.
+fn best_accelerator(kernel: &Path) -> &'static str {
+    let trial = || -> Result<bool> {
+        std::fs::File::options().write(true).open("/dev/kvm")?;
+        let image = Image::new("true")?;
+        let mut qemu = qemu(kernel, &image.pack()?, "kvm", 6);
+        qemu.stderr(Stdio::null());
+        succeeds(qemu, |_| {})
+    };
+    if trial().unwrap_or(false) {
+        "kvm"
+    } else {
+        "tcg"
+    }
+}
+
+fn qemu(kernel: &Path, initramfs: &Path, accelerator: &str, seconds: u32) -> Command {
+    let mut qemu = command("timeout");
+    qemu.args([
+        "--foreground",
+        "--signal=KILL",
+        &seconds.to_string(),
+        "qemu-system-x86_64",
+    ])
+    .args([
+        "-accel",
+        accelerator,
+        "-smp",
+        "4",
+        "-m",
+        "2G",
+        "-nic",
+        "none",
+    ])
+    .args([
+        "-nodefaults",
+        "-display",
+        "none",
+        "-serial",
+        "stdio",
+        "-no-reboot",
+    ])
+    .arg("-kernel")
+    .arg(kernel.join("vmlinuz"))
+    .arg("-initrd")
+    .arg(initramfs)
+    .arg("-append")
+    .arg(format!(
+        "console=ttyS0 quiet panic=-1 oops=panic mitigations=off {GUEST_MARK}"
+    ));
+    qemu
+}
+
+/// Boots a guest, shows each line of its console, and tells whether its script succeeded.
+fn succeeds(mut qemu: Command, show: impl Fn(&str)) -> Result<bool> {
+    let mut child = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
+    let console = BufReader::new(child.stdout.take().context("QEMU has no console")?);
+    let mut succeeded = false;
+    for line in console.split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        succeeded |= line.trim_end() == SUCCESS;
+        show(line.trim_end());
+    }
+    Ok(child.wait()?.success() && succeeded)
+}
