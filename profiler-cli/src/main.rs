@@ -1,3 +1,56 @@
-//! A continuous profiler for Linux.
+//! The `pilotlight` command: arguments in, libraries called.
 
-fn main() {}
+mod config;
+mod logging;
+mod output;
+mod parse;
+mod query;
+mod shutdown;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+/// A continuous profiler for Linux.
+#[derive(Parser)]
+#[command(name = "pilotlight", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Fetch a merged profile from a collector
+    Query(query::Args),
+}
+
+/// The commands whose options also come from `PILOTLIGHT_*` variables and a `--config` file.
+const SERVERS: &[&str] = &["agent", "collector", "up"];
+
+fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    logging::init()?;
+    let definition = config::extend(Cli::command(), SERVERS);
+    let arguments = config::complete(&definition, std::env::args_os().collect(), |name| {
+        std::env::var_os(name)
+    })?;
+    let cli = Cli::from_arg_matches(&definition.get_matches_from(arguments))?;
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(dispatch(cli.command));
+    // Each command has flushed what matters. Abandoned work must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Query(args) => query::run(args),
+    }
+}

@@ -1,0 +1,224 @@
+//! `-o` and its companions, for every command that ends with a profile.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use profiler_model::Profile;
+use profiler_model::format::{Format, Options};
+
+#[derive(clap::Args, Debug, Default)]
+pub struct OutputArgs {
+    /// Write to FILE (.pb.gz, .folded, .svg, .html or .speedscope.json), or `-` for folded text on
+    /// standard output. May be repeated. Without it, a table is printed
+    #[arg(short = 'o', long = "output", value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Tell frames apart by source line; without -o, list the hottest lines
+    #[arg(long)]
+    lines: bool,
+
+    /// Show interpreters' own dispatch frames
+    #[arg(long)]
+    runtime_frames: bool,
+}
+
+/// Destinations that have been checked, and not yet touched.
+#[derive(Debug)]
+pub struct Outputs {
+    /// No path means standard output.
+    targets: Vec<(Format, Option<PathBuf>)>,
+    options: Options,
+    runtime_frames: bool,
+}
+
+impl OutputArgs {
+    /// Checks every name and that every file can be written. Call it before recording.
+    pub fn open(&self) -> anyhow::Result<Outputs> {
+        let mut targets = self
+            .files
+            .iter()
+            .map(|path| target(path))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        if targets.is_empty() {
+            targets.push((Format::Table, None));
+        }
+        Ok(Outputs {
+            targets,
+            options: Options { lines: self.lines },
+            runtime_frames: self.runtime_frames,
+        })
+    }
+}
+
+fn target(path: &Path) -> anyhow::Result<(Format, Option<PathBuf>)> {
+    if path == Path::new("-") {
+        return Ok((Format::Folded, None));
+    }
+    let Some(format) = Format::from_file_name(&path.to_string_lossy()) else {
+        let suffixes: Vec<_> = Format::SUFFIXES.iter().map(|entry| entry.0).collect();
+        bail!(
+            "cannot tell the format of {}: end its name in one of {}",
+            path.display(),
+            suffixes.join(", ")
+        );
+    };
+    check_writable(path)?;
+    Ok((format, Some(path.to_owned())))
+}
+
+/// Finds out whether `path` can be written, and leaves it as it was.
+pub fn check_writable(path: &Path) -> anyhow::Result<()> {
+    let probe = match fs::metadata(path) {
+        Ok(found) if found.is_file() || found.is_dir() => {
+            OpenOptions::new().write(true).open(path).map(drop)
+        }
+        // To open a pipe and close it again would end its reader's input.
+        Ok(_) => Ok(()),
+        Err(_) => OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .and_then(|_| fs::remove_file(fs::canonicalize(path)?)),
+    };
+    probe.map_err(|error| {
+        let advice = match error.kind() {
+            ErrorKind::NotFound => "create its folder, or choose another path",
+            _ => "choose a path that you can write to",
+        };
+        anyhow!("cannot write {}: {error}; {advice}", path.display())
+    })
+}
+
+impl Outputs {
+    /// Whether any destination has a place for labels.
+    pub fn keep_labels(&self) -> bool {
+        self.targets
+            .iter()
+            .any(|(format, _)| *format == Format::Pprof)
+    }
+
+    /// Writes every destination, even if one fails.
+    pub fn write(self, mut profile: Profile) -> anyhow::Result<()> {
+        if !self.runtime_frames {
+            profile.hide_runtime_frames();
+        }
+        let failures: Vec<_> = self
+            .targets
+            .iter()
+            .filter_map(|(format, path)| {
+                write_one(&profile, *format, self.options, path.as_deref()).err()
+            })
+            .map(|error| format!("{error:#}"))
+            .collect();
+        if !failures.is_empty() {
+            bail!(failures.join("; "));
+        }
+        Ok(())
+    }
+}
+
+fn write_one(
+    profile: &Profile,
+    format: Format,
+    options: Options,
+    path: Option<&Path>,
+) -> anyhow::Result<()> {
+    // In memory first: an existing file is replaced only once its successor is whole.
+    let mut bytes = Vec::new();
+    format.write(profile, options, &mut bytes)?;
+    match path {
+        Some(path) => {
+            fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+        }
+        None => match io::stdout().write_all(&bytes) {
+            // The reader, such as `head`, has what it wanted.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            result => result.context("cannot write to standard output"),
+        },
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use profiler_model::{Ending, LabelsId, Language, Location, Measure};
+
+    use super::*;
+
+    fn args(folder: &Path, names: &[&str]) -> OutputArgs {
+        OutputArgs {
+            files: names.iter().map(|name| folder.join(name)).collect(),
+            ..OutputArgs::default()
+        }
+    }
+
+    fn profile() -> Profile {
+        let mut profile = Profile::new(Measure::cpu_clock(1));
+        let frames = [("dispatch", true), ("main", false)].map(|(name, runtime_internal)| {
+            let function = profile.tables.add_function(name, "", 0);
+            profile.tables.add_location(Location {
+                runtime_internal,
+                ..Location::named(function, 0, Language::Native)
+            })
+        });
+        let stack = profile.tables.add_stack(frames.to_vec(), Ending::Complete);
+        profile.add_sample(stack, LabelsId::EMPTY, LabelsId::EMPTY, None, 2);
+        profile
+    }
+
+    #[test]
+    fn files_change_only_when_there_is_a_profile() {
+        let folder = tempfile::tempdir().unwrap();
+        let old = folder.path().join("old.folded");
+        fs::write(&old, "yesterday's longer profile 1\n").unwrap();
+        let outputs = args(folder.path(), &["old.folded", "new.svg"])
+            .open()
+            .unwrap();
+        assert_eq!(
+            fs::read_to_string(&old).unwrap(),
+            "yesterday's longer profile 1\n"
+        );
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        outputs.write(profile()).unwrap();
+        assert_eq!(fs::read_to_string(&old).unwrap(), "main 2\n");
+    }
+
+    #[test]
+    fn bad_destinations_are_refused_with_advice() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("folder.svg")).unwrap();
+        for (name, advice) in [
+            ("out.txt", ".speedscope.json"),
+            ("missing/out.svg", "create its folder"),
+            ("folder.svg", "Is a directory"),
+        ] {
+            let error = args(folder.path(), &[name]).open().unwrap_err().to_string();
+            assert!(error.contains(name) && error.contains(advice), "{error}");
+        }
+    }
+
+    #[test]
+    fn one_failure_does_not_cost_the_other_files() {
+        let folder = tempfile::tempdir().unwrap();
+        let outputs = OutputArgs {
+            runtime_frames: true,
+            ..args(folder.path(), &["a.svg", "b.folded"])
+        }
+        .open()
+        .unwrap();
+        fs::create_dir(folder.path().join("a.svg")).unwrap();
+        assert!(
+            outputs
+                .write(profile())
+                .unwrap_err()
+                .to_string()
+                .contains("a.svg")
+        );
+        assert_eq!(
+            fs::read_to_string(folder.path().join("b.folded")).unwrap(),
+            "main;dispatch 2\n"
+        );
+    }
+}
