@@ -1,5 +1,6 @@
 //! The `pilotlight` command: arguments in, libraries called.
 
+mod collector;
 mod config;
 mod logging;
 mod output;
@@ -21,6 +22,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Store the profiles that agents send, and serve the UI
+    Collector(collector::Args),
     /// Fetch a merged profile from a collector
     Query(query::Args),
 }
@@ -51,6 +54,7 @@ fn run() -> anyhow::Result<ExitCode> {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Collector(args) => collector::run(args).await,
         Command::Query(args) => query::run(args),
     }
 }

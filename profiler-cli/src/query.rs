@@ -67,9 +67,6 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
                 Mode::Wall => Measure::wall_clock(0),
             })
         });
-    for note in &profile.notes {
-        tracing::warn!("{}", note.replace(char::is_control, " "));
-    }
     let quality = profile.quality();
     outputs.write(profile)?;
     if quality.samples > 0 {
@@ -108,6 +105,10 @@ fn fetch(args: &Args, all_labels: bool) -> anyhow::Result<Vec<u8>> {
         .call()
         .with_context(|| format!("cannot reach a collector at {url} (is it running? {ADVICE})"))?;
 
+    let notes = response.headers().get_all("pilotlight-note");
+    for note in notes.iter().filter_map(|note| note.to_str().ok()) {
+        tracing::warn!("{note}");
+    }
     let status = response.status();
     let body = response.body_mut();
     match body.mime_type() {

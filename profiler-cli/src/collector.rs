@@ -1,0 +1,41 @@
+//! `pilotlight collector`: stores what agents send, and serves queries and the UI.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use profiler_collector::{Collector, Config};
+
+use crate::shutdown::Shutdown;
+
+// The explicit id lets `up` flatten this beside another struct of the same name.
+#[derive(clap::Args)]
+#[group(id = "collector-options")]
+pub struct Args {
+    /// The folder that profiles are stored in
+    #[arg(long, value_name = "DIR", default_value = "pilotlight-data")]
+    data_dir: PathBuf,
+
+    /// The address that takes OTLP profiles; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4317")]
+    grpc: String,
+
+    /// The address of the UI and of queries; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4040")]
+    http: String,
+}
+
+impl Args {
+    /// Takes the ports and the folder, and prints the real addresses.
+    pub fn bind(&self) -> anyhow::Result<Collector> {
+        let collector = Collector::bind(&Config::new(&self.data_dir, &self.grpc, &self.http))?;
+        eprintln!("grpc: http://{}", collector.grpc_addr());
+        eprintln!("ui: http://{}", collector.http_addr());
+        Ok(collector)
+    }
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let shutdown = Shutdown::listen()?;
+    args.bind()?.serve(shutdown.requested()).await?;
+    Ok(ExitCode::SUCCESS)
+}
