@@ -2,5 +2,5 @@
 
 pub mod tables;
 
-pub mod symbols;
 pub mod export;
+pub mod symbols;

@@ -18,6 +18,7 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
 const ADDRESS_BYTES: u8 = 8;
 const MAX_REMEMBERED_STATES: usize = 64;
+const MAX_FUNCTIONS: usize = 2 << 20;
 const MAX_CIES: usize = 1 << 14;
 
 pub(super) fn eh_frame(binary: &Binary, _: &Rows) -> Result<Rows, CompileError> {
@@ -107,6 +108,12 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Reader<'a, S> {
         let mut entries = self.section.entries(self.bases);
         loop {
             match entries.next() {
+                Ok(Some(_)) if offsets.len() >= MAX_FUNCTIONS => {
+                    return Err(CompileError::TooLarge {
+                        what: "the number of functions",
+                        limit: MAX_FUNCTIONS as u64,
+                    });
+                }
                 Ok(Some(CieOrFde::Fde(fde))) => offsets.push((0, fde.offset())),
                 Ok(Some(CieOrFde::Cie(_))) if self.cies.len() >= MAX_CIES => {}
                 Ok(Some(CieOrFde::Cie(cie))) => {

@@ -8,7 +8,7 @@ use super::{Binary, CompileError, Rows};
 
 /// Inference needs four bytes of memory for each. The smallest gaps are taken first.
 const MAX_BYTES: u64 = 6 << 20;
-const MAX_GAPS: usize = 1 << 16;
+const MAX_GAPS: usize = 1 << 18;
 /// In a binary with more code than this, gaps that have the shape of padding are not even read.
 const SMALL_BINARY_BYTES: u64 = 4 << 20;
 const FUNCTION_ALIGNMENT: u64 = 16;
@@ -74,7 +74,9 @@ fn worth_reading(binary: &Binary, known: &Rows) -> Vec<Range<u64>> {
     let mut gaps = Vec::new();
     for range in code {
         let mut pieces = known.within(range).peekable();
-        while let Some((gap, rule)) = pieces.next() {
+        while gaps.len() < MAX_GAPS
+            && let Some((gap, rule)) = pieces.next()
+        {
             let aligns = size(&gap) < FUNCTION_ALIGNMENT && gap.end % FUNCTION_ALIGNMENT == 0;
             // The end of glibc's `clone` is as short as padding. It leads to a thread's root.
             let before_root = pieces.peek().is_none_or(|(_, next)| *next == Rule::ROOT);
@@ -85,7 +87,6 @@ fn worth_reading(binary: &Binary, known: &Rows) -> Vec<Range<u64>> {
         }
     }
     gaps.sort_by_key(size);
-    gaps.truncate(MAX_GAPS);
     let mut total = 0;
     gaps.retain(|gap| {
         total += size(gap);

@@ -141,9 +141,13 @@ fn by_file_offset(binary: &Binary, known: Rows, marks: &[Mark]) -> Result<Rows, 
     let mut marks = marks.into_iter().peekable();
 
     let mut placed = Rows::new(0);
+    let mut done = 0u64;
     for segment in segments {
         let offset = |address| address - segment.addresses.start + segment.offset;
-        for (range, rule) in known.within(segment.addresses.clone()) {
+        // Segments that overlap in the file must not multiply the work.
+        let first = segment.addresses.start + done.saturating_sub(segment.offset);
+        done = done.max(offset(segment.addresses.end));
+        for (range, rule) in known.within(first..segment.addresses.end) {
             let (mut start, end) = (offset(range.start), offset(range.end));
             while start < end {
                 while marks.next_if(|mark| mark.range.end <= start).is_some() {}

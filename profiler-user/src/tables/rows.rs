@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::CompileError;
 
-/// Six bytes each. The largest library that ships with rustc has a seventh of this.
+/// Six bytes each. The largest library that ships with rustc has a sixth of this.
 const MAX_ROWS: usize = 8 << 20;
 
 /// Covers the 4 GiB from `base`. The last row, if there is one, is [`Rule::NO_ROW`].
@@ -68,36 +68,50 @@ impl Rows {
         if other.starts.is_empty() {
             return Ok(0);
         }
-        let before = self.covered_bytes();
-        if before == 0 {
+        if self.starts.is_empty() {
             *self = other;
             return Ok(self.covered_bytes());
         }
-        let mut merged = Self::new(self.base);
-        let mut others = other.within(other.extent()).peekable();
-        for (range, rule) in self.within(self.base..u64::MAX) {
-            merged.push(range.clone(), rule)?;
-            while let Some((theirs, their_rule)) = others.peek() {
-                if rule == Rule::NO_ROW {
-                    let both = theirs.start.max(range.start)..theirs.end.min(range.end);
-                    merged.push(both, *their_rule)?;
-                }
-                if theirs.end > range.end {
-                    break;
-                }
-                others.next();
+        let mut merged = Self {
+            rules: self.rules.clone(),
+            index_of: self.index_of.clone(),
+            ..Self::new(self.base)
+        };
+        let (mut copied, mut gained) = (0, 0);
+        let theirs = other.within(other.extent());
+        for (range, rule) in theirs.filter(|(_, rule)| *rule != Rule::NO_ROW) {
+            for (gap, _) in self.within(range).filter(|(_, own)| *own == Rule::NO_ROW) {
+                let before = self.count_up_to(gap.start);
+                merged.copy(self, copied..before);
+                (copied, gained) = (before, gained + gap.end - gap.start);
+                merged.push(gap, rule)?;
             }
         }
+        merged.copy(self, copied..self.starts.len());
         *self = merged;
-        Ok(self.covered_bytes() - before)
+        Ok(gained)
+    }
+
+    /// Appends a run of rows from a set that has the same rules at the same indices.
+    fn copy(&mut self, from: &Self, rows: Range<usize>) {
+        if !rows.is_empty() && self.starts.last() == from.starts.get(rows.start) {
+            self.starts.pop();
+            self.indices.pop();
+        }
+        self.starts.extend_from_slice(&from.starts[rows.clone()]);
+        self.indices.extend_from_slice(&from.indices[rows]);
+    }
+
+    /// How many rows start at or below an address.
+    fn count_up_to(&self, address: u64) -> usize {
+        self.starts
+            .partition_point(|&at| self.absolute(at) <= address)
     }
 
     /// Cuts a range where its rule changes. The pieces that have no rule are included.
     pub(super) fn within(&self, range: Range<u64>) -> impl Iterator<Item = (Range<u64>, Rule)> {
         let mut start = range.start;
-        let mut next = self
-            .starts
-            .partition_point(|&at| self.absolute(at) <= start);
+        let mut next = self.count_up_to(start);
         std::iter::from_fn(move || {
             if start >= range.end {
                 return None;

@@ -139,6 +139,15 @@ fn a_call_that_never_returns_does_not_lend_its_frame_to_the_next_function() {
 }
 
 #[test]
+fn a_second_prologue_starts_another_function() {
+    let code = assemble(
+        "push %rbp; mov %rsp, %rbp; sub %rsi, %rsp; call *%rdi
+         next: push %rbp; mov %rsp, %rbp; call *%rsi; leave; ret",
+    );
+    assert_eq!(code.at_symbol("next").cfa(), from_rsp(8));
+}
+
+#[test]
 fn a_case_gets_the_frame_of_its_switch() {
     let code = assemble(
         "push %rbx; test %edi, %edi; jz 1f; jmp *%rsi

@@ -6,7 +6,7 @@ use std::process::Command;
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 use profiler_unwind::table::Block;
 
-use super::{LIBRARIES, Subject, run};
+use super::{LIBRARIES, Subject, build, run};
 
 const REGISTERS: [&str; 16] = [
     "rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp", "r8", "r9", "r10", "r11", "r12", "r13",
@@ -95,6 +95,37 @@ fn every_row_of_real_libraries_matches_readelf() {
             }
         }
         assert!(compared > 1000, "{name}: only {compared} addresses");
+    }
+}
+
+#[test]
+fn expressions_are_recognised_or_unsupported() {
+    let (rsp, r9) = (Register::RSP, Register(9));
+    for (bytes, expected) in [
+        // *(rsp + 40) + 8
+        (
+            "5, 0x77, 40, 0x06, 0x23, 8",
+            Cfa::Deref {
+                base: rsp,
+                offset: 40,
+                add: 8,
+            },
+        ),
+        // *(rsp + 8 + r9 * 8) + 8
+        (
+            "10, 0x77, 8, 0x79, 0, 0x38, 0x1e, 0x22, 0x06, 0x23, 8",
+            Cfa::DerefIndexed {
+                index: r9,
+                offset: 8,
+                add: 8,
+            },
+        ),
+        // **rsp
+        ("4, 0x77, 0, 0x06, 0x06", Cfa::Unsupported),
+    ] {
+        let source = format!("f: .cfi_startproc; .cfi_escape 0x0f, {bytes}; ret; .cfi_endproc\n");
+        let subject = Subject::new(build("gcc -shared -nostdlib", "f.s", &source));
+        assert_eq!(subject.at_symbol("f").cfa(), expected);
     }
 }
 

@@ -142,6 +142,12 @@ impl State {
             Mnemonic::Mov if first.is_gpr64() && op.op1_kind() == OpKind::Memory => {
                 self.load(first, self.operand_depth(op));
             }
+            // A second prologue: control has run on into the next function.
+            Mnemonic::Mov
+                if (first, second) == (Reg::RBP, Reg::RSP) && self.has_frame_pointer() =>
+            {
+                return None;
+            }
             Mnemonic::Mov if first.is_gpr64() => self.set(first, self.depth(second)),
             Mnemonic::Mov if op.op0_kind() == OpKind::Memory => {
                 self.store(second, self.operand_depth(op));

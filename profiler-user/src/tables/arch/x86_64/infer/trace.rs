@@ -17,6 +17,8 @@ use crate::tables::{CompileError, Rows};
 
 /// The most instructions that are followed in one binary.
 const MAX_STEPS: usize = 4 << 20;
+const MAX_FUNCTION_BYTES: usize = 512 << 10;
+const MAX_SWITCHES: usize = 1 << 16;
 /// The most filler instructions between a call and the code after it.
 const MAX_FILLERS: usize = 64;
 
@@ -154,7 +156,8 @@ impl<'a> Tracer<'a> {
             self.undo(0);
             return false;
         }
-        self.switches.extend(all.switches);
+        let room = MAX_SWITCHES - self.switches.len();
+        self.switches.extend(all.switches.into_iter().take(room));
         true
     }
 
@@ -162,6 +165,7 @@ impl<'a> Tracer<'a> {
     fn trial(&mut self, after: u64, state: State) -> Option<Findings> {
         let mut next = after;
         for _ in 0..MAX_FILLERS {
+            self.steps += 1;
             match self.code.decode(next) {
                 Some(filler) if code::is_filler(&filler) => next = filler.next_ip(),
                 _ => break,
@@ -206,7 +210,7 @@ impl<'a> Tracer<'a> {
             had_frame |= !state.can_return();
 
             match op.flow_control() {
-                _ if self.is_exhausted() => return None,
+                _ if self.is_exhausted() || self.filled.len() > MAX_FUNCTION_BYTES => return None,
                 FlowControl::Return => {
                     let plain = op.mnemonic() == Mnemonic::Ret && op.op_count() == 0;
                     (plain && state.can_return()).then_some(())?;
@@ -240,9 +244,11 @@ impl<'a> Tracer<'a> {
         }
         // Meeting itself, as a loop does, proves nothing about a path.
         if !found.proof && !joins.is_empty() {
-            let own = &mut self.filled[first_cell..];
-            own.sort_unstable();
-            found.proof = joins.iter().any(|cell| own.binary_search(cell).is_err());
+            joins.sort_unstable();
+            joins.dedup();
+            let own = self.filled[first_cell..].iter();
+            found.proof =
+                own.filter(|cell| joins.binary_search(cell).is_ok()).count() < joins.len();
         }
         Some(found)
     }
