@@ -3,4 +3,6 @@
 pub mod tables;
 
 pub mod export;
+#[doc(hidden)]
+pub mod golang;
 pub mod symbols;

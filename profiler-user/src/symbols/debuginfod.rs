@@ -146,7 +146,9 @@ impl Fetcher {
             File::create_new(path).with_context(|| format!("cannot write {}", path.display()))?;
         let size = io::copy(&mut body.take(self.size_limit.saturating_add(1)), &mut file)?;
         ensure!(size <= self.size_limit, "the file is over the size limit");
-        let found = Elf::parse(&file).and_then(|elf| elf.build_id);
+        // Section headers come last, so a file that was cut short has none.
+        let elf = Elf::parse(&file).filter(|elf| !elf.sections.is_empty());
+        let found = elf.context("the server sent no whole ELF file")?.build_id;
         ensure!(
             found.as_deref() == Some(build_id),
             "the server sent a file with another build ID"

@@ -153,13 +153,13 @@ impl Elf {
     }
 
     /// The value of a tag in the dynamic segment.
-    pub fn dynamic_value(&self, source: &(impl Source + ?Sized), tag: u32) -> Option<u64> {
+    pub fn dynamic_value(&self, source: &(impl Source + ?Sized), tag: i64) -> Option<u64> {
         let (offset, size) = self.dynamic?;
         let entries = read_array::<elf::Dyn64<LE>>(source, offset, (size / 16).min(4096))?;
         let mut tags = (entries.iter())
-            .map(|entry| (entry.d_tag.get(LE) as u64, entry.d_val.get(LE)))
+            .map(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)))
             .take_while(|&(found, _)| found != 0);
-        tags.find(|&(found, _)| found == u64::from(tag))
+        tags.find(|&(found, _)| found == tag)
             .map(|(_, value)| value)
     }
 }

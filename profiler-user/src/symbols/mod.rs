@@ -7,7 +7,6 @@
 mod connection;
 mod debuginfod;
 mod demangle;
-#[expect(dead_code, reason = "the Go reader uses the rest")]
 pub(crate) mod elf;
 mod helper;
 mod kernel;

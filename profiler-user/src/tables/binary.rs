@@ -175,6 +175,10 @@ impl<'a> Binary<'a> {
         Ok(())
     }
 
+    pub fn input(&self) -> &'a dyn Input {
+        self.input
+    }
+
     /// An empty set of rows, for this binary's addresses.
     pub fn no_rows(&self) -> Rows {
         let starts = self.executable_segments().map(|s| s.addresses.start);

@@ -8,6 +8,7 @@ mod binary;
 mod cfi;
 mod encode;
 mod gaps;
+mod go;
 mod rows;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ type Source = fn(&Binary, &Rows) -> Result<Rows, CompileError>;
 
 /// The most trusted comes first.
 const SOURCES: &[(&str, Source)] = &[
+    (".gopclntab", go::rows),
     (".eh_frame", cfi::eh_frame),
     (".debug_frame", cfi::debug_frame),
     ("PLT stubs", arch::plt_rows),

@@ -14,6 +14,7 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use super::debug_file::{ElfFile, Finder};
 use super::dwarf::Dwarf;
 use super::table::Table;
+use crate::golang::GoTable;
 use crate::symbols::elf::Elf;
 use crate::symbols::protocol::{Effort, Question};
 use crate::symbols::source::Source;
@@ -51,6 +52,7 @@ pub struct Binary {
     own: ElfFile,
     debug: Option<ElfFile>,
     stamps: [Option<Stamp>; 2],
+    go: Option<GoTable<Rc<File>>>,
     /// Best first.
     tables: Vec<(Naming, Table)>,
     dwarf: DwarfState,
@@ -96,6 +98,7 @@ impl Binary {
         };
         Ok(Self {
             stamps: stamps(&own, debug.as_ref()),
+            go: GoTable::find(own.file.clone(), &own.elf),
             own,
             debug,
             tables,
@@ -120,7 +123,7 @@ impl Binary {
     }
 
     pub fn name(&mut self, offsets: &[u64]) -> Vec<Vec<Symbol>> {
-        if offsets.is_empty() {
+        if offsets.is_empty() && self.go.is_none() {
             // The question is about the binary itself, and DWARF counts only if it can be read.
             self.dwarf();
         }
@@ -132,6 +135,9 @@ impl Binary {
     fn frames(&mut self, offset: u64) -> Option<Vec<Symbol>> {
         let elf = &self.own.elf;
         let address = elf.address_of(offset)?;
+        if let Some(frames) = self.go.as_ref().and_then(|go| go.frames(address)) {
+            return Some(frames);
+        }
         let name = (self.tables.iter()).find_map(|(_, table)| table.find(address, elf));
         let detailed = (self.dwarf()).and_then(|dwarf| dwarf.find(address, name.as_deref()));
         detailed.or_else(|| {
@@ -168,6 +174,7 @@ impl Binary {
     pub fn naming(&self) -> Naming {
         let table = (self.tables.first()).map_or(Naming::Stripped, |(naming, _)| naming.clone());
         match (&self.dwarf, &self.debug) {
+            _ if self.go.is_some() => Naming::GoTable,
             (DwarfState::Unusable(reason), _) => table.reduced(reason),
             (_, Some(debug)) => Naming::DebugFile(debug.path.to_string_lossy().into_owned()),
             (DwarfState::Absent, None) => table,

@@ -1,0 +1,58 @@
+//! Names frames of programs that real compilers have just built. This program is also the helper.
+
+mod debug_files;
+mod debuginfod;
+mod go;
+mod kernel;
+mod languages;
+mod limits;
+mod support;
+
+macro_rules! tests {
+    ($($test:path),* $(,)?) => { [$((stringify!($test), $test as fn())),*] };
+}
+
+fn main() {
+    profiler_user::symbols::run_helper_if_asked();
+    let tests = tests![
+        debug_files::every_place_gives_the_names_of_the_plain_build,
+        debug_files::a_wrong_or_missing_file_leaves_the_symbol_table,
+        debug_files::links_stay_inside_the_root,
+        debug_files::mini_debug_info,
+        debug_files::a_supplement_is_found_inside_the_root,
+        debuginfod::a_download_improves_names_and_is_kept,
+        debuginfod::bad_answers_are_asked_for_once_and_not_kept,
+        debuginfod::a_hanging_server_delays_nothing,
+        go::frames_agree_with_the_runtime,
+        go::cgo_frames_agree_with_the_runtime,
+        kernel::functions_of_the_image,
+        kernel::a_bpf_program_that_comes_and_goes,
+        languages::c_with_each_linker,
+        languages::cpp,
+        languages::rust_in_both_manglings,
+        languages::sizeless_symbols_aliases_and_bad_bytes,
+        languages::the_vdso,
+        limits::a_deleted_truncated_or_overwritten_file,
+        limits::a_killed_or_hung_helper_is_replaced,
+        limits::a_missing_helper_is_a_reason,
+        limits::half_a_million_functions,
+        limits::dwarf_past_the_memory_limit,
+        limits::many_binaries_with_few_descriptors,
+    ];
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let filters: Vec<_> = arguments.iter().filter(|a| !a.starts_with('-')).collect();
+    let mut failed = false;
+    for (name, test) in tests {
+        if !filters.is_empty() && !filters.iter().any(|filter| name.contains(*filter)) {
+            continue;
+        }
+        if arguments.iter().any(|argument| argument == "--list") {
+            println!("{name}: test");
+            continue;
+        }
+        let passed = std::panic::catch_unwind(test).is_ok();
+        println!("test {name} ... {}", if passed { "ok" } else { "FAILED" });
+        failed |= !passed;
+    }
+    std::process::exit(failed.into());
+}
