@@ -32,6 +32,7 @@ pub const REAL_PROGRAMS: &[Package] = &[
 pub const TESTS: &[Package] = &[
     ("chromium", "chromium"),
     ("crun", "crun"),
+    ("dwz", "dwz"),
     ("g++", "build-essential"),
     ("git", "git"),
     ("ld.gold", "binutils-gold"),
@@ -40,6 +41,7 @@ pub const TESTS: &[Package] = &[
     ("npm", "npm"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
+    ("xz", "xz-utils"),
     (PACKAGE_ITSELF, "python3-venv"),
 ];
 
