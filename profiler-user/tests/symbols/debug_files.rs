@@ -92,10 +92,9 @@ pub fn mini_debug_info() {
 pub fn a_supplement_is_found_inside_the_root() {
     let (folder, mut names) = (Folder::new(), symbolizer());
     let offset = folder.nested("");
-    folder.sh(
-        "cp app twin; dwz -m shared.debug -M /opt/shared.debug app twin
-        install -D app root/bin/app",
-    );
+    folder.sh("(echo; cat nested.c) | gcc -xc -O2 -g -DSALT=1 - -o twin
+        dwz -m shared.debug -M /opt/shared.debug app twin
+        install -D app root/bin/app");
     let without = folder.open_in_root("/bin/app").frames(&mut names, offset);
     assert_eq!(without, "outer nested.c:25");
 
