@@ -10,8 +10,9 @@ use tokio::sync::watch;
 use tonic::transport::Server;
 use tonic::transport::server::TcpIncoming;
 
+use crate::http;
+use crate::ingest::Ingest;
 use crate::store::{LogStore, Store};
-use crate::{http, ingest};
 
 /// How long requests under way get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
@@ -97,7 +98,7 @@ impl Collector {
                 .max_concurrent_streams(STREAMS_PER_CONNECTION)
                 .http2_keepalive_interval(Some(KEEPALIVE))
                 .serve_with_incoming_shutdown(
-                    ingest::service(self.store),
+                    Ingest::new(self.store),
                     incoming,
                     stopped(stopping.clone()),
                 )

@@ -5,7 +5,7 @@ mod encode;
 mod keys;
 mod retry;
 
-pub use decode::{DecodeError, decode, decode_trusted};
+pub use decode::{DecodeError, decode, decode_trusted, parse};
 pub use encode::{Part, encode, split};
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::{
     ExportProfilesPartialSuccess as PartialSuccess, ExportProfilesServiceRequest as ExportRequest,

@@ -48,7 +48,8 @@ pub(crate) struct Batch {
 
 impl Batch {
     /// The error is a message for the sender.
-    pub fn new(request: ExportRequest) -> Result<Self, String> {
+    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+        let request = profiler_proto::parse(bytes).map_err(|error| error.to_string())?;
         let profiles = profiler_proto::decode(&request).map_err(|error| error.to_string())?;
         let mut ids = HashSet::new();
         if let Some(id) = profiler_proto::profile_ids(&request).find(|&id| !ids.insert(id)) {

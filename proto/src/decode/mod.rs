@@ -3,6 +3,7 @@
 mod builder;
 mod dictionary;
 mod measure;
+mod parse;
 
 use std::collections::HashMap;
 
@@ -10,6 +11,7 @@ use profiler_model::{Profile, Window};
 
 use self::builder::Builder;
 use self::dictionary::Dictionary;
+pub use self::parse::parse;
 use crate::{ExportRequest, wire};
 
 /// How many bytes a request may expand to.

@@ -4,6 +4,7 @@ use profiler_model::format::{Format, Options};
 use profiler_model::{Ending, LabelsId, Language, Location, Measure};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use prost::Message;
 
 use super::*;
 
@@ -19,7 +20,7 @@ fn batch_of(n: u64, services: &[&str]) -> Batch {
         let process = profile.tables.add_labels([(label::SERVICE_NAME, service)]);
         profile.add_sample(stack, process, LabelsId::EMPTY, Some(100 * n), n);
     }
-    Batch::new(profiler_proto::encode(&profile, u128::from(n) << 64)).unwrap()
+    Batch::parse(&profiler_proto::encode(&profile, u128::from(n) << 64).encode_to_vec()).unwrap()
 }
 
 fn batch(n: u64) -> Batch {
