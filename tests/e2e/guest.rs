@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use pilotlight_tests::machine::is_guest;
+use pilotlight_tests::machine::{is_guest, scratch};
 use pilotlight_tests::workload::{basic, program};
 use pilotlight_tests::{Process, cmd, pilotlight, record, recorder, run};
 
@@ -128,4 +128,25 @@ fn doctor_names_the_setting_that_hides_kernel_addresses() {
     let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
     let report = Process::start(cmd!(pilotlight(), "doctor")).finish();
     assert!(report.stdout.contains("kptr_restrict"), "{report:#?}");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn up_profiles_the_whole_host() {
+    assert_guest();
+    let data = scratch();
+    crate::pipeline::up_with_a_workload(&[], data.path())
+        .process
+        .stop();
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn missing_btf_is_named() {
+    assert_guest();
+    let script = r#"mount -t tmpfs none /sys/kernel/btf; exec "$0" record -- true"#;
+    let hidden = cmd!("unshare", "--mount", "sh", "-ec", script, pilotlight());
+    Process::start(hidden)
+        .finish()
+        .assert_refused(&["CONFIG_DEBUG_INFO_BTF"]);
 }

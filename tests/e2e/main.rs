@@ -1,6 +1,17 @@
 //! Pilotlight as its users meet it: the real binary, on the real kernel, with real programs.
 
+mod budgets;
+mod containers;
+mod doctor;
+mod errors;
 mod guest;
+mod libraries;
+mod names;
+mod outputs;
+mod pipeline;
+mod processes;
+mod real_programs;
+mod selection;
 mod unwinding;
 
 use pilotlight_tests::Stacks;

@@ -2,9 +2,12 @@
 //!
 //! Everything here panics on failure, with the output of the program that failed.
 
+pub mod browser;
 pub mod machine;
 mod process;
+pub mod real;
 mod record;
+pub mod servers;
 mod stacks;
 pub mod workload;
 

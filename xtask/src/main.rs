@@ -1,5 +1,6 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod bench;
 mod needs;
 mod shell;
 mod test;
@@ -18,6 +19,8 @@ enum Task {
     Test(test::Options),
     /// Run the kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
     Vm(vm::Options),
+    /// Measure Pilotlight beside perf
+    Bench(bench::Options),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -25,5 +28,6 @@ fn main() -> anyhow::Result<()> {
         Task::Up(options) => up::run(options),
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
+        Task::Bench(options) => bench::run(options),
     }
 }

@@ -13,6 +13,7 @@ pub type Package = (&'static str, &'static str);
 
 pub const VM: &[Package] = &[
     ("cpio", "cpio"),
+    ("crun", "crun"),
     ("gcc", "build-essential"),
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("xz", "xz-utils"),
@@ -31,7 +32,6 @@ pub const REAL_PROGRAMS: &[Package] = &[
 
 pub const TESTS: &[Package] = &[
     ("chromium", "chromium"),
-    ("crun", "crun"),
     ("dwz", "dwz"),
     ("g++", "build-essential"),
     ("git", "git"),

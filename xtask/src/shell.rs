@@ -128,6 +128,12 @@ pub fn build(arguments: &[&str]) -> Result<Artifacts> {
     Ok(Artifacts(messages.collect()))
 }
 
+/// Builds the binary that users run, and returns its path.
+pub fn build_release() -> Result<PathBuf> {
+    let built = build(&["build", "--release", "--package", "pilotlight"])?;
+    built.executable("pilotlight").map(Path::to_owned)
+}
+
 impl Artifacts {
     /// The program, or the integration test, of the given name.
     pub fn executable(&self, name: &str) -> Result<&Path> {

@@ -15,9 +15,8 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let pilotlight = shell::build(&["build", "--release", "--package", "pilotlight"])?;
-    let pilotlight = pilotlight.executable("pilotlight")?;
-    let error = shell::as_root(pilotlight, &[])?
+    let pilotlight = shell::build_release()?;
+    let error = shell::as_root(&pilotlight, &[])?
         .arg("up")
         .args(options.arguments)
         .exec();

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use pilotlight_tests::workload;
+use pilotlight_tests::{machine, workload};
 use tempfile::TempDir;
 
 use crate::shell::{self, Run, command};
@@ -26,6 +26,7 @@ fn workloads() -> Vec<PathBuf> {
         .map(workload::program)
         .into_iter()
         .chain(named)
+        .chain([workload::basic("second").flags(&["-static"]).finish()])
         .collect()
 }
 
@@ -48,6 +49,7 @@ impl Image {
     pub fn add_tests(&self, pilotlight: &Path, tests: &Path, kernel: &Path) -> Result<()> {
         self.add_program(pilotlight, "/bin/pilotlight")?;
         self.add_program(tests, "/bin/e2e")?;
+        self.add_program(&machine::tool("crun"), "/bin/crun")?;
         self.add_folder(&kernel.join("modules"), Path::new("/modules"))?;
         // The sources are the keys under which the tests find the compiled workloads.
         self.add_folder(&workload::source(""), &workload::source(""))?;

@@ -17,6 +17,7 @@ use image::Image;
 /// The tests that a guest runs, as filters. Their workloads are listed in [`image`].
 const TESTS: &[&str] = &[
     "guest::",
+    "containers::a_file_in_a_crun",
     "containers::a_file_on_an_overlay",
     "containers::an_agent_in_a_pid_namespace",
     "processes::a_fork_without_exec",

@@ -1,0 +1,71 @@
+//! `cargo xtask bench`: Pilotlight beside perf, in one run. Each benchmark is a module.
+
+mod completeness;
+mod cost;
+mod perf;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use pilotlight_tests::machine::search_path;
+
+use crate::needs;
+use crate::shell::{self, Run};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Run only these benchmarks
+    names: Vec<Benchmark>,
+    /// Measure this binary, in place of a release build of the checkout
+    #[arg(long, value_name = "PATH")]
+    binary: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Benchmark {
+    /// The CPU time of one more 25-frame sample
+    Cost,
+    /// The share of stacks that reach their root, in well-known programs
+    Completeness,
+}
+
+pub fn run(options: Options) -> Result<()> {
+    needs::apt(&[needs::BENCHMARKS, needs::REAL_PROGRAMS].concat())?;
+    let binary = match &options.binary {
+        Some(binary) => std::path::absolute(binary)?,
+        None => shell::build_release()?,
+    };
+    let chosen = match options.names.as_slice() {
+        [] => Benchmark::value_variants(),
+        names => names,
+    };
+    if !rustix::process::geteuid().is_root() {
+        return again_as_root(chosen, &binary);
+    }
+
+    let kernel = rustix::system::uname();
+    let cpus = std::thread::available_parallelism()?;
+    println!("Linux {}, {cpus} CPUs", kernel.release().to_string_lossy());
+    for benchmark in chosen {
+        println!();
+        match benchmark {
+            Benchmark::Cost => cost::run(&binary)?,
+            Benchmark::Completeness => completeness::run(&binary)?,
+        }
+    }
+    Ok(())
+}
+
+/// The build was the user's; only the measuring is root's.
+fn again_as_root(chosen: &[Benchmark], binary: &Path) -> Result<()> {
+    let mut variables = shell::toolchain_variables();
+    variables.push(("PATH", env::join_paths(search_path())?));
+    let names = chosen.iter().filter_map(ValueEnum::to_possible_value);
+    shell::as_root(env::current_exe()?, &variables)?
+        .args(["bench", "--binary"])
+        .arg(binary)
+        .args(names.map(|name| name.get_name().to_owned()))
+        .run()
+}
