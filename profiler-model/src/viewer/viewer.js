@@ -43,9 +43,9 @@ export function element(tag, className, ...children) {
   return node;
 }
 
-/** Rounded down, so that 100% means all. @param {number} part @param {number} whole */
-function percent(part, whole) {
-  return `${(Math.floor((1000 * part) / (whole || 1)) / 10).toFixed(1)}%`;
+/** @param {number} part @param {number} whole @param {(tenths: number) => number} round */
+function percent(part, whole, round = Math.round) {
+  return `${(round((1000 * part) / (whole || 1)) / 10).toFixed(1)}%`;
 }
 
 /** A value in the unit that people use for it. @param {Graph} graph @param {number} value */
@@ -128,18 +128,19 @@ class Flame {
     context.font = "12px ui-monospace, monospace";
     context.textBaseline = "middle";
     const letter = context.measureText("m").width;
+    const fadedText = getComputedStyle(this.canvas).getPropertyValue("--muted");
     const top = this.scroller.scrollTop;
     for (const box of shown) {
       const y = box.depth * ROW_HEIGHT - top;
       if (y < -ROW_HEIGHT || y > height) continue;
       const [left, right] = this.edges(box, width);
       const faded = this.matches ? !this.matches.has(box.frame) : box.depth < this.focus.depth;
-      context.fillStyle = faded ? "#d9d7d2" : colour(box.frame);
+      context.fillStyle = faded ? "#8884" : colour(box.frame);
       context.fillRect(left, y, Math.max(0.5, right - left - 1), ROW_HEIGHT - 1);
       const room = Math.floor((right - left - 8) / letter);
       if (room < 3) continue;
       const { name } = box.frame;
-      context.fillStyle = faded ? "#5c6066" : "#1a1a1a";
+      context.fillStyle = faded ? fadedText : "#1a1a1a";
       const text = name.length > room ? `${name.slice(0, room - 1)}…` : name;
       context.fillText(text, left + 4, y + ROW_HEIGHT / 2, right - left - 8);
     }
@@ -152,8 +153,9 @@ function summary(graph) {
   const figures = [
     [amount(graph, graph.total), graph.event],
     [quality.samples.toLocaleString("en"), "samples"],
-    [percent(quality.complete, quality.samples), "stacks complete"],
-    [percent(quality.named_frames, quality.frames), "frames named"],
+    // Rounded down, so that 100% means all.
+    [percent(quality.complete, quality.samples, Math.floor), "stacks complete"],
+    [percent(quality.named_frames, quality.frames, Math.floor), "frames named"],
     [quality.lost.toLocaleString("en"), "lost"],
   ].map(([value, name]) => element("div", "", element("b", "", value), name));
   const remarks = [
