@@ -105,18 +105,14 @@ impl Report {
 }
 
 fn lint_rust() -> Result<()> {
+    // The fuzz targets start from the workspace's versions, so that most checked crates are shared.
+    fs::copy(root().join("Cargo.lock"), root().join("fuzz/Cargo.lock"))?;
     for manifest in ["Cargo.toml", "fuzz/Cargo.toml"] {
         cargo()
             .args(["fmt", "--all", "--check", "--manifest-path", manifest])
             .run()?;
         cargo()
-            .args([
-                "clippy",
-                "--quiet",
-                "--locked",
-                "--workspace",
-                "--all-targets",
-            ])
+            .args(["clippy", "--quiet", "--workspace", "--all-targets"])
             .args(["--manifest-path", manifest, "--target-dir"])
             .arg(shell::target())
             .args(["--", "-D", "warnings"])
