@@ -52,6 +52,13 @@ impl Block {
 }
 
 impl Table {
+    /// Stands for a table that could not be made or kept: every search fails for want of a block.
+    pub const MISSING: Self = Self {
+        first_page: 0,
+        pages: u32::MAX,
+        first_rule: 0,
+    };
+
     /// The rule for the instruction at a file offset, or `None` if a block is missing.
     #[inline(always)]
     pub fn find<B: core::ops::Deref<Target = Block>>(
@@ -91,7 +98,7 @@ fn search(block: &Block, start: usize, offset: u64) -> u32 {
     for round in (0..SEARCH_ROUNDS).rev() {
         let probe = found | 1 << round;
         let too_far = count.wrapping_sub(probe) | offset.wrapping_sub(row(probe) % PAGE_BYTES);
-        found |= 1 << round & crate::opaque((too_far >> 63).wrapping_sub(1));
+        found |= 1 << round & crate::opaque((too_far >> 63).wrapping_sub(1) as usize) as u64;
     }
     (row(found) >> PAGE_BITS) as u32
 }

@@ -1,6 +1,7 @@
 //! Developer commands: `cargo xtask --help`.
 
 mod bench;
+mod ebpf;
 mod needs;
 mod shell;
 mod test;
@@ -21,6 +22,8 @@ enum Task {
     Vm(vm::Options),
     /// Measure Pilotlight beside perf
     Bench(bench::Options),
+    /// Rebuild the committed eBPF object from its sources
+    BuildEbpf,
 }
 
 fn main() -> anyhow::Result<()> {
@@ -29,5 +32,6 @@ fn main() -> anyhow::Result<()> {
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
         Task::Bench(options) => bench::run(options),
+        Task::BuildEbpf => ebpf::run(),
     }
 }

@@ -118,7 +118,7 @@ fn lint_rust() -> Result<()> {
             .args(["--", "-D", "warnings"])
             .run()?;
     }
-    Ok(())
+    crate::ebpf::lint()
 }
 
 fn lint_scripts() -> Result<()> {

@@ -1,5 +1,9 @@
 //! x86-64: its registers, and the rules that recover a caller's.
 
+mod cursor;
+mod registers;
 mod rule;
 
+pub use cursor::Cursor;
+pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};

@@ -1,0 +1,123 @@
+//! The programs' entry points. `cargo xtask build-ebpf` builds this crate.
+
+#![no_std]
+#![no_main]
+
+mod handover;
+mod kernel;
+mod maps;
+mod memory;
+mod process;
+mod records;
+mod repeat;
+mod sample;
+mod scratch;
+mod task;
+mod vma;
+
+use aya_ebpf::EbpfContext;
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_get_stack};
+use aya_ebpf::macros::{perf_event, raw_tracepoint};
+use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
+use aya_log_ebpf::warn;
+use profiler_unwind::arch::TrapRegisters;
+use profiler_unwind::kernel::{FileKey, selected};
+
+use crate::kernel::Pointer;
+use crate::memory::CurrentTask;
+use crate::scratch::Scratch;
+use crate::task::Task;
+
+/// Takes one sample of the running task.
+#[perf_event]
+pub fn on_cpu(context: PerfEventContext) -> u32 {
+    let _ = sample_current(&context);
+    0
+}
+
+#[inline(always)]
+fn sample_current(context: &PerfEventContext) -> Option<()> {
+    let ids = Task::current().selected_ids()?;
+    // SAFETY: the helper has no preconditions.
+    let cpu = unsafe { bpf_get_smp_processor_id() };
+    let scratch = Scratch::of_cpu(cpu)?;
+    // SAFETY: a perf event's context starts with the interrupted registers.
+    let cs = unsafe {
+        context
+            .as_ptr()
+            .byte_add(TrapRegisters::CS)
+            .cast::<u64>()
+            .read_volatile()
+    };
+    scratch.kernel.fill(|words, bytes| match cs & 3 {
+        // SAFETY: `words` has room for `bytes`.
+        0 => unsafe { bpf_get_stack(context.as_ptr(), words, bytes, 0) },
+        _ => 0,
+    });
+    sample::take(scratch, CurrentTask, ids, cpu)
+}
+
+/// Gives a new process its parent's selection, whatever held its PID before.
+#[raw_tracepoint(tracepoint = "sched_process_fork")]
+pub fn on_fork(context: RawTracePointContext) -> u32 {
+    let (parent, child) = (Task(Pointer(context.arg(0))), Task(Pointer(context.arg(1))));
+    let inherited = parent.selection().map_or(selected::NO, |byte| *byte);
+    if child.is_leader()
+        && let Some(byte) = child.selection()
+    {
+        *byte = inherited;
+    }
+    0
+}
+
+/// Starts on a command only once it is that command, and no longer a copy of the agent.
+#[raw_tracepoint(tracepoint = "sched_process_exec")]
+pub fn on_exec(_: RawTracePointContext) -> u32 {
+    if let Some(byte) = Task::current().selection()
+        && *byte == selected::FROM_EXEC
+    {
+        *byte = selected::YES;
+    }
+    0
+}
+
+/// Never attached: the agent runs it, with one of its own addresses, to see itself and the files
+/// that it opens as the other programs do.
+#[raw_tracepoint]
+pub fn probe(context: RawTracePointContext) -> u32 {
+    let address: u64 = context.arg(0);
+    if probe_self(address).is_none() {
+        warn!(
+            &context,
+            "the kernel's mapping tree gave nothing for {:x}", address
+        );
+    }
+    0
+}
+
+#[inline(always)]
+fn probe_self(address: u64) -> Option<()> {
+    let task = Task::current();
+    let out = maps::entry(&maps::PROBE, 0)?;
+    out.start = 0;
+    (out.level, out.namespace, out.pid) = task.own_namespace()?;
+    let search = maps::entry(&maps::PROBE_SEARCH, 0)?;
+    let vma = search.find(task.mm()?, address)?;
+    out.file = FileKey::NONE;
+    if let Some(inode) = vma.inode() {
+        out.file = inode.key()?;
+        (out.inode, out.generation) = inode.number()?;
+    }
+    out.start = vma.start;
+    Some(())
+}
+
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo) -> ! {
+    // The verifier refuses a program that can get here.
+    loop {}
+}
+
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";

@@ -1,0 +1,70 @@
+//! The maps and the load-time settings. The agent sets the sizes that are 1 here.
+
+use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
+use aya_ebpf::macros::map;
+use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use profiler_unwind::kernel::{
+    Binary, BlockKey, Config, Control, Counters, FileKey, Probe, selected,
+};
+use profiler_unwind::table::Block;
+
+use crate::scratch::Scratch;
+use crate::vma::Search;
+
+pub const SENT_SLOTS: u32 = 1 << 16;
+
+#[unsafe(no_mangle)]
+pub static CONFIG: Config = bytemuck::zeroed();
+
+/// Reads one setting.
+macro_rules! config {
+    ($($field:tt)+) => {{
+        let setting = &raw const $crate::maps::CONFIG.$($field)+;
+        // SAFETY: it points into a static. The read is volatile because the loader rewrites it.
+        unsafe { setting.read_volatile() }
+    }};
+}
+pub(crate) use config;
+
+#[map]
+pub static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
+#[map]
+pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
+#[map]
+pub static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
+#[map]
+pub static SELECTED: Array<[u8; selected::CHUNK]> = Array::with_max_entries(1, BPF_F_MMAPABLE);
+#[map]
+pub static FILES: HashMap<FileKey, Binary> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+#[map]
+pub static BLOCKS: HashMap<BlockKey, Block> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+/// IDs that the agent has the frames of. A collision costs only a second sending.
+#[map]
+pub static SENT: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);
+/// One for each CPU; too large for a per-CPU map.
+#[map]
+pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
+#[map]
+pub static PROBE: Array<Probe> = Array::with_max_entries(1, 0);
+#[map]
+pub static PROBE_SEARCH: Array<Search> = Array::with_max_entries(1, 0);
+
+/// An array's value, to change in place.
+#[inline(always)]
+pub fn entry<T>(array: &Array<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: array values live as long as the programs. Each is used by one CPU at a time, or
+    // holds plain numbers for which any outcome of a race is valid.
+    array.get_ptr_mut(index).map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+pub fn lookup<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static V> {
+    // SAFETY: the agent never changes a value in place, and removed ones outlive running programs.
+    unsafe { map.get(key) }
+}
+
+#[inline(always)]
+pub fn counters() -> Option<&'static mut Counters> {
+    // SAFETY: the value belongs to this CPU.
+    COUNTERS.get_ptr_mut(0).map(|value| unsafe { &mut *value })
+}

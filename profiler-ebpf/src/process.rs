@@ -1,0 +1,132 @@
+//! The sampled process as the unwind steps see it: its memory, its mappings and their tables.
+
+use profiler_unwind::arch::Rule;
+use profiler_unwind::frame::{BinaryId, CodeWord, FileOffset};
+use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
+use profiler_unwind::memory::Memory;
+use profiler_unwind::opaque;
+use profiler_unwind::stop::Stop;
+use profiler_unwind::walk::{Code, MAX_WORDS, Process};
+
+use crate::kernel::Pointer;
+use crate::maps;
+use crate::memory::Subject;
+use crate::scratch::StackBuffer;
+use crate::vma::Search;
+
+const REGIONS: usize = 4;
+const RULE_BITS: u32 = 10;
+
+/// An executable mapping.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Region {
+    start: u64,
+    length: u64,
+    offset: u64,
+    binary: Binary,
+}
+
+#[repr(C)]
+pub struct CodeCache {
+    pub mm: Pointer,
+    /// The file at which a walk stopped with [`Stop::Handover`].
+    pub unknown: FileKey,
+    /// The last mappings met in this sample. They say nothing about the next one.
+    regions: [Region; REGIONS],
+    next_region: u64,
+    pub search: Search,
+    /// Rules by frame. A binary's number is not used again, so these never go out of date.
+    rules: [(CodeWord, Rule); 1 << RULE_BITS],
+}
+
+impl CodeCache {
+    #[inline(always)]
+    pub fn enter(&mut self, mm: Pointer) {
+        self.mm = mm;
+        for region in &mut self.regions {
+            region.length = 0;
+        }
+    }
+
+    #[inline(always)]
+    fn region(&mut self, address: u64) -> Result<usize, Stop> {
+        let holds = |region: &Region| address.wrapping_sub(region.start) < region.length;
+        if let Some(index) = self.regions.iter().position(holds) {
+            return Ok(index);
+        }
+        let index = self.next_region as usize % REGIONS;
+        self.next_region += 1;
+        self.load_region(index, address).map(|()| index)
+    }
+
+    #[inline(always)]
+    fn load_region(&mut self, index: usize, address: u64) -> Result<(), Stop> {
+        let vma = self.search.find(self.mm, address).ok_or(Stop::NotCode)?;
+        self.unknown = vma.code_file(self.mm).ok_or(Stop::NotCode)?;
+        let region = &mut self.regions[opaque(index) % REGIONS];
+        if self.unknown == FileKey::NONE {
+            region.binary.id = BinaryId::NONE;
+        } else {
+            region.binary = *maps::lookup(&maps::FILES, &self.unknown).ok_or(Stop::Handover)?;
+        }
+        region.offset = vma.offset().ok_or(Stop::NotCode)?;
+        (region.start, region.length) = (vma.start, vma.end.wrapping_sub(vma.start));
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn code_at(&mut self, address: u64) -> Result<Code, Stop> {
+        let index = self.region(address)?;
+        let region = &self.regions[opaque(index) % REGIONS];
+        let binary = region.binary.id;
+        if binary == BinaryId::NONE {
+            return Ok(Code {
+                word: CodeWord::anonymous(address),
+                rule: Some(Rule::NO_ROW),
+            });
+        }
+        let offset = address
+            .wrapping_sub(region.start)
+            .wrapping_add(region.offset);
+        let word = CodeWord::native(binary, FileOffset(offset));
+        let slot = word.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RULE_BITS);
+        let cached = &mut self.rules[slot as usize];
+        if cached.0 != word {
+            let block = |index| maps::lookup(&maps::BLOCKS, &BlockKey { binary, index });
+            let Some(rule) = region.binary.table.find(offset, block) else {
+                return Ok(Code { word, rule: None });
+            };
+            *cached = (word, rule);
+        }
+        Ok(Code {
+            word,
+            rule: Some(cached.1),
+        })
+    }
+}
+
+pub struct Sampled<'a, S> {
+    pub subject: S,
+    pub code: &'a mut CodeCache,
+    pub stack: &'a mut StackBuffer<MAX_WORDS>,
+}
+
+impl<S: Subject> Memory for Sampled<'_, S> {
+    #[inline(always)]
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        self.subject.read_bytes(address, out)
+    }
+}
+
+impl<S: Subject> Process for Sampled<'_, S> {
+    #[inline(always)]
+    fn code_at(&mut self, address: u64) -> Result<Code, Stop> {
+        self.code.code_at(address)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, word: u64) -> Result<(), Stop> {
+        self.stack.push(word)
+    }
+}

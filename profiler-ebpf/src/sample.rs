@@ -1,0 +1,107 @@
+//! One sample, from the walk of its user stack to its records.
+
+use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
+use profiler_unwind::kernel::Field;
+use profiler_unwind::mix;
+use profiler_unwind::record::{StackId, tag};
+use profiler_unwind::stop::Stop;
+use profiler_unwind::walk::MAX_STEPS;
+
+use crate::memory::Subject;
+use crate::process::Sampled;
+use crate::repeat::repeat;
+use crate::scratch::{Scratch, StackBuffer};
+use crate::task::Ids;
+use crate::{handover, maps, records};
+
+/// Completes and sends a sample whose kernel stack is already in `scratch`.
+#[inline(always)]
+pub fn take(scratch: &mut Scratch, subject: impl Subject, ids: Ids, cpu: u32) -> Option<()> {
+    let sample = &mut scratch.sample;
+    (sample.tag, sample.cpu, sample.pid, sample.tid) = (tag::SAMPLE, cpu, ids.pid, ids.tid);
+    // SAFETY: the helper has no preconditions.
+    sample.time = unsafe { bpf_ktime_get_ns() };
+    subject
+        .task()
+        .0
+        .at(Field::TaskName)
+        .read_into(&mut sample.thread_name)?;
+    subject
+        .task()
+        .leader()?
+        .0
+        .at(Field::TaskName)
+        .read_into(&mut sample.process_name)?;
+
+    maps::counters()?.taken += 1;
+    if send(scratch, subject).is_none() {
+        maps::counters()?.buffer_full += 1;
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
+    scratch.sample.kernel_stack = 0;
+    if !scratch.kernel.is_empty() {
+        scratch.sample.kernel_stack = send_stack(&mut scratch.kernel, tag::KERNEL_STACK)?;
+    }
+    scratch.sample.user_stack = 0;
+    let mut urgent = false;
+    if walk(scratch, subject).is_some() {
+        scratch.sample.user_stack = send_stack(&mut scratch.user, tag::USER_STACK)?;
+        urgent = scratch.user.header.stop == Stop::Handover as u32;
+        if urgent {
+            handover::send(scratch, subject)?;
+        }
+    }
+    records::send(bytemuck::bytes_of(&scratch.sample), urgent)
+}
+
+/// Fills `scratch.user`, or returns `None` if the task has no user stack.
+#[inline(always)]
+fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
+    let mm = subject.task().mm()?;
+    // `exec` sets this last. Until then the registers are those of the program that it replaces.
+    if mm.get::<u64>(Field::MmStartCode)? == 0 {
+        return None;
+    }
+    subject.user_registers().read_into(&mut scratch.registers)?;
+    if !scratch.registers.has_user_code() {
+        return None;
+    }
+    scratch.user.clear();
+    if scratch.registers.is_compat() {
+        scratch.user.header.stop = Stop::Compat as u32;
+        return Some(());
+    }
+    scratch.handover.walk.cursor.start(&scratch.registers);
+    scratch.handover.walk.restart(mm.get(Field::MmStartStack)?);
+    scratch.code.enter(mm);
+    scratch.user.header.stop = Stop::Truncated as u32;
+    let state = &mut *scratch;
+    repeat(MAX_STEPS, move |_| {
+        let mut process = Sampled {
+            subject,
+            code: &mut state.code,
+            stack: &mut state.user,
+        };
+        let step = state.handover.walk.step(&mut process);
+        step.map_err(|stop| state.user.header.stop = stop as u32)
+            .ok()
+    });
+    if scratch.handover.walk.private != 0 {
+        let header = &mut scratch.user.header;
+        header.id = mix(header.id, subject.task().image(scratch.sample.pid)?);
+    }
+    Some(())
+}
+
+/// Gives a stack its ID, and sends its words unless the agent has them.
+#[inline(always)]
+fn send_stack<const WORDS: usize>(stack: &mut StackBuffer<WORDS>, tag: u32) -> Option<StackId> {
+    stack.header.tag = tag;
+    stack.header.id = mix(stack.header.id, stack.header.stop.into()) | 1;
+    records::send_once(stack.header.id, || records::send(stack.record(), false))?;
+    Some(stack.header.id)
+}

@@ -1,0 +1,145 @@
+//! Who a task is in the agent's PID namespace, and whether it is selected.
+
+use aya_ebpf::helpers::generated::bpf_get_current_task;
+use profiler_unwind::kernel::{Field, select, selected};
+use profiler_unwind::mix;
+
+use crate::kernel::Pointer;
+use crate::maps::{self, config};
+
+/// `struct upid` is an `int nr` and, after padding, a `struct pid_namespace *`.
+const UPID_BYTES: u64 = 16;
+const PF_KTHREAD: u32 = 0x0020_0000;
+/// How far below the selected cgroup a task may be.
+const MAX_CGROUP_DEPTH: u32 = 16;
+
+#[derive(Clone, Copy)]
+pub struct Task(pub Pointer);
+
+#[derive(Clone, Copy)]
+pub struct Ids {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: the helper has no preconditions.
+        Self(Pointer(unsafe { bpf_get_current_task() }))
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Option<Self> {
+        self.0.follow(Field::TaskLeader).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn is_leader(self) -> bool {
+        self.leader().is_some_and(|leader| leader.0 == self.0)
+    }
+
+    /// The task's own address space. A kernel thread only borrows one.
+    #[inline(always)]
+    pub fn mm(self) -> Option<Pointer> {
+        if self.0.get::<u32>(Field::TaskFlags)? & PF_KTHREAD != 0 {
+            return None;
+        }
+        self.0.follow(Field::TaskMm)
+    }
+
+    /// A number that differs between processes, and between the programs that one process runs.
+    #[inline(always)]
+    pub fn image(self, pid: u32) -> Option<u64> {
+        let leader = self.leader()?.0;
+        Some(mix(
+            mix(pid.into(), leader.get(Field::TaskStartTime)?),
+            leader.get(Field::TaskExecId)?,
+        ))
+    }
+
+    /// The depth and address of the task's own PID namespace, and its number there.
+    #[inline(always)]
+    pub fn own_namespace(self) -> Option<(u64, u64, u64)> {
+        let pid = self.0.follow(Field::TaskPid)?;
+        let level = pid.get::<u32>(Field::PidLevel)?.into();
+        let (number, namespace) = number_at(pid, level)?;
+        Some((level, namespace, number.into()))
+    }
+
+    /// The thread's number in the agent's namespace. Idle tasks and tasks outside it have none.
+    #[inline(always)]
+    fn number(self) -> Option<u32> {
+        let control = maps::CONTROL.get(0)?;
+        let pid = self.0.follow(Field::TaskPid)?;
+        if u64::from(pid.get::<u32>(Field::PidLevel)?) < control.level {
+            return None;
+        }
+        let (number, namespace) = number_at(pid, control.level)?;
+        (namespace == control.namespace && number != 0).then_some(number)
+    }
+
+    /// The process's byte in the `SELECTED` map.
+    #[inline(always)]
+    pub fn selection(self) -> Option<&'static mut u8> {
+        selection_of(self.leader()?.number()?)
+    }
+
+    /// The task's numbers, if it is to be profiled. Nothing else may be read from it before this.
+    #[inline(always)]
+    pub fn selected_ids(self) -> Option<Ids> {
+        let leader = self.leader()?;
+        let pid = leader.number()?;
+        let selected = match config!(select) {
+            select::PROCESSES => *selection_of(pid)? == selected::YES,
+            select::CGROUP => self.is_under(config!(cgroup)).is_some(),
+            _ => true,
+        };
+        if !selected {
+            return None;
+        }
+        Some(Ids {
+            pid,
+            tid: if leader.0 == self.0 {
+                pid
+            } else {
+                self.number()?
+            },
+        })
+    }
+
+    #[inline(never)]
+    fn is_under(self, wanted: u64) -> Option<()> {
+        let mut cgroup = self
+            .0
+            .follow(Field::TaskCgroups)?
+            .follow(Field::SetCgroup)?;
+        for _ in 0..=MAX_CGROUP_DEPTH {
+            if cgroup
+                .follow(Field::CgroupNode)?
+                .get::<u64>(Field::NodeId)?
+                == wanted
+            {
+                return Some(());
+            }
+            // This leads to the parent's `self`, which is the first member of a cgroup.
+            cgroup = cgroup.follow(Field::CgroupParent)?;
+        }
+        None
+    }
+}
+
+#[inline(always)]
+fn number_at(pid: Pointer, level: u64) -> Option<(u32, u64)> {
+    let upid = pid
+        .at(Field::PidNumbers)
+        .plus(level.wrapping_mul(UPID_BYTES));
+    upid.read()
+        .map(|[number, namespace]: [u64; 2]| (number as u32, namespace))
+}
+
+#[inline(always)]
+fn selection_of(pid: u32) -> Option<&'static mut u8> {
+    let chunk = maps::entry(&maps::SELECTED, pid / selected::CHUNK as u32)?;
+    Some(&mut chunk[pid as usize % selected::CHUNK])
+}

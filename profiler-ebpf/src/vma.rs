@@ -1,0 +1,146 @@
+//! Finding the mapping that holds an address, in the kernel's own tree of them.
+//!
+//! So a walk never uses an outdated idea of a process, and a new process needs nothing from the
+//! agent. `bpf_find_vma` would do, but works only once in each interrupt.
+//!
+//! The tree is read without its lock. A search that races with a change may end anywhere, so the
+//! result is checked against the address and the address space.
+
+use profiler_unwind::kernel::{Field, FileKey};
+use profiler_unwind::{mix, opaque};
+
+use crate::kernel::{Pointer, offset};
+use crate::maps::config;
+use crate::repeat::repeat;
+
+/// Ten levels of the tree hold more mappings than `vm.max_map_count` can allow in practice.
+const MAX_LEVELS: u32 = 10;
+const NODE_WORDS: usize = 32;
+/// Values of `enum maple_type`, which a link to a node holds in bits 3 to 6.
+const LEAF: u64 = 1;
+const RANGE: u64 = 2;
+const GAP_RANGE: u64 = 3;
+const VM_EXEC: u64 = 4;
+const VM_MAYSHARE: u64 = 0x80;
+/// Set in `i_ctime_nsec` when someone has looked at the time.
+const I_CTIME_QUERIED: u32 = 1 << 31;
+
+#[repr(C)]
+pub struct Search {
+    node: [u64; NODE_WORDS],
+    link: u64,
+    found: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct Vma {
+    pointer: Pointer,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Search {
+    #[inline(always)]
+    pub fn find(&mut self, mm: Pointer, address: u64) -> Option<Vma> {
+        self.link = mm.get(Field::MmTreeRoot)?;
+        self.found = 0;
+        let search = &mut *self;
+        repeat(MAX_LEVELS, move |_| search.descend(address));
+        let pointer = Pointer(self.found);
+        let (start, end) = (pointer.get(Field::VmaStart)?, pointer.get(Field::VmaEnd)?);
+        (start <= address && address < end && pointer.follow(Field::VmaMm)? == mm).then_some(Vma {
+            pointer,
+            start,
+            end,
+        })
+    }
+
+    /// Goes down one level; `None` when there is no further to go.
+    #[inline(always)]
+    fn descend(&mut self, address: u64) -> Option<()> {
+        let kind = self.link >> 3 & 15;
+        Pointer(self.link & !0xff).read_into(&mut self.node)?;
+        self.link = match kind {
+            LEAF | RANGE => self.slot::<15>(Field::RangePivots, Field::RangeSlots, address),
+            GAP_RANGE => self.slot::<9>(Field::GapRangePivots, Field::GapRangeSlots, address),
+            _ => return None,
+        };
+        if kind == LEAF {
+            self.found = self.link;
+            return None;
+        }
+        Some(())
+    }
+
+    /// A pivot is the last address of its slot. Zero, past the first, stands for "all the rest".
+    #[inline(always)]
+    fn slot<const PIVOTS: u64>(&self, pivots: Field, slots: Field, address: u64) -> u64 {
+        let word =
+            |first: u64, index: u64| self.node[opaque((first + index) as usize) % NODE_WORDS];
+        let first = offset(pivots) / 8;
+        let mut index = 0;
+        while index < PIVOTS {
+            let pivot = word(first, index);
+            if address <= pivot || (pivot == 0 && index > 0) {
+                break;
+            }
+            index += 1;
+        }
+        word(offset(slots) / 8, index)
+    }
+}
+
+impl Vma {
+    /// `None` unless it is executable. Shared memory is never a loaded binary, so it has no key.
+    #[inline(always)]
+    pub fn code_file(self, mm: Pointer) -> Option<FileKey> {
+        let flags: u64 = self.pointer.get(Field::VmaFlags)?;
+        if flags & VM_EXEC == 0 {
+            return None;
+        }
+        match self.inode() {
+            Some(inode) if flags & VM_MAYSHARE == 0 => inode.key(),
+            None if mm.get::<u64>(Field::MmVdso)? == self.start => Some(FileKey::VDSO),
+            _ => Some(FileKey::NONE),
+        }
+    }
+
+    /// The file offset of the first byte.
+    #[inline(always)]
+    pub fn offset(self) -> Option<u64> {
+        Some(self.pointer.get::<u64>(Field::VmaPageOffset)? << 12)
+    }
+
+    #[inline(always)]
+    pub fn inode(self) -> Option<Inode> {
+        self.pointer
+            .follow(Field::VmaFile)?
+            .follow(Field::FileInode)
+            .map(Inode)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Inode(Pointer);
+
+impl Inode {
+    /// The inode's number, and the generation that tells apart the files which have had it.
+    #[inline(always)]
+    pub fn number(self) -> Option<(u64, u64)> {
+        Some((
+            self.0.get(Field::InodeNumber)?,
+            self.0.get::<u32>(Field::InodeGeneration)?.into(),
+        ))
+    }
+
+    #[inline(always)]
+    pub fn key(self) -> Option<FileKey> {
+        let (number, generation) = self.number()?;
+        let mut key = mix(mix(config!(seed), number), generation);
+        key = mix(key, self.0.get(Field::InodeSuper)?);
+        key = mix(key, self.0.get(Field::InodeSize)?);
+        key = mix(key, self.0.get(Field::InodeChangedSeconds)?);
+        let nanos = self.0.get::<u32>(Field::InodeChangedNanos)? & !I_CTIME_QUERIED;
+        Some(FileKey(mix(key, nanos.into())))
+    }
+}

@@ -1,0 +1,94 @@
+//! Frames as they travel from the kernel: 64-bit words, the kind in the top four bits.
+//!
+//! A native frame names a binary and an offset, not an address, so equal stacks in different
+//! processes have equal words and one ID.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The agent's number for the content of an executable file. Numbers have 24 bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct BinaryId(pub u32);
+
+impl BinaryId {
+    /// Code that belongs to no ELF file, such as a JIT's output.
+    pub const NONE: Self = Self(0);
+    pub const MAX: u32 = (1 << 24) - 1;
+}
+
+/// A position in a file, as opposed to an address in a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileOffset(pub u64);
+
+/// One frame. In a caller, the position lies inside the call instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Frame {
+    Native {
+        binary: BinaryId,
+        offset: FileOffset,
+    },
+    Anonymous {
+        address: u64,
+    },
+}
+
+const KIND_SHIFT: u32 = 60;
+const OFFSET_BITS: u32 = 36;
+const NATIVE: u64 = 1;
+const ANONYMOUS: u64 = 2;
+
+#[inline(always)]
+const fn low(word: u64, bits: u32) -> u64 {
+    word & ((1 << bits) - 1)
+}
+
+/// The word of a frame in machine code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct CodeWord(pub u64);
+
+impl CodeWord {
+    #[inline(always)]
+    pub const fn native(binary: BinaryId, offset: FileOffset) -> Self {
+        Self(NATIVE << KIND_SHIFT | (binary.0 as u64) << OFFSET_BITS | low(offset.0, OFFSET_BITS))
+    }
+
+    #[inline(always)]
+    pub const fn anonymous(address: u64) -> Self {
+        Self(ANONYMOUS << KIND_SHIFT | low(address, KIND_SHIFT))
+    }
+
+    /// Whether the frame means something only inside its own process.
+    #[inline(always)]
+    pub const fn is_anonymous(self) -> bool {
+        self.0 >> KIND_SHIFT == ANONYMOUS
+    }
+
+    #[inline(always)]
+    pub const fn binary(self) -> BinaryId {
+        BinaryId((self.0 >> OFFSET_BITS) as u32 & BinaryId::MAX)
+    }
+
+    #[inline(always)]
+    pub const fn offset(self) -> FileOffset {
+        FileOffset(low(self.0, OFFSET_BITS))
+    }
+}
+
+/// The frames in a stack's words, innermost first.
+pub fn decode(words: &[u64]) -> impl Iterator<Item = Frame> + '_ {
+    let mut words = words.iter().copied();
+    core::iter::from_fn(move || {
+        let word = CodeWord(words.next()?);
+        match word.0 >> KIND_SHIFT {
+            NATIVE => Some(Frame::Native {
+                binary: word.binary(),
+                offset: word.offset(),
+            }),
+            ANONYMOUS => Some(Frame::Anonymous {
+                address: low(word.0, KIND_SHIFT),
+            }),
+            _ => None,
+        }
+    })
+}

@@ -1,0 +1,156 @@
+//! What the agent tells the kernel programs: settings, and the keys and values of their maps.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::frame::BinaryId;
+use crate::table::Table;
+
+macro_rules! fields {
+    ($($name:ident: $($path:literal)|+,)*) => {
+        /// A member of a kernel struct. Its offset comes from the running kernel's BTF.
+        #[derive(Clone, Copy, Debug)]
+        pub enum Field {
+            $($name,)*
+        }
+
+        impl Field {
+            /// For each field in order, the names that it has had, as `struct.member.member`.
+            pub const PATHS: &[&[&str]] = &[$(&[$($path),+],)*];
+        }
+    };
+}
+
+fields! {
+    TaskFlags: "task_struct.flags",
+    TaskLeader: "task_struct.group_leader",
+    TaskPid: "task_struct.thread_pid",
+    TaskName: "task_struct.comm",
+    TaskMm: "task_struct.mm",
+    TaskStartTime: "task_struct.start_time",
+    TaskExecId: "task_struct.self_exec_id",
+    TaskCgroups: "task_struct.cgroups",
+    PidLevel: "pid.level",
+    PidNumbers: "pid.numbers",
+    SetCgroup: "css_set.dfl_cgrp",
+    CgroupParent: "cgroup.self.parent",
+    CgroupNode: "cgroup.kn",
+    NodeId: "kernfs_node.id",
+    MmTreeRoot: "mm_struct.mm_mt.ma_root",
+    MmStartCode: "mm_struct.start_code",
+    MmStartStack: "mm_struct.start_stack",
+    MmVdso: "mm_struct.context.vdso",
+    RangePivots: "maple_range_64.pivot",
+    RangeSlots: "maple_range_64.slot",
+    GapRangePivots: "maple_arange_64.pivot",
+    GapRangeSlots: "maple_arange_64.slot",
+    VmaStart: "vm_area_struct.vm_start",
+    VmaEnd: "vm_area_struct.vm_end",
+    VmaMm: "vm_area_struct.vm_mm",
+    VmaFlags: "vm_area_struct.vm_flags" | "vm_area_struct.flags",
+    VmaPageOffset: "vm_area_struct.vm_pgoff",
+    VmaFile: "vm_area_struct.vm_file",
+    FileInode: "file.f_inode",
+    InodeSuper: "inode.i_sb",
+    InodeNumber: "inode.i_ino",
+    InodeGeneration: "inode.i_generation",
+    InodeSize: "inode.i_size",
+    InodeChangedSeconds: "inode.i_ctime_sec" | "inode.__i_ctime.tv_sec" | "inode.i_ctime.tv_sec",
+    InodeChangedNanos: "inode.i_ctime_nsec" | "inode.__i_ctime.tv_nsec" | "inode.i_ctime.tv_nsec",
+}
+
+pub mod select {
+    /// Every task in the agent's PID namespace.
+    pub const ALL: u32 = 0;
+    /// Processes whose byte in the `SELECTED` map is [`YES`](super::selected::YES).
+    pub const PROCESSES: u32 = 1;
+    /// Tasks in [`Config::cgroup`](super::Config::cgroup) or below it.
+    pub const CGROUP: u32 = 2;
+}
+
+/// The `SELECTED` map holds a byte for each PID. A child starts with its parent's.
+pub mod selected {
+    pub const NO: u8 = 0;
+    pub const YES: u8 = 1;
+    /// Becomes [`YES`] when the process calls `exec`.
+    pub const FROM_EXEC: u8 = 2;
+    /// The bytes in one value of the map.
+    pub const CHUNK: usize = 4096;
+    /// The kernel's `PID_MAX_LIMIT`.
+    pub const PIDS: usize = 1 << 22;
+}
+
+/// Fixed when the programs load, so that the verifier treats it as constants.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Config {
+    /// The start of every hash, random so that no program can arrange a collision.
+    pub seed: u64,
+    pub cgroup: u64,
+    pub buffer_bytes: u32,
+    /// One of [`select`].
+    pub select: u32,
+    /// By [`Field`].
+    pub offsets: [u32; Field::PATHS.len().next_multiple_of(2)],
+}
+
+/// The one value of the `CONTROL` map.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Control {
+    /// The agent changes this to have everything that was sent once sent again.
+    pub epoch: u64,
+    /// The kernel's address of the agent's PID namespace, and how deeply that is nested.
+    pub namespace: u64,
+    pub level: u64,
+}
+
+/// What the `probe` program, run by the agent, finds out about the agent and one of its addresses.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Probe {
+    pub namespace: u64,
+    pub level: u64,
+    pub pid: u64,
+    /// The mapping that holds the address; zero if none was found.
+    pub start: u64,
+    pub file: FileKey,
+    /// Under overlayfs these are of the file below, and may differ from what `stat` says.
+    pub inode: u64,
+    pub generation: u64,
+}
+
+/// A hash of an inode's identity, size and change time. It changes whenever the content may have.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct FileKey(pub u64);
+
+impl FileKey {
+    pub const NONE: Self = Self(0);
+    pub const VDSO: Self = Self(1);
+}
+
+/// The value of the `FILES` map.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Binary {
+    pub id: BinaryId,
+    pub table: Table,
+}
+
+/// The key of the `BLOCKS` map.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct BlockKey {
+    pub binary: BinaryId,
+    pub index: u32,
+}
+
+/// The value of the per-CPU `COUNTERS` map.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Counters {
+    /// Samples of selected tasks.
+    pub taken: u64,
+    /// Those of them that did not fit into the ring buffer.
+    pub buffer_full: u64,
+}

@@ -1,0 +1,16 @@
+//! Reading a profiled process's memory.
+
+use bytemuck::Pod;
+
+/// Another process's memory, or a copy of some of it. Whatever is read is untrusted.
+pub trait Memory {
+    /// Fills all of `out`, or returns false and leaves it unspecified.
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool;
+
+    #[inline(always)]
+    fn read<T: Pod>(&self, address: u64) -> Option<T> {
+        let mut value = T::zeroed();
+        self.read_bytes(address, bytemuck::bytes_of_mut(&mut value))
+            .then_some(value)
+    }
+}

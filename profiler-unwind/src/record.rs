@@ -1,0 +1,72 @@
+//! What the kernel sends to the agent, through one ring buffer.
+//!
+//! Each record starts with its `u32` tag. A [`Sample`] follows everything that it refers to.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::kernel::FileKey;
+use crate::walk::Walk;
+
+pub mod tag {
+    pub const SAMPLE: u32 = 1;
+    pub const USER_STACK: u32 = 2;
+    pub const KERNEL_STACK: u32 = 3;
+    pub const HANDOVER: u32 = 4;
+    pub const STACK_PAGE: u32 = 5;
+}
+
+/// A hash of a stack's frames. Zero means "no stack".
+pub type StackId = u64;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Sample {
+    pub tag: u32,
+    pub cpu: u32,
+    /// `CLOCK_MONOTONIC`, in nanoseconds.
+    pub time: u64,
+    /// As the agent's PID namespace numbers it, like `tid`.
+    pub pid: u32,
+    pub tid: u32,
+    pub user_stack: StackId,
+    pub kernel_stack: StackId,
+    pub process_name: [u8; 16],
+    pub thread_name: [u8; 16],
+}
+
+/// Followed by the stack's words: frames for a user stack, addresses for a kernel stack.
+/// A stack is sent once in each [epoch](crate::kernel::Control::epoch), or a few times.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct StackHeader {
+    pub tag: u32,
+    /// A [`Stop`](crate::stop::Stop).
+    pub stop: u32,
+    pub id: StackId,
+}
+
+/// A walk for the agent to finish. [`StackPage`]s follow, then the sample, all with this `cpu`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Handover {
+    pub tag: u32,
+    pub cpu: u32,
+    /// The file that the kernel does not know.
+    pub file: FileKey,
+    pub walk: Walk,
+}
+
+pub const PAGE_BYTES: usize = 4096;
+/// The most stack that goes with a handover.
+pub const MAX_COPY_BYTES: u64 = 256 << 10;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct StackPage {
+    pub tag: u32,
+    pub cpu: u32,
+    pub address: u64,
+    /// How much of `bytes` was copied.
+    pub length: u64,
+    pub bytes: [u8; PAGE_BYTES],
+}

@@ -1,0 +1,45 @@
+//! Why a walk ended.
+
+macro_rules! stops {
+    ($($(#[$doc:meta])* $name:ident => $text:literal,)*) => {
+        /// Why a walk ended. The frames found before that are kept.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[repr(u32)]
+        pub enum Stop {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Stop {
+            /// The inverse of `stop as u32`.
+            pub fn from_code(code: u32) -> Option<Self> {
+                [$(Self::$name),*].get(code as usize).copied()
+            }
+
+            /// The words that users see.
+            pub const fn reason(self) -> &'static str {
+                match self {
+                    $(Self::$name => $text,)*
+                }
+            }
+        }
+    };
+}
+
+stops! {
+    /// The outermost frame was reached.
+    Root => "complete",
+    /// There are more frames than a stack holds.
+    Truncated => "truncated",
+    /// The kernel has no table for a file yet. The agent goes on from a copy of the stack.
+    Handover => "binary not read yet",
+    NotCode => "address outside any code",
+    NoTable => "no unwind table",
+    NoFramePointer => "no unwind row or frame pointer",
+    UnsupportedRule => "unsupported unwind rule",
+    LostRegister => "register not recoverable",
+    UnreadableStack => "stack not readable",
+    /// The agent's walk ran off the end of its copy.
+    BeyondCopy => "stack deeper than its copy",
+    NoProgress => "unwind rule loops",
+    Compat => "32-bit process",
+}
