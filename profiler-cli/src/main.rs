@@ -1,12 +1,17 @@
 //! The `pilotlight` command: arguments in, libraries called.
 
+mod agent;
 mod collector;
 mod config;
+mod doctor;
 mod logging;
 mod output;
 mod parse;
 mod query;
+mod record;
+mod sampling;
 mod shutdown;
+mod up;
 
 use std::process::ExitCode;
 
@@ -22,16 +27,25 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Profile this host and serve the UI, in one process
+    Up(up::Args),
+    /// Profile a command or running processes, and write files
+    Record(record::Args),
+    /// Profile this host without end, and send to a collector
+    Agent(agent::Args),
     /// Store the profiles that agents send, and serve the UI
     Collector(collector::Args),
     /// Fetch a merged profile from a collector
     Query(query::Args),
+    /// Say what this host supports, and what to change
+    Doctor(doctor::Args),
 }
 
 /// The commands whose options also come from `PILOTLIGHT_*` variables and a `--config` file.
 const SERVERS: &[&str] = &["agent", "collector", "up"];
 
 fn main() -> ExitCode {
+    profiler_user::symbols::run_helper_if_asked();
     run().unwrap_or_else(|error| {
         eprintln!("error: {error:#}");
         ExitCode::FAILURE
@@ -54,7 +68,11 @@ fn run() -> anyhow::Result<ExitCode> {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Up(args) => up::run(args).await,
+        Command::Record(args) => record::run(args).await,
+        Command::Agent(args) => agent::run(args).await,
         Command::Collector(args) => collector::run(args).await,
         Command::Query(args) => query::run(args),
+        Command::Doctor(args) => doctor::run(&args),
     }
 }

@@ -93,6 +93,11 @@ pub fn check_writable(path: &Path) -> anyhow::Result<()> {
 }
 
 impl Outputs {
+    /// Whether standard output is to carry folded text.
+    pub fn pipes(&self) -> bool {
+        self.targets.contains(&(Format::Folded, None))
+    }
+
     /// Whether any destination has a place for labels.
     pub fn keep_labels(&self) -> bool {
         self.targets

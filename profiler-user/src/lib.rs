@@ -1,8 +1,34 @@
-//! The agent, as a library.
+//! The agent, as a library: a [`Profiler`] samples processes and gives named profiles, and
+//! [`export`] sends them to a collector.
 
-pub mod tables;
-
+mod binaries;
+mod bpf;
+pub mod doctor;
+mod doorbell;
 pub mod export;
 #[doc(hidden)]
 pub mod golang;
+mod host;
+mod naming;
+mod options;
+mod perf;
+mod processes;
+mod profiler;
+mod sampler;
 pub mod symbols;
+pub mod tables;
+mod target;
+
+pub use options::Options;
+pub use profiler::{Profiler, Progress, Summary};
+pub use target::Target;
+
+/// The settings of property tests: the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    proptest::test_runner::Config {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Default::default()
+    }
+}

@@ -1,0 +1,182 @@
+//! `pilotlight record`: profiles a command or running processes, and writes files.
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitCode, ExitStatus};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use indicatif::{ProgressBar, ProgressStyle};
+use profiler_model::Quality;
+use profiler_user::{Profiler, Summary, Target};
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+
+use crate::output::{self, OutputArgs};
+use crate::parse;
+use crate::sampling::{self, LimitArgs, TargetArgs};
+use crate::shutdown::Shutdown;
+
+const REFRESH: Duration = Duration::from_millis(200);
+/// Ctrl-C reaches the command too. This is how long it gets to end and give its status.
+const COMMAND_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(clap::Args, Debug)]
+pub struct Args {
+    /// Run this command, profile it and its descendants, and exit with its status
+    #[arg(last = true, value_name = "COMMAND", conflicts_with = "target")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    target: TargetArgs,
+    /// Samples a second, for each busy CPU
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = sampling::frequency())]
+    frequency: u32,
+    /// Stop after this long, instead of at Ctrl-C or when the target ends
+    #[arg(short, long, value_name = "TIME", value_parser = parse::duration)]
+    duration: Option<Duration>,
+    /// What to measure
+    #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
+    mode: String,
+    #[command(flatten)]
+    output: OutputArgs,
+    /// Write counts and the profiler's own cost to FILE, as JSON
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let target = match args.target.target() {
+        Some(target) => target,
+        None if !args.command.is_empty() => Target::Commands,
+        None => bail!("say what to profile: -- COMMAND, --pid N, --cgroup PATH or --all"),
+    };
+    let outputs = args.output.open()?;
+    args.stats
+        .as_deref()
+        .map(output::check_writable)
+        .transpose()?;
+    let mut options = args.limits.options(target, args.frequency);
+    options.measure_cost = args.stats.is_some();
+    let shutdown = Shutdown::listen()?;
+    let profiler = sampling::start(options)?;
+
+    let mut child = match spawn(&args.command, &profiler, outputs.pipes()) {
+        Ok(child) => child,
+        Err(error) => {
+            eprintln!(
+                "error: cannot run {:?}: {error}; check its path and permissions",
+                args.command[0]
+            );
+            // As shells do.
+            return Ok(if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            }
+            .into());
+        }
+    };
+    let progress = ProgressBar::new_spinner();
+    progress.set_style(ProgressStyle::with_template("{spinner} {elapsed} {msg}")?);
+    tokio::select! {
+        () = target_ends(child.as_mut(), &profiler) => {}
+        () = shutdown.clone().requested() => {}
+        () = sleep(args.duration.unwrap_or(Duration::MAX)) => {}
+        () = show(&progress, &profiler), if !progress.is_hidden() => {}
+    }
+    progress.set_message("naming frames");
+    let stopped = profiler.stop();
+    progress.finish_and_clear();
+
+    let (profile, summary) = stopped?;
+    let quality = profile.quality();
+    let written = outputs.write(profile);
+    if let Some(path) = &args.stats {
+        std::fs::write(path, stats(&quality, summary)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    eprintln!("{quality}");
+    written?;
+    Ok(match child {
+        Some(child) => status_of(child, shutdown).await?,
+        None => ExitCode::SUCCESS,
+    })
+}
+
+fn spawn(words: &[OsString], profiler: &Profiler, piped: bool) -> std::io::Result<Option<Child>> {
+    let Some((program, arguments)) = words.split_first() else {
+        return Ok(None);
+    };
+    let mut command = Command::new(program);
+    command.args(arguments);
+    if piped {
+        // The reader of our output expects folded text and nothing else.
+        command.stdout(std::io::stderr());
+    }
+    profiler.include(command.as_std_mut());
+    command.spawn().map(Some)
+}
+
+async fn target_ends(child: Option<&mut Child>, profiler: &Profiler) {
+    match child {
+        Some(child) => drop(child.wait().await),
+        None => {
+            while profiler.has_targets() {
+                sleep(REFRESH).await;
+            }
+        }
+    }
+}
+
+async fn show(bar: &ProgressBar, profiler: &Profiler) {
+    loop {
+        let progress = profiler.progress();
+        bar.set_message(format!(
+            "{} samples, {} lost; Ctrl-C stops",
+            progress.samples, progress.lost
+        ));
+        bar.tick();
+        sleep(REFRESH).await;
+    }
+}
+
+/// Waits for the command, which is never signalled: after `--duration` it simply runs on.
+async fn status_of(mut child: Child, shutdown: Shutdown) -> anyhow::Result<ExitCode> {
+    let status = tokio::select! {
+        status = child.wait() => Ok(status),
+        () = shutdown.requested() => timeout(COMMAND_GRACE, child.wait()).await,
+    };
+    let code = |status: ExitStatus| status.code().unwrap_or(128 + status.signal().unwrap_or(0));
+    Ok(match status {
+        Ok(status) => (code(status?) as u8).into(),
+        Err(_) => ExitCode::SUCCESS,
+    })
+}
+
+fn stats(quality: &Quality, summary: Summary) -> anyhow::Result<String> {
+    #[derive(serde::Serialize)]
+    struct Stats<'a> {
+        #[serde(flatten)]
+        quality: &'a Quality,
+        taken: u64,
+        with_user_stack: u64,
+        finished_in_agent: u64,
+        bpf_cpu_seconds: f64,
+        agent_cpu_seconds: f64,
+        peak_memory_bytes: u64,
+    }
+    let stats = Stats {
+        quality,
+        taken: summary.taken,
+        with_user_stack: summary.with_user_stack,
+        finished_in_agent: summary.finished_in_agent,
+        bpf_cpu_seconds: summary.bpf_time.as_secs_f64(),
+        agent_cpu_seconds: summary.agent_time.as_secs_f64(),
+        peak_memory_bytes: summary.peak_memory_bytes,
+    };
+    Ok(serde_json::to_string_pretty(&stats)? + "\n")
+}

@@ -1,0 +1,87 @@
+//! The options that `record`, `agent` and `up` share: what to sample, and within which limits.
+
+use std::path::PathBuf;
+
+use profiler_user::{Options, Profiler, Target};
+
+use crate::parse;
+
+#[derive(clap::Args, Debug)]
+#[group(id = "target", multiple = false)]
+pub struct TargetArgs {
+    /// Profile this process, its threads and its descendants. May be repeated
+    #[arg(short, long, value_name = "N", value_delimiter = ',')]
+    pid: Vec<u32>,
+    /// Profile the tasks in this cgroup v2 folder and below it
+    #[arg(long, value_name = "PATH")]
+    cgroup: Option<PathBuf>,
+    /// Profile every process in this PID namespace
+    #[arg(short, long)]
+    all: bool,
+}
+
+impl TargetArgs {
+    pub fn target(&self) -> Option<Target> {
+        match &self.cgroup {
+            Some(path) => Some(Target::Cgroup(path.clone())),
+            None if self.pid.is_empty() => self.all.then_some(Target::All),
+            None => Some(Target::Pids(self.pid.clone())),
+        }
+    }
+}
+
+#[derive(clap::Args, Debug)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitArgs {
+    /// The size of the kernel's sample buffer [default: 2MiB, more with many CPUs]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    buffer_size: Option<u64>,
+    /// The most memory for unwind tables [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    table_memory: Option<u64>,
+    /// The most memory for reading symbols [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    symbol_memory: Option<u64>,
+    /// Run on a kernel whose version is known to deadlock under profilers
+    #[arg(long)]
+    allow_unsafe_kernel: bool,
+}
+
+impl LimitArgs {
+    pub fn options(&self, target: Target, frequency: u32) -> Options {
+        let mut options = Options::new(target, frequency);
+        options.buffer_bytes = self.buffer_size;
+        options.table_bytes = self.table_memory.unwrap_or(options.table_bytes);
+        options.allow_unsafe_kernel = self.allow_unsafe_kernel;
+        let symbols = &mut options.symbols;
+        symbols.memory_limit = self.symbol_memory.unwrap_or(symbols.memory_limit);
+        let servers = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
+        symbols.debuginfod_urls = servers.split_whitespace().map(String::from).collect();
+        options
+    }
+}
+
+pub fn frequency() -> impl clap::builder::TypedValueParser<Value = u32> {
+    clap::value_parser!(u32).range(1..=i64::from(Options::MAX_FREQUENCY))
+}
+
+/// The line that says that sampling is on. Scripts wait for it.
+fn announcement(options: &Options) -> String {
+    let what = match &options.target {
+        Target::Pids(pids) => {
+            let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
+            format!("process {}", pids.join(", "))
+        }
+        Target::Cgroup(path) => format!("cgroup {}", path.display()),
+        Target::Commands => "the command".into(),
+        _ => "all processes".into(),
+    };
+    format!("sampling {what} at {} Hz", options.frequency)
+}
+
+pub fn start(options: Options) -> anyhow::Result<Profiler> {
+    let announcement = announcement(&options);
+    let profiler = Profiler::start(options)?;
+    eprintln!("{announcement}");
+    Ok(profiler)
+}

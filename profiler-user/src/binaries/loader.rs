@@ -1,0 +1,109 @@
+//! The thread that reads binaries, so that a large or slow one never holds up sampling.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use profiler_unwind::kernel::FileKey;
+
+use super::image::{Image, Lease};
+use super::open::Opened;
+use crate::doorbell::Doorbell;
+use crate::tables::{self, CompileError, Compiled};
+
+pub(super) struct Loaded {
+    pub key: FileKey,
+    pub image: Image,
+    pub outcome: Outcome,
+}
+
+pub(super) enum Outcome {
+    Compiled(Compiled),
+    /// Another file with the same content had been compiled already.
+    Known,
+    /// It is no ELF file, so its code is like a JIT's.
+    Data,
+    Failed(String),
+}
+
+#[derive(Clone, Default)]
+struct Contents(Arc<Mutex<HashSet<u128>>>);
+
+impl Contents {
+    fn lock(&self) -> MutexGuard<'_, HashSet<u128>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Loader {
+    jobs: Sender<(Opened, Lease)>,
+    done: Receiver<Loaded>,
+    compiled: Contents,
+}
+
+impl Loader {
+    /// The doorbell rings for each result.
+    pub fn start(doorbell: Doorbell) -> io::Result<Self> {
+        let (jobs, queue) = channel::<(Opened, Lease)>();
+        // One table at a time waits to be installed, which bounds memory.
+        let (results, done) = std::sync::mpsc::sync_channel(1);
+        let compiled = Contents::default();
+        let known = compiled.clone();
+        std::thread::Builder::new()
+            .name("loader".into())
+            .spawn(move || {
+                for (opened, lease) in queue {
+                    let key = opened.key;
+                    let image = Image::read(opened, lease);
+                    let outcome = compile(&image, &known);
+                    if results
+                        .send(Loaded {
+                            key,
+                            image,
+                            outcome,
+                        })
+                        .is_err()
+                    {
+                        return;
+                    }
+                    doorbell.ring();
+                }
+            })?;
+        Ok(Self {
+            jobs,
+            done,
+            compiled,
+        })
+    }
+
+    pub fn submit(&self, opened: Opened, lease: Lease) {
+        // The thread ends only when `self` is dropped.
+        let _ = self.jobs.send((opened, lease));
+    }
+
+    pub fn next_result(&self) -> Option<Loaded> {
+        self.done.try_recv().ok()
+    }
+
+    /// This content is to be compiled again if it comes back.
+    pub fn forget(&self, content: u128) {
+        self.compiled.lock().remove(&content);
+    }
+}
+
+fn compile(image: &Image, known: &Contents) -> Outcome {
+    let Some(held) = &image.held else {
+        return Outcome::Failed("cannot read the file".into());
+    };
+    if !known.lock().insert(held.content) {
+        return Outcome::Known;
+    }
+    match std::panic::catch_unwind(|| tables::compile(&held.file, &[])) {
+        Ok(_) if image.object().is_none() => Outcome::Failed("it changed while being read".into()),
+        Ok(Ok(compiled)) => Outcome::Compiled(compiled),
+        Ok(Err(CompileError::NotElf)) => Outcome::Data,
+        Ok(Err(error)) => Outcome::Failed(error.to_string()),
+        Err(_) => Outcome::Failed("its unwind information could not be compiled".into()),
+    }
+}

@@ -1,0 +1,63 @@
+//! The offsets of kernel struct members, from the running kernel's BTF.
+
+use anyhow::{Context, Result, anyhow};
+use btf_rs::{Btf, Struct, Type};
+use profiler_unwind::kernel::Field;
+
+const PATH: &str = "/sys/kernel/btf/vmlinux";
+
+/// One offset for each [`Field`], in order.
+pub(crate) fn offsets() -> Result<Vec<u32>> {
+    let btf = std::fs::read(PATH).map_err(anyhow::Error::from);
+    let btf = btf.and_then(|bytes| Ok(Btf::from_bytes(&bytes)?)).map_err(|error| {
+        anyhow!(
+            "cannot read the kernel's BTF at {PATH} ({error}): mount /sys, or boot a kernel built \
+             with CONFIG_DEBUG_INFO_BTF=y"
+        )
+    })?;
+    let field = |paths: &&[&str]| {
+        paths.iter().find_map(|path| offset(&btf, path)).with_context(|| {
+            format!("this kernel's BTF has no {}: Pilotlight needs Linux 6.1 or later, or an update for this kernel", paths[0])
+        })
+    };
+    Field::PATHS.iter().map(field).collect()
+}
+
+fn offset(btf: &Btf, path: &str) -> Option<u32> {
+    let mut names = path.split('.');
+    let types = btf.resolve_types_by_name(names.next()?).ok()?;
+    let mut outer = types
+        .into_iter()
+        .find(|found| matches!(found, Type::Struct(_)))?;
+    let mut bits = 0;
+    for name in names {
+        let (at, inner) = member(btf, &aggregate(btf, outer)?, name)?;
+        (bits, outer) = (bits + at, inner);
+    }
+    Some(bits / 8)
+}
+
+/// The struct or union behind any typedefs and qualifiers.
+fn aggregate(btf: &Btf, of: Type) -> Option<Struct> {
+    match of {
+        Type::Struct(members) | Type::Union(members) => Some(members),
+        Type::Typedef(_) | Type::Const(_) | Type::Volatile(_) => {
+            aggregate(btf, btf.resolve_chained_type(of.as_btf_type()?).ok()?)
+        }
+        _ => None,
+    }
+}
+
+/// A member's offset in bits and its type, looking inside anonymous members too.
+fn member(btf: &Btf, outer: &Struct, name: &str) -> Option<(u32, Type)> {
+    outer.members.iter().find_map(|candidate| {
+        let own = btf.resolve_name(candidate).unwrap_or_default();
+        let of = || btf.resolve_chained_type(candidate).ok();
+        let (inside, found) = match own.as_str() {
+            "" => member(btf, &aggregate(btf, of()?)?, name)?,
+            own if own == name => (0, of()?),
+            _ => return None,
+        };
+        Some((candidate.bit_offset() + inside, found))
+    })
+}

@@ -1,0 +1,235 @@
+//! Loads the eBPF programs, and hands out their maps.
+//!
+//! Nothing is pinned: when the agent ends, however it does, the kernel drops all of it.
+
+mod btf;
+mod probe;
+mod selection;
+mod tables;
+
+use std::io::ErrorKind;
+use std::os::fd::{AsFd, OwnedFd};
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use aya::maps::{Array, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
+use aya::{Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+use bytemuck::Zeroable;
+use profiler_unwind::kernel::{Config, Control, Counters, select, selected};
+
+pub(crate) use btf::offsets;
+pub(crate) use probe::Prober;
+pub(crate) use selection::Selection;
+pub(crate) use tables::Tables;
+
+use crate::host;
+use crate::options::Options;
+use crate::target::Filter;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
+
+/// Lets aya carry the shared crate's records.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Plain<T>(T);
+
+// SAFETY: both traits mean that the type is plain bytes.
+unsafe impl<T: bytemuck::Pod> aya::Pod for Plain<T> {}
+
+/// The loaded programs, and the maps that have no other owner.
+pub(crate) struct Programs {
+    ebpf: Rc<Ebpf>,
+    logger: EbpfLogger<&'static dyn log::Log>,
+    control: Array<MapData, Plain<Control>>,
+    counters: PerCpuArray<MapData, Plain<Counters>>,
+    /// While this is open, the kernel times every eBPF program on the host.
+    _timing: Option<OwnedFd>,
+}
+
+pub(crate) struct Loaded {
+    pub programs: Programs,
+    pub records: RingBuf<MapData>,
+    pub tables: Tables,
+    pub prober: Prober,
+    /// Present when processes are selected by PID.
+    pub selection: Option<Selection>,
+}
+
+pub(crate) fn load(options: &Options, filter: Filter) -> Result<Loaded> {
+    load_object(options, filter, &offsets()?).map_err(|error| {
+        let cause = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>());
+        let advice = match cause.map(std::io::Error::kind) {
+            Some(ErrorKind::OutOfMemory) => {
+                "too little memory for the eBPF maps: raise this cgroup's memory limit (or, where \
+                 it applies, `ulimit -l`), or lower --buffer-size"
+            }
+            Some(ErrorKind::PermissionDenied) => {
+                "the kernel refused the eBPF programs: check that no seccomp filter, security \
+                 module or lockdown mode forbids bpf()"
+            }
+            _ => "cannot load the eBPF programs; the kernel needs CONFIG_BPF_SYSCALL, CONFIG_BPF_JIT and CONFIG_BPF_EVENTS",
+        };
+        error.context(advice)
+    })
+}
+
+fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loaded> {
+    let cpus = host::cpus::limit()?;
+    let mut config = Config::zeroed();
+    config.seed = fastrand::u64(..);
+    config.buffer_bytes = options.record_buffer_bytes(cpus);
+    config.offsets[..offsets.len()].copy_from_slice(offsets);
+    (config.select, config.cgroup) = match filter {
+        Filter::All => (select::ALL, 0),
+        Filter::Processes => (select::PROCESSES, 0),
+        Filter::Cgroup(id) => (select::CGROUP, id),
+    };
+    let by_pid = filter == Filter::Processes;
+
+    let mut ebpf = EbpfLoader::new()
+        .btf(None)
+        .override_global("CONFIG", &Plain(config), true)
+        .map_max_entries("RECORDS", config.buffer_bytes)
+        .map_max_entries("SCRATCH", cpus)
+        .map_max_entries("FILES", Tables::MAX_FILES)
+        .map_max_entries("BLOCKS", options.table_blocks())
+        .map_max_entries(
+            "SELECTED",
+            if by_pid {
+                (selected::PIDS / selected::CHUNK) as u32
+            } else {
+                1
+            },
+        )
+        .load(OBJECT)?;
+    program_mut::<PerfEvent>(&mut ebpf, "on_cpu")?.load()?;
+    program_mut::<RawTracePoint>(&mut ebpf, "probe")?.load()?;
+    let hooks = [
+        ("on_fork", "sched_process_fork"),
+        ("on_exec", "sched_process_exec"),
+    ];
+    for (name, tracepoint) in hooks.into_iter().filter(|_| by_pid) {
+        let hook = program_mut::<RawTracePoint>(&mut ebpf, name)?;
+        hook.load()?;
+        hook.attach(tracepoint)?;
+    }
+
+    let mut logger = EbpfLogger::init(&mut ebpf)?;
+    let mut control: Array<_, _> = take(&mut ebpf, "CONTROL")?;
+    let counters = take(&mut ebpf, "COUNTERS")?;
+    let records = take(&mut ebpf, "RECORDS")?;
+    let answer = take(&mut ebpf, "PROBE")?;
+    let tables = Tables::new(&mut ebpf)?;
+    let selection = by_pid.then(|| Selection::new(&ebpf)).transpose()?;
+    let ebpf = Rc::new(ebpf);
+
+    let prober = Prober {
+        ebpf: ebpf.clone(),
+        answer,
+    };
+    let own = prober.look_at_self().inspect_err(|_| logger.flush())?;
+    control.set(
+        0,
+        Plain(Control {
+            epoch: 0,
+            namespace: own.namespace,
+            level: own.level,
+        }),
+        0,
+    )?;
+    let timing = options
+        .measure_cost
+        .then(|| aya::sys::enable_stats(aya::sys::Stats::RunTime));
+    let _timing = timing
+        .transpose()
+        .context("measuring eBPF run time needs CAP_SYS_ADMIN")?;
+    let programs = Programs {
+        ebpf,
+        logger,
+        control,
+        counters,
+        _timing,
+    };
+    Ok(Loaded {
+        programs,
+        records,
+        tables,
+        prober,
+        selection,
+    })
+}
+
+fn program<'a, P>(ebpf: &'a Ebpf, name: &str) -> Result<&'a P>
+where
+    &'a P: TryFrom<&'a Program, Error = ProgramError>,
+{
+    Ok(ebpf
+        .program(name)
+        .with_context(|| format!("no program {name}"))?
+        .try_into()?)
+}
+
+fn program_mut<'a, P>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut P>
+where
+    &'a mut P: TryFrom<&'a mut Program, Error = ProgramError>,
+{
+    Ok(ebpf
+        .program_mut(name)
+        .with_context(|| format!("no program {name}"))?
+        .try_into()?)
+}
+
+fn take<M: TryFrom<Map, Error = aya::maps::MapError>>(ebpf: &mut Ebpf, name: &str) -> Result<M> {
+    Ok(ebpf
+        .take_map(name)
+        .with_context(|| format!("no map {name}"))?
+        .try_into()?)
+}
+
+impl Programs {
+    /// The program for the sampling events.
+    pub fn sampler(&self) -> Result<OwnedFd> {
+        Ok(program::<PerfEvent>(&self.ebpf, "on_cpu")?
+            .fd()?
+            .as_fd()
+            .try_clone_to_owned()?)
+    }
+
+    /// Summed over all CPUs.
+    pub fn counters(&self) -> Result<Counters> {
+        let each = self.counters.get(&0, 0)?;
+        Ok(Counters {
+            taken: each.iter().map(|cpu| cpu.0.taken).sum(),
+            buffer_full: each.iter().map(|cpu| cpu.0.buffer_full).sum(),
+        })
+    }
+
+    /// Makes the kernel send again whatever it sends only once.
+    pub fn next_epoch(&mut self) -> Result<()> {
+        let Plain(control) = self.control.get(&0, 0)?;
+        Ok(self.control.set(
+            0,
+            Plain(Control {
+                epoch: control.epoch + 1,
+                ..control
+            }),
+            0,
+        )?)
+    }
+
+    pub fn flush_log(&mut self) {
+        self.logger.flush();
+    }
+
+    /// Zero unless [`Options::measure_cost`] is set.
+    pub fn run_time(&self) -> Duration {
+        let loaded = self
+            .ebpf
+            .programs()
+            .filter_map(|(_, program)| program.info().ok());
+        loaded.map(|info| info.run_time()).sum()
+    }
+}

@@ -1,0 +1,69 @@
+//! The unwind tables in the kernel's maps. This is their only copy: the agent reads them here too.
+
+use anyhow::Result;
+use aya::Ebpf;
+use aya::maps::{HashMap, MapData};
+use profiler_unwind::arch::Rule;
+use profiler_unwind::frame::{BinaryId, FileOffset};
+use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
+use profiler_unwind::table::Block;
+
+use super::{Plain, take};
+
+pub(crate) struct Tables {
+    files: HashMap<MapData, Plain<FileKey>, Plain<Binary>>,
+    blocks: HashMap<MapData, Plain<BlockKey>, Plain<Block>>,
+}
+
+impl Tables {
+    pub const MAX_FILES: u32 = 8192;
+
+    pub(super) fn new(ebpf: &mut Ebpf) -> Result<Self> {
+        Ok(Self {
+            files: take(ebpf, "FILES")?,
+            blocks: take(ebpf, "BLOCKS")?,
+        })
+    }
+
+    /// Adds all of the blocks, or none.
+    pub fn add_blocks(&mut self, binary: BinaryId, blocks: &[Block]) -> Result<()> {
+        for (index, block) in (0..).zip(blocks) {
+            if let Err(error) =
+                self.blocks
+                    .insert(Plain(BlockKey { binary, index }), Plain(*block), 0)
+            {
+                self.remove_blocks(binary, index);
+                return Err(error.into());
+            }
+        }
+        Ok(())
+    }
+
+    pub fn remove_blocks(&mut self, binary: BinaryId, count: u32) {
+        for index in 0..count {
+            let _ = self.blocks.remove(&Plain(BlockKey { binary, index }));
+        }
+    }
+
+    /// From now on the kernel unwinds through this file by itself.
+    pub fn bind(&mut self, file: FileKey, binary: Binary) -> Result<()> {
+        Ok(self.files.insert(Plain(file), Plain(binary), 0)?)
+    }
+
+    pub fn unbind(&mut self, file: FileKey) {
+        let _ = self.files.remove(&Plain(file));
+    }
+
+    pub fn find(&self, binary: Binary, offset: FileOffset) -> Option<Rule> {
+        binary.table.find(offset.0, |index| {
+            let block = self.blocks.get(
+                &Plain(BlockKey {
+                    binary: binary.id,
+                    index,
+                }),
+                0,
+            );
+            block.ok().map(|block| Box::new(block.0))
+        })
+    }
+}

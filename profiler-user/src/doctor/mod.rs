@@ -1,0 +1,52 @@
+//! What this host supports, and what can be unwound and named in one process.
+
+mod host;
+mod process;
+
+use crate::{Options, Target};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Fine,
+    /// Profiles will lack something.
+    Limited,
+    /// There will be no profiles.
+    Broken,
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Finding {
+    pub verdict: Verdict,
+    pub subject: String,
+    /// What was found and, unless it is fine, what to change. It may have several lines.
+    pub text: String,
+}
+
+impl Finding {
+    fn new(verdict: Verdict, subject: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            verdict,
+            subject: subject.into(),
+            text: text.into(),
+        }
+    }
+
+    fn of(subject: &str, outcome: anyhow::Result<String>) -> Self {
+        match outcome {
+            Ok(text) => Self::new(Verdict::Fine, subject, text),
+            Err(error) => Self::new(Verdict::Broken, subject, format!("{error:#}")),
+        }
+    }
+}
+
+/// Examines this host and, if given, a process. It loads the eBPF programs but samples nothing.
+pub fn examine(pid: Option<u32>) -> anyhow::Result<Vec<Finding>> {
+    pid.map(crate::target::check_pid).transpose()?;
+    let options = Options::new(Target::Commands, 1);
+    let (mut findings, loaded) = host::examine(&options);
+    if let (Some(pid), Some(loaded)) = (pid, loaded) {
+        findings.extend(process::examine(pid, &loaded.prober, &options)?);
+    }
+    Ok(findings)
+}

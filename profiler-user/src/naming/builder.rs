@@ -1,0 +1,118 @@
+//! Builds one profile after another from raw samples.
+
+use profiler_model::{Ending, Measure, Profile, StackId, Window};
+use profiler_unwind::record;
+use profiler_unwind::stop::Stop;
+use rustc_hash::FxHashMap;
+
+use super::RawSample;
+use super::labels::Labels;
+use super::locations::Locations;
+use super::names::Names;
+use crate::{Options, host};
+
+/// The IDs of a user stack and a kernel stack.
+type Pair = (record::StackId, record::StackId);
+
+pub(super) struct Builder {
+    profile: Profile,
+    labels: Labels,
+    locations: Locations,
+    stacks: FxHashMap<Pair, StackId>,
+    warned_of_compat: bool,
+}
+
+fn pair(raw: &RawSample) -> Pair {
+    (
+        raw.user.as_ref().map_or(0, |user| user.id),
+        raw.sample.kernel_stack,
+    )
+}
+
+fn empty(measure: Measure, start: u64) -> Profile {
+    Profile {
+        window: Window { start, end: start },
+        ..Profile::new(measure)
+    }
+}
+
+impl Builder {
+    pub fn new(options: &Options) -> Self {
+        let measure = Measure::cpu_clock(1_000_000_000 / u64::from(options.frequency));
+        Self {
+            profile: empty(measure, host::time::unix()),
+            labels: Labels::new(options.labels.clone()),
+            locations: Locations::default(),
+            stacks: FxHashMap::default(),
+            warned_of_compat: false,
+        }
+    }
+
+    /// Returns the profile so far, and starts the next.
+    pub fn cut(&mut self) -> Profile {
+        let now = host::time::unix();
+        self.profile.window.end = self.profile.window.end.max(now);
+        self.labels.clear();
+        self.forget_stacks();
+        let next = empty(self.profile.measure.clone(), now);
+        std::mem::replace(&mut self.profile, next)
+    }
+
+    fn forget_stacks(&mut self) {
+        self.stacks = FxHashMap::default();
+        self.locations = Locations::default();
+    }
+
+    pub fn add(&mut self, samples: &[RawSample], lost: &[(&str, u64)], names: &mut Names) {
+        for (reason, count) in lost {
+            self.profile.add_lost(reason, *count);
+        }
+        if names.refresh() {
+            self.forget_stacks();
+        }
+        let new: FxHashMap<Pair, &RawSample> = (samples.iter().map(|raw| (pair(raw), raw)))
+            .filter(|(pair, _)| !self.stacks.contains_key(pair))
+            .collect();
+        self.locations
+            .prepare(new.values().copied(), names, &mut self.profile.tables);
+        for (pair, raw) in new {
+            let stack = self.add_stack(raw, names);
+            self.stacks.insert(pair, stack);
+        }
+
+        let to_unix = host::time::unix_offset();
+        for raw in samples {
+            let time = raw.sample.time.wrapping_add(to_unix);
+            // A sample that waited for a binary can be older than the profile that it lands in.
+            self.profile.window = self.profile.window.union(Window {
+                start: time,
+                end: time + 1,
+            });
+            let process = self.labels.of_process(raw, &mut self.profile.tables);
+            let thread = self.labels.of_thread(raw, &mut self.profile.tables);
+            self.profile
+                .add_sample(self.stacks[&pair(raw)], process, thread, Some(time), 1);
+        }
+    }
+
+    fn add_stack(&mut self, raw: &RawSample, names: &Names) -> StackId {
+        let tables = &mut self.profile.tables;
+        let locations = self.locations.of(raw, names, tables);
+        let kernel_stop = raw.kernel.as_ref().map_or(Stop::Root, |kernel| kernel.stop);
+        let stop = raw.user.as_ref().map_or(Stop::Root, |user| user.stop);
+        if stop == Stop::Compat && !std::mem::replace(&mut self.warned_of_compat, true) {
+            let pid = raw.sample.pid;
+            tracing::warn!("process {pid} runs 32-bit code: such processes get kernel frames only");
+        }
+        let ending = match if stop == Stop::Root {
+            kernel_stop
+        } else {
+            stop
+        } {
+            Stop::Root => Ending::Complete,
+            Stop::Truncated => Ending::Truncated,
+            stop => Ending::Incomplete(tables.add_string(stop.reason())),
+        };
+        tables.add_stack(locations, ending)
+    }
+}

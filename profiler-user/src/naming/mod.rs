@@ -1,0 +1,133 @@
+//! The thread that gives raw samples their names and labels, and builds the profile.
+
+mod builder;
+mod labels;
+mod locations;
+mod names;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use profiler_model::Profile;
+use profiler_unwind::record::Sample;
+
+use self::builder::Builder;
+use self::names::Names;
+use crate::Options;
+use crate::binaries::Change;
+use crate::sampler::RawStack;
+
+/// The most samples that wait for their names, at about 100 bytes each.
+const MAX_BACKLOG: u64 = 200_000;
+
+pub(crate) struct RawSample {
+    pub sample: Sample,
+    pub executable: Option<Arc<str>>,
+    pub user: Option<Arc<RawStack>>,
+    pub kernel: Option<Arc<RawStack>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Batch {
+    /// To apply before naming the samples, and after.
+    pub before: Vec<Change>,
+    pub after: Vec<Change>,
+    pub samples: Vec<RawSample>,
+    pub lost: Vec<(&'static str, u64)>,
+}
+
+impl Batch {
+    pub fn lose(&mut self, reason: &'static str, count: u64) {
+        if count > 0 {
+            self.lost.push((reason, count));
+        }
+    }
+}
+
+enum Message {
+    Batch(Batch),
+    Cut(Sender<Profile>),
+}
+
+/// Counts of samples since the start.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub received: AtomicU64,
+    pub lost: AtomicU64,
+    named: AtomicU64,
+}
+
+/// The sampling thread's end of the queue.
+pub(crate) struct Outbox {
+    queue: Sender<Message>,
+    tally: Arc<Tally>,
+}
+
+impl Outbox {
+    pub fn send(&self, mut batch: Batch) {
+        if self.tally.received.load(Relaxed) - self.tally.named.load(Relaxed) > MAX_BACKLOG {
+            let dropped = std::mem::take(&mut batch.samples);
+            batch.lose("naming fell behind", dropped.len() as u64);
+        }
+        self.tally
+            .received
+            .fetch_add(batch.samples.len() as u64, Relaxed);
+        self.tally
+            .lost
+            .fetch_add(batch.lost.iter().map(|(_, count)| count).sum(), Relaxed);
+        if batch.before.len() + batch.after.len() + batch.samples.len() + batch.lost.len() > 0 {
+            // If the thread has died, joining it says so.
+            let _ = self.queue.send(Message::Batch(batch));
+        }
+    }
+
+    pub fn cut(&self, reply: Sender<Profile>) {
+        let _ = self.queue.send(Message::Cut(reply));
+    }
+}
+
+/// What the thread leaves when the [`Outbox`] is dropped.
+pub(crate) struct Last {
+    pub profile: Profile,
+    pub helper_time: Duration,
+    pub helper_memory: u64,
+}
+
+pub(crate) fn start(
+    options: &Options,
+    tally: Arc<Tally>,
+) -> io::Result<(Outbox, JoinHandle<Last>)> {
+    let (queue, messages) = channel();
+    let outbox = Outbox {
+        queue,
+        tally: tally.clone(),
+    };
+    let mut names = Names::new(options.symbols.clone());
+    let mut builder = Builder::new(options);
+    let thread = std::thread::Builder::new()
+        .name("naming".into())
+        .spawn(move || {
+            for message in messages {
+                match message {
+                    Message::Cut(reply) => drop(reply.send(builder.cut())),
+                    Message::Batch(batch) => {
+                        names.apply(batch.before);
+                        builder.add(&batch.samples, &batch.lost, &mut names);
+                        names.apply(batch.after);
+                        tally.named.fetch_add(batch.samples.len() as u64, Relaxed);
+                    }
+                }
+            }
+            let (helper_time, helper_memory) = names.helper_cost();
+            Last {
+                profile: builder.cut(),
+                helper_time,
+                helper_memory,
+            }
+        })?;
+    Ok((outbox, thread))
+}

@@ -1,0 +1,134 @@
+//! The names of frames in binaries: asked for in bulk, and remembered across profiles.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use profiler_unwind::frame::{BinaryId, FileOffset};
+use rustc_hash::FxHashMap;
+
+use crate::binaries::{Change, Image};
+use crate::processes::procfs;
+use crate::symbols::{KernelSymbol, Symbol, SymbolOptions, Symbolizer};
+
+/// When the remembered names take more than this, all are forgotten.
+const MAX_BYTES: usize = 8 << 20;
+
+struct Known {
+    image: Arc<Image>,
+    symbols: FxHashMap<FileOffset, Vec<Symbol>>,
+    /// Offsets to ask for next.
+    wanted: Vec<u64>,
+}
+
+pub(super) struct Names {
+    symbolizer: Symbolizer,
+    binaries: FxHashMap<BinaryId, Known>,
+    /// The binaries that have wanted offsets.
+    wanted: Vec<BinaryId>,
+    bytes: usize,
+    generation: u64,
+}
+
+impl Names {
+    pub fn new(options: SymbolOptions) -> Self {
+        let symbolizer = Symbolizer::new(options);
+        Self {
+            symbolizer,
+            binaries: FxHashMap::default(),
+            wanted: Vec::new(),
+            bytes: 0,
+            generation: 0,
+        }
+    }
+
+    pub fn apply(&mut self, changes: Vec<Change>) {
+        for change in changes {
+            let old = match change {
+                Change::Removed(id) => self.binaries.remove(&id),
+                Change::Added(id, image) => self.binaries.insert(
+                    id,
+                    Known {
+                        image,
+                        symbols: FxHashMap::default(),
+                        wanted: Vec::new(),
+                    },
+                ),
+            };
+            if let Some(content) = old.and_then(|old| old.image.content()) {
+                self.symbolizer.forget(content);
+            }
+        }
+    }
+
+    /// Forgets names if they are too many or better ones have come. Returns true in the second case.
+    pub fn refresh(&mut self) -> bool {
+        let generation = self.symbolizer.generation();
+        let improved = std::mem::replace(&mut self.generation, generation) != generation;
+        if improved || self.bytes > MAX_BYTES {
+            self.binaries
+                .values_mut()
+                .for_each(|known| known.symbols = FxHashMap::default());
+            self.bytes = 0;
+        }
+        improved
+    }
+
+    /// Has the next [`Self::fetch`] name this frame.
+    pub fn want(&mut self, binary: BinaryId, offset: FileOffset) {
+        let Some(known) = self.binaries.get_mut(&binary) else {
+            return;
+        };
+        known.symbols.entry(offset).or_insert_with(|| {
+            if known.wanted.is_empty() {
+                self.wanted.push(binary);
+            }
+            known.wanted.push(offset.0);
+            Vec::new()
+        });
+    }
+
+    pub fn fetch(&mut self) {
+        for id in self.wanted.drain(..) {
+            let Some(known) = self.binaries.get_mut(&id) else {
+                continue;
+            };
+            let offsets = std::mem::take(&mut known.wanted);
+            self.bytes += offsets.len() * size_of::<(FileOffset, Vec<Symbol>)>();
+            let Some(object) = known.image.object() else {
+                continue;
+            };
+            let found = self.symbolizer.user(&object, &offsets);
+            if known.image.object().is_none() {
+                // It was overwritten meanwhile, so these may be another program's names.
+                continue;
+            }
+            for (offset, symbols) in offsets.into_iter().zip(found) {
+                let text = |symbol: &Symbol| {
+                    symbol.name.len() + symbol.file.as_ref().map_or(0, String::len)
+                };
+                self.bytes += size_of_val(&*symbols) + symbols.iter().map(text).sum::<usize>();
+                known.symbols.insert(FileOffset(offset), symbols);
+            }
+        }
+    }
+
+    pub fn get(&self, binary: BinaryId, offset: FileOffset) -> Option<(&Image, &[Symbol])> {
+        let known = self.binaries.get(&binary)?;
+        Some((
+            &known.image,
+            known.symbols.get(&offset).map_or(&[], Vec::as_slice),
+        ))
+    }
+
+    pub fn kernel(&mut self, addresses: &[u64]) -> Vec<Option<KernelSymbol>> {
+        self.symbolizer.kernel(addresses)
+    }
+
+    /// The CPU time of all helpers, and the peak memory of the one that runs.
+    pub fn helper_cost(&self) -> (Duration, u64) {
+        (
+            self.symbolizer.cpu_time(),
+            self.symbolizer.helper_pid().map_or(0, procfs::peak_memory),
+        )
+    }
+}

@@ -1,0 +1,66 @@
+//! What to profile, and within which limits.
+
+use crate::symbols::SymbolOptions;
+use crate::target::Target;
+
+/// The kernel gives each block of an unwind table a page.
+const BLOCK_COST: u64 = 4096;
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    pub target: Target,
+    /// The mean number of samples a second, for each busy CPU.
+    pub frequency: u32,
+    /// Added to every process's labels. They replace those of the same name.
+    pub labels: Vec<(String, String)>,
+    /// The size of the sample buffer. By default it grows with the number of CPUs.
+    pub buffer_bytes: Option<u64>,
+    /// The most kernel memory for unwind tables.
+    pub table_bytes: u64,
+    pub symbols: SymbolOptions,
+    /// Has the kernel time the eBPF programs, which slows every one on the host a little.
+    pub measure_cost: bool,
+    /// Runs on kernels whose version is known for a deadlock.
+    pub allow_unsafe_kernel: bool,
+}
+
+impl Options {
+    pub const MAX_FREQUENCY: u32 = 20_000;
+
+    pub fn new(target: Target, frequency: u32) -> Self {
+        Self {
+            target,
+            frequency,
+            labels: Vec::new(),
+            buffer_bytes: None,
+            table_bytes: 64 << 20,
+            symbols: SymbolOptions::default(),
+            measure_cost: false,
+            allow_unsafe_kernel: false,
+        }
+    }
+
+    /// A power of two, as the kernel requires.
+    pub(crate) fn record_buffer_bytes(&self, cpus: u32) -> u32 {
+        // Room for the stack copies of a few hundredths of a second, and never less than 2 MiB.
+        let usual = (u64::from(cpus) * u64::from(self.frequency) * 4096).clamp(2 << 20, 32 << 20);
+        self.buffer_bytes
+            .unwrap_or(usual)
+            .clamp(32 << 10, 1 << 30)
+            .next_power_of_two() as u32
+    }
+
+    /// The size of each CPU's ring of process events.
+    pub(crate) fn event_buffer_bytes(&self) -> usize {
+        let usual = 256 << 10;
+        self.buffer_bytes
+            .map_or(usual, |bytes| bytes / 4)
+            .clamp(16 << 10, 4 * usual)
+            .next_power_of_two() as usize
+    }
+
+    pub(crate) fn table_blocks(&self) -> u32 {
+        (self.table_bytes / BLOCK_COST).clamp(1, 1 << 20) as u32
+    }
+}

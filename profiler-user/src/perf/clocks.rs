@@ -1,0 +1,86 @@
+//! The sampling clocks of one CPU, which tick at random times.
+//!
+//! One fixed period keeps step with periodic work, and sees the same part of it every time. A perf
+//! event has only fixed periods, and waking to change one after each tick would cost more than
+//! the sample. So several clocks share the rate, each at a random period that is drawn again every
+//! so often. Their rates always add up to the one asked for, so every sample weighs the same.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+
+use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
+use perf_event_open_sys::ioctls;
+
+use super::{checked, open};
+use crate::host::time;
+
+pub(super) const CLOCKS: usize = 3;
+/// The mean number of samples between two draws.
+const SAMPLES_IN_DRAW: f64 = 200.0;
+/// The agent does not wake more often than this for the sake of a draw.
+const SHORTEST_DRAW_SECONDS: f64 = 1.0;
+
+pub(super) struct Clocks {
+    events: Vec<OwnedFd>,
+    frequency: f64,
+    next_draw: u64,
+}
+
+fn seconds_in_draw(frequency: f64) -> f64 {
+    (SAMPLES_IN_DRAW / frequency).max(SHORTEST_DRAW_SECONDS)
+}
+
+/// Periods in nanoseconds.
+fn draw(frequency: f64) -> [u64; CLOCKS] {
+    let shares: [f64; CLOCKS] = std::array::from_fn(|_| 1.0 + fastrand::f64());
+    let total: f64 = shares.iter().sum();
+    // A new period restarts its clock, which loses half a tick on average.
+    let restart = 0.5 / seconds_in_draw(frequency);
+    shares.map(|share| (1e9 / (frequency * share / total + restart)) as u64)
+}
+
+impl Clocks {
+    pub fn start(cpu: u32, frequency: u32, program: BorrowedFd) -> io::Result<Self> {
+        let frequency = f64::from(frequency);
+        let start = |period| {
+            let mut attributes = perf_event_attr {
+                type_: PERF_TYPE_SOFTWARE,
+                config: PERF_COUNT_SW_CPU_CLOCK.into(),
+                ..Default::default()
+            };
+            attributes.sample_period = period;
+            attributes.set_exclude_idle(1);
+            let event = open(&mut attributes, cpu)?;
+            // SAFETY: both descriptors are open.
+            checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
+            Ok(event)
+        };
+        let events = draw(frequency)
+            .into_iter()
+            .map(start)
+            .collect::<io::Result<_>>()?;
+        let mut clocks = Self {
+            events,
+            frequency,
+            next_draw: 0,
+        };
+        clocks.schedule(time::monotonic());
+        Ok(clocks)
+    }
+
+    fn schedule(&mut self, now: u64) {
+        let seconds = seconds_in_draw(self.frequency) * (0.5 + fastrand::f64());
+        self.next_draw = now + (seconds * 1e9) as u64;
+    }
+
+    pub fn vary(&mut self, now: u64) {
+        if now < self.next_draw {
+            return;
+        }
+        for (event, period) in self.events.iter().zip(draw(self.frequency)) {
+            // SAFETY: the request reads one `u64`. On failure the old period stays, which is harmless.
+            unsafe { ioctls::PERIOD(event.as_raw_fd(), (&raw const period) as u64) };
+        }
+        self.schedule(now);
+    }
+}

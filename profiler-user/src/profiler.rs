@@ -1,0 +1,207 @@
+//! A running profiler: the handle that starts, reads and stops the threads.
+
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use profiler_model::Profile;
+use profiler_unwind::kernel::selected;
+use rustix::process::{Resource, Rlimit};
+
+use crate::bpf::Selection;
+use crate::doorbell::Doorbell;
+use crate::naming::{self, Last, Tally};
+use crate::processes::procfs;
+use crate::sampler::{Request, Sampler, Totals};
+use crate::{Options, host};
+
+/// Samples from the moment that it is started. Its methods block; none needs an async runtime.
+///
+/// The program must call [`run_helper_if_asked`](crate::symbols::run_helper_if_asked) first thing.
+pub struct Profiler {
+    requests: Requests,
+    sampler: JoinHandle<Result<Option<Totals>>>,
+    naming: JoinHandle<Last>,
+    tally: Arc<Tally>,
+    selection: Option<Selection>,
+    /// The limit on open files before it was raised.
+    files: Rlimit,
+    /// A selected process that was running at the last look.
+    survivor: AtomicU32,
+}
+
+/// Dropping this stops the sampling thread.
+struct Requests(Option<Sender<Request>>, Doorbell);
+
+impl Requests {
+    fn send(&self, request: Request) {
+        // If the thread has died, the reply or the join says so.
+        let _ = self.0.as_ref().map(|requests| requests.send(request));
+        self.1.ring();
+    }
+}
+
+impl Drop for Requests {
+    fn drop(&mut self) {
+        self.0 = None;
+        self.1.ring();
+    }
+}
+
+/// Counts of samples since the start.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress {
+    pub samples: u64,
+    pub lost: u64,
+}
+
+/// What a whole run did and cost.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// Samples that the kernel took: those delivered and those lost.
+    pub taken: u64,
+    /// Delivered samples of tasks that had user code; kernel threads have none.
+    pub with_user_stack: u64,
+    /// Samples whose walk went on over a copy of the stack.
+    pub finished_in_agent: u64,
+    /// Zero unless [`Options::measure_cost`] was set.
+    pub bpf_time: Duration,
+    /// Of this whole process, and of the symbol helper.
+    pub agent_time: Duration,
+    /// The most resident memory of this process, plus that of the last symbol helper.
+    pub peak_memory_bytes: u64,
+}
+
+/// Fails, with advice, if this process cannot profile on this host.
+pub(crate) fn check_host(options: &Options) -> Result<()> {
+    host::kernel::check(options.allow_unsafe_kernel)?;
+    host::privileges::check()?;
+    host::check_proc()
+}
+
+impl Profiler {
+    pub fn start(options: Options) -> Result<Self> {
+        let limit = Options::MAX_FREQUENCY;
+        ensure!(
+            (1..=limit).contains(&options.frequency),
+            "the frequency must be from 1 to {limit} Hz"
+        );
+        check_host(&options)?;
+        let files = host::descriptors::raise_limit();
+        let tally = Arc::new(Tally::default());
+        let (outbox, naming) = naming::start(&options, tally.clone())?;
+        let (requests, queue) = channel();
+        let doorbell = Doorbell::new()?;
+        let requests = Requests(Some(requests), doorbell.clone());
+        let (report, started) = channel();
+        let sampler = std::thread::Builder::new()
+            .name("sampler".into())
+            .spawn(move || match Sampler::start(&options, doorbell, outbox) {
+                Ok((sampler, selection)) => {
+                    let _ = report.send(Ok(selection));
+                    sampler.run(&queue).map(Some)
+                }
+                Err(error) => Ok(report.send(Err(error)).ok().and(None)),
+            })?;
+        let selection = started.recv().map_err(|_| stopped())??;
+        Ok(Self {
+            requests,
+            sampler,
+            naming,
+            tally,
+            selection,
+            files,
+            survivor: AtomicU32::new(0),
+        })
+    }
+
+    /// Arranges that `command`, once spawned, is profiled from its first instruction, along with
+    /// its descendants. This is for [`Target::Commands`](crate::Target::Commands).
+    pub fn include(&self, command: &mut Command) {
+        let (selection, files) = (self.selection.clone(), self.files);
+        let in_child = move || -> io::Result<()> {
+            if let Some(selection) = &selection {
+                selection.set(std::process::id(), selected::FROM_EXEC);
+            }
+            Ok(rustix::process::setrlimit(Resource::Nofile, files)?)
+        };
+        // SAFETY: the closure only stores a byte and makes system calls.
+        unsafe { command.pre_exec(in_child) };
+    }
+
+    /// False once every process that was selected by PID, and all their descendants, have ended.
+    pub fn has_targets(&self) -> bool {
+        let Some(selection) = &self.selection else {
+            return true;
+        };
+        let mut candidates = [self.survivor.load(Relaxed)]
+            .into_iter()
+            .chain(std::iter::once_with(procfs::pids).flatten());
+        let survivor = candidates.find(|&pid| selection.contains(pid) && procfs::is_running(pid));
+        survivor
+            .inspect(|&pid| self.survivor.store(pid, Relaxed))
+            .is_some()
+    }
+
+    /// The counts lag by up to a second, or until the call before this one.
+    pub fn progress(&self) -> Progress {
+        self.requests.send(Request::Hurry);
+        Progress {
+            samples: self.tally.received.load(Relaxed),
+            lost: self.tally.lost.load(Relaxed),
+        }
+    }
+
+    /// The profile since the start or the last call. After an error, [`Self::stop`] gives its cause.
+    pub fn take(&self) -> Result<Profile> {
+        let (reply, profile) = channel();
+        self.requests.send(Request::Cut(reply));
+        profile.recv().map_err(|_| stopped())
+    }
+
+    /// Stops sampling, and returns whatever [`Self::take`] has not.
+    pub fn stop(self) -> Result<(Profile, Summary)> {
+        drop(self.requests);
+        let totals = self
+            .sampler
+            .join()
+            .map_err(|_| stopped())??
+            .ok_or_else(stopped)?;
+        let Last {
+            profile,
+            helper_time,
+            helper_memory,
+        } = self.naming.join().map_err(|_| stopped())?;
+        let Totals {
+            taken,
+            with_user_stack,
+            finished_in_agent,
+            bpf_time,
+        } = totals;
+        let agent_time = Duration::from_nanos(host::time::own_cpu()) + helper_time;
+        let peak_memory_bytes = procfs::peak_memory(std::process::id()) + helper_memory;
+        Ok((
+            profile,
+            Summary {
+                taken,
+                with_user_stack,
+                finished_in_agent,
+                bpf_time,
+                agent_time,
+                peak_memory_bytes,
+            },
+        ))
+    }
+}
+
+fn stopped() -> anyhow::Error {
+    anyhow!("the profiler stopped unexpectedly")
+}

@@ -1,0 +1,63 @@
+//! Replays process events in step with the samples, and falls back on `/proc`.
+
+use std::collections::VecDeque;
+
+use crate::bpf::Selection;
+use crate::perf::Cpus;
+use crate::processes::{Event, Process, Tracker, procfs};
+
+pub(super) struct History {
+    tracker: Tracker,
+    /// In order of time, and all later than the last sample.
+    events: VecDeque<(u64, Event)>,
+    selection: Option<Selection>,
+}
+
+impl History {
+    pub fn new(selection: Option<Selection>) -> Self {
+        Self {
+            tracker: Tracker::default(),
+            events: VecDeque::new(),
+            selection,
+        }
+    }
+
+    /// Call this after reading samples, so that every event before them is here.
+    pub fn collect(&mut self, cpus: &mut Cpus, now: u64) {
+        let mut events = Vec::from(std::mem::take(&mut self.events));
+        cpus.read_events(now, &mut events);
+        events.sort_by_key(|(time, _)| *time);
+        self.events = events.into();
+    }
+
+    pub fn advance_to(&mut self, until: u64) {
+        while let Some((time, event)) = self.events.pop_front_if(|(time, _)| *time <= until) {
+            let wanted = |pid| {
+                self.selection
+                    .as_ref()
+                    .is_none_or(|selection| selection.contains(pid))
+            };
+            self.tracker.observe(time, event, wanted);
+        }
+        self.tracker.expire(until);
+    }
+
+    pub fn forget_all(&mut self) {
+        self.tracker = Tracker::default();
+    }
+
+    /// The process that the thread `tid` belongs to. `code` is an address that it is known to run.
+    pub fn process(&mut self, pid: u32, tid: u32, code: Option<u64>) -> Option<&Process> {
+        let knows = |process: &Process| {
+            code.is_none_or(|code| process.space.find(code).is_some_and(|m| m.file().is_some()))
+        };
+        // Code that `mremap` has moved is one thing that no event reports.
+        if !self.tracker.get(pid).is_some_and(knows)
+            && let Ok(process) = procfs::read(pid, tid)
+            && procfs::is_running(pid)
+        {
+            self.tracker.insert(process);
+        }
+        self.tracker.get(pid)
+    }
+}

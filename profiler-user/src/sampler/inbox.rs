@@ -1,0 +1,106 @@
+//! Turns the ring buffer's records into whole samples.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aya::maps::{MapData, RingBuf};
+use bytemuck::Pod;
+use profiler_unwind::record::{Handover, Sample, StackHeader, StackPage, tag};
+use profiler_unwind::stop::Stop;
+use rustc_hash::FxHashMap;
+
+use super::copy::StackCopy;
+use super::stacks::{RawStack, Stacks};
+
+/// The part of a walk that the kernel left to the agent.
+pub(super) struct Rest {
+    pub handover: Handover,
+    pub copy: StackCopy,
+}
+
+pub(super) struct Arrival {
+    pub sample: Sample,
+    pub rest: Option<Box<Rest>>,
+}
+
+pub(super) struct Inbox {
+    ring: RingBuf<MapData>,
+    /// By CPU, since the records of different CPUs are mixed.
+    unfinished: FxHashMap<u32, Box<Rest>>,
+}
+
+fn split<T: Pod>(record: &[u8]) -> Option<(T, &[u8])> {
+    let (head, rest) = record.split_at_checked(size_of::<T>())?;
+    Some((bytemuck::pod_read_unaligned(head), rest))
+}
+
+impl AsFd for Inbox {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.ring.as_fd()
+    }
+}
+
+impl Inbox {
+    pub fn new(ring: RingBuf<MapData>) -> Self {
+        Self {
+            ring,
+            unfinished: FxHashMap::default(),
+        }
+    }
+
+    /// The samples so far, in order of time. It stops soon after `now`, however fast they come.
+    pub fn read(&mut self, now: u64, stacks: &mut Stacks) -> Vec<Arrival> {
+        let mut arrivals: Vec<Arrival> = Vec::new();
+        while arrivals.last().is_none_or(|last| last.sample.time <= now)
+            && let Some(record) = self.ring.next()
+        {
+            arrivals.extend(accept(&record, &mut self.unfinished, stacks));
+        }
+        arrivals.sort_by_key(|arrival| arrival.sample.time);
+        arrivals
+    }
+}
+
+fn accept(
+    record: &[u8],
+    unfinished: &mut FxHashMap<u32, Box<Rest>>,
+    stacks: &mut Stacks,
+) -> Option<Arrival> {
+    match split::<u32>(record)?.0 {
+        tag::SAMPLE => {
+            let (sample, _) = split::<Sample>(record)?;
+            return Some(Arrival {
+                sample,
+                rest: unfinished.remove(&sample.cpu),
+            });
+        }
+        tag::USER_STACK | tag::KERNEL_STACK => {
+            let (StackHeader { id, stop, .. }, words) = split(record)?;
+            let words = words
+                .chunks_exact(8)
+                .map(bytemuck::pod_read_unaligned)
+                .collect();
+            stacks.insert(RawStack {
+                id,
+                stop: Stop::from_code(stop)?,
+                words,
+            });
+        }
+        tag::HANDOVER => {
+            let (handover, _) = split::<Handover>(record)?;
+            unfinished.insert(
+                handover.cpu,
+                Box::new(Rest {
+                    handover,
+                    copy: StackCopy::default(),
+                }),
+            );
+        }
+        tag::STACK_PAGE => {
+            let page: &StackPage = bytemuck::try_from_bytes(record).ok()?;
+            let bytes = page.bytes.get(..page.length as usize)?;
+            unfinished.get_mut(&page.cpu)?.copy.add(page.address, bytes);
+        }
+        _ => {}
+    }
+    None
+}

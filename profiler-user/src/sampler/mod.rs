@@ -1,0 +1,180 @@
+//! The thread that empties the kernel's buffers, and passes whole raw samples on to be named.
+//!
+//! It never waits for a binary to be read or a frame to be named.
+
+mod assembler;
+mod copy;
+mod finish;
+mod history;
+mod inbox;
+mod stacks;
+
+use std::os::fd::AsFd;
+use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use profiler_model::Profile;
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use self::assembler::Assembler;
+use self::history::History;
+use self::inbox::Inbox;
+pub(crate) use self::stacks::RawStack;
+use crate::binaries::Binaries;
+use crate::bpf::{self, Programs, Selection};
+use crate::doorbell::Doorbell;
+use crate::naming::Outbox;
+use crate::perf::Cpus;
+use crate::{Options, Target, host};
+
+/// The longest that samples wait in the kernel.
+const ROUND: Duration = Duration::from_secs(1);
+const HOTPLUG_CHECK: Duration = Duration::from_secs(1);
+/// How long the last samples may wait for their binaries.
+const LAST_WAIT: Duration = Duration::from_secs(20);
+/// Left for sockets, output files, the symbol helper and `/proc`.
+const SPARE_DESCRIPTORS: usize = 48;
+/// Lets this thread open a short-lived process's files in time on a busy host.
+const NICENESS: i32 = -10;
+
+pub(crate) enum Request {
+    /// Reads the kernel's buffers now.
+    Hurry,
+    /// Asks for the profile so far, and starts a new one.
+    Cut(Sender<Profile>),
+}
+
+/// What the kernel side did, in all.
+pub(crate) struct Totals {
+    pub taken: u64,
+    pub with_user_stack: u64,
+    pub finished_in_agent: u64,
+    pub bpf_time: Duration,
+}
+
+pub(crate) struct Sampler {
+    programs: Programs,
+    cpus: Cpus,
+    inbox: Inbox,
+    assembler: Assembler,
+    doorbell: Doorbell,
+    outbox: Outbox,
+    buffer_full: u64,
+    hotplug_checked: Instant,
+}
+
+impl Sampler {
+    /// Sampling is on when this returns. It must run on the thread that goes on to [`Self::run`].
+    pub fn start(
+        options: &Options,
+        doorbell: Doorbell,
+        outbox: Outbox,
+    ) -> Result<(Self, Option<Selection>)> {
+        let loaded = bpf::load(options, options.target.filter()?)?;
+        let mut cpus = Cpus::open(options.event_buffer_bytes(), options.frequency)?;
+        let clocks = Cpus::DESCRIPTORS_EACH * host::cpus::limit()? as usize;
+        let descriptors = host::descriptors::available().saturating_sub(SPARE_DESCRIPTORS + clocks);
+        let binaries = Binaries::new(
+            loaded.tables,
+            loaded.prober,
+            doorbell.clone(),
+            options.table_blocks(),
+            descriptors.max(16),
+        )?;
+        let mut assembler = Assembler::new(History::new(loaded.selection.clone()), binaries);
+        // Events are on by now, so nothing falls between them and what is read here.
+        for pid in options.target.select_existing(loaded.selection.as_ref()) {
+            let is_named = matches!(&options.target, Target::Pids(pids) if pids.contains(&pid));
+            assembler.meet(pid, is_named);
+        }
+        cpus.start_sampling(loaded.programs.sampler()?)?;
+        let sampler = Self {
+            programs: loaded.programs,
+            cpus,
+            inbox: Inbox::new(loaded.records),
+            assembler,
+            doorbell,
+            outbox,
+            buffer_full: 0,
+            hotplug_checked: Instant::now(),
+        };
+        Ok((sampler, loaded.selection))
+    }
+
+    /// Runs until the other end of `requests` is dropped and the doorbell rings.
+    pub fn run(mut self, requests: &Receiver<Request>) -> Result<Totals> {
+        // It takes CAP_SYS_NICE, and is only a help.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+        loop {
+            let request = requests.try_recv();
+            match request {
+                Err(TryRecvError::Disconnected) => return self.stop(),
+                Err(TryRecvError::Empty) => self.wait(),
+                Ok(_) => {}
+            }
+            self.round()?;
+            if let Ok(Request::Cut(reply)) = request {
+                self.outbox.cut(reply);
+            }
+        }
+    }
+
+    fn stop(mut self) -> Result<Totals> {
+        self.cpus.stop_sampling();
+        self.round()?;
+        let deadline = Instant::now() + LAST_WAIT;
+        while self.assembler.is_waiting() && Instant::now() < deadline {
+            self.wait();
+            self.round()?;
+        }
+        self.outbox.send(self.assembler.give_up());
+        Ok(Totals {
+            taken: self.programs.counters()?.taken,
+            with_user_stack: self.assembler.with_user_stack,
+            finished_in_agent: self.assembler.finished_in_agent,
+            bpf_time: self.programs.run_time(),
+        })
+    }
+
+    fn wait(&self) {
+        let sources = [self.doorbell.as_fd(), self.inbox.as_fd()]
+            .into_iter()
+            .chain(self.cpus.descriptors());
+        let mut sources: Vec<_> = sources
+            .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+            .collect();
+        // An interrupted wait only makes for an early round.
+        let _ = rustix::event::poll(&mut sources, Timespec::try_from(ROUND).ok().as_ref());
+        if !sources[0].revents().is_empty() {
+            self.doorbell.silence();
+        }
+    }
+
+    fn round(&mut self) -> Result<()> {
+        let now = host::time::monotonic();
+        let arrivals = self.inbox.read(now, &mut self.assembler.stacks);
+        self.assembler.history.collect(&mut self.cpus, now);
+        let mut batch = self.assembler.assemble(arrivals, now);
+        let buffer_full = self.programs.counters()?.buffer_full;
+        batch.lose(
+            "buffer full",
+            buffer_full - std::mem::replace(&mut self.buffer_full, buffer_full),
+        );
+        self.outbox.send(batch);
+
+        if self.assembler.stacks.is_full() {
+            self.programs.next_epoch()?;
+            self.assembler.stacks.next_generation();
+        }
+        self.cpus.vary_periods(now);
+        if self.hotplug_checked.elapsed() >= HOTPLUG_CHECK {
+            self.hotplug_checked = Instant::now();
+            self.programs.flush_log();
+            if self.cpus.follow_hotplug() {
+                self.assembler.history.forget_all();
+            }
+        }
+        Ok(())
+    }
+}
