@@ -4,6 +4,7 @@ mod budgets;
 mod containers;
 mod doctor;
 mod errors;
+mod go;
 mod guest;
 mod libraries;
 mod names;

@@ -131,7 +131,7 @@ impl Entry {
 
 /// Drops a symbol version, and the suffixes that compilers give to pieces and copies of a function.
 pub fn source_name(symbol: &str) -> &str {
-    const SUFFIXES: [&str; 9] = [
+    const SUFFIXES: [&str; 10] = [
         "cold",
         "constprop",
         "isra",
@@ -140,6 +140,7 @@ pub fn source_name(symbol: &str) -> &str {
         "lto_priv",
         "part",
         "specialized",
+        "warm",
         "__uniq",
     ];
     let mut name = symbol.split_once('@').map_or(symbol, |(name, _)| name);
@@ -163,6 +164,7 @@ mod tests {
             ("parse.cold", "parse"),
             ("parse2.part.0.constprop.12.cold", "parse2"),
             ("_ZL4spinv.isra.0", "_ZL4spinv"),
+            ("_ZL4spinv.llvm.668.warm", "_ZL4spinv"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("main._omp_fn.0", "main._omp_fn.0"),
             (".cold", ".cold"),
