@@ -215,6 +215,13 @@ fn musl_has_rules_from_main_to_its_root() {
 }
 
 #[test]
+fn a_lone_jump_whose_address_is_taken_is_a_function() {
+    let source = "#include <stdlib.h>\nint main(int n, char **v) { qsort(v, n, 8, 0); }";
+    let subject = Subject::new(build("musl-gcc -static", "p.c", source));
+    assert_eq!(subject.at_symbol("wrapper_cmp").cfa(), from_rsp(8));
+}
+
+#[test]
 fn both_loaders_start_at_a_root() {
     for path in ["/lib64/ld-linux-x86-64.so.2", "/lib/ld-musl-x86_64.so.1"] {
         let subject = Subject::open(path);

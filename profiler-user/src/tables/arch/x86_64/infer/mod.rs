@@ -94,6 +94,14 @@ fn starts_a_process(code: &Code, entry: u64) -> bool {
     })
 }
 
+/// Whether the code only passes its arguments on to one of them, as musl's `qsort` has a function do.
+fn is_thunk(code: &Code, address: u64) -> bool {
+    use Register::{RCX, RDI, RDX, RSI};
+    code.decode(address).is_some_and(|op| {
+        op.mnemonic() == Mnemonic::Jmp && matches!(op.op0_register(), RDI | RSI | RDX | RCX)
+    })
+}
+
 /// Tries each place without a rule that control cannot fall into, or that something points to.
 fn try_leftovers(tracer: &mut Tracer, code: &Code, gap: Range<u64>, functions_too: bool) {
     let mut at = gap.start;
@@ -113,7 +121,13 @@ fn try_leftovers(tracer: &mut Tracer, code: &Code, gap: Range<u64>, functions_to
             if fresh || code.is(at, Landmark::Boundary) || code.is(at, Landmark::Pointee) {
                 let mut switches = tracer.switches_near(at).into_iter();
                 if !switches.any(|state| tracer.function(at, state, Start::Case)) && functions_too {
-                    tracer.function(at, State::ENTRY, Start::Guessed);
+                    let thunk = code.is(at, Landmark::Pointee) && is_thunk(code, at);
+                    let start = if thunk {
+                        Start::Certain
+                    } else {
+                        Start::Guessed
+                    };
+                    tracer.function(at, State::ENTRY, start);
                 }
             }
             fresh = matches!(
