@@ -12,8 +12,8 @@ const MAX_ATTEMPTS: usize = 4;
 
 /// Demangles a name, also after a prefix such as `wasm[0]::function[7]::` or `JS:`.
 ///
-/// Rust names lose their hash and `.llvm.123` suffix. C++ names keep their parameters, which tell
-/// overloads apart, and lose their return type.
+/// Rust names lose their hash and `.llvm.123` suffix. C++ names lose their parameters and
+/// return type, as in perf and pprof.
 pub fn demangle(name: &str) -> Cow<'_, str> {
     if name.len() > MAX_INPUT {
         return Cow::Borrowed(name);
@@ -72,7 +72,7 @@ fn rust(name: &str) -> Option<String> {
 
 fn cpp(name: &str) -> Option<String> {
     let symbol = cpp_demangle::Symbol::new(name.as_bytes()).ok()?;
-    let options = DemangleOptions::new().no_return_type();
+    let options = DemangleOptions::new().no_params().no_return_type();
     bounded(|output| symbol.structured_demangle(output, &options))
 }
 
@@ -115,9 +115,9 @@ mod tests {
             ("_RNvCs15kBYyAo9fc_4demo5inner", "demo::inner"),
             ("_RNvCs15kBYyAo9fc_4demo5inner.llvm.9", "demo::inner"),
             ("demo::inner::h0123456789abcdef", "demo::inner"),
-            ("_ZN4shop4Cart5totalEi", "shop::Cart::total(int)"),
-            ("_Z3maxIiET_S0_S0_", "max<int>(int, int)"),
-            ("_ZL4spinv.llvm.77", "spin()"),
+            ("_ZN4shop4Cart5totalEi", "shop::Cart::total"),
+            ("_Z3maxIiET_S0_S0_", "max<int>"),
+            ("_ZL4spinv.llvm.77", "spin"),
         ] {
             assert_eq!(demangle(mangled), plain);
             for (before, after) in [("wasm[0]::function[7]::", ""), ("JS:", "-3-turbofan")] {
@@ -150,12 +150,13 @@ mod tests {
 
     #[test]
     fn an_exploding_name_is_cut() {
-        let mut name = "_Z1f1AIiiE".to_owned();
-        for digit in "0123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars() {
-            name += &format!("S_IS{digit}_S{digit}_E");
+        let mut name = "_Z1fI1AIiiE".to_owned();
+        for digit in "123456789ABCDEFGHIJKLMNOPQRSTUVWXY".chars() {
+            name += &format!("S0_IS{digit}_S{digit}_E");
         }
+        name += "Evv";
         let plain = demangle(&name);
-        assert!(plain.starts_with("f(A<int, int>, A<A<int, int>"), "{plain}");
+        assert!(plain.starts_with("f<A<int, int>, A<A<int, int>"), "{plain}");
         assert!(plain.ends_with('…') && plain.len() <= MAX_OUTPUT + 3);
     }
 

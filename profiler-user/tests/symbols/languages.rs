@@ -45,7 +45,7 @@ pub fn cpp() {
     let offset = folder.offset("app", "total");
     assert_eq!(
         folder.open("app").frames(&mut symbolizer(), offset),
-        "shop::Cart<long>::total(long) cart.cc:1"
+        "shop::Cart<long>::total cart.cc:1"
     );
 }
 
