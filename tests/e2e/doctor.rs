@@ -14,9 +14,13 @@ fn verdict_on(path: &std::path::Path) -> String {
         "{report}"
     );
     let path = path.to_str().unwrap();
-    let line = report.lines().rfind(|line| line.contains(path));
-    line.unwrap_or_else(|| panic!("no {path} in:\n{report}"))
-        .replace(path, "")
+    // The verdict is on the file's line, and the reasons are indented below it.
+    let mut lines = report.lines().skip_while(|line| !line.ends_with(path));
+    let verdict = lines
+        .next()
+        .unwrap_or_else(|| panic!("no {path} in:\n{report}"));
+    let reasons = lines.take_while(|line| line.starts_with(' '));
+    verdict.replace(path, "") + &reasons.collect::<String>()
 }
 
 #[test]
@@ -50,9 +54,15 @@ fn missing_privileges_fail_with_the_remedy() {
 fn each_mapping_gets_a_verdict() {
     needs_root!();
     let sound = verdict_on(&program("basic.c"));
-    assert!(!sound.contains("stripped"), "{sound}");
+    assert!(
+        sound.starts_with("ok") && sound.contains(".eh_frame"),
+        "{sound}"
+    );
     let stripped = verdict_on(&Build::of("basic.c").flags(&["-s"]).finish());
-    assert!(stripped.contains("stripped"), "{stripped}");
+    assert!(
+        stripped.starts_with("limited") && stripped.contains("stripped"),
+        "{stripped}"
+    );
 
     let folder = pilotlight_tests::machine::scratch();
     let bare = folder.path().join("bare");
@@ -66,5 +76,8 @@ fn each_mapping_gets_a_verdict() {
         bare
     ));
     let bare = verdict_on(&bare);
-    assert!(bare != sound && bare.contains(".eh_frame"), "{bare}");
+    assert!(
+        bare.contains("unwind:") && !bare.contains("from .eh_frame"),
+        "{bare}"
+    );
 }

@@ -23,7 +23,8 @@ fn assert_line(stacks: &Stacks, function: &str, file: &str, mark: &str) {
 #[test]
 fn rust_with_legacy_mangling() {
     needs_root!();
-    record(cmd!(program("orders.rs")))
+    let legacy = ["-Zunstable-options", "-Csymbol-mangling-version=legacy"];
+    record(cmd!(Build::of("orders.rs").flags(&legacy).finish()))
         .stacks
         .assert_complete(0.99)
         .assert_path(

@@ -85,7 +85,7 @@ fn a_browser_draws_the_svg_and_the_html() {
         let (_folder, file, _) = record_to(name);
         let page = browser::render(&format!("file://{}", file.display()));
         assert!(
-            page.contains(">inner<") && page.contains(">outer<"),
+            browser::shows(&page, "inner") && browser::shows(&page, "outer"),
             "{name}: {page}"
         );
     }

@@ -189,5 +189,5 @@ fn up_shows_a_flame_graph_in_the_browser() {
     let data = scratch();
     let up = up_with_a_workload(&["unshare", "--pid", "--fork", "--mount-proc"], data.path());
     let page = browser::render(&up.ui);
-    assert!(page.contains(">first_inner<"), "{page}");
+    assert!(browser::shows(&page, "first_inner"), "{page}");
 }

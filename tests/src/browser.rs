@@ -35,3 +35,8 @@ pub fn render(url: &str) -> String {
     });
     parts.collect()
 }
+
+/// Whether an element of a rendered page has exactly this text.
+pub fn shows(page: &str, text: &str) -> bool {
+    page.split(['<', '>']).any(|part| part.trim() == text)
+}

@@ -94,6 +94,8 @@ impl Build {
                 .arg("-o")
                 .arg(&partial)
                 .arg(&self.source);
+            // Stable rustc cannot be asked for the legacy mangling by name.
+            compile.env("RUSTC_BOOTSTRAP", "1");
             run(compile);
             fs::rename(partial, &program).unwrap();
         }

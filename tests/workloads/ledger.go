@@ -13,9 +13,7 @@ func cpuMilliseconds() int64 {
 
 //go:noinline
 func inner() {
-	for i := 0; i < 1000000; i++ {
-		total += i // The hot line.
-	}
+	for i := 0; i < 1000000; i++ { total += i } // The hot line.
 }
 
 //go:noinline

@@ -64,7 +64,7 @@ pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()
     };
     let script = options.script.clone().unwrap_or(format!(
         "e2e --list {filters} | grep -q ': test' || {{ echo no test matches; exit 1; }}\n\
-         e2e --include-ignored --test-threads 1 --color never {filters}"
+         e2e --include-ignored --test-threads 1 --nocapture --color never {filters}"
     ));
     let mut accelerator = None;
     let mut failed = Vec::new();
