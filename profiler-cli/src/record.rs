@@ -1,6 +1,6 @@
 //! `pilotlight record`: profiles a command or running processes, and writes files.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -61,6 +61,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .transpose()?;
     let mut options = args.limits.options(target, args.frequency);
     options.measure_cost = args.stats.is_some();
+    options
+        .preload
+        .extend(args.command.first().and_then(|program| find(program)));
     let shutdown = Shutdown::listen()?;
     let profiler = sampling::start(options)?;
 
@@ -105,6 +108,17 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(child) => status_of(child, shutdown).await?,
         None => ExitCode::SUCCESS,
     })
+}
+
+/// The file that `execvp` will run.
+fn find(program: &OsStr) -> Option<PathBuf> {
+    if program.as_encoded_bytes().contains(&b'/') {
+        return Some(program.into());
+    }
+    let folders = std::env::var_os("PATH")?;
+    std::env::split_paths(&folders)
+        .map(|folder| folder.join(program))
+        .find(|path| path.is_file())
 }
 
 fn spawn(words: &[OsString], profiler: &Profiler, piped: bool) -> std::io::Result<Option<Child>> {

@@ -13,6 +13,7 @@ mod repeat;
 mod sample;
 mod scratch;
 mod task;
+mod texts;
 mod vma;
 
 use aya_ebpf::EbpfContext;

@@ -2,10 +2,12 @@
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use profiler_unwind::frame::BinaryId;
 use profiler_unwind::kernel::{
     Binary, BlockKey, Config, Control, Counters, FileKey, Probe, selected,
 };
+use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::table::Block;
 
 use crate::scratch::Scratch;
@@ -38,6 +40,12 @@ pub static SELECTED: Array<[u8; selected::CHUNK]> = Array::with_max_entries(1, B
 pub static FILES: HashMap<FileKey, Binary> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
 #[map]
 pub static BLOCKS: HashMap<BlockKey, Block> = HashMap::with_max_entries(1, BPF_F_NO_PREALLOC);
+#[map]
+pub static RUNTIMES: HashMap<BinaryId, RuntimeInfo> =
+    HashMap::with_max_entries(1024, BPF_F_NO_PREALLOC);
+/// What steps remember from one sample to the next.
+#[map]
+pub static HINTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(8192, 0);
 /// IDs that the agent has the frames of. A collision costs only a second sending.
 #[map]
 pub static SENT: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);

@@ -1,16 +1,29 @@
 //! The user memory and registers of the task that is being sampled.
 
+use core::ffi::c_void;
+
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated::{
     bpf_get_current_task_btf, bpf_probe_read_user, bpf_task_pt_regs,
 };
-use profiler_unwind::memory::Memory;
 
 use crate::kernel::Pointer;
 use crate::task::Task;
 
 /// A task whose memory can be read.
-pub trait Subject: Memory + Copy {
+pub trait Subject: Copy {
+    /// Returns 0 if it has copied `size` bytes from the task's `address` to `out`.
+    ///
+    /// # Safety
+    /// `out` must have room for them.
+    unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64;
+
+    #[inline(always)]
+    fn read_bytes(self, address: u64, out: &mut [u8]) -> bool {
+        // SAFETY: the size is the slice's own.
+        unsafe { self.copy(out.as_mut_ptr().cast(), out.len() as u32, address) == 0 }
+    }
+
     /// A pointer whose type the verifier knows.
     fn typed(self) -> *mut task_struct;
 
@@ -33,6 +46,12 @@ pub struct CurrentTask;
 
 impl Subject for CurrentTask {
     #[inline(always)]
+    unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
+        // SAFETY: the caller vouches for `out`.
+        unsafe { bpf_probe_read_user(out, size, address as _) }
+    }
+
+    #[inline(always)]
     fn typed(self) -> *mut task_struct {
         // SAFETY: the helper has no preconditions.
         unsafe { bpf_get_current_task_btf() }
@@ -41,13 +60,5 @@ impl Subject for CurrentTask {
     #[inline(always)]
     fn task(self) -> Task {
         Task::current()
-    }
-}
-
-impl Memory for CurrentTask {
-    #[inline(always)]
-    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        // SAFETY: the helper writes no more than the length that it is given.
-        unsafe { bpf_probe_read_user(out.as_mut_ptr().cast(), out.len() as u32, address as _) == 0 }
     }
 }

@@ -5,14 +5,16 @@ use profiler_unwind::frame::{BinaryId, CodeWord, FileOffset};
 use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::opaque;
+use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_WORDS, Process};
 
-use crate::kernel::Pointer;
-use crate::maps;
+use crate::kernel::{Pointer, fetch};
 use crate::memory::Subject;
 use crate::scratch::StackBuffer;
+use crate::texts::TextBuffer;
 use crate::vma::Search;
+use crate::{maps, records};
 
 const REGIONS: usize = 4;
 const RULE_BITS: u32 = 10;
@@ -110,12 +112,20 @@ pub struct Sampled<'a, S> {
     pub subject: S,
     pub code: &'a mut CodeCache,
     pub stack: &'a mut StackBuffer<MAX_WORDS>,
+    pub text: &'a mut TextBuffer,
+    pub urgent: &'a mut u64,
 }
 
 impl<S: Subject> Memory for Sampled<'_, S> {
     #[inline(always)]
     fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
         self.subject.read_bytes(address, out)
+    }
+
+    #[inline(always)]
+    fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
+        // SAFETY: the subject fills the place that it is given, or says that it has not.
+        unsafe { fetch(|out, size| self.subject.copy(out, size, address)) }
     }
 }
 
@@ -128,5 +138,36 @@ impl<S: Subject> Process for Sampled<'_, S> {
     #[inline(always)]
     fn push(&mut self, word: u64) -> Result<(), Stop> {
         self.stack.push(word)
+    }
+
+    #[inline(always)]
+    fn runtime(&self, binary: BinaryId) -> Option<&'static RuntimeInfo> {
+        maps::lookup(&maps::RUNTIMES, &binary)
+    }
+
+    #[inline(always)]
+    fn describe(&mut self, key: u64, address: u64, length: u64) {
+        self.text.describe(self.subject, key, address, length);
+    }
+
+    #[inline(always)]
+    fn announce(&mut self, key: u64) {
+        records::send_once(key, || {
+            *self.urgent = 1;
+            Some(())
+        });
+    }
+
+    #[inline(always)]
+    fn recall(&self, key: u64) -> Option<u64> {
+        // SAFETY: the value is copied at once. If its place has been reused, it is only a bad hint.
+        unsafe { maps::HINTS.get(key) }.copied()
+    }
+
+    #[inline(always)]
+    fn remember(&mut self, key: u64, value: u64) {
+        if self.recall(key) != Some(value) {
+            let _ = maps::HINTS.insert(key, value, 0);
+        }
     }
 }

@@ -5,7 +5,7 @@ use profiler_unwind::kernel::Field;
 use profiler_unwind::mix;
 use profiler_unwind::record::{StackId, tag};
 use profiler_unwind::stop::Stop;
-use profiler_unwind::walk::MAX_STEPS;
+use profiler_unwind::walk::{MAX_STEPS, Thread};
 
 use crate::memory::Subject;
 use crate::process::Sampled;
@@ -33,6 +33,8 @@ pub fn take(scratch: &mut Scratch, subject: impl Subject, ids: Ids, cpu: u32) ->
         .at(Field::TaskName)
         .read_into(&mut sample.process_name)?;
 
+    sample.image = subject.task().image(ids.pid)?;
+
     maps::counters()?.taken += 1;
     if send(scratch, subject).is_none() {
         maps::counters()?.buffer_full += 1;
@@ -47,15 +49,15 @@ fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
         scratch.sample.kernel_stack = send_stack(&mut scratch.kernel, tag::KERNEL_STACK)?;
     }
     scratch.sample.user_stack = 0;
-    let mut urgent = false;
+    scratch.urgent = 0;
     if walk(scratch, subject).is_some() {
         scratch.sample.user_stack = send_stack(&mut scratch.user, tag::USER_STACK)?;
-        urgent = scratch.user.header.stop == Stop::Handover as u32;
-        if urgent {
+        if scratch.user.header.stop == Stop::Handover as u32 {
+            scratch.urgent = 1;
             handover::send(scratch, subject)?;
         }
     }
-    records::send(bytemuck::bytes_of(&scratch.sample), urgent)
+    records::send(bytemuck::bytes_of(&scratch.sample), scratch.urgent != 0)
 }
 
 /// Fills `scratch.user`, or returns `None` if the task has no user stack.
@@ -63,7 +65,8 @@ fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
 fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
     let mm = subject.task().mm()?;
     // `exec` sets this last. Until then the registers are those of the program that it replaces.
-    if mm.get::<u64>(Field::MmStartCode)? == 0 {
+    let executable = mm.get(Field::MmStartCode)?;
+    if executable == 0 {
         return None;
     }
     subject.user_registers().read_into(&mut scratch.registers)?;
@@ -76,7 +79,13 @@ fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
         return Some(());
     }
     scratch.handover.walk.cursor.start(&scratch.registers);
-    scratch.handover.walk.restart(mm.get(Field::MmStartStack)?);
+    scratch.handover.walk.thread = Thread {
+        image: scratch.sample.image,
+        pointer: subject.task().0.get(Field::TaskThreadPointer)?,
+        initial_sp: mm.get(Field::MmStartStack)?,
+        executable,
+    };
+    scratch.handover.walk.restart();
     scratch.code.enter(mm);
     scratch.user.header.stop = Stop::Truncated as u32;
     let state = &mut *scratch;
@@ -85,14 +94,16 @@ fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
             subject,
             code: &mut state.code,
             stack: &mut state.user,
+            text: &mut state.text,
+            urgent: &mut state.urgent,
         };
         let step = state.handover.walk.step(&mut process);
-        step.map_err(|stop| state.user.header.stop = stop as u32)
+        step.map_err(|stop| state.user.header.stop = state.handover.walk.ending(stop))
             .ok()
     });
-    if scratch.handover.walk.private != 0 {
+    if scratch.handover.walk.is_private() {
         let header = &mut scratch.user.header;
-        header.id = mix(header.id, subject.task().image(scratch.sample.pid)?);
+        header.id = mix(header.id, scratch.sample.image);
     }
     Some(())
 }

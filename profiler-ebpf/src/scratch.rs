@@ -11,6 +11,7 @@ use profiler_unwind::{mix, opaque};
 use crate::maps::{self, config};
 use crate::process::CodeCache;
 use crate::repeat::repeat;
+use crate::texts::TextBuffer;
 
 /// One more than the kernel's default `perf_event_max_stack`.
 const KERNEL_WORDS: usize = 128;
@@ -22,7 +23,10 @@ pub struct Scratch {
     /// Holds the walk from its start, so that it is ready to send.
     pub handover: Handover,
     pub kernel: StackBuffer<KERNEL_WORDS>,
+    /// Not zero if the agent is to be woken for this sample.
+    pub urgent: u64,
     pub code: CodeCache,
+    pub text: TextBuffer,
     pub user: StackBuffer<MAX_WORDS>,
 }
 

@@ -53,7 +53,10 @@ impl Task {
     pub fn image(self, pid: u32) -> Option<u64> {
         let leader = self.leader()?.0;
         Some(mix(
-            mix(pid.into(), leader.get(Field::TaskStartTime)?),
+            mix(
+                config!(seed) ^ u64::from(pid),
+                leader.get(Field::TaskStartTime)?,
+            ),
             leader.get(Field::TaskExecId)?,
         ))
     }

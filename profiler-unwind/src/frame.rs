@@ -23,19 +23,46 @@ pub struct FileOffset(pub u64);
 /// One frame. In a caller, the position lies inside the call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Frame {
+    /// `dispatch` is set where a runtime has said that the frame only runs its program.
     Native {
         binary: BinaryId,
         offset: FileOffset,
+        dispatch: bool,
     },
+    Script(ScriptWords),
     Anonymous {
         address: u64,
     },
 }
 
+/// A frame of an interpreted program, in words that only its runtime's reader understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ScriptWords {
+    /// The binary that holds the runtime.
+    pub binary: BinaryId,
+    pub small: u64,
+    /// Those that were not pushed are zero.
+    pub words: [u64; 3],
+}
+
+impl ScriptWords {
+    /// The word that comes before `N` others.
+    #[inline(always)]
+    pub(crate) const fn header<const N: usize>(binary: BinaryId, small: u64) -> u64 {
+        const { assert!(N <= 3) };
+        let count = (N as u64) << SMALL_BITS;
+        SCRIPT << KIND_SHIFT | (binary.0 as u64) << OFFSET_BITS | count | low(small, SMALL_BITS)
+    }
+}
+
 const KIND_SHIFT: u32 = 60;
 const OFFSET_BITS: u32 = 36;
+const SMALL_BITS: u32 = 34;
 const NATIVE: u64 = 1;
 const ANONYMOUS: u64 = 2;
+const SCRIPT: u64 = 4;
+/// Added to the kind of a frame in machine code.
+const DISPATCH: u64 = 8;
 
 #[inline(always)]
 const fn low(word: u64, bits: u32) -> u64 {
@@ -56,6 +83,11 @@ impl CodeWord {
     #[inline(always)]
     pub const fn anonymous(address: u64) -> Self {
         Self(ANONYMOUS << KIND_SHIFT | low(address, KIND_SHIFT))
+    }
+
+    #[inline(always)]
+    pub(crate) const fn as_dispatch(self) -> Self {
+        Self(self.0 | DISPATCH << KIND_SHIFT)
     }
 
     /// Whether the frame means something only inside its own process.
@@ -80,11 +112,24 @@ pub fn decode(words: &[u64]) -> impl Iterator<Item = Frame> + '_ {
     let mut words = words.iter().copied();
     core::iter::from_fn(move || {
         let word = CodeWord(words.next()?);
-        match word.0 >> KIND_SHIFT {
+        let kind = word.0 >> KIND_SHIFT;
+        match kind & !DISPATCH {
             NATIVE => Some(Frame::Native {
                 binary: word.binary(),
                 offset: word.offset(),
+                dispatch: kind & DISPATCH != 0,
             }),
+            SCRIPT => {
+                let mut frame = ScriptWords {
+                    binary: word.binary(),
+                    small: low(word.0, SMALL_BITS),
+                    words: [0; 3],
+                };
+                for place in &mut frame.words[..(word.0 >> SMALL_BITS) as usize & 3] {
+                    *place = words.next()?;
+                }
+                Some(Frame::Script(frame))
+            }
             ANONYMOUS => Some(Frame::Anonymous {
                 address: low(word.0, KIND_SHIFT),
             }),

@@ -29,6 +29,7 @@ fields! {
     TaskStartTime: "task_struct.start_time",
     TaskExecId: "task_struct.self_exec_id",
     TaskCgroups: "task_struct.cgroups",
+    TaskThreadPointer: "task_struct.thread.fsbase",
     PidLevel: "pid.level",
     PidNumbers: "pid.numbers",
     SetCgroup: "css_set.dfl_cgrp",

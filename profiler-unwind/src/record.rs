@@ -13,6 +13,7 @@ pub mod tag {
     pub const KERNEL_STACK: u32 = 3;
     pub const HANDOVER: u32 = 4;
     pub const STACK_PAGE: u32 = 5;
+    pub const TEXT: u32 = 6;
 }
 
 /// A hash of a stack's frames. Zero means "no stack".
@@ -28,6 +29,8 @@ pub struct Sample {
     /// As the agent's PID namespace numbers it, like `tid`.
     pub pid: u32,
     pub tid: u32,
+    /// See [`Thread::image`](crate::walk::Thread::image).
+    pub image: u64,
     pub user_stack: StackId,
     pub kernel_stack: StackId,
     pub process_name: [u8; 16],
@@ -46,7 +49,7 @@ pub struct StackHeader {
 }
 
 /// A walk for the agent to finish. [`StackPage`]s follow, then the sample, all with this `cpu`.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Handover {
     pub tag: u32,
@@ -55,6 +58,17 @@ pub struct Handover {
     pub file: FileKey,
     pub walk: Walk,
 }
+
+/// Followed by bytes that a runtime's step has [described](crate::walk::Process::describe).
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct TextHeader {
+    pub tag: u32,
+    pub unused: u32,
+    pub key: u64,
+}
+
+pub const MAX_TEXT_BYTES: usize = 32 << 10;
 
 pub const PAGE_BYTES: usize = 4096;
 /// The most stack that goes with a handover.

@@ -42,4 +42,8 @@ stops! {
     BeyondCopy => "stack deeper than its copy",
     NoProgress => "unwind rule loops",
     Compat => "32-bit process",
+    /// The walk met an interpreter in the agent, where only the stack had been copied.
+    RuntimeUnread => "interpreter not read yet",
+    /// An interpreter's own structures were not resident, or made no sense.
+    RuntimeUnreadable => "interpreter frames not readable",
 }

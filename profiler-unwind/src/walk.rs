@@ -3,15 +3,17 @@
 use bytemuck::{Pod, Zeroable};
 
 use crate::arch::{Cfa, Cursor, Rule};
-use crate::frame::CodeWord;
+use crate::frame::{BinaryId, CodeWord};
 use crate::memory::Memory;
+use crate::runtime::{Next, RuntimeInfo, Site, States, Visit};
 use crate::stop::Stop;
 
+/// Once a runtime has been visited, the native frames in its own binary do not count.
 pub const MAX_FRAMES: u32 = 1024;
 /// The words that one stack may take.
 pub const MAX_WORDS: usize = 8192;
 /// No walk takes more steps than this.
-pub const MAX_STEPS: u32 = 2 * MAX_WORDS as u32;
+pub const MAX_STEPS: u32 = 4 * MAX_WORDS as u32;
 
 /// What is known about one code address.
 #[derive(Clone, Copy, Debug)]
@@ -22,52 +24,275 @@ pub struct Code {
 }
 
 /// What a walk needs from its surroundings: the kernel, the agent or a test.
+///
+/// The methods for runtimes need a live process, so by default they do nothing.
 pub trait Process: Memory {
     fn code_at(&mut self, address: u64) -> Result<Code, Stop>;
 
     /// Adds a word to the stack, or fails with [`Stop::Truncated`].
     fn push(&mut self, word: u64) -> Result<(), Stop>;
+
+    fn runtime(&self, _binary: BinaryId) -> Option<&'static RuntimeInfo> {
+        None
+    }
+
+    /// Copies bytes to the agent, unless it has them under this key already. A key must be a good
+    /// hash. Nothing is sent of more than [`MAX_TEXT_BYTES`](crate::record::MAX_TEXT_BYTES).
+    fn describe(&mut self, _key: u64, _address: u64, _length: u64) {}
+
+    /// Wakes the agent for this sample, if the key is new.
+    fn announce(&mut self, _key: u64) {}
+
+    /// A hint from an earlier sample of any process. It may have been forgotten.
+    fn recall(&self, _key: u64) -> Option<u64> {
+        None
+    }
+
+    fn remember(&mut self, _key: u64, _value: u64) {}
+}
+
+/// The thread whose stack is walked.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Thread {
+    /// A hash that differs between processes, and between the programs that one process runs.
+    pub image: u64,
+    /// The base of thread-local storage, which is also what `pthread_self` returns.
+    pub pointer: u64,
+    /// The stack pointer with which the process started; no frame lies above it.
+    pub initial_sp: u64,
+    /// An address in the code of the executable.
+    pub executable: u64,
 }
 
 /// A walk in progress. A step that fails with [`Stop::Handover`] changes nothing, so another
 /// party can go on from a copy of this.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Walk {
     pub cursor: Cursor,
-    /// The stack pointer with which the process started; no frame lies above it.
-    pub initial_sp: u64,
-    pub frames: u32,
+    pub thread: Thread,
+    frames: u32,
     /// Not zero once a frame means something only inside this process.
-    pub private: u32,
+    private: u32,
+    /// Why runtime frames are missing, as a [`Stop`]; [`Stop::Root`] while none are.
+    flaw: u32,
+    /// One of [`phase`].
+    phase: u32,
+    /// The bits of the runtimes that have been visited.
+    started: u64,
+    /// The runtime that this process's anonymous code belongs to: see [`home`].
+    home: u64,
+    site: Site,
+    /// The rule of [`phase::REPLACE`].
+    replacement: Rule,
+    states: States,
+}
+
+/// What the next step does at the current frame.
+mod phase {
+    pub const ARRIVE: u32 = 0;
+    pub const FIND_HOME: u32 = 1;
+    pub const VISIT: u32 = 2;
+    pub const NATIVE: u32 = 3;
+    pub const DISPATCH: u32 = 4;
+    pub const REPLACE: u32 = 5;
+}
+
+/// A runtime's binary and its base address, which is a multiple of the page size, in one word.
+mod home {
+    use super::BinaryId;
+
+    pub const UNKNOWN: u64 = 0;
+    pub const NONE: u64 = u64::MAX;
+
+    #[inline(always)]
+    pub fn pack(binary: BinaryId, base: u64) -> u64 {
+        base << 12 | u64::from(binary.0)
+    }
+
+    #[inline(always)]
+    pub fn unpack(home: u64) -> (BinaryId, u64) {
+        (BinaryId(home as u32 & BinaryId::MAX), home >> 24 << 12)
+    }
 }
 
 impl Walk {
-    /// Starts over from the registers in `self.cursor`.
+    /// Starts over from `self.cursor` and `self.thread`.
     #[inline(always)]
-    pub fn restart(&mut self, initial_sp: u64) {
-        self.initial_sp = initial_sp;
-        self.frames = 0;
-        self.private = 0;
+    pub fn restart(&mut self) {
+        (self.frames, self.private, self.started) = (0, 0, 0);
+        (self.flaw, self.phase, self.home) = (Stop::Root as u32, phase::ARRIVE, home::UNKNOWN);
+        self.site.binary = BinaryId::NONE;
     }
 
-    /// Pushes the current frame and moves to its caller.
+    /// Whether the stack's words mean something only inside this process.
+    #[inline(always)]
+    pub fn is_private(&self) -> bool {
+        self.private != 0
+    }
+
+    /// The code of the [`Stop`] to report for a walk whose last step failed with `stop`.
+    #[inline(always)]
+    pub fn ending(&self, stop: Stop) -> u32 {
+        if stop == Stop::Root {
+            self.flaw
+        } else {
+            stop as u32
+        }
+    }
+
+    /// Pushes a frame or gets closer to that. Each path is kept short, for the verifier's sake.
     #[inline(always)]
     pub fn step(&mut self, process: &mut impl Process) -> Result<(), Stop> {
-        let Code { mut word, rule } = process.code_at(self.cursor.code_address())?;
-        if self.frames >= MAX_FRAMES {
-            return Err(Stop::Truncated);
+        if self.phase == phase::VISIT {
+            return self.visit(process);
         }
-        if !self.cursor.is_interrupted() && rule.is_some_and(|rule| rule.cfa() == Cfa::Signal) {
-            // No call precedes the signal trampoline: the handler returns to its first byte.
-            word.0 += 1;
+        let finding_home = self.phase == phase::FIND_HOME;
+        let address = if finding_home {
+            self.thread.executable
+        } else {
+            self.cursor.code_address()
+        };
+        let code = process.code_at(address);
+        if finding_home {
+            self.settle_home(code.ok().map(|code| code.word), address, process);
+            return Ok(());
         }
-        process.push(word.0)?;
-        self.frames += 1;
-        self.private |= u32::from(word.is_anonymous());
-        if self.cursor.sp() == self.initial_sp {
+        let code = code?;
+        if self.phase == phase::ARRIVE
+            && self.flaw == Stop::Root as u32
+            && self.detour(code, address, process)
+        {
+            return Ok(());
+        }
+        self.leave(code, process)
+    }
+
+    /// Pushes the native frame and moves to its caller.
+    #[inline(always)]
+    fn leave(
+        &mut self,
+        Code { mut word, mut rule }: Code,
+        process: &mut impl Process,
+    ) -> Result<(), Stop> {
+        let phase = core::mem::replace(&mut self.phase, phase::ARRIVE);
+        if phase == phase::REPLACE {
+            rule = Some(self.replacement);
+        } else {
+            if self.frames >= MAX_FRAMES {
+                return Err(Stop::Truncated);
+            }
+            self.frames += u32::from(word.is_anonymous() || word.binary() != self.site.binary);
+            self.private |= u32::from(word.is_anonymous());
+            if !self.cursor.is_interrupted() && rule.is_some_and(|rule| rule.cfa() == Cfa::Signal) {
+                // No call precedes the signal trampoline: the handler returns to its first byte.
+                word.0 += 1;
+            }
+            process.push(
+                if phase == phase::DISPATCH {
+                    word.as_dispatch()
+                } else {
+                    word
+                }
+                .0,
+            )?;
+        }
+        if self.cursor.sp() == self.thread.initial_sp {
             return Err(Stop::Root);
         }
         self.cursor.unwind(rule.ok_or(Stop::NoTable)?, process)
+    }
+
+    /// Whether something has to be done before this frame is pushed.
+    #[inline(always)]
+    fn detour(&mut self, Code { word, rule }: Code, address: u64, process: &impl Process) -> bool {
+        let rule = rule.unwrap_or(Rule::NO_ROW);
+        let (binary, base) = if rule.mark() != 0 {
+            (word.binary(), address.wrapping_sub(word.offset().0))
+        } else if !word.is_anonymous() || self.home == home::NONE {
+            return false;
+        } else if self.home == home::UNKNOWN {
+            self.phase = phase::FIND_HOME;
+            return true;
+        } else {
+            home::unpack(self.home)
+        };
+        let end = self.cursor.frame_end(rule, process).unwrap_or(0);
+        self.site = Site {
+            base,
+            end,
+            binary,
+            steps: 0,
+            mark: rule.mark().into(),
+        };
+        self.phase = phase::VISIT;
+        true
+    }
+
+    /// A runtime that is a library is known from earlier samples, and any other by the executable.
+    #[inline(always)]
+    fn settle_home(&mut self, executable: Option<CodeWord>, address: u64, process: &impl Process) {
+        let own = executable.filter(|word| {
+            process
+                .runtime(word.binary())
+                .is_some_and(RuntimeInfo::has_jit)
+        });
+        let own = own.map(|word| home::pack(word.binary(), address.wrapping_sub(word.offset().0)));
+        let loaded = |home: &u64| process.runtime(home::unpack(*home).0).is_some();
+        self.home = own
+            .or_else(|| process.recall(self.thread.image).filter(loaded))
+            .unwrap_or(home::NONE);
+        self.phase = phase::ARRIVE;
+    }
+
+    #[inline(always)]
+    fn visit(&mut self, process: &mut impl Process) -> Result<(), Stop> {
+        match self.ask_runtime(process) {
+            Ok(Next::Again) => self.site.steps += 1,
+            Ok(Next::Native) => self.phase = phase::NATIVE,
+            Ok(Next::Dispatch) => self.phase = phase::DISPATCH,
+            Ok(Next::Replace(rule)) => (self.phase, self.replacement) = (phase::REPLACE, rule),
+            Err(Stop::Truncated) => return Err(Stop::Truncated),
+            Err(flaw) => (self.phase, self.flaw) = (phase::NATIVE, flaw as u32),
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn ask_runtime(&mut self, process: &mut impl Process) -> Result<Next, Stop> {
+        let runtime = process
+            .runtime(self.site.binary)
+            .ok_or(Stop::RuntimeUnread)?;
+        let is_first = self.started & u64::from(runtime.bit()) == 0;
+        if is_first {
+            self.started |= u64::from(runtime.bit());
+            self.private |= u32::from(runtime.is_private());
+            // The agent has to read the name of a short script while it runs.
+            process.announce(self.thread.image);
+            if runtime.has_jit() {
+                self.home = home::pack(self.site.binary, self.site.base);
+                process.remember(self.thread.image, self.home);
+            }
+        }
+        let Self {
+            site,
+            cursor,
+            thread,
+            frames,
+            states,
+            ..
+        } = self;
+        runtime.step(
+            states,
+            &mut Visit {
+                site,
+                cursor,
+                thread,
+                is_first,
+                process,
+                frames,
+            },
+        )
     }
 }

@@ -14,6 +14,7 @@ mod options;
 mod perf;
 mod processes;
 mod profiler;
+mod runtimes;
 mod sampler;
 pub mod symbols;
 pub mod tables;

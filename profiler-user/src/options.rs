@@ -19,6 +19,8 @@ pub struct Options {
     /// The most kernel memory for unwind tables.
     pub table_bytes: u64,
     pub symbols: SymbolOptions,
+    /// Binaries to read before sampling starts, such as that of a command that is about to run.
+    pub preload: Vec<std::path::PathBuf>,
     /// Has the kernel time the eBPF programs, which slows every one on the host a little.
     pub measure_cost: bool,
     /// Runs on kernels whose version is known for a deadlock.
@@ -36,6 +38,7 @@ impl Options {
             buffer_bytes: None,
             table_bytes: 64 << 20,
             symbols: SymbolOptions::default(),
+            preload: Vec::new(),
             measure_cost: false,
             allow_unsafe_kernel: false,
         }

@@ -11,6 +11,7 @@ use profiler_unwind::kernel::FileKey;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::open::Opened;
+use crate::runtimes::Runtime;
 use crate::symbols::ObjectRef;
 use crate::symbols::elf::Elf;
 
@@ -34,6 +35,7 @@ pub(crate) struct Image {
     pub build_id: Option<Vec<u8>>,
     /// `None` if the file could not be opened.
     pub held: Option<Held>,
+    pub runtime: Option<Arc<dyn Runtime>>,
 }
 
 pub(crate) struct Held {
@@ -58,6 +60,7 @@ impl Image {
             path,
             build_id: None,
             held: None,
+            runtime: None,
         }
     }
 
@@ -85,6 +88,7 @@ impl Image {
             path,
             build_id,
             held,
+            runtime: None,
         }
     }
 

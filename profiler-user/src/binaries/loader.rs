@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -10,6 +11,7 @@ use profiler_unwind::kernel::FileKey;
 use super::image::{Image, Lease};
 use super::open::Opened;
 use crate::doorbell::Doorbell;
+use crate::runtimes::{self, Candidate};
 use crate::tables::{self, CompileError, Compiled};
 
 pub(super) struct Loaded {
@@ -55,8 +57,8 @@ impl Loader {
             .spawn(move || {
                 for (opened, lease) in queue {
                     let key = opened.key;
-                    let image = Image::read(opened, lease);
-                    let outcome = compile(&image, &known);
+                    let mut image = Image::read(opened, lease);
+                    let outcome = compile(&mut image, &known);
                     if results
                         .send(Loaded {
                             key,
@@ -92,16 +94,30 @@ impl Loader {
     }
 }
 
-fn compile(image: &Image, known: &Contents) -> Outcome {
+fn compile(image: &mut Image, known: &Contents) -> Outcome {
     let Some(held) = &image.held else {
         return Outcome::Failed("cannot read the file".into());
     };
     if !known.lock().insert(held.content) {
         return Outcome::Known;
     }
-    match std::panic::catch_unwind(|| tables::compile(&held.file, &[])) {
+    let read = || {
+        let detected = Candidate::new(&held.file).and_then(|binary| runtimes::detect(&binary));
+        let unsupported =
+            |why: &String| tracing::warn!("{:?} gets native frames only: {why}", image.path);
+        let runtime = detected.and_then(|found| found.inspect_err(unsupported).ok());
+        let marks = runtime
+            .as_ref()
+            .map(|runtime| runtime.marks())
+            .unwrap_or_default();
+        tables::compile(&held.file, &marks).map(|compiled| (compiled, runtime))
+    };
+    match std::panic::catch_unwind(AssertUnwindSafe(read)) {
         Ok(_) if image.object().is_none() => Outcome::Failed("it changed while being read".into()),
-        Ok(Ok(compiled)) => Outcome::Compiled(compiled),
+        Ok(Ok((compiled, runtime))) => {
+            image.runtime = runtime;
+            Outcome::Compiled(compiled)
+        }
         Ok(Err(CompileError::NotElf)) => Outcome::Data,
         Ok(Err(error)) => Outcome::Failed(error.to_string()),
         Err(_) => Outcome::Failed("its unwind information could not be compiled".into()),

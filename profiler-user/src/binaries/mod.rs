@@ -7,6 +7,7 @@ mod image;
 mod loader;
 pub(crate) mod open;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -122,12 +123,7 @@ impl Binaries {
         let has_room = self.lease.outstanding() < self.descriptor_limit;
         let opened = has_room.then(|| open::open(process, mapping, mapped, expected, &self.prober));
         if let Some(opened) = opened.flatten() {
-            let key = opened.key;
-            self.files.entry(key).or_insert_with(|| {
-                self.loader.submit(opened, self.lease.clone());
-                None
-            });
-            return key;
+            return self.load(opened);
         }
         // If the process has merely ended, the next one to map this file deserves a fresh try.
         let lasting =
@@ -142,6 +138,31 @@ impl Binaries {
             outcome,
         });
         key
+    }
+
+    /// Starts on a file that a process is about to run.
+    pub fn preload(&mut self, path: &Path) {
+        if let Some(opened) = open::by_path(path, &self.prober) {
+            self.load(opened);
+        }
+    }
+
+    fn load(&mut self, opened: open::Opened) -> FileKey {
+        let key = opened.key;
+        self.files.entry(key).or_insert_with(|| {
+            self.loader.submit(opened, self.lease.clone());
+            None
+        });
+        key
+    }
+
+    /// The files that are loaded or on their way.
+    pub fn count(&self) -> usize {
+        self.files.len()
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.files.values().any(Option::is_none)
     }
 
     /// Notes that a binary is in use.
@@ -206,7 +227,10 @@ impl Binaries {
             .filter(|entry| entry.image.object().is_none())
         {
             self.descriptors = self.descriptors + image.descriptors() - entry.image.descriptors();
-            entry.image = Arc::new(image);
+            entry.image = Arc::new(Image {
+                runtime: entry.image.runtime.clone(),
+                ..image
+            });
             self.changes.push(Change::Added(id, entry.image.clone()));
         }
         id
@@ -221,7 +245,7 @@ impl Binaries {
         };
         let mut blocks = 0;
         match outcome {
-            Outcome::Compiled(compiled) => match self.add_table(id, &compiled) {
+            Outcome::Compiled(compiled) => match self.add_table(id, &compiled, &image) {
                 Ok(()) => (binary.table, blocks) = (compiled.table, compiled.blocks.len() as u32),
                 Err(error) => tracing::warn!("stacks will end in {:?}: {error:#}", image.path),
             },
@@ -252,7 +276,12 @@ impl Binaries {
         id
     }
 
-    fn add_table(&mut self, id: BinaryId, compiled: &Compiled) -> anyhow::Result<()> {
+    fn add_table(
+        &mut self,
+        id: BinaryId,
+        compiled: &Compiled,
+        image: &Image,
+    ) -> anyhow::Result<()> {
         let needed = compiled.blocks.len() as u32;
         anyhow::ensure!(
             needed <= self.block_limit,
@@ -263,6 +292,9 @@ impl Binaries {
                 self.retries.push_back((Instant::now() + RETRY, id));
                 anyhow::bail!("the tables of the running programs fill --table-memory");
             }
+        }
+        if let Some(runtime) = &image.runtime {
+            self.tables.add_runtime(id, runtime.info())?;
         }
         self.tables.add_blocks(id, &compiled.blocks)
     }
@@ -305,7 +337,7 @@ impl Binaries {
             self.tables.unbind(key);
             self.files.remove(&key);
         }
-        self.tables.remove_blocks(id, entry.blocks);
+        self.tables.remove(id, entry.blocks);
         self.blocks -= entry.blocks;
         self.descriptors -= entry.image.descriptors();
         if let Some(content) = entry.image.content() {

@@ -85,6 +85,18 @@ pub(crate) fn open(
     })
 }
 
+/// Opens a file of our own root.
+pub(super) fn by_path(path: &Path, prober: &Prober) -> Option<Opened> {
+    let path = fs::canonicalize(path).ok()?;
+    let file = reopen(&rustix::fs::open(&path, PATH_ONLY, Mode::empty()).ok()?)?;
+    Some(Opened {
+        key: prober.look_at(&file).ok()?.file,
+        file,
+        path,
+        root: None,
+    })
+}
+
 /// Opening anything but a regular file for reading could block, or have effects.
 fn reopen(handle: &OwnedFd) -> Option<File> {
     let kind = FileType::from_raw_mode(rustix::fs::fstat(handle).ok()?.st_mode);

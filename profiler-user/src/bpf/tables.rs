@@ -6,6 +6,7 @@ use aya::maps::{HashMap, MapData};
 use profiler_unwind::arch::Rule;
 use profiler_unwind::frame::{BinaryId, FileOffset};
 use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
+use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::table::Block;
 
 use super::{Plain, take};
@@ -13,6 +14,7 @@ use super::{Plain, take};
 pub(crate) struct Tables {
     files: HashMap<MapData, Plain<FileKey>, Plain<Binary>>,
     blocks: HashMap<MapData, Plain<BlockKey>, Plain<Block>>,
+    runtimes: HashMap<MapData, Plain<BinaryId>, Plain<RuntimeInfo>>,
 }
 
 impl Tables {
@@ -22,6 +24,7 @@ impl Tables {
         Ok(Self {
             files: take(ebpf, "FILES")?,
             blocks: take(ebpf, "BLOCKS")?,
+            runtimes: take(ebpf, "RUNTIMES")?,
         })
     }
 
@@ -32,14 +35,20 @@ impl Tables {
                 self.blocks
                     .insert(Plain(BlockKey { binary, index }), Plain(*block), 0)
             {
-                self.remove_blocks(binary, index);
+                self.remove(binary, index);
                 return Err(error.into());
             }
         }
         Ok(())
     }
 
-    pub fn remove_blocks(&mut self, binary: BinaryId, count: u32) {
+    pub fn add_runtime(&mut self, binary: BinaryId, info: RuntimeInfo) -> Result<()> {
+        Ok(self.runtimes.insert(Plain(binary), Plain(info), 0)?)
+    }
+
+    /// Removes a binary's `count` blocks, and its runtime if it has one.
+    pub fn remove(&mut self, binary: BinaryId, count: u32) {
+        let _ = self.runtimes.remove(&Plain(binary));
         for index in 0..count {
             let _ = self.blocks.remove(&Plain(BlockKey { binary, index }));
         }

@@ -7,6 +7,7 @@ use crate::Options;
 use crate::binaries::{Image, Lease, open};
 use crate::bpf::Prober;
 use crate::processes::{Mapping, Process, procfs};
+use crate::runtimes::{self, Candidate};
 use crate::symbols::{ObjectRef, Symbolizer};
 use crate::tables::{self, CompileError};
 
@@ -70,7 +71,20 @@ fn examine_mapping(
     } else {
         Verdict::Limited
     };
-    Finding::new(verdict, subject, format!("unwind: {how}\nnames: {naming}"))
+    let text = format!("unwind: {how}\nnames: {naming}");
+    match Candidate::new(object.file).and_then(|binary| runtimes::detect(&binary)) {
+        None => Finding::new(verdict, subject, text),
+        Some(Ok(runtime)) => Finding::new(
+            verdict,
+            subject,
+            format!("{text}\nruntime: {}", runtime.description()),
+        ),
+        Some(Err(why)) => Finding::new(
+            Verdict::Limited,
+            subject,
+            format!("{text}\nruntime: not supported: {why}"),
+        ),
+    }
 }
 
 fn unwinding(object: &ObjectRef, options: &Options) -> (bool, String) {

@@ -11,7 +11,7 @@ use super::locations::Locations;
 use super::names::Names;
 use crate::{Options, host};
 
-/// The IDs of a user stack and a kernel stack.
+/// The IDs of a user stack, with the names of its interpreted frames, and of a kernel stack.
 type Pair = (record::StackId, record::StackId);
 
 pub(super) struct Builder {
@@ -23,8 +23,9 @@ pub(super) struct Builder {
 }
 
 fn pair(raw: &RawSample) -> Pair {
+    let scripts = raw.scripts.as_ref().map_or(0, |scripts| scripts.id);
     (
-        raw.user.as_ref().map_or(0, |user| user.id),
+        raw.user.as_ref().map_or(0, |user| user.id) ^ scripts,
         raw.sample.kernel_stack,
     )
 }

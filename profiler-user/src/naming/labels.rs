@@ -9,11 +9,13 @@ use super::RawSample;
 use crate::host;
 
 type Name = [u8; 16];
+/// A PID, then the names of the process, its executable and its service.
+type ProcessKey = (u32, Name, Option<Arc<str>>, Option<Arc<str>>);
 
 pub(super) struct Labels {
     host: String,
     extra: Vec<(String, String)>,
-    processes: FxHashMap<(u32, Name, Option<Arc<str>>), LabelsId>,
+    processes: FxHashMap<ProcessKey, LabelsId>,
     threads: FxHashMap<(u32, Name, u32), LabelsId>,
 }
 
@@ -43,15 +45,17 @@ impl Labels {
             raw.sample.pid,
             raw.sample.process_name,
             raw.executable.clone(),
+            raw.service.clone(),
         );
         *self
             .processes
             .entry(key)
-            .or_insert_with_key(|(pid, name, executable)| {
+            .or_insert_with_key(|(pid, name, executable, service)| {
                 let (pid, name) = (pid.to_string(), text(name));
                 // Kernel threads have no executable, and number themselves after a slash.
-                let service = executable
+                let service = service
                     .as_deref()
+                    .or(executable.as_deref())
                     .or(name.split('/').next())
                     .unwrap_or_default();
                 let own = [

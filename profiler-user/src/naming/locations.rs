@@ -1,21 +1,32 @@
 //! Turns raw frames into the locations of one profile.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use profiler_model::{Language, Line, Location, LocationId, Tables};
-use profiler_unwind::frame::{self, Frame};
+use profiler_unwind::frame::{self, BinaryId, FileOffset, Frame, ScriptWords};
 use profiler_unwind::stop::Stop;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::RawSample;
 use super::names::Names;
+use crate::runtimes::{Runtime, ScriptFrame};
 use crate::sampler::RawStack;
 use crate::symbols::KernelSymbol;
 
 #[derive(Default)]
 pub(super) struct Locations {
-    user: FxHashMap<Frame, LocationId>,
+    native: FxHashMap<NativeFrame, LocationId>,
     kernel: FxHashMap<u64, LocationId>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct NativeFrame {
+    binary: BinaryId,
+    offset: FileOffset,
+    dispatch: bool,
+    /// An interpreted frame lies on its leaf side. Without one, nothing would take its place.
+    leads_to_script: bool,
 }
 
 fn user_frames(raw: &RawSample) -> impl Iterator<Item = Frame> + '_ {
@@ -39,8 +50,8 @@ impl Locations {
     ) {
         let mut addresses = FxHashSet::default();
         for raw in samples {
-            for frame in user_frames(raw).filter(|frame| !self.user.contains_key(frame)) {
-                if let Frame::Native { binary, offset } = frame {
+            for frame in user_frames(raw) {
+                if let Frame::Native { binary, offset, .. } = frame {
                     names.want(binary, offset);
                 }
             }
@@ -68,9 +79,35 @@ impl Locations {
         let mut locations: Vec<_> = kernel.map(|address| self.kernel[&address]).collect();
         // One placeholder stands for a run of kernel frames without names.
         locations.dedup_by(|a, b| a == b && tables[*a].module.is_none());
+        let mut scripts = raw.scripts.iter().flat_map(|scripts| &scripts.frames);
+        let mut leads_to_script = false;
         for frame in user_frames(raw) {
-            let known = self.user.entry(frame);
-            locations.push(*known.or_insert_with(|| user_location(frame, names, tables)));
+            locations.push(match frame {
+                Frame::Anonymous { address } => anonymous_location(address, tables),
+                Frame::Native {
+                    binary,
+                    offset,
+                    dispatch,
+                } => {
+                    let frame = NativeFrame {
+                        binary,
+                        offset,
+                        dispatch,
+                        leads_to_script,
+                    };
+                    *self
+                        .native
+                        .entry(frame)
+                        .or_insert_with(|| native_location(frame, names, tables))
+                }
+                Frame::Script(words) => match scripts.next().and_then(Option::as_deref) {
+                    Some([]) => continue,
+                    functions => {
+                        leads_to_script = true;
+                        script_location(words, functions, names, tables)
+                    }
+                },
+            });
         }
         if raw
             .user
@@ -101,37 +138,75 @@ fn kernel_location(symbol: Option<KernelSymbol>, tables: &mut Tables) -> Locatio
     })
 }
 
-fn user_location(frame: Frame, names: &Names, tables: &mut Tables) -> LocationId {
-    let mut location = Location::default();
-    match frame {
-        Frame::Anonymous { address } => {
-            location.module = Some(tables.add_module("[anonymous]", ""));
-            (location.address, location.language) = (address, Language::Jit);
-        }
-        Frame::Native { binary, offset } => {
-            location.address = offset.0;
-            let Some((image, symbols)) = names.get(binary, offset) else {
-                location.module = Some(tables.add_module("[unloaded]", ""));
-                return tables.add_location(location);
-            };
-            let mut build_id = String::new();
-            for byte in image.build_id.iter().flatten() {
-                let _ = write!(build_id, "{byte:02x}");
-            }
-            location.module = Some(tables.add_module(&image.path.to_string_lossy(), &build_id));
-            for symbol in symbols {
-                let file = symbol.file.as_deref().unwrap_or_default();
-                let function =
-                    tables.add_function(&symbol.name, file, symbol.start_line.unwrap_or(0));
-                location.lines.push(Line {
-                    function,
-                    line: symbol.line.unwrap_or(0),
-                });
-                if symbol.is_go {
-                    location.language = Language::Go;
-                }
-            }
+fn anonymous_location(address: u64, tables: &mut Tables) -> LocationId {
+    let module = Some(tables.add_module("[anonymous]", ""));
+    tables.add_location(Location {
+        module,
+        address,
+        language: Language::Jit,
+        ..Location::default()
+    })
+}
+
+/// `functions` are `None` if the runtime's reader could not tell them.
+fn script_location(
+    words: ScriptWords,
+    functions: Option<&[ScriptFrame]>,
+    names: &Names,
+    tables: &mut Tables,
+) -> LocationId {
+    let language = names
+        .runtime(words.binary)
+        .map_or(Language::Other, Runtime::language);
+    let mut location = Location {
+        language,
+        ..Location::default()
+    };
+    if functions.is_none() {
+        location.module = Some(tables.add_module(&format!("[{}]", language.frame_type()), ""));
+        location.address = words.small;
+    }
+    for frame in functions.unwrap_or_default() {
+        let function = tables.add_function(&frame.function, &frame.file, frame.start_line);
+        location.lines.push(Line {
+            function,
+            line: frame.line,
+        });
+    }
+    tables.add_location(location)
+}
+
+fn native_location(frame: NativeFrame, names: &Names, tables: &mut Tables) -> LocationId {
+    let mut location = Location {
+        address: frame.offset.0,
+        ..Location::default()
+    };
+    let Some((image, symbols)) = names.get(frame.binary, frame.offset) else {
+        location.module = Some(tables.add_module("[unloaded]", ""));
+        return tables.add_location(location);
+    };
+    let mut build_id = String::new();
+    for byte in image.build_id.iter().flatten() {
+        let _ = write!(build_id, "{byte:02x}");
+    }
+    location.module = Some(tables.add_module(&image.path.to_string_lossy(), &build_id));
+    for symbol in symbols {
+        let file = symbol.file.as_deref().unwrap_or_default();
+        let function = tables.add_function(&symbol.name, file, symbol.start_line.unwrap_or(0));
+        location.lines.push(Line {
+            function,
+            line: symbol.line.unwrap_or(0),
+        });
+        if symbol.is_go {
+            location.language = Language::Go;
         }
     }
+    let is_plumbing = |runtime: &Arc<dyn Runtime>| {
+        symbols
+            .last()
+            .is_none_or(|outermost| runtime.is_dispatch(&outermost.name))
+    };
+    location.runtime_internal = frame.leads_to_script
+        && (frame.dispatch || image.runtime.as_ref().is_some_and(is_plumbing));
     tables.add_location(location)
 }

@@ -19,6 +19,7 @@ use self::builder::Builder;
 use self::names::Names;
 use crate::Options;
 use crate::binaries::Change;
+use crate::runtimes::Scripts;
 use crate::sampler::RawStack;
 
 /// The most samples that wait for their names, at about 100 bytes each.
@@ -27,7 +28,10 @@ const MAX_BACKLOG: u64 = 200_000;
 pub(crate) struct RawSample {
     pub sample: Sample,
     pub executable: Option<Arc<str>>,
+    /// A runtime's name for the service.
+    pub service: Option<Arc<str>>,
     pub user: Option<Arc<RawStack>>,
+    pub scripts: Option<Arc<Scripts>>,
     pub kernel: Option<Arc<RawStack>>,
 }
 
@@ -83,6 +87,11 @@ impl Outbox {
             // If the thread has died, joining it says so.
             let _ = self.queue.send(Message::Batch(batch));
         }
+    }
+
+    /// Starts the first profile's window now.
+    pub fn begin(&self) {
+        self.cut(channel().0);
     }
 
     pub fn cut(&self, reply: Sender<Profile>) {

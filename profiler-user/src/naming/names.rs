@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::binaries::{Change, Image};
 use crate::processes::procfs;
+use crate::runtimes::Runtime;
 use crate::symbols::{KernelSymbol, Symbol, SymbolOptions, Symbolizer};
 
 /// When the remembered names take more than this, all are forgotten.
@@ -118,6 +119,10 @@ impl Names {
             &known.image,
             known.symbols.get(&offset).map_or(&[], Vec::as_slice),
         ))
+    }
+
+    pub fn runtime(&self, binary: BinaryId) -> Option<&dyn Runtime> {
+        self.binaries.get(&binary)?.image.runtime.as_deref()
     }
 
     pub fn kernel(&mut self, addresses: &[u64]) -> Vec<Option<KernelSymbol>> {

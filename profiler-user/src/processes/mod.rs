@@ -1,5 +1,6 @@
 //! What each process is, and which code it has mapped, at the time of each sample.
 
+mod memory;
 pub(crate) mod procfs;
 mod space;
 mod tracker;
@@ -7,6 +8,7 @@ mod tracker;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub(crate) use memory::read_memory;
 pub(crate) use space::{AddressSpace, Backing, Inode, MappedFile, Mapping};
 pub(crate) use tracker::{Event, Tracker};
 

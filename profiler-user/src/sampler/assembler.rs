@@ -1,9 +1,10 @@
 //! Joins each sample to its stacks and its process, and holds it while its walk is unfinished.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use profiler_unwind::frame::{self, Frame};
+use profiler_unwind::frame::{self, Frame, ScriptWords};
 use profiler_unwind::record::{Sample, StackId};
 use profiler_unwind::stop::Stop;
 
@@ -14,9 +15,12 @@ use super::stacks::{RawStack, Stacks};
 use crate::binaries::{Binaries, Change};
 use crate::naming::{Batch, RawSample};
 use crate::processes::Process;
+use crate::runtimes::{Interpreter, Scripts};
 
 /// The most memory for stack copies that wait for a binary.
 const MAX_WAITING_BYTES: usize = 32 << 20;
+/// Libraries past this many are loaded when a stack meets them.
+const MAX_PRELOADED: usize = 96;
 
 pub(super) struct Assembler {
     pub stacks: Stacks,
@@ -24,6 +28,7 @@ pub(super) struct Assembler {
     pub with_user_stack: u64,
     pub finished_in_agent: u64,
     binaries: Binaries,
+    interpreter: Interpreter,
     waiting: Vec<Unfinished>,
     waiting_bytes: usize,
     /// Binaries dropped in the last round. The kernel may have sampled them until then.
@@ -39,6 +44,7 @@ impl Assembler {
             with_user_stack: 0,
             finished_in_agent: 0,
             binaries,
+            interpreter: Interpreter::new(),
             waiting: Vec::new(),
             waiting_bytes: 0,
             removed: Vec::new(),
@@ -46,11 +52,28 @@ impl Assembler {
         }
     }
 
-    /// Reads a process that already runs, and if asked, starts on its executable.
+    /// Reads a process that already runs, and if asked, starts on its binaries.
     pub fn meet(&mut self, pid: u32, load: bool) {
-        if let Some(process) = self.history.process(pid, pid, None).filter(|_| load) {
-            finish::load_executable(process, &mut self.binaries);
+        let Some(process) = self.history.process(pid, pid, None).filter(|_| load) else {
+            return;
+        };
+        finish::load_executable(process, &mut self.binaries);
+        for mapping in process.space.iter() {
+            if let Some(file) = mapping
+                .file()
+                .filter(|_| self.binaries.count() < MAX_PRELOADED)
+            {
+                self.binaries.resolve(process, mapping, file, None);
+            }
         }
+    }
+
+    pub fn preload(&mut self, path: &Path) {
+        self.binaries.preload(path);
+    }
+
+    pub fn is_loading(&self) -> bool {
+        self.binaries.is_loading()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -60,8 +83,12 @@ impl Assembler {
     /// `arrivals` are in order of time, and include all samples from before `now`.
     pub fn assemble(&mut self, arrivals: Vec<Arrival>, now: u64) -> Batch {
         self.round += 1;
-        let mut batch = Batch::default();
+        let mut batch = Batch {
+            after: std::mem::take(&mut self.removed),
+            ..Batch::default()
+        };
         if self.binaries.install_loaded() {
+            self.collect_changes(&mut batch);
             self.waiting_bytes = 0;
             for unfinished in std::mem::take(&mut self.waiting) {
                 self.advance(unfinished, &mut batch);
@@ -76,10 +103,36 @@ impl Assembler {
         self.history.advance_to(now);
 
         self.binaries.trim();
-        let changes = self.binaries.take_changes().into_iter();
-        let (removed, added) = changes.partition(|change| matches!(change, Change::Removed(_)));
-        (batch.before, batch.after) = (added, std::mem::replace(&mut self.removed, removed));
+        self.collect_changes(&mut batch);
+        for change in &batch.after {
+            if let Change::Removed(id) = change {
+                self.interpreter.remove(*id);
+            }
+        }
+        // This comes last, so that a name found late in the round holds for all of its samples.
+        for raw in &mut batch.samples {
+            self.interpreter
+                .service(&raw.sample, raw.scripts.as_deref());
+        }
+        for raw in &mut batch.samples {
+            raw.service = self.interpreter.service(&raw.sample, None);
+        }
         batch
+    }
+
+    fn collect_changes(&mut self, batch: &mut Batch) {
+        for change in self.binaries.take_changes() {
+            match &change {
+                Change::Removed(_) => self.removed.push(change),
+                Change::Added(id, image) => {
+                    image
+                        .runtime
+                        .iter()
+                        .for_each(|runtime| self.interpreter.add(*id, runtime));
+                    batch.before.push(change);
+                }
+            }
+        }
     }
 
     /// Ends the walks that still wait.
@@ -109,17 +162,30 @@ impl Assembler {
             .map(|rest| rest.handover.walk.cursor.code_address());
         let process = self.history.process(pid, tid, code);
         let executable = process.and_then(|process| process.executable.clone());
-        let raw = RawSample {
+        // A runtime in the executable is the only way to tell whose anonymous code this is.
+        if let (Some(process), Some(user)) = (process, &user)
+            && matches!(
+                frame::decode(&user.words).next(),
+                Some(Frame::Anonymous { .. })
+            )
+        {
+            finish::load_executable(process, &mut self.binaries);
+        }
+        let process = rest.as_ref().and(process).cloned();
+        let mut raw = RawSample {
             sample,
             executable,
+            service: None,
             user,
+            scripts: None,
             kernel,
         };
+        raw.scripts = self.scripts(&raw);
         match rest {
             None => batch.samples.push(raw),
             Some(rest) => {
                 self.finished_in_agent += 1;
-                let process = process.cloned().unwrap_or(Process {
+                let process = process.unwrap_or(Process {
                     pid,
                     ..Process::default()
                 });
@@ -128,6 +194,25 @@ impl Assembler {
             }
         }
         Some(())
+    }
+
+    /// Reads a stack's interpreted frames, unless that has been done.
+    fn scripts(&mut self, raw: &RawSample) -> Option<Arc<Scripts>> {
+        let user = raw.user.as_ref()?;
+        if let Some(known) = self
+            .stacks
+            .get(user.id)
+            .and_then(|known| known.scripts.clone())
+        {
+            return known;
+        }
+        let scripts = self
+            .interpreter
+            .read(&user.words, &raw.sample, &self.stacks);
+        if scripts.as_deref().is_none_or(Scripts::is_complete) {
+            self.stacks.keep_scripts(user.id, scripts.clone());
+        }
+        scripts
     }
 
     /// The outer `None` is an ID that is not known, and the inner one is no stack.
@@ -139,7 +224,8 @@ impl Assembler {
         if is_user && std::mem::replace(&mut known.touched, self.round) != self.round {
             let (now, mut last) = (Instant::now(), None);
             for frame in frame::decode(&known.stack.words) {
-                if let Frame::Native { binary, .. } = frame
+                if let Frame::Native { binary, .. } | Frame::Script(ScriptWords { binary, .. }) =
+                    frame
                     && last.replace(binary) != Some(binary)
                 {
                     self.binaries.touch(binary, now);
@@ -155,7 +241,12 @@ impl Assembler {
                 self.waiting_bytes += unfinished.bytes();
                 self.waiting.push(unfinished);
             }
-            stop => batch.samples.push(unfinished.end(stop)),
+            stop => {
+                let mut raw = unfinished.end(stop);
+                // The agent adds no interpreted frames, but it may have met the runtime's binary.
+                raw.scripts = raw.scripts.take().or_else(|| self.scripts(&raw));
+                batch.samples.push(raw);
+            }
         }
     }
 }

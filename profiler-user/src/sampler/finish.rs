@@ -67,16 +67,19 @@ impl Unfinished {
             match self.rest.handover.walk.step(&mut copied) {
                 Ok(()) => {}
                 Err(Stop::UnreadableStack) => return Stop::BeyondCopy,
-                Err(stop) => return stop,
+                Err(stop) => {
+                    return Stop::from_code(self.rest.handover.walk.ending(stop)).unwrap_or(stop);
+                }
             }
         }
     }
 
     pub fn end(self, stop: Stop) -> RawSample {
+        let seed = self.sample.sample.user_stack ^ stop as u64;
         let id = self
             .words
             .iter()
-            .fold(stop as u64, |id, &word| profiler_unwind::mix(id, word))
+            .fold(seed, |id, &word| profiler_unwind::mix(id, word))
             | 1;
         let user = Some(Arc::new(RawStack {
             id,

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Pod;
-use profiler_unwind::record::{Handover, Sample, StackHeader, StackPage, tag};
+use profiler_unwind::record::{Handover, Sample, StackHeader, StackPage, TextHeader, tag};
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
@@ -84,6 +84,10 @@ fn accept(
                 stop: Stop::from_code(stop)?,
                 words,
             });
+        }
+        tag::TEXT => {
+            let (TextHeader { key, .. }, bytes) = split(record)?;
+            stacks.insert_text(key, bytes);
         }
         tag::HANDOVER => {
             let (handover, _) = split::<Handover>(record)?;

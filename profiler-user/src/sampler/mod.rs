@@ -20,7 +20,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use self::assembler::Assembler;
 use self::history::History;
 use self::inbox::Inbox;
-pub(crate) use self::stacks::RawStack;
+pub(crate) use self::stacks::{RawStack, Stacks};
 use crate::binaries::Binaries;
 use crate::bpf::{self, Programs, Selection};
 use crate::doorbell::Doorbell;
@@ -31,6 +31,9 @@ use crate::{Options, Target, host};
 /// The longest that samples wait in the kernel.
 const ROUND: Duration = Duration::from_secs(1);
 const HOTPLUG_CHECK: Duration = Duration::from_secs(1);
+/// How long sampling may be put off for the binaries of a chosen target. A stack copy lets the
+/// agent finish native frames later, but not an interpreter's.
+const FIRST_WAIT: Duration = Duration::from_secs(5);
 /// How long the last samples may wait for their binaries.
 const LAST_WAIT: Duration = Duration::from_secs(20);
 /// Left for sockets, output files, the symbol helper and `/proc`.
@@ -72,7 +75,7 @@ impl Sampler {
         outbox: Outbox,
     ) -> Result<(Self, Option<Selection>)> {
         let loaded = bpf::load(options, options.target.filter()?)?;
-        let mut cpus = Cpus::open(options.event_buffer_bytes(), options.frequency)?;
+        let cpus = Cpus::open(options.event_buffer_bytes(), options.frequency)?;
         let clocks = Cpus::DESCRIPTORS_EACH * host::cpus::limit()? as usize;
         let descriptors = host::descriptors::available().saturating_sub(SPARE_DESCRIPTORS + clocks);
         let binaries = Binaries::new(
@@ -85,11 +88,13 @@ impl Sampler {
         let mut assembler = Assembler::new(History::new(loaded.selection.clone()), binaries);
         // Events are on by now, so nothing falls between them and what is read here.
         for pid in options.target.select_existing(loaded.selection.as_ref()) {
-            let is_named = matches!(&options.target, Target::Pids(pids) if pids.contains(&pid));
-            assembler.meet(pid, is_named);
+            assembler.meet(pid, options.target != Target::All);
         }
-        cpus.start_sampling(loaded.programs.sampler()?)?;
-        let sampler = Self {
+        options
+            .preload
+            .iter()
+            .for_each(|path| assembler.preload(path));
+        let mut sampler = Self {
             programs: loaded.programs,
             cpus,
             inbox: Inbox::new(loaded.records),
@@ -99,6 +104,13 @@ impl Sampler {
             buffer_full: 0,
             hotplug_checked: Instant::now(),
         };
+        let deadline = Instant::now() + FIRST_WAIT;
+        while sampler.assembler.is_loading() && Instant::now() < deadline {
+            sampler.wait();
+            sampler.round()?;
+        }
+        sampler.outbox.begin();
+        sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
         Ok((sampler, loaded.selection))
     }
 

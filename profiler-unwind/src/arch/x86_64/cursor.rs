@@ -113,6 +113,17 @@ impl Cursor {
         }
     }
 
+    /// The caller's stack pointer, for the kinds of rule that compilers give ordinary functions.
+    #[inline(always)]
+    pub fn frame_end(&self, rule: Rule, memory: &impl Memory) -> Option<u64> {
+        match rule.cfa() {
+            cfa @ (Cfa::Offset { base, .. } | Cfa::Deref { base, .. }) => self
+                .frame_address(cfa, self.register(base, memory).ok()?, memory)
+                .ok(),
+            _ => None,
+        }
+    }
+
     /// Moves to the caller.
     #[inline(always)]
     pub fn unwind(&mut self, mut rule: Rule, memory: &impl Memory) -> Result<(), Stop> {

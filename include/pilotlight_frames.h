@@ -1,0 +1,93 @@
+/* Lets Pilotlight show the frames of your interpreter. Version 1 of the contract.
+ * There is nothing to link, and no cost but a few stores. docs/interpreters.md has the rules.
+ * SPDX-License-Identifier: MIT OR Apache-2.0 */
+#ifndef PILOTLIGHT_FRAMES_H
+#define PILOTLIGHT_FRAMES_H
+
+#include <stdint.h>
+#include <string.h>
+
+/* One function of the interpreted program. It and its texts must stay unchanged while any frame
+ * points to it, and may be freed after that. */
+struct pilotlight_function {
+    uint64_t id; /* Not 0. Within a process, equal ids mean equal names and files. */
+    const char *name; /* UTF-8, like the file. Neither needs a terminating zero. */
+    const char *file;
+    uint16_t name_length;
+    uint16_t file_length;
+    uint32_t first_line;
+};
+
+/* One call in progress. It may live anywhere. */
+struct pilotlight_frame {
+    const struct pilotlight_frame *caller;
+    const struct pilotlight_function *function;
+    const void *native; /* Any local variable of the C function that runs this call. */
+    volatile uint32_t line; /* Keep it current; 0 if unknown. */
+    uint32_t reserved;
+};
+
+/* How Pilotlight finds the thread-local, in a stripped binary too. */
+struct pilotlight_anchor {
+    char magic[12];
+    uint32_t version;
+    int64_t top_offset; /* From the thread pointer; 0 until the constructor has run. */
+};
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+/* This thread's innermost frame, or NULL. */
+extern __thread const struct pilotlight_frame *volatile pilotlight_top
+    __attribute__((tls_model("initial-exec"), visibility("hidden")));
+#ifdef __cplusplus
+}
+#endif
+
+/* Put this in one source file of the executable or library that holds the interpreter's loop. */
+#define PILOTLIGHT_DEFINE_FRAMES                                                              \
+    __thread const struct pilotlight_frame *volatile pilotlight_top                           \
+        __attribute__((tls_model("initial-exec")));                                           \
+    __attribute__((section(".pilotlight_frames"), used))                                      \
+    static volatile struct pilotlight_anchor pilotlight_anchor_ = {"pilotlight", 1, 0};       \
+    __attribute__((constructor)) static void pilotlight_publish_(void) {                      \
+        pilotlight_anchor_.top_offset =                                                       \
+            (intptr_t)&pilotlight_top - (intptr_t)__builtin_thread_pointer();                 \
+    }
+
+/* Fills in a function, with an id made from its texts. */
+static inline struct pilotlight_function pilotlight_describe(const char *name, const char *file,
+                                                             uint32_t first_line) {
+    size_t name_length = strlen(name), file_length = strlen(file);
+    struct pilotlight_function function = {
+        UINT64_C(14695981039346656037), name, file,
+        (uint16_t)(name_length < 4096 ? name_length : 4096),
+        (uint16_t)(file_length < 4096 ? file_length : 4096), first_line};
+    for (size_t i = 0; i <= name_length + file_length; i++) {
+        unsigned char byte = (unsigned char)(i <= name_length ? name[i] : file[i - name_length - 1]);
+        function.id = (function.id ^ byte) * UINT64_C(1099511628211);
+    }
+    function.id |= UINT64_C(1) << 63;
+    return function;
+}
+
+/* Publishes a call. A sample can come between any two instructions, so the frame is whole first. */
+static inline void pilotlight_enter(struct pilotlight_frame *frame,
+                                    const struct pilotlight_function *function,
+                                    const void *native) {
+    frame->caller = pilotlight_top;
+    frame->function = function;
+    frame->native = native;
+    frame->line = function->first_line;
+    frame->reserved = 0;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    pilotlight_top = frame;
+}
+
+/* Ends a call, and any that it made and that were left by an exception. */
+static inline void pilotlight_leave(const struct pilotlight_frame *frame) {
+    pilotlight_top = frame->caller;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
+#endif

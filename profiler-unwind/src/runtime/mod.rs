@@ -1,0 +1,184 @@
+//! How a language runtime adds its own frames to a walk, and the list of runtimes.
+//!
+//! The native walk visits a runtime at each frame whose rule has a [mark](Rule::mark), and at each
+//! frame in anonymous memory if the runtime has a JIT. The frames that the runtime pushes land on
+//! the leaf side of that native frame.
+
+pub mod published;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::arch::{Cursor, Rule};
+use crate::frame::{BinaryId, ScriptWords};
+use crate::stop::Stop;
+use crate::walk::{MAX_FRAMES, Process, Thread};
+
+pub trait Runtime {
+    /// What the agent found out about one binary.
+    type Layout: Pod;
+    /// Kept from the first visit to the end of the walk. It starts with whatever was there.
+    type State: Pod;
+    /// Whether frames in anonymous memory are visited, with the mark 0.
+    const HAS_JIT: bool = false;
+    /// Whether its frames' words mean something only inside their own process.
+    const PRIVATE: bool = true;
+
+    /// Does a small, fixed amount of work. After an error other than [`Stop::Truncated`], the stack
+    /// is incomplete for that reason, and the walk goes on without visiting any runtime.
+    fn step(
+        layout: &Self::Layout,
+        state: &mut Self::State,
+        visit: &mut Visit<impl Process>,
+    ) -> Result<Next, Stop>;
+}
+
+/// What the walk is to do after a runtime's step.
+#[derive(Clone, Copy, Debug)]
+pub enum Next {
+    /// Take another step at the same native frame.
+    Again,
+    /// Push the native frame, and unwind by its own rule.
+    Native,
+    /// The same, for a frame that is only the runtime's dispatch and is hidden by default.
+    Dispatch,
+    /// Leave the native frame out, and unwind by this rule.
+    Replace(Rule),
+}
+
+/// The native frame that is being visited.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Site {
+    /// What to add to an address of the [`Runtime::Layout`]: the address of the binary's code,
+    /// less its file offset.
+    pub base: u64,
+    /// The caller's stack pointer, so that the frame's locals lie from `cursor.sp()` up to here.
+    /// Zero if no table gives it.
+    pub end: u64,
+    pub binary: BinaryId,
+    /// How many steps came before this one, at this frame.
+    pub steps: u32,
+    pub mark: u64,
+}
+
+/// Everything that a runtime's step may see and do.
+pub struct Visit<'a, P> {
+    pub site: &'a Site,
+    pub cursor: &'a Cursor,
+    pub thread: &'a Thread,
+    /// True in the first step of a walk, which has to set up the state.
+    pub is_first: bool,
+    pub process: &'a mut P,
+    pub(crate) frames: &'a mut u32,
+}
+
+impl<P: Process> Visit<'_, P> {
+    #[inline(always)]
+    pub fn read<T: Pod>(&self, address: u64) -> Result<T, Stop> {
+        self.process.read(address).ok_or(Stop::RuntimeUnreadable)
+    }
+
+    /// Reads the member at `offset` in the struct at `address`.
+    #[inline(always)]
+    pub fn field<T: Pod>(&self, address: u64, offset: impl Into<u64>) -> Result<T, Stop> {
+        self.read(address.wrapping_add(offset.into()))
+    }
+
+    /// Pushes one frame for the agent's reader: 34 bits of `small`, and up to three words.
+    #[inline(always)]
+    pub fn push<const N: usize>(&mut self, small: u64, words: [u64; N]) -> Result<(), Stop> {
+        if *self.frames >= MAX_FRAMES {
+            return Err(Stop::Truncated);
+        }
+        *self.frames += 1;
+        self.process
+            .push(ScriptWords::header::<N>(self.site.binary, small))?;
+        for word in words {
+            self.process.push(word)?;
+        }
+        Ok(())
+    }
+}
+
+/// The value of the `RUNTIMES` map: which runtime a binary holds, and its layout.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct RuntimeInfo {
+    kind: u64,
+    layout: [u64; 31],
+}
+
+/// A [`Runtime`] that is in the list below.
+pub trait Listed: Runtime {
+    const KIND: u64;
+}
+
+impl RuntimeInfo {
+    pub fn new<R: Listed>(layout: &R::Layout) -> Self {
+        const { assert!(size_of::<R::Layout>() <= size_of::<[u64; 31]>()) };
+        let mut info = Self {
+            kind: R::KIND,
+            layout: [0; 31],
+        };
+        bytemuck::bytes_of_mut(&mut info.layout)[..size_of::<R::Layout>()]
+            .copy_from_slice(bytemuck::bytes_of(layout));
+        info
+    }
+
+    #[inline(always)]
+    fn layout<L: Pod>(&self) -> &L {
+        const { assert!(size_of::<L>() <= size_of::<[u64; 31]>() && align_of::<L>() <= 8) };
+        // SAFETY: it fits and is aligned, and any bytes are a valid `L`.
+        unsafe { &*self.layout.as_ptr().cast() }
+    }
+
+    /// A bit that is this runtime's alone.
+    #[inline(always)]
+    pub(crate) fn bit(&self) -> u32 {
+        1 << (self.kind & 31)
+    }
+}
+
+macro_rules! runtimes {
+    ($($kind:literal $field:ident: $runtime:ty,)*) => {
+        $(impl Listed for $runtime {
+            const KIND: u64 = $kind;
+        })*
+
+        /// One state for each runtime, since a stack can pass through several.
+        #[derive(Clone, Copy, Pod, Zeroable)]
+        #[repr(C)]
+        pub struct States {
+            $($field: <$runtime as Runtime>::State,)*
+        }
+
+        impl RuntimeInfo {
+            #[inline(always)]
+            pub(crate) fn has_jit(&self) -> bool {
+                false $(|| (self.kind == $kind && <$runtime>::HAS_JIT))*
+            }
+
+            #[inline(always)]
+            pub(crate) fn is_private(&self) -> bool {
+                false $(|| (self.kind == $kind && <$runtime>::PRIVATE))*
+            }
+
+            #[inline(always)]
+            pub(crate) fn step(
+                &self,
+                states: &mut States,
+                visit: &mut Visit<impl Process>,
+            ) -> Result<Next, Stop> {
+                match self.kind {
+                    $($kind => <$runtime>::step(self.layout(), &mut states.$field, visit),)*
+                    _ => Err(Stop::RuntimeUnread),
+                }
+            }
+        }
+    };
+}
+
+// A state's size must be a multiple of eight.
+runtimes! {
+    1 published: published::Published,
+}

@@ -1,0 +1,17 @@
+//! Reads a live process's memory, without stopping it.
+
+/// Fills all of `out`, or returns false. The PID may have passed to another process by now, so
+/// what is read has to be checked against something that the kernel saw.
+pub(crate) fn read_memory(pid: u32, address: u64, out: &mut [u8]) -> bool {
+    let local = libc::iovec {
+        iov_base: out.as_mut_ptr().cast(),
+        iov_len: out.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: out.len(),
+    };
+    // SAFETY: the call writes only to `out`.
+    let read = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
+    usize::try_from(read) == Ok(out.len())
+}

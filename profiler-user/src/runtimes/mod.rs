@@ -1,0 +1,68 @@
+//! Language runtimes: recognising one in a binary, and naming the frames that its step pushes.
+
+mod candidate;
+mod published;
+mod scripts;
+
+use std::sync::Arc;
+
+use profiler_model::Language;
+use profiler_unwind::frame::ScriptWords;
+use profiler_unwind::runtime::RuntimeInfo;
+
+pub(crate) use self::candidate::Candidate;
+pub(crate) use self::scripts::{Interpreter, Scripts, Sources};
+use crate::tables::Mark;
+
+/// `None` if the binary is not this runtime. An error says which one it is and why it is not
+/// supported; such a binary gets native frames only.
+pub(crate) type Detection = Option<Result<Arc<dyn Runtime>, String>>;
+
+const DETECTORS: &[fn(&Candidate) -> Detection] = &[published::detect];
+
+pub(crate) fn detect(candidate: &Candidate) -> Detection {
+    DETECTORS.iter().find_map(|detect| detect(candidate))
+}
+
+/// One binary's runtime.
+pub(crate) trait Runtime: Send + Sync {
+    /// Its name and version, for people.
+    fn description(&self) -> String;
+
+    fn language(&self) -> Language;
+
+    /// What the kernel's step needs.
+    fn info(&self) -> RuntimeInfo;
+
+    /// The code at which the step is to be called.
+    fn marks(&self) -> Vec<Mark>;
+
+    fn reader(&self) -> Box<dyn Reader>;
+
+    /// Whether a native function of this binary only passes calls on. Such frames, and those with
+    /// no name, are hidden by default when they lead to an interpreted frame.
+    fn is_dispatch(&self, _function: &str) -> bool {
+        false
+    }
+
+    /// A better name for a running process's service than the interpreter's.
+    fn service_name(&self, _pid: u32) -> Option<String> {
+        None
+    }
+}
+
+/// Names one runtime's frames, on the sampling thread. It has to be quick, and to bound its caches.
+pub(crate) trait Reader {
+    /// The frame's functions, innermost first. With none, the frame is left out.
+    /// `None` if they cannot be told for certain; the next such sample asks again.
+    fn read(&mut self, frame: ScriptWords, sources: &Sources) -> Option<Vec<ScriptFrame>>;
+}
+
+/// A place in a function of the interpreted program. Unknown numbers are 0.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ScriptFrame {
+    pub function: Arc<str>,
+    pub file: Arc<str>,
+    pub line: u32,
+    pub start_line: u32,
+}

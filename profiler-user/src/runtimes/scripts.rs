@@ -1,0 +1,130 @@
+//! Has each runtime's reader name its frames in a stack, while their process still runs.
+
+use std::hash::BuildHasher;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use profiler_unwind::frame::{self, BinaryId, Frame};
+use profiler_unwind::memory::Memory;
+use profiler_unwind::record::Sample;
+use rustc_hash::FxHashMap;
+
+use super::{Reader, Runtime, ScriptFrame};
+use crate::sampler::Stacks;
+
+const REMEMBERED_SERVICES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+/// What a [`Reader`] may draw on. As [`Memory`], it is the process as it is now.
+pub(crate) struct Sources<'a> {
+    /// The first sample with this stack.
+    pub sample: &'a Sample,
+    stacks: &'a Stacks,
+}
+
+impl Sources<'_> {
+    /// What the kernel's step has described under this key.
+    pub fn bytes(&self, key: u64) -> Option<&[u8]> {
+        self.stacks.text(key)
+    }
+
+    pub fn text(&self, key: u64) -> Option<Arc<str>> {
+        self.bytes(key)
+            .map(|bytes| String::from_utf8_lossy(bytes).into())
+    }
+}
+
+impl Memory for Sources<'_> {
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        crate::processes::read_memory(self.sample.pid, address, out)
+    }
+}
+
+/// What one stack has to do with runtimes.
+#[derive(Default)]
+pub(crate) struct Scripts {
+    /// A hash of `frames`.
+    pub id: u64,
+    /// One for each [`Frame::Script`], in order. See [`Reader::read`].
+    pub frames: Vec<Option<Vec<ScriptFrame>>>,
+    /// The outermost binary that holds a runtime.
+    runtime: Option<BinaryId>,
+}
+
+impl Scripts {
+    pub fn is_complete(&self) -> bool {
+        self.frames.iter().all(Option::is_some)
+    }
+}
+
+pub(crate) struct Interpreter {
+    runtimes: FxHashMap<BinaryId, (Arc<dyn Runtime>, Box<dyn Reader>)>,
+    /// By process image and name: a server's workers rename themselves after they start.
+    services: LruCache<(u64, [u8; 16]), Option<Arc<str>>>,
+}
+
+impl Interpreter {
+    pub fn new() -> Self {
+        let mut services = LruCache::unbounded();
+        services.resize(REMEMBERED_SERVICES);
+        Self {
+            runtimes: FxHashMap::default(),
+            services,
+        }
+    }
+
+    pub fn add(&mut self, binary: BinaryId, runtime: &Arc<dyn Runtime>) {
+        self.runtimes
+            .entry(binary)
+            .or_insert_with(|| (runtime.clone(), runtime.reader()));
+    }
+
+    pub fn remove(&mut self, binary: BinaryId) {
+        self.runtimes.remove(&binary);
+    }
+
+    /// `None` for a stack that meets no runtime.
+    pub fn read(
+        &mut self,
+        words: &[u64],
+        sample: &Sample,
+        stacks: &Stacks,
+    ) -> Option<Arc<Scripts>> {
+        let sources = Sources { sample, stacks };
+        let mut scripts = Scripts::default();
+        for frame in frame::decode(words) {
+            match frame {
+                Frame::Script(words) => {
+                    let reader = self
+                        .runtimes
+                        .get_mut(&words.binary)
+                        .map(|(_, reader)| reader);
+                    scripts
+                        .frames
+                        .push(reader.and_then(|reader| reader.read(words, &sources)));
+                    scripts.runtime = Some(words.binary);
+                }
+                Frame::Native { binary, .. } if self.runtimes.contains_key(&binary) => {
+                    scripts.runtime = Some(binary);
+                }
+                _ => {}
+            }
+        }
+        scripts.runtime?;
+        scripts.id = rustc_hash::FxBuildHasher.hash_one(&scripts.frames);
+        Some(Arc::new(scripts))
+    }
+
+    /// The name that a runtime has for the sample's service. Once found, it holds for all of the
+    /// process's samples.
+    pub fn service(&mut self, sample: &Sample, scripts: Option<&Scripts>) -> Option<Arc<str>> {
+        let key = (sample.image, sample.process_name);
+        if let Some(known) = self.services.get(&key) {
+            return known.clone();
+        }
+        let (runtime, _) = self.runtimes.get(&scripts?.runtime?)?;
+        let name = runtime.service_name(sample.pid).map(Arc::from);
+        self.services.put(key, name.clone());
+        name
+    }
+}
