@@ -63,6 +63,18 @@ pub fn tool(name: &str) -> PathBuf {
     find(name).unwrap_or_else(|| panic!("{name} is missing; `cargo xtask test` installs it"))
 }
 
+/// A program in the `bin` folder of an environment that `xtask/src/conda.rs` lists.
+pub fn conda(environment: &str, program: &str) -> PathBuf {
+    let folder = cache().unwrap().join("conda").join(environment);
+    let path = folder.join("bin").join(program);
+    let name = path.display();
+    assert!(
+        path.is_file(),
+        "{name} is missing; `cargo xtask test` installs it"
+    );
+    path
+}
+
 /// A folder that is removed when dropped. Workloads that give up root can enter it.
 pub fn scratch() -> TempDir {
     let mut builder = tempfile::Builder::new();

@@ -1,6 +1,7 @@
 //! Developer commands: `cargo xtask --help`.
 
 mod bench;
+mod conda;
 mod ebpf;
 mod needs;
 mod shell;

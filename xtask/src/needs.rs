@@ -72,6 +72,7 @@ pub fn for_tests() -> Result<()> {
                 .run()?;
         }
     }
+    crate::conda::install("")?;
     python()?;
     pprof()
 }

@@ -1,0 +1,50 @@
+//! Environments from conda-forge, which has the versions of runtimes that Debian lacks.
+//!
+//! Tests find their programs with `machine::conda(NAME, PROGRAM)`.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use pilotlight_tests::machine::find;
+
+use crate::shell::{self, Run, command};
+
+/// Each environment's name, and the packages in it.
+const ENVIRONMENTS: &[(&str, &[&str])] = &[
+    ("python-3.9", &["python=3.9"]),
+    ("python-3.10", &["python=3.10"]),
+    ("python-3.11", &["python=3.11"]),
+    ("python-3.12", &["python=3.12"]),
+    ("python-3.13", &["python=3.13"]),
+    ("python-3.14", &["python=3.14"]),
+];
+
+/// Creates the environments whose names start with `prefix`, unless the cache has them.
+pub fn install(prefix: &str) -> Result<()> {
+    (ENVIRONMENTS.iter())
+        .filter(|(name, _)| name.starts_with(prefix))
+        .try_for_each(|(name, packages)| create(name, packages))
+}
+
+fn create(name: &str, packages: &[&str]) -> Result<()> {
+    let folder = shell::cache()?.join("conda").join(name);
+    let (record, wanted) = (folder.join("installed.txt"), packages.join(" "));
+    if fs::read_to_string(&record).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    let micromamba = find("micromamba").with_context(|| {
+        format!("put micromamba on PATH: it installs {wanted} from conda-forge")
+    })?;
+    println!("installing {wanted}");
+    if folder.exists() {
+        fs::remove_dir_all(&folder)
+            .with_context(|| format!("cannot remove {}", folder.display()))?;
+    }
+    command(micromamba)
+        .args(["create", "--yes", "--quiet", "--override-channels"])
+        .args(["--channel", "conda-forge", "--prefix"])
+        .arg(&folder)
+        .args(packages)
+        .run()?;
+    Ok(fs::write(record, wanted)?)
+}
