@@ -4,7 +4,7 @@ use std::fs;
 
 use pilotlight_tests::machine::{is_guest, scratch};
 use pilotlight_tests::workload::{basic, program};
-use pilotlight_tests::{Process, cmd, pilotlight, record, recorder, run};
+use pilotlight_tests::{Process, Stacks, cmd, pilotlight, record, recorder, run};
 
 fn assert_guest() {
     assert!(
@@ -103,9 +103,21 @@ fn a_module_loaded_during_the_recording_is_named() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn a_bpf_program_is_named() {
+fn a_bpf_program_loaded_before_the_recording_is_named() {
     assert_guest();
-    let stacks = record(cmd!(program("kernel_code.c"), "bpf")).stacks;
+    let loaded = Process::gated(cmd!(program("kernel_code.c"), "bpf"));
+    assert_bpf_is_named(&recorder().follow(loaded).stacks);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_bpf_program_loaded_during_the_recording_is_named() {
+    assert_guest();
+    assert_bpf_is_named(&record(cmd!(program("kernel_code.c"), "bpf")).stacks);
+}
+
+#[track_caller]
+fn assert_bpf_is_named(stacks: &Stacks) {
     stacks
         .assert_path("main;in_bpf")
         .assert_often("the program", |stack| {

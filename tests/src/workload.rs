@@ -111,15 +111,18 @@ impl Build {
     }
 }
 
-/// Writes a program without ever holding it open for writing: a process that another test forks
-/// meanwhile would inherit the descriptor, and running the program would fail with ETXTBSY.
+/// Writes a program with this content.
 pub fn install(path: &Path, content: &[u8]) {
     let draft = tempfile::NamedTempFile::new().unwrap();
     fs::write(&draft, content).unwrap();
-    run(cmd!("install", "-D", draft.path(), path));
+    copy(draft.path(), path);
 }
 
-/// Copies a program, and makes the folders that lead to the copy.
+/// Copies a program to a new file, and makes the folders that lead to it.
+///
+/// Another process does the writing. If we held the file open, a process that another test forked
+/// meanwhile would inherit the descriptor, and running the program would fail with ETXTBSY.
 pub fn copy(from: &Path, to: &Path) {
-    run(cmd!("install", "-D", from, to));
+    let script = r#"mkdir -p "${1%/*}"; rm -f "$1"; cp "$0" "$1"; chmod 755 "$1""#;
+    run(cmd!("sh", "-ec", script, from, to));
 }

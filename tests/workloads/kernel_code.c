@@ -16,12 +16,12 @@ FRAME void in_module(void) {
     FOR_CPU_MS(400) CHECK(write(session, buffer, sizeof buffer) > 0);
 }
 
-// Loads a program that counts to 20,000, and has the kernel run it on a dummy packet.
+// Loads a program that counts to 2,000, and has the kernel run it on a dummy packet.
 FRAME void in_bpf(void) {
     struct bpf_insn code[] = {
         {.code = BPF_ALU64 | BPF_MOV | BPF_K},
         {.code = BPF_ALU64 | BPF_ADD | BPF_K, .imm = 1},
-        {.code = BPF_JMP | BPF_JLT | BPF_K, .imm = 20000, .off = -2},
+        {.code = BPF_JMP | BPF_JLT | BPF_K, .imm = 2000, .off = -2},
         {.code = BPF_JMP | BPF_EXIT},
     };
     static union bpf_attr load, test;
@@ -35,7 +35,8 @@ FRAME void in_bpf(void) {
     test.test.prog_fd = program;
     test.test.data_in = (long)buffer;
     test.test.data_size_in = 64;
-    test.test.repeat = 100;
+    test.test.repeat = 1000;
+    GATE(1);
     FOR_CPU_MS(600) CHECK(syscall(SYS_bpf, BPF_PROG_TEST_RUN, &test, sizeof test) == 0);
 }
 
