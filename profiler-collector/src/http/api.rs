@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use crate::store::{Query, Store, StoreError};
+use crate::store::{Grouping, Query, Store, StoreError};
 use crate::time::{parse_time, unix_nanos};
 
 /// Queries that run at one time. Others wait, against their own time limit.
@@ -121,6 +121,7 @@ impl Params {
             range: Window { start, end },
             measure,
             deadline: Instant::now() + TIME_LIMIT,
+            max_bytes: 256 << 20,
         })
     }
 }
@@ -147,11 +148,17 @@ async fn label_values(
 ) -> Result<Response, Failure> {
     let query = params.query()?;
     api.run(move |store| {
-        let mut totals = Vec::from_iter(
-            store
-                .label_values(&query, &label::normalize(&name))
-                .map_err(store_failure)?,
-        );
+        let name = label::normalize(&name);
+        let grouping = Grouping {
+            label: Some(&name),
+            ..Grouping::default()
+        };
+        let groups = store
+            .totals(&query, grouping)
+            .map_err(store_failure)?
+            .groups;
+        let named = groups.into_iter().filter(|(value, _)| !value.is_empty());
+        let mut totals = Vec::from_iter(named.map(|(value, steps)| (value, steps[&0])));
         totals.sort_by_key(|&(_, total)| Reverse(total));
         let values = totals
             .into_iter()

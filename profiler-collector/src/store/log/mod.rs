@@ -6,23 +6,22 @@ mod record;
 mod tests;
 mod writer;
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use profiler_model::{Profile, Sample, Window, label};
+use profiler_model::{Measure, Profile, Sample, Window, label};
 
 use self::record::{Entry, Record};
 use self::writer::{Segment, Writer};
-use super::{Batch, Query, Store, StoreError};
+use super::{Batch, Grouping, Query, Store, StoreError, Totals, amount};
 
 /// A file takes no more records once it has this many bytes.
 const SEGMENT_BYTES: u64 = 16 << 20;
 const MAX_ANSWER_BYTES: usize = 256 << 20;
-const MAX_LABEL_VALUES: usize = 10_000;
 const MAX_NOTES: usize = 100;
 
 pub(crate) struct LogStore {
@@ -193,23 +192,62 @@ impl Store for LogStore {
         Ok(sum)
     }
 
-    fn label_values(&self, query: &Query, name: &str) -> Result<BTreeMap<String, u64>, StoreError> {
-        let mut totals = BTreeMap::<String, u64>::new();
-        self.scan(query, |mut profile| {
-            profile.aggregate();
-            for sample in &profile.samples {
-                let Some(value) = profile.label(sample, name) else {
+    fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError> {
+        let mut measures = Vec::new();
+        let segments = self.writer().segments.clone();
+        for segment in segments {
+            for entry in record::entries(&segment.read(&self.folder)?)? {
+                let Entry::Record(record) = entry else {
                     continue;
                 };
-                let total = totals.entry(value.to_owned()).or_default();
-                *total = total.saturating_add(profile.measure.weight(sample.value));
+                for mut profile in
+                    profiler_proto::decode_trusted(&record.request()?).unwrap_or_default()
+                {
+                    profile.filter_time(query.range);
+                    profile.measure.period = 0;
+                    if !profile.samples.is_empty() && !measures.contains(&profile.measure) {
+                        measures.push(profile.measure);
+                    }
+                }
             }
-            if totals.len() > MAX_LABEL_VALUES {
-                return Err(StoreError::Limit(format!(
-                    "finds over {MAX_LABEL_VALUES} values"
-                )));
+        }
+        Ok(measures)
+    }
+
+    fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError> {
+        let profile = self.profile(query, true)?;
+        let sets = profile
+            .samples
+            .iter()
+            .flat_map(|sample| [sample.process, sample.labels]);
+        let labels = sets.flat_map(|id| profile.tables.labels(id));
+        Ok(labels.map(|(name, _)| name.to_owned()).collect())
+    }
+
+    fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
+        let mut totals = Totals::default();
+        self.scan(query, |profile| {
+            let tables = &profile.tables;
+            for sample in &profile.samples {
+                let mut lines = tables[sample.stack]
+                    .locations
+                    .iter()
+                    .flat_map(|&id| &tables[id].lines);
+                if grouping.function.is_some_and(|text| {
+                    !lines.any(|line| tables[tables[line.function].name].contains(text))
+                }) {
+                    continue;
+                }
+                let value = grouping.label.and_then(|name| profile.label(sample, name));
+                let since = sample.timestamp.unwrap_or(profile.window.start) - query.range.start;
+                let step = grouping.step.map_or(0, |step| since / step);
+                totals.add(
+                    value.unwrap_or(""),
+                    step,
+                    amount(&profile.measure, sample.value),
+                );
             }
-            Ok(())
+            query.check(totals.groups.len() * 256)
         })?;
         Ok(totals)
     }

@@ -33,6 +33,7 @@ fn query(start: u64, end: u64) -> Query {
         range: Window { start, end },
         measure: Measure::cpu_clock(0),
         deadline: Instant::now() + Duration::from_secs(600),
+        max_bytes: usize::MAX,
     }
 }
 
@@ -137,10 +138,7 @@ fn of_a_partly_known_request_only_the_new_profiles_are_stored() {
     let store = LogStore::open(folder.path()).unwrap();
     store.append(batch_of(1, &["api"])).unwrap();
     store.append(batch_of(1, &["api", "db"])).unwrap();
-    let totals = store
-        .label_values(&query(0, 1000), label::SERVICE_NAME)
-        .unwrap();
-    assert_eq!(totals, [("api".into(), 1000), ("db".into(), 1000)].into());
+    assert_eq!(everything(&store).total(), 2);
 }
 
 #[test]
