@@ -15,7 +15,7 @@ use pilotlight_tests::{Recorder, cmd};
 use super::perf;
 
 const ROUNDS: usize = 5;
-const RATES: [u32; 2] = [99, 1999];
+const RATES: [u32; 2] = [99, 4999];
 const MILLISECONDS: &str = "4000";
 /// With `_start`, two frames of libc, `main` and `bottom`, this makes 25 frames.
 const DEPTH: &str = "20";
@@ -29,56 +29,68 @@ fn marginal([low, high]: [(f64, f64); 2]) -> f64 {
     (high.1 - low.1) / (high.0 - low.0) * 1e6
 }
 
-pub fn run(pilotlight: &Path) -> Result<()> {
-    let (mut ebpf, mut agent, mut ours, mut theirs, mut ratios) =
-        (vec![], vec![], vec![], vec![], vec![]);
-    for _ in 0..ROUNDS {
-        let recordings = RATES.map(|rate| {
-            Recorder::with(cmd!(pilotlight))
-                .rate(rate)
-                .command(workload())
+/// Microseconds for one more sample: in eBPF, and in the agent.
+fn pilotlight_costs(pilotlight: &Path) -> Result<[f64; 2]> {
+    let runs = RATES.map(|rate| {
+        Recorder::with(cmd!(pilotlight))
+            .rate(rate)
+            .command(workload())
+    });
+    for run in &runs {
+        let complete = run.stacks.complete_share();
+        ensure!(
+            complete >= 0.99,
+            "only {complete:.3} of the stacks were complete"
+        );
+    }
+    let cost = |key| {
+        marginal(
+            runs.each_ref()
+                .map(|run| (run.stat("samples"), run.stat(key))),
+        )
+    };
+    Ok(["bpf_cpu_seconds", "agent_cpu_seconds"].map(cost))
+}
+
+/// Microseconds for one more sample: with a plain `perf script`, and with a lean one.
+fn perf_costs() -> Result<[f64; 2]> {
+    let [low, high] = RATES.map(|rate| perf::record(&workload(), rate));
+    let runs = [low?, high?];
+    let cost = |options| -> Result<f64> {
+        let [low, high] = runs.each_ref().map(|run| -> Result<_> {
+            let (text, seconds) = run.script(options)?;
+            Ok((
+                text.matches("\n\n").count() as f64,
+                run.cpu_seconds + seconds,
+            ))
         });
-        for recording in &recordings {
-            let complete = recording.stacks.complete_share();
-            ensure!(
-                complete >= 0.99,
-                "only {complete:.3} of the stacks were complete"
-            );
-        }
-        let cost = |key| {
-            marginal(
-                recordings
-                    .each_ref()
-                    .map(|run| (run.stat("samples"), run.stat(key))),
-            )
-        };
-        let (in_kernel, in_agent) = (cost("bpf_cpu_seconds"), cost("agent_cpu_seconds"));
+        Ok(marginal([low?, high?]))
+    };
+    Ok([cost(&[])?, cost(perf::LEAN)?])
+}
 
-        let [low, high] = RATES.map(|rate| perf::profile(&workload(), rate));
-        let peer = marginal([low?, high?].map(|run| (run.samples.len() as f64, run.cpu_seconds)));
-
-        ebpf.push(in_kernel);
-        agent.push(in_agent);
-        ours.push(in_kernel + in_agent);
-        theirs.push(peer);
-        ratios.push((in_kernel + in_agent) / peer);
+pub fn run(pilotlight: &Path) -> Result<()> {
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let ([ebpf, agent], [plain, lean]) = (pilotlight_costs(pilotlight)?, perf_costs()?);
+        let both = ebpf + agent;
+        rounds.push([
+            ("Pilotlight, eBPF (us)", ebpf),
+            ("Pilotlight, agent (us)", agent),
+            ("Pilotlight, both (us)", both),
+            ("perf (us)", plain),
+            ("perf, lean (us)", lean),
+            ("Pilotlight / perf", both / plain),
+            ("Pilotlight / perf, lean", both / lean),
+        ]);
     }
 
     println!("| One more 25-frame sample | Median of {ROUNDS} | Range |\n|---|---|---|");
-    row("Pilotlight, eBPF (us)", ebpf, 1);
-    row("Pilotlight, agent (us)", agent, 1);
-    row("Pilotlight, both (us)", ours, 1);
-    row(
-        "perf record --call-graph dwarf, perf script (us)",
-        theirs,
-        1,
-    );
-    row("Pilotlight / perf", ratios, 3);
+    for (row, (title, _)) in rounds[0].iter().enumerate() {
+        let mut values: Vec<_> = rounds.iter().map(|round| round[row].1).collect();
+        values.sort_by(f64::total_cmp);
+        let (least, median, most) = (values[0], values[ROUNDS / 2], values[ROUNDS - 1]);
+        println!("| {title} | {median:.2} | {least:.2} to {most:.2} |");
+    }
     Ok(())
-}
-
-fn row(title: &str, mut values: Vec<f64>, digits: usize) {
-    values.sort_by(f64::total_cmp);
-    let (least, median, most) = (values[0], values[ROUNDS / 2], values[ROUNDS - 1]);
-    println!("| {title} | {median:.digits$} | {least:.digits$} to {most:.digits$} |");
 }

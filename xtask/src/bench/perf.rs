@@ -6,6 +6,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use pilotlight_tests::machine::scratch;
 use pilotlight_tests::{cmd, run};
+use tempfile::TempDir;
 
 /// Frames that only the outermost end of a stack has. perf does not say why a walk ended, so it
 /// gets the benefit of the doubt: any of these, anywhere in a stack, counts as the root.
@@ -32,25 +33,26 @@ pub struct Sample {
     pub reached_root: bool,
 }
 
-pub struct Profile {
-    pub samples: Vec<Sample>,
-    /// The CPU time of both perf commands and of the workload.
+/// A `perf.data` file.
+pub struct Recording {
+    folder: TempDir,
+    /// The CPU time of `perf record` and of the workload.
     pub cpu_seconds: f64,
 }
 
-/// Records a command, and unwinds and names its samples.
-pub fn profile(workload: &Command, rate: u32) -> Result<Profile> {
+/// The options with which `perf script` does the least that still names each frame.
+pub const LEAN: &[&str] = &["--no-inline", "-F", "comm,ip,sym"];
+
+pub fn record(workload: &Command, rate: u32) -> Result<Recording> {
     let folder = scratch();
-    let data = folder.path().join("perf.data");
     let mut record = cmd!(
         "perf",
         "record",
         "--quiet",
         "--no-buildid",
-        "--no-buildid-cache",
-        "-o",
-        data
+        "--no-buildid-cache"
     );
+    record.arg("-o").arg(folder.path().join("perf.data"));
     record.args([
         "-e",
         "cpu-clock",
@@ -66,26 +68,34 @@ pub fn profile(workload: &Command, rate: u32) -> Result<Profile> {
             .get_envs()
             .filter_map(|(name, value)| Some((name, value?))),
     );
-    // Inlined frames would have perf start addr2line, which costs far more than unwinding.
-    let mut script = cmd!(
-        "perf",
-        "script",
-        "--no-inline",
-        "-F",
-        "comm,ip,sym",
-        "-i",
-        data
-    );
-    script.env_remove("DEBUGINFOD_URLS");
-
-    let before = children_cpu_seconds()?;
-    run(record);
-    let text = run(script);
-    let cpu_seconds = children_cpu_seconds()? - before;
-    Ok(Profile {
-        samples: text.split("\n\n").filter_map(sample).collect(),
+    let (_, cpu_seconds) = timed(record)?;
+    Ok(Recording {
+        folder,
         cpu_seconds,
     })
+}
+
+impl Recording {
+    /// Unwinds and names the samples. Returns the text and the CPU time that it took.
+    pub fn script(&self, options: &[&str]) -> Result<(String, f64)> {
+        let mut script = cmd!("perf", "script", "-i", self.folder.path().join("perf.data"));
+        script.args(options).env_remove("DEBUGINFOD_URLS");
+        timed(script)
+    }
+
+    pub fn samples(&self) -> Result<Vec<Sample>> {
+        Ok(self
+            .script(LEAN)?
+            .0
+            .split("\n\n")
+            .filter_map(sample)
+            .collect())
+    }
+}
+
+fn timed(command: Command) -> Result<(String, f64)> {
+    let before = children_cpu_seconds()?;
+    Ok((run(command), children_cpu_seconds()? - before))
 }
 
 /// Reads a line with the thread's name, then a line `ADDRESS NAME` for each frame.
