@@ -253,6 +253,10 @@ impl Walk {
             Ok(Next::Native) => self.phase = phase::NATIVE,
             Ok(Next::Dispatch) => self.phase = phase::DISPATCH,
             Ok(Next::Replace(rule)) => (self.phase, self.replacement) = (phase::REPLACE, rule),
+            Ok(Next::Switch { sp, rule }) => {
+                self.cursor.switch_stack(sp);
+                (self.phase, self.replacement) = (phase::REPLACE, rule);
+            }
             Err(Stop::Truncated) => return Err(Stop::Truncated),
             Err(flaw) => (self.phase, self.flaw) = (phase::NATIVE, flaw as u32),
         }

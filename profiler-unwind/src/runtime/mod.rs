@@ -4,6 +4,7 @@
 //! frame in anonymous memory if the runtime has a JIT. The frames that the runtime pushes land on
 //! the leaf side of that native frame.
 
+pub mod php;
 pub mod published;
 
 use bytemuck::{Pod, Zeroable};
@@ -43,6 +44,8 @@ pub enum Next {
     Dispatch,
     /// Leave the native frame out, and unwind by this rule.
     Replace(Rule),
+    /// The same, from another stack pointer: the frame is the bottom of a coroutine's stack.
+    Switch { sp: u64, rule: Rule },
 }
 
 /// The native frame that is being visited.
@@ -181,4 +184,5 @@ macro_rules! runtimes {
 // A state's size must be a multiple of eight.
 runtimes! {
     1 published: published::Published,
+    3 php: php::Php,
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use profiler_model::{Language, Line, Location, LocationId, Tables};
-use profiler_unwind::frame::{self, BinaryId, FileOffset, Frame, ScriptWords};
+use profiler_unwind::frame::{BinaryId, FileOffset, Frame, ScriptWords};
 use profiler_unwind::stop::Stop;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -30,7 +30,8 @@ struct NativeFrame {
 }
 
 fn user_frames(raw: &RawSample) -> impl Iterator<Item = Frame> + '_ {
-    raw.user.iter().flat_map(|user| frame::decode(&user.words))
+    let arranged = (raw.scripts.as_ref()).and_then(|scripts| scripts.arranged.as_deref());
+    raw.user.iter().flat_map(move |user| user.frames(arranged))
 }
 
 /// All but the first are return addresses, which lie one past their calls.

@@ -1,13 +1,14 @@
 //! Language runtimes: recognising one in a binary, and naming the frames that its step pushes.
 
 mod candidate;
+mod php;
 mod published;
 mod scripts;
 
 use std::sync::Arc;
 
 use profiler_model::Language;
-use profiler_unwind::frame::ScriptWords;
+use profiler_unwind::frame::{BinaryId, Frame, ScriptWords};
 use profiler_unwind::runtime::RuntimeInfo;
 
 pub(crate) use self::candidate::Candidate;
@@ -18,7 +19,7 @@ use crate::tables::Mark;
 /// supported; such a binary gets native frames only.
 pub(crate) type Detection = Option<Result<Arc<dyn Runtime>, String>>;
 
-const DETECTORS: &[fn(&Candidate) -> Detection] = &[published::detect];
+const DETECTORS: &[fn(&Candidate) -> Detection] = &[published::detect, php::detect];
 
 pub(crate) fn detect(candidate: &Candidate) -> Detection {
     DETECTORS.iter().find_map(|detect| detect(candidate))
@@ -43,6 +44,12 @@ pub(crate) trait Runtime: Send + Sync {
     /// no name, are hidden by default when they lead to an interpreted frame.
     fn is_dispatch(&self, _function: &str) -> bool {
         false
+    }
+
+    /// Moves this binary's script frames to their places, if the step could not tell those.
+    /// `frames` are leaf first, and `is_whole` if they reach the root.
+    fn arrange(&self, _frames: &[Frame], _binary: BinaryId, _is_whole: bool) -> Option<Vec<Frame>> {
+        None
     }
 
     /// A better name for a running process's service than the interpreter's.

@@ -8,10 +8,11 @@ use lru::LruCache;
 use profiler_unwind::frame::{self, BinaryId, Frame};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::record::Sample;
+use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
 use super::{Reader, Runtime, ScriptFrame};
-use crate::sampler::Stacks;
+use crate::sampler::{RawStack, Stacks};
 
 const REMEMBERED_SERVICES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -47,6 +48,8 @@ pub(crate) struct Scripts {
     pub id: u64,
     /// One for each [`Frame::Script`], in order. See [`Reader::read`].
     pub frames: Vec<Option<Vec<ScriptFrame>>>,
+    /// All of the stack's frames, if a runtime has [arranged](Runtime::arrange) them.
+    pub arranged: Option<Vec<Frame>>,
     /// The outermost binary that holds a runtime.
     runtime: Option<BinaryId>,
 }
@@ -86,13 +89,16 @@ impl Interpreter {
     /// `None` for a stack that meets no runtime.
     pub fn read(
         &mut self,
-        words: &[u64],
+        stack: &RawStack,
         sample: &Sample,
         stacks: &Stacks,
     ) -> Option<Arc<Scripts>> {
         let sources = Sources { sample, stacks };
-        let mut scripts = Scripts::default();
-        for frame in frame::decode(words) {
+        let mut scripts = Scripts {
+            arranged: self.arrange(stack),
+            ..Scripts::default()
+        };
+        for frame in stack.frames(scripts.arranged.as_deref()) {
             match frame {
                 Frame::Script(words) => {
                     let reader = self
@@ -113,6 +119,17 @@ impl Interpreter {
         scripts.runtime?;
         scripts.id = rustc_hash::FxBuildHasher.hash_one(&scripts.frames);
         Some(Arc::new(scripts))
+    }
+
+    /// Asks the runtime of the innermost script frame.
+    fn arrange(&self, stack: &RawStack) -> Option<Vec<Frame>> {
+        let binary = frame::decode(&stack.words).find_map(|frame| match frame {
+            Frame::Script(words) => Some(words.binary),
+            _ => None,
+        })?;
+        let frames: Vec<_> = frame::decode(&stack.words).collect();
+        let (runtime, _) = self.runtimes.get(&binary)?;
+        runtime.arrange(&frames, binary, stack.stop == Stop::Root)
     }
 
     /// The name that a runtime has for the sample's service. Once found, it holds for all of the

@@ -206,9 +206,7 @@ impl Assembler {
         {
             return known;
         }
-        let scripts = self
-            .interpreter
-            .read(&user.words, &raw.sample, &self.stacks);
+        let scripts = self.interpreter.read(user, &raw.sample, &self.stacks);
         if scripts.as_deref().is_none_or(Scripts::is_complete) {
             self.stacks.keep_scripts(user.id, scripts.clone());
         }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use profiler_unwind::frame::{self, Frame};
 use profiler_unwind::record::StackId;
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
@@ -19,6 +20,14 @@ pub(crate) struct RawStack {
     pub stop: Stop,
     /// Leaf first.
     pub words: Box<[u64]>,
+}
+
+impl RawStack {
+    /// A user stack's frames, leaf first: as a runtime has arranged them, or else as walked.
+    pub fn frames<'a>(&'a self, arranged: Option<&'a [Frame]>) -> impl Iterator<Item = Frame> + 'a {
+        let walked = frame::decode(if arranged.is_some() { &[] } else { &self.words });
+        walked.chain(arranged.unwrap_or_default().iter().copied())
+    }
 }
 
 pub(super) struct Known {

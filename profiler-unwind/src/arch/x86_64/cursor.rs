@@ -113,6 +113,17 @@ impl Cursor {
         }
     }
 
+    /// A register of the last interrupted frame. A caller's is the same only if no callee took it.
+    #[inline(always)]
+    pub fn innermost_register(&self, register: Register) -> u64 {
+        self.all[place(register.0)]
+    }
+
+    #[inline(always)]
+    pub(crate) fn switch_stack(&mut self, sp: u64) {
+        self.sp = sp;
+    }
+
     /// The caller's stack pointer, for the kinds of rule that compilers give ordinary functions.
     #[inline(always)]
     pub fn frame_end(&self, rule: Rule, memory: &impl Memory) -> Option<u64> {

@@ -1,0 +1,164 @@
+//! PHP: the chain of `zend_execute_data`, JIT frames, and the bottom of a fiber's stack.
+//!
+//! The whole chain is pushed at the first visit. Nothing in a PHP frame tells which call of
+//! `execute_ex` runs it, so the agent deals the frames out once it has the native stack.
+
+mod chain;
+
+use bytemuck::{Pod, Zeroable};
+
+pub use self::chain::{STRING_HASH_AT, text_keys};
+use super::{Next, Runtime, Visit};
+use crate::arch::{Register, Rule};
+use crate::stop::Stop;
+use crate::walk::Process;
+
+pub struct Php;
+
+pub mod mark {
+    /// Anonymous memory: the code of OPcache's JIT, or of another, such as PCRE's.
+    pub const JIT: u8 = 0;
+    /// `execute_ex`.
+    pub const LOOP: u8 = 1;
+    /// `make_fcontext`, to which a fiber's first function would return.
+    pub const FIBER_BOTTOM: u8 = 2;
+}
+
+/// The bits of a frame's `small`. Its words are its function's key, and its line under the
+/// function's first line.
+pub mod flag {
+    /// The function is written in C, and has no file.
+    pub const INTERNAL: u64 = 1;
+    /// It was called from C.
+    pub const ENTRY: u64 = 1 << 1;
+    /// The top level of a file, which has no name.
+    pub const CODE: u64 = 1 << 2;
+    pub const METHOD: u64 = 1 << 3;
+    pub const OUTERMOST: u64 = 1 << 4;
+    /// A generator that waits in `yield from`. A run of these comes outermost first.
+    pub const DELEGATING: u64 = 1 << 5;
+    pub const DESTRUCTOR: u64 = 1 << 6;
+    /// No PHP frame: JIT code that has taken over a frame of `execute_ex`.
+    pub const JIT_LOOP: u64 = 1 << 7;
+}
+
+/// The members that move between versions.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub struct Offsets {
+    /// `zend_executor_globals.current_execute_data`
+    pub current_frame: u16,
+    /// `zend_executor_globals.current_fiber_context`
+    pub current_fiber: u16,
+    /// `zend_fiber_context.stack`
+    pub fiber_stack: u16,
+    /// From `zend_fiber.context` to `zend_fiber.caller`.
+    pub fiber_caller: u16,
+    /// `zend_op_array.opcodes`
+    pub opcodes: u16,
+    /// `zend_op_array.last`
+    pub opcode_count: u16,
+    /// `zend_op_array.filename`, which `line_start` and `line_end` follow.
+    pub file: u16,
+    /// `zend_generator.execute_data`
+    pub generator_frame: u16,
+    /// `zend_generator.node.parent`
+    pub generator_delegate: u16,
+    pub unused: [u16; 3],
+}
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Layout {
+    /// `executor_globals`
+    pub globals: u64,
+    /// `zend_flf_functions`, or 0 where every call has a frame.
+    pub frameless: u64,
+    /// The start and size of each function that calls `execute_ex`.
+    pub entries: [[u64; 2]; 3],
+    /// The rule of the body of `execute_ex`, by the stack pointer: JIT code may use `rbp`.
+    pub loop_rule: Rule,
+    pub loop_size: u64,
+    /// The rule of a stack that `jump_fcontext` has left.
+    pub switch_rule: Rule,
+    pub offsets: Offsets,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct State {
+    chain: chain::Chain,
+    /// The `zend_fiber_context` whose stack the walk is on, once it has left the first.
+    fiber: u64,
+}
+
+impl Runtime for Php {
+    type Layout = Layout;
+    type State = State;
+    const HAS_JIT: bool = true;
+
+    #[inline(always)]
+    fn step(
+        layout: &Layout,
+        state: &mut State,
+        visit: &mut Visit<impl Process>,
+    ) -> Result<Next, Stop> {
+        if visit.is_first {
+            state.fiber = 0;
+            let globals = visit.site.base.wrapping_add(layout.globals);
+            state
+                .chain
+                .start(visit.field(globals, layout.offsets.current_frame)?);
+            return Ok(Next::Again);
+        }
+        if !state.chain.is_done() {
+            return state.chain.step(layout, visit).map(|()| Next::Again);
+        }
+        match visit.site.mark as u8 {
+            mark::JIT => leave_jit(layout, visit),
+            mark::FIBER_BOTTOM => leave_fiber(layout, state, visit),
+            _ => Ok(Next::Dispatch),
+        }
+    }
+}
+
+/// OPcache's code has no frame of its own: `execute_ex` jumps to it. If that frame's return
+/// address is not where it would be, this is some other code.
+#[inline(always)]
+fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
+    let caller: u64 = visit.field(visit.cursor.sp(), layout.loop_size.wrapping_sub(8))?;
+    let caller = caller.wrapping_sub(visit.site.base);
+    let is_entry = |&[start, size]: &[u64; 2]| caller.wrapping_sub(start) < size;
+    if !layout.entries.iter().any(is_entry) {
+        return Ok(Next::Native);
+    }
+    visit.push(flag::JIT_LOOP, [])?;
+    Ok(Next::Replace(layout.loop_rule))
+}
+
+/// Goes on with the stack that started or resumed the fiber, as `debug_backtrace` does.
+#[inline(always)]
+fn leave_fiber(
+    layout: &Layout,
+    state: &mut State,
+    visit: &mut Visit<impl Process>,
+) -> Result<Next, Stop> {
+    let offsets = &layout.offsets;
+    if state.fiber == 0 {
+        let globals = visit.site.base.wrapping_add(layout.globals);
+        state.fiber = visit.field(globals, offsets.current_fiber)?;
+    }
+    // In the middle of a switch, the globals already speak of the other side.
+    let [start, size]: [u64; 2] = visit.read(visit.field(state.fiber, offsets.fiber_stack)?)?;
+    if visit.cursor.sp().wrapping_sub(start) > size {
+        return Err(Stop::RuntimeUnreadable);
+    }
+    state.fiber = visit.field(state.fiber, offsets.fiber_caller)?;
+    Ok(Next::Switch {
+        sp: visit.read(state.fiber)?,
+        rule: layout.switch_rule,
+    })
+}
+
+/// Where the hybrid VM keeps the running instruction.
+const OPLINE: Register = Register(15);

@@ -1,0 +1,101 @@
+//! What has to be read from the interpreter's machine code, because a stripped build says it
+//! nowhere else.
+
+use std::ops::Range;
+
+use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
+use iced_x86::{Code, Decoder, FlowControl, Instruction, Register as X86};
+use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
+
+use crate::runtimes::Candidate;
+use crate::symbols::source::Source;
+
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+const MAX_INDEX_BYTES: u64 = 16 << 20;
+
+pub(super) fn decode(binary: &Candidate, function: &Range<u64>) -> Option<Vec<Instruction>> {
+    let offset = binary.elf.offset_of(function.start)?;
+    let bytes = (binary.file).bytes(offset, function.end - function.start, MAX_FUNCTION_BYTES)?;
+    let decoder = Decoder::with_ip(64, &bytes, function.start, 0);
+    Some(decoder.into_iter().collect())
+}
+
+fn above_sp(size: u64, rbp: Saved, rbx: Saved) -> Option<Rule> {
+    let (base, offset) = (Register::RSP, size.try_into().ok()?);
+    Some(Rule::new(Cfa::Offset { base, offset }, rbp, rbx))
+}
+
+/// The size of a function's frame, return address included, and its rule after the prologue.
+pub(super) fn frame(function: &[Instruction]) -> Option<(u64, Rule)> {
+    let (mut size, mut rbp, mut rbx) = (8u64, Saved::Unchanged, Saved::Unchanged);
+    let is_straight = |instruction: &&Instruction| instruction.flow_control() == FlowControl::Next;
+    for instruction in function.iter().take_while(is_straight) {
+        match (instruction.code(), instruction.op0_register()) {
+            (Code::Push_r64, register) => {
+                size += 8;
+                let slot = Saved::Slot((size / 8).try_into().ok()?);
+                match register {
+                    X86::RBP => rbp = slot,
+                    X86::RBX => rbx = slot,
+                    _ => {}
+                }
+            }
+            (Code::Sub_rm64_imm8 | Code::Sub_rm64_imm32, X86::RSP) => {
+                size = size.checked_add(instruction.immediate(1))?;
+            }
+            // The short way to subtract 128.
+            (Code::Add_rm64_imm8, X86::RSP) => size = size.wrapping_sub(instruction.immediate(1)),
+            _ => {}
+        }
+    }
+    Some((size, above_sp(size, rbp, rbx)?))
+}
+
+/// The rule of a stack that `jump_fcontext` has left. It saves `rbp` and `rbx` at the top of an
+/// area whose size depends on the release and on the hardening options.
+pub(super) fn switch_rule(jump: &[Instruction]) -> Option<Rule> {
+    let size = (jump.iter())
+        .take_while(|step| (step.code(), step.op1_register()) != (Code::Mov_rm64_r64, X86::RSP))
+        .filter(|step| (step.code(), step.op0_register()) == (Code::Lea_r64_m, X86::RSP))
+        .fold(8u64, |size, step| {
+            size.wrapping_sub(step.memory_displacement64())
+        });
+    above_sp(size, Saved::Slot(2), Saved::Slot(3))
+}
+
+/// The parts of a function that the compiler has moved away: those that its conditional jumps
+/// lead into. A jump to the very start of a part may be a tail call, and proves nothing.
+pub(super) fn cold_parts(
+    binary: &Candidate,
+    function: &Range<u64>,
+    code: &[Instruction],
+) -> Vec<Range<u64>> {
+    let starts = function_starts(binary).unwrap_or_default();
+    let mut parts: Vec<_> = (code.iter())
+        .filter(|step| step.flow_control() == FlowControl::ConditionalBranch)
+        .map(Instruction::near_branch_target)
+        .filter(|target| !function.contains(target))
+        .filter_map(|target| {
+            let next = starts.partition_point(|&start| start <= target);
+            let part = *starts.get(next.checked_sub(1)?)?..*starts.get(next)?;
+            (part.start != target).then_some(part)
+        })
+        .collect();
+    parts.sort_by_key(|part| part.start);
+    parts.dedup();
+    parts
+}
+
+/// Where each function with unwind information starts, in ascending order.
+fn function_starts(binary: &Candidate) -> Option<Vec<u64>> {
+    let section = binary.elf.section(".eh_frame_hdr")?;
+    let bytes = section.bytes(binary.file, MAX_INDEX_BYTES)?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(section.address);
+    let header = EhFrameHdr::new(&bytes, LittleEndian)
+        .parse(&bases, 8)
+        .ok()?;
+    let table = header.table()?;
+    let mut entries = table.iter(&bases);
+    let starts = std::iter::from_fn(|| Some(entries.next().ok()??.0.pointer()));
+    Some(starts.collect())
+}
