@@ -55,7 +55,7 @@ impl Tables {
         }
     }
 
-    fn stand_in(&self, location: &Location) -> String {
+    pub(crate) fn stand_in(&self, location: &Location) -> String {
         let path = location
             .module
             .map_or("", |module| &self[self[module].path]);

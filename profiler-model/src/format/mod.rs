@@ -1,10 +1,11 @@
-//! The formats that a profile is written in.
+//! The formats that a profile is written in and read from.
 
 mod flame;
 mod folded;
 mod html;
 mod paths;
 mod pprof;
+mod reader;
 mod speedscope;
 mod svg;
 mod table;
@@ -13,6 +14,7 @@ use std::io::{self, Write};
 
 pub use flame::FlameGraph;
 pub use html::{VIEWER_CSS, VIEWER_JS};
+pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as};
 
 use crate::Profile;
 

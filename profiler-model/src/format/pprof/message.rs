@@ -52,14 +52,20 @@ pub struct Label {
     pub key: i64,
     #[prost(int64, tag = "2")]
     pub text: i64,
+    #[prost(int64, tag = "3")]
+    pub number: i64,
 }
 
 #[derive(Message)]
 pub struct Mapping {
     #[prost(uint64, tag = "1")]
     pub id: u64,
+    #[prost(uint64, tag = "2")]
+    pub memory_start: u64,
     #[prost(uint64, tag = "3")]
     pub memory_limit: u64,
+    #[prost(uint64, tag = "4")]
+    pub file_offset: u64,
     #[prost(int64, tag = "5")]
     pub file_name: i64,
     #[prost(int64, tag = "6")]
@@ -94,6 +100,8 @@ pub struct Function {
     pub id: u64,
     #[prost(int64, tag = "2")]
     pub name: i64,
+    #[prost(int64, tag = "3")]
+    pub system_name: i64,
     #[prost(int64, tag = "4")]
     pub file_name: i64,
     #[prost(int64, tag = "5")]

@@ -1,6 +1,6 @@
 //! Writes pprof: gzipped protobuf, with dense ids that start at 1.
 
-mod message;
+pub(super) mod message;
 
 use std::io::{self, Write};
 
@@ -106,6 +106,7 @@ impl Builder {
             .map(|(name, value)| message::Label {
                 key: self.string(name),
                 text: self.string(value),
+                number: 0,
             })
             .collect();
         message::Sample {
@@ -184,6 +185,7 @@ impl Builder {
                     name,
                     file_name,
                     start_line: start_line.into(),
+                    system_name: 0,
                 });
                 id
             })
@@ -199,7 +201,9 @@ impl Builder {
             // `has_functions` keeps pprof from naming frames by whatever file it finds at that path.
             mappings.push(message::Mapping {
                 id,
+                memory_start: 0,
                 memory_limit: 0,
+                file_offset: 0,
                 file_name,
                 build_id,
                 has_functions: true,
