@@ -84,9 +84,10 @@ impl Service<http::Request<Body>> for Ingest {
         let ingest = self.clone();
         Box::pin(async move {
             if request.uri().path() != METHOD {
-                return Ok(
-                    Status::unimplemented(format!("this port serves only {METHOD}")).into_http(),
-                );
+                return Ok(Status::unimplemented(format!(
+                    "this port serves only {METHOD}, and the services that its reflection lists"
+                ))
+                .into_http());
             }
             let mut grpc = Grpc::new(Unparsed)
                 .accept_compressed(CompressionEncoding::Gzip)

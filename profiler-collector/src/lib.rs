@@ -1,10 +1,13 @@
 //! The collector: takes OTLP Profiles over gRPC, stores them, and answers queries and the web UI.
 
+pub mod api;
 mod http;
 mod ingest;
+mod query;
 mod server;
 mod store;
 mod time;
 
+pub use query::functions::difference;
 pub use server::{Collector, Config, Error};
 pub use time::{parse_time, unix_nanos};

@@ -12,6 +12,7 @@ use tonic::transport::server::TcpIncoming;
 
 use crate::http;
 use crate::ingest::Ingest;
+use crate::query::{Queries, QueryService};
 use crate::store::{LogStore, Store};
 
 /// How long requests under way get to finish at shutdown.
@@ -29,6 +30,10 @@ pub struct Config {
     pub grpc: String,
     /// `HOST:PORT` for queries and the UI. Port 0 picks a free one.
     pub http: String,
+    /// How long a query may take.
+    pub query_timeout: Duration,
+    /// The bytes that one query's answer may take in memory.
+    pub query_memory: u64,
 }
 
 impl Config {
@@ -41,6 +46,8 @@ impl Config {
             data_dir: data_dir.into(),
             grpc: grpc.into(),
             http: http.into(),
+            query_timeout: Duration::from_secs(60),
+            query_memory: 256 << 20,
         }
     }
 }
@@ -55,6 +62,7 @@ pub struct Collector {
     grpc: Port,
     http: Port,
     store: Arc<dyn Store>,
+    queries: Queries,
 }
 
 impl Collector {
@@ -68,10 +76,13 @@ impl Collector {
                 "cannot use the data folder {folder}: {error}; choose another with --data-dir"
             ))
         })?;
+        let store: Arc<dyn Store> = Arc::new(store);
+        let memory = usize::try_from(config.query_memory).unwrap_or(usize::MAX);
         Ok(Self {
             grpc,
             http,
-            store: Arc::new(store),
+            queries: Queries::new(store.clone(), config.query_timeout, memory),
+            store,
         })
     }
 
@@ -91,14 +102,17 @@ impl Collector {
         let stopped = |mut stopping: watch::Receiver<()>| async move {
             let _ = stopping.changed().await;
         };
-        let router = http::router(self.store.clone(), self.grpc.address);
+        let router = http::router(self.queries.clone(), self.grpc.address);
         let grpc = async {
             let incoming = TcpIncoming::from(self.grpc.into_tokio()?).with_nodelay(Some(true));
             Server::builder()
                 .max_concurrent_streams(STREAMS_PER_CONNECTION)
                 .http2_keepalive_interval(Some(KEEPALIVE))
                 .serve_with_incoming_shutdown(
-                    Ingest::new(self.store),
+                    QueryService {
+                        queries: self.queries,
+                        rest: Ingest::new(self.store),
+                    },
                     incoming,
                     stopped(stopping.clone()),
                 )

@@ -12,7 +12,7 @@ use tonic::{Code, Status};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 /// 2023-11-14T22:13:20Z.
-const START: u64 = 1_700_000_000_000_000_000;
+const START_MS: u64 = 1_700_000_000_000;
 const THAT_DAY: &str = "from=2023-11-14T00:00:00Z&to=2023-11-15T00:00:00Z";
 
 /// Dropping it stops the collector without a goodbye.
@@ -93,7 +93,7 @@ fn request(id: u128, measure: Measure, service: &str, value: u64) -> ExportReque
         [label::SERVICE_NAME, label::PROCESS_NAME, label::HOST].map(|name| (name, service)),
     );
     let labels = tables.add_labels([(label::THREAD_NAME, "worker")]);
-    profile.add_sample(stack, process, labels, Some(START), value);
+    profile.add_sample(stack, process, labels, Some(START_MS * 1_000_000), value);
     profile.add_lost("ring buffer full", 1);
     profiler_proto::encode(&profile, id)
 }
@@ -143,12 +143,15 @@ fn queries_select_by_label_mode_event_and_time() {
     }
     assert_eq!(collector.json("/api/v1/profile")["total"], 0);
     assert_eq!(
-        collector.json(&format!("/api/v1/profile?from={START}&to={}", START + 1))["quality"]["lost"],
+        collector.json(&format!(
+            "/api/v1/profile?from={START_MS}&to={}",
+            START_MS + 1
+        ))["quality"]["lost"],
         2
     );
     assert_eq!(
         collector.json(&format!("/api/v1/labels/service_name/values?{THAT_DAY}")),
-        json!({ "values": [{ "value": "db", "total": 5000 }, { "value": "api", "total": 3000 }] })
+        json!({ "values": [{ "value": "db", "total": 5000 }, { "value": "api", "total": 3000 }], "total": 8000, "notes": [] })
     );
 }
 

@@ -3,7 +3,6 @@
 mod api;
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{HeaderValue, header};
@@ -11,7 +10,7 @@ use axum::response::Response;
 use axum::routing::get;
 use profiler_model::format::{VIEWER_CSS, VIEWER_JS};
 
-use crate::store::Store;
+use crate::query::Queries;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const STYLE: &str = "text/css; charset=utf-8";
@@ -36,8 +35,8 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
-pub(crate) fn router(store: Arc<dyn Store>, grpc: SocketAddr) -> Router {
-    let mut router = Router::new().nest("/api/v1", api::router(store, grpc));
+pub(crate) fn router(queries: Queries, grpc: SocketAddr) -> Router {
+    let mut router = Router::new().nest("/api/v1", api::router(queries, grpc));
     for &(path, content_type, body) in FILES {
         router = router.route(
             path,

@@ -1,0 +1,21 @@
+//! Generates the query API's messages, and the descriptors that reflection serves.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use prost::Message;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=proto/query.proto");
+    let descriptors = protox::compile(["query.proto"], ["proto"])?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("query.descriptors"), descriptors.encode_to_vec())?;
+    prost_build::Config::new()
+        .btree_map(["."])
+        .disable_comments(["."])
+        .message_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
+        .message_attribute("Query", "#[serde(default, deny_unknown_fields)]")
+        .field_attribute("self", "#[serde(rename = \"self\")]")
+        .compile_fds(descriptors)?;
+    Ok(())
+}
