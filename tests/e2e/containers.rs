@@ -63,7 +63,10 @@ fn a_file_in_a_crun_container_is_not_the_hosts() {
         "ociVersion": "1.0.2",
         "root": {"path": "rootfs"},
         "process": {"args": [app, "600"], "cwd": "/", "user": {"uid": 1000, "gid": 1000}},
-        "mounts": [{"destination": "/proc", "type": "proc", "source": "proc"}],
+        "mounts": [
+            {"destination": "/proc", "type": "proc", "source": "proc"},
+            {"destination": "/dev", "type": "tmpfs", "source": "tmpfs"},
+        ],
         "linux": {"namespaces": namespaces},
     });
     fs::write(bundle.path().join("config.json"), config.to_string()).unwrap();
