@@ -5,13 +5,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::bail;
+use profiler_model::{Mode, Profile};
 use profiler_user::export::Exporter;
 use profiler_user::{Profiler, Target};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use crate::parse;
-use crate::sampling::{self, LimitArgs, TargetArgs};
+use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
 
 /// How long the last profiles may take to reach the collector.
@@ -34,6 +35,9 @@ pub struct AgentArgs {
     /// Samples a second, for each busy CPU
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19, value_parser = sampling::frequency())]
     frequency: u32,
+    /// What to measure: cpu, wall, or both as cpu,wall
+    #[arg(long, default_value = "cpu", value_delimiter = ',')]
+    mode: Vec<Mode>,
     /// How often to send a profile
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration)]
     interval: Duration,
@@ -44,7 +48,7 @@ pub struct AgentArgs {
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
     #[command(flatten)]
-    limits: LimitArgs,
+    sampling: SamplingArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -63,7 +67,11 @@ pub struct Agent {
 impl AgentArgs {
     pub fn start(self) -> anyhow::Result<Agent> {
         let target = self.target.target().unwrap_or(Target::All);
-        let mut options = self.limits.options(target, self.frequency);
+        let mut options = self.sampling.options(target, self.frequency);
+        options.modes = [Mode::Cpu, Mode::Wall]
+            .into_iter()
+            .filter(|mode| self.mode.contains(mode))
+            .collect();
         options.labels = self.label;
         options.symbols.cache_dir = self.state_dir;
         Ok(Agent {
@@ -76,19 +84,23 @@ impl AgentArgs {
 impl Agent {
     /// Sends a profile in each interval, and the last one when asked to stop.
     pub async fn run(self, exporter: Exporter, shutdown: Shutdown) -> anyhow::Result<()> {
+        let send = |profiles: Vec<Profile>| {
+            profiles
+                .into_iter()
+                .for_each(|profile| exporter.send(profile))
+        };
         let mut ticks = interval_at(Instant::now() + self.interval, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 () = shutdown.clone().requested() => break,
                 _ = ticks.tick() => match block_in_place(|| self.profiler.take()) {
-                    Ok(profile) => exporter.send(profile),
+                    Ok(profiles) => send(profiles),
                     Err(_) => break,
                 },
             }
         }
-        let last =
-            block_in_place(|| self.profiler.stop()).map(|(profile, _)| exporter.send(profile));
+        let last = block_in_place(|| self.profiler.stop()).map(|(profiles, _)| send(profiles));
         let sent = exporter.shutdown(FLUSH).await;
         last?;
         if sent.dropped > 0 {

@@ -1,6 +1,7 @@
 //! The `pilotlight` command: arguments in, libraries called.
 
 mod agent;
+mod breakdown;
 mod collector;
 mod config;
 mod doctor;

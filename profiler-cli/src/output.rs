@@ -8,6 +8,8 @@ use anyhow::{Context, anyhow, bail};
 use profiler_model::Profile;
 use profiler_model::format::{Format, Options};
 
+use crate::breakdown::{self, By};
+
 #[derive(clap::Args, Debug, Default)]
 pub struct OutputArgs {
     /// Write to FILE (.pb.gz, .folded, .svg, .html or .speedscope.json), or `-` for folded text on
@@ -22,6 +24,10 @@ pub struct OutputArgs {
     /// Show interpreters' own dispatch frames
     #[arg(long)]
     runtime_frames: bool,
+
+    /// Break the result down: a table of totals, and in files a frame at the root of each stack
+    #[arg(long, value_delimiter = ',')]
+    by: Vec<By>,
 }
 
 /// Destinations that have been checked, and not yet touched.
@@ -31,6 +37,7 @@ pub struct Outputs {
     targets: Vec<(Format, Option<PathBuf>)>,
     options: Options,
     runtime_frames: bool,
+    by: Vec<By>,
 }
 
 impl OutputArgs {
@@ -48,6 +55,7 @@ impl OutputArgs {
             targets,
             options: Options { lines: self.lines },
             runtime_frames: self.runtime_frames,
+            by: self.by.clone(),
         })
     }
 }
@@ -100,15 +108,24 @@ impl Outputs {
 
     /// Whether any destination has a place for labels.
     pub fn keep_labels(&self) -> bool {
-        self.targets
-            .iter()
-            .any(|(format, _)| *format == Format::Pprof)
+        !self.by.is_empty()
+            || self
+                .targets
+                .iter()
+                .any(|(format, _)| *format == Format::Pprof)
     }
 
     /// Writes every destination, even if one fails.
     pub fn write(self, mut profile: Profile) -> anyhow::Result<()> {
         if !self.runtime_frames {
             profile.hide_runtime_frames();
+        }
+        let is_table = self.targets.contains(&(Format::Table, None));
+        if !self.by.is_empty() && is_table {
+            // The table below reports any failure to write.
+            let _ = writeln!(io::stdout(), "{}", breakdown::table(&profile, &self.by));
+        } else if !self.by.is_empty() {
+            breakdown::add_frames(&mut profile, &self.by);
         }
         let failures: Vec<_> = self
             .targets

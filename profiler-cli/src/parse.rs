@@ -34,6 +34,15 @@ pub fn size(text: &str) -> Result<u64, String> {
         .ok_or_else(|| advice.into())
 }
 
+/// PERCENT, as a share of one.
+pub fn percent(text: &str) -> Result<f64, String> {
+    let number = text.trim_end_matches('%').parse::<f64>().ok();
+    let number = number.filter(|number| (0.01..=100.0).contains(number));
+    number
+        .map(|number| number / 100.0)
+        .ok_or_else(|| "give a number from 0.01 to 100".into())
+}
+
 /// K=V
 pub fn label(text: &str) -> Result<(String, String), String> {
     let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());

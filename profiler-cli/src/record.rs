@@ -7,18 +7,20 @@ use std::path::PathBuf;
 use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
-use profiler_model::Quality;
+use profiler_model::{Mode, Quality, label};
 use profiler_user::{Profiler, Summary, Target};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
 use crate::output::{self, OutputArgs};
-use crate::parse;
-use crate::sampling::{self, LimitArgs, TargetArgs};
+use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
+use crate::{breakdown, parse};
 
+/// Someone who is watching wants detail more than thrift.
+const WALL_BUDGET: f64 = 0.25;
 const REFRESH: Duration = Duration::from_millis(200);
 /// Ctrl-C reaches the command too. This is how long it gets to end and give its status.
 const COMMAND_GRACE: Duration = Duration::from_secs(1);
@@ -36,16 +38,19 @@ pub struct Args {
     /// Stop after this long, instead of at Ctrl-C or when the target ends
     #[arg(short, long, value_name = "TIME", value_parser = parse::duration)]
     duration: Option<Duration>,
-    /// What to measure
-    #[arg(long, default_value = "cpu", value_parser = ["cpu"])]
-    mode: String,
+    /// What to measure: cpu, or wall for all of each thread's time
+    #[arg(long, default_value = "cpu")]
+    mode: Mode,
+    /// In wall mode, keep only time in these states
+    #[arg(long, value_delimiter = ',', value_parser = ["running", "runnable", "sleeping", "io"])]
+    state: Vec<String>,
     #[command(flatten)]
     output: OutputArgs,
     /// Write counts and the profiler's own cost to FILE, as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
     #[command(flatten)]
-    limits: LimitArgs,
+    sampling: SamplingArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -54,12 +59,18 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None if !args.command.is_empty() => Target::Commands,
         None => bail!("say what to profile: -- COMMAND, --pid N, --cgroup PATH or --all"),
     };
+    ensure!(
+        args.state.is_empty() || args.mode == Mode::Wall,
+        "--state needs --mode wall"
+    );
     let outputs = args.output.open()?;
     args.stats
         .as_deref()
         .map(output::check_writable)
         .transpose()?;
-    let mut options = args.limits.options(target, args.frequency);
+    let mut options = args.sampling.options(target, args.frequency);
+    options.modes = vec![args.mode];
+    options.wall_budget = args.sampling.wall_budget.unwrap_or(WALL_BUDGET);
     options.measure_cost = args.stats.is_some();
     options
         .preload
@@ -95,14 +106,20 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let stopped = profiler.stop();
     progress.finish_and_clear();
 
-    let (profile, summary) = stopped?;
+    let (mut profiles, summary) = stopped?;
+    let mut profile = profiles.pop().context("the profiler gave no profile")?;
     let quality = profile.quality();
+    if !args.state.is_empty() {
+        profile.filter(&format!("{{{}=~\"{}\"}}", label::STATE, args.state.join("|")).parse()?);
+    }
+    let explanation =
+        (args.mode == Mode::Wall && profile.total() > 0).then(|| breakdown::explain(&profile));
     let written = outputs.write(profile);
     if let Some(path) = &args.stats {
         std::fs::write(path, stats(&quality, summary)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    eprintln!("{quality}");
+    eprintln!("{}{quality}", explanation.unwrap_or_default());
     written?;
     Ok(match child {
         Some(child) => status_of(child, shutdown).await?,

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use profiler_user::{Options, Profiler, Target};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use profiler_user::{CpuChoice, Event, Options, Profiler, Target};
 
 use crate::parse;
 
@@ -31,8 +32,18 @@ impl TargetArgs {
 }
 
 #[derive(clap::Args, Debug)]
-#[command(next_help_heading = "Limits")]
-pub struct LimitArgs {
+#[command(next_help_heading = "Sampling")]
+pub struct SamplingArgs {
+    /// What triggers a sample
+    #[arg(short, long, value_name = "NAME", default_value = "cpu-clock", value_parser = event())]
+    event: Event,
+    /// Sample only these CPUs (0,2-3), or spare these (^2-3) and keep the profiler off them
+    #[arg(long, value_name = "LIST")]
+    cpus: Option<CpuChoice>,
+    /// The share of one CPU, in percent, that wall mode may spend on looking at threads
+    /// [default: 25 for record, 0.3 for the agent]
+    #[arg(long, value_name = "PERCENT", value_parser = parse::percent)]
+    pub wall_budget: Option<f64>,
     /// The size of the kernel's sample buffer [default: 2MiB, more with many CPUs]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     buffer_size: Option<u64>,
@@ -47,9 +58,12 @@ pub struct LimitArgs {
     allow_unsafe_kernel: bool,
 }
 
-impl LimitArgs {
+impl SamplingArgs {
     pub fn options(&self, target: Target, frequency: u32) -> Options {
         let mut options = Options::new(target, frequency);
+        options.event = self.event;
+        options.cpus = self.cpus.clone().unwrap_or_default();
+        options.wall_budget = self.wall_budget.unwrap_or(options.wall_budget);
         options.buffer_bytes = self.buffer_size;
         options.table_bytes = self.table_memory.unwrap_or(options.table_bytes);
         options.allow_unsafe_kernel = self.allow_unsafe_kernel;
@@ -61,7 +75,12 @@ impl LimitArgs {
     }
 }
 
-pub fn frequency() -> impl clap::builder::TypedValueParser<Value = u32> {
+fn event() -> impl TypedValueParser<Value = Event> {
+    PossibleValuesParser::new(Event::ALL.iter().map(|event| event.name()))
+        .try_map(|name| name.parse::<Event>())
+}
+
+pub fn frequency() -> impl TypedValueParser<Value = u32> {
     clap::value_parser!(u32).range(1..=i64::from(Options::MAX_FREQUENCY))
 }
 

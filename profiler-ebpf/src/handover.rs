@@ -1,64 +1,105 @@
 //! Sending the registers and a copy of the stack, for the agent to finish a walk.
 
+use profiler_unwind::arch::Register;
 use profiler_unwind::kernel::Field;
 use profiler_unwind::opaque;
-use profiler_unwind::record::{MAX_COPY_BYTES, PAGE_BYTES, StackPage, tag};
+use profiler_unwind::record::{MAX_COPY_BYTES, PAGE_BYTES, tag};
 
-use crate::maps::RECORDS;
-use crate::memory::Subject;
-use crate::records::{self, QUIETLY};
+use crate::memory::{Subject, UserMemory};
+use crate::records;
 use crate::repeat::repeat;
 use crate::scratch::Scratch;
 
 /// In a function's last instructions, saved registers lie just below the stack pointer.
 const RED_ZONE: u64 = 128;
 const PAGE: u64 = PAGE_BYTES as u64;
+/// How much is copied of a second stack, and how many frames may lie before it.
+const SECOND_COPY_BYTES: u64 = 32 << 10;
+const MAX_HOPS: u32 = 64;
+
+/// The addresses that are being copied.
+#[repr(C)]
+pub struct Window {
+    start: u64,
+    end: u64,
+    frame_pointer: u64,
+}
 
 #[inline(always)]
 pub fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
     let handover = &mut scratch.handover;
-    (handover.tag, handover.cpu) = (tag::HANDOVER, scratch.sample.cpu);
+    (handover.tag, handover.slot) = (tag::HANDOVER, scratch.sample.slot);
     handover.file = scratch.code.unknown;
     records::send(bytemuck::bytes_of(handover), false)?;
     // Without its copy the sample is still sent, with the frames found so far.
-    let _ = copy_stack(scratch, subject);
+    let _ = copy_stacks(scratch, subject);
     Some(())
 }
 
 #[inline(always)]
-fn copy_stack(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
-    let (sp, cpu) = (scratch.handover.walk.cursor.sp(), scratch.sample.cpu);
+fn copy_stacks(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
+    let cursor = &scratch.handover.walk.cursor;
+    let sp = cursor.sp();
+    scratch.window.frame_pointer = cursor
+        .register(Register::RBP, &UserMemory(subject))
+        .unwrap_or(0);
+    copy_from(scratch, subject, sp, MAX_COPY_BYTES)?;
+
+    // Go runs its runtime and C code on another stack than the caller's, with only a frame
+    // pointer to lead back.
+    let window = &mut scratch.window;
+    repeat(MAX_HOPS, move |_| {
+        (window.start..window.end)
+            .contains(&window.frame_pointer)
+            .then_some(())?;
+        window.frame_pointer = subject.read(window.frame_pointer)?;
+        Some(())
+    });
+    let Window {
+        start,
+        end,
+        frame_pointer,
+    } = scratch.window;
+    let caller: u64 = subject.read(frame_pointer.wrapping_add(8))?;
     let mm = scratch.code.mm;
-    let mut end = scratch.code.search.find(mm, sp)?.end;
+    // In other code the register holds anything, so the place has to look like a frame.
+    scratch.code.search.find(mm, caller)?.code_file(mm)?;
+    (!(start..end).contains(&frame_pointer)).then_some(())?;
+    copy_from(scratch, subject, frame_pointer, SECOND_COPY_BYTES)
+}
+
+#[inline(always)]
+fn copy_from(scratch: &mut Scratch, subject: impl Subject, from: u64, most: u64) -> Option<()> {
+    let mut end = scratch.code.search.find(scratch.code.mm, from)?.end;
     // The arguments and the environment lie above the first frame, and are never read.
-    let first_frame: u64 = mm.get(Field::MmStartStack)?;
-    if sp <= first_frame {
+    let first_frame: u64 = scratch.code.mm.get(Field::MmStartStack)?;
+    if end > first_frame && from.wrapping_sub(first_frame) < end - first_frame {
+        return None;
+    } else if from < first_frame {
         end = end.min(first_frame);
     }
-    let start = sp.wrapping_sub(RED_ZONE) & !(PAGE - 1);
-    repeat((MAX_COPY_BYTES / PAGE) as u32, move |page| {
-        let address = start.wrapping_add(u64::from(page) * PAGE);
-        // Copies leave part of the buffer to samples.
-        if address >= end || records::fuller_than(6) {
-            return None;
-        }
-        copy_page(subject, cpu, address, end - address)
+    scratch.window.start = from.wrapping_sub(RED_ZONE) & !(PAGE - 1);
+    scratch.window.end = end.min(scratch.window.start.wrapping_add(most));
+    repeat((most / PAGE) as u32, move |page| {
+        copy_page(scratch, subject, page)
     });
     Some(())
 }
 
 #[inline(always)]
-fn copy_page(subject: impl Subject, cpu: u32, address: u64, left: u64) -> Option<()> {
-    let mut entry = RECORDS.reserve::<StackPage>(0)?;
-    // SAFETY: the buffer's memory is mapped, and any bytes are a valid `StackPage`.
-    let page = unsafe { entry.assume_init_mut() };
-    let length = opaque(left as usize).min(PAGE_BYTES) as u64;
-    (page.tag, page.cpu, page.address, page.length) = (tag::STACK_PAGE, cpu, address, length);
+fn copy_page(scratch: &mut Scratch, subject: impl Subject, index: u32) -> Option<()> {
+    let address = scratch.window.start.wrapping_add(u64::from(index) * PAGE);
+    // Copies leave part of the buffer to samples.
+    if address >= scratch.window.end || records::fuller_than(6) {
+        return None;
+    }
+    let length = opaque((scratch.window.end - address) as usize).min(PAGE_BYTES);
+    let page = &mut scratch.page;
+    (page.tag, page.slot) = (tag::STACK_PAGE, scratch.sample.slot);
+    (page.address, page.length) = (address, length as u64);
     // A page that was never touched, as under a large array, does not end the stack.
-    if subject.read_bytes(address, &mut page.bytes[..length as usize]) {
-        entry.submit(QUIETLY);
-    } else {
-        entry.discard(QUIETLY);
+    if subject.read_bytes(address, &mut page.bytes[..length]) {
+        records::send(bytemuck::bytes_of(page), false)?;
     }
     Some(())
 }

@@ -61,6 +61,12 @@ impl Pointer {
         self.at(field).read()
     }
 
+    /// Reads a field that this kernel may lack.
+    #[inline(always)]
+    pub fn get_if_known<T: Pod>(self, field: Field) -> Option<T> {
+        (offset(field) != Field::ABSENT.into()).then(|| self.get(field))?
+    }
+
     /// The struct that a field points to, unless it is null.
     #[inline(always)]
     pub fn follow(self, field: Field) -> Option<Self> {

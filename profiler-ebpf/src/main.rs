@@ -5,6 +5,7 @@
 
 mod handover;
 mod kernel;
+mod look;
 mod maps;
 mod memory;
 mod process;
@@ -17,12 +18,14 @@ mod texts;
 mod vma;
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_get_stack};
+use aya_ebpf::bindings::task_struct;
+use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns};
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use aya_log_ebpf::warn;
 use profiler_unwind::arch::TrapRegisters;
-use profiler_unwind::kernel::{FileKey, selected};
+use profiler_unwind::kernel::{FileKey, counters, selected};
+use profiler_unwind::record::state;
 
 use crate::kernel::Pointer;
 use crate::memory::CurrentTask;
@@ -41,7 +44,11 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
     let ids = Task::current().selected_ids()?;
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
-    let scratch = Scratch::of_cpu(cpu)?;
+    let scratch = Scratch::of(cpu)?;
+    let sample = &mut scratch.sample;
+    (sample.cpu, sample.slot, sample.state) = (cpu, cpu, state::RUNNING);
+    // SAFETY: the helper has no preconditions, and the context is the event's.
+    (sample.time, sample.period) = unsafe { (bpf_ktime_get_ns(), (*context.ctx).sample_period) };
     // SAFETY: a perf event's context starts with the interrupted registers.
     let cs = unsafe {
         context
@@ -55,7 +62,32 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
         0 => unsafe { bpf_get_stack(context.as_ptr(), words, bytes, 0) },
         _ => 0,
     });
-    sample::take(scratch, CurrentTask, ids, cpu)
+    sample::take(scratch, CurrentTask, ids, maps::counters(counters::CLOCKS)?)
+}
+
+/// `struct bpf_iter__task`
+#[repr(C)]
+pub struct IteratorContext {
+    meta: &'static IteratorMeta,
+    /// Null after the last task.
+    task: *mut task_struct,
+}
+
+/// The start of `struct bpf_iter_meta`.
+#[repr(C)]
+struct IteratorMeta {
+    file: u64,
+    session: u64,
+}
+
+/// Looks at one task. The kernel calls it for each task in the agent's PID namespace.
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter.s/task")]
+pub extern "C" fn off_cpu(context: &IteratorContext) -> i32 {
+    if !context.task.is_null() {
+        let _ = look::at(context.task, context.meta.session);
+    }
+    0
 }
 
 /// Gives a new process its parent's selection, whatever held its PID before.

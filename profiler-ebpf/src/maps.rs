@@ -31,7 +31,7 @@ pub(crate) use config;
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
 #[map]
-pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
+pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(2, 0);
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
@@ -49,7 +49,10 @@ pub static HINTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(8192, 0);
 /// IDs that the agent has the frames of. A collision costs only a second sending.
 #[map]
 pub static SENT: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);
-/// One for each CPU; too large for a per-CPU map.
+/// By thread: a hash of how it stood at its last sample off the CPU.
+#[map]
+pub static RESTING: Array<u64> = Array::with_max_entries(1, 0);
+/// One for each CPU and one for looks; too large for a per-CPU map.
 #[map]
 pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 #[map]
@@ -72,7 +75,9 @@ pub fn lookup<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static V> 
 }
 
 #[inline(always)]
-pub fn counters() -> Option<&'static mut Counters> {
-    // SAFETY: the value belongs to this CPU.
-    COUNTERS.get_ptr_mut(0).map(|value| unsafe { &mut *value })
+pub fn counters(key: u32) -> Option<&'static mut Counters> {
+    // SAFETY: the value belongs to this CPU, on which one program uses each key.
+    COUNTERS
+        .get_ptr_mut(key)
+        .map(|value| unsafe { &mut *value })
 }

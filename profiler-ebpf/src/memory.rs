@@ -4,10 +4,13 @@ use core::ffi::c_void;
 
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated::{
-    bpf_get_current_task_btf, bpf_probe_read_user, bpf_task_pt_regs,
+    bpf_copy_from_user_task, bpf_get_current_task_btf, bpf_probe_read_user, bpf_task_pt_regs,
 };
 
-use crate::kernel::Pointer;
+use bytemuck::Pod;
+use profiler_unwind::memory::Memory;
+
+use crate::kernel::{Pointer, fetch};
 use crate::task::Task;
 
 /// A task whose memory can be read.
@@ -24,13 +27,22 @@ pub trait Subject: Copy {
         unsafe { self.copy(out.as_mut_ptr().cast(), out.len() as u32, address) == 0 }
     }
 
+    #[inline(always)]
+    fn read<T: Pod>(self, address: u64) -> Option<T> {
+        // SAFETY: `copy` fills the place that it is given, or says that it has not.
+        unsafe { fetch(|out, size| self.copy(out, size, address)) }
+    }
+
+    /// False if the task has run since its registers were read, so that a walk proves nothing.
+    #[inline(always)]
+    fn has_kept_still(self) -> bool {
+        true
+    }
+
     /// A pointer whose type the verifier knows.
     fn typed(self) -> *mut task_struct;
 
-    #[inline(always)]
-    fn task(self) -> Task {
-        Task(Pointer(self.typed() as u64))
-    }
+    fn task(self) -> Task;
 
     /// The registers with which the task last left user space.
     #[inline(always)]
@@ -60,5 +72,66 @@ impl Subject for CurrentTask {
     #[inline(always)]
     fn task(self) -> Task {
         Task::current()
+    }
+}
+
+/// A task that is not running, read from a program that may sleep.
+#[derive(Clone, Copy)]
+pub struct RestingTask {
+    typed: *mut task_struct,
+    task: Task,
+    /// How often it had left a CPU when the look began.
+    pub switches: u64,
+}
+
+impl RestingTask {
+    /// Passing the pointer through `place`, a map value, gives a number that may be computed with.
+    #[inline(always)]
+    pub fn new(typed: *mut task_struct, place: &mut u64) -> Self {
+        let place = core::ptr::from_mut(place);
+        // SAFETY: it comes from a reference.
+        let address = unsafe {
+            place.write_volatile(typed as u64);
+            place.read_volatile()
+        };
+        Self {
+            typed,
+            task: Task(Pointer(address)),
+            switches: 0,
+        }
+    }
+}
+
+impl Subject for RestingTask {
+    #[inline(always)]
+    unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
+        // SAFETY: the caller vouches for `out`, and the iterator holds the task.
+        unsafe { bpf_copy_from_user_task(out, size, address as _, self.typed, 0) }
+    }
+
+    #[inline(always)]
+    fn has_kept_still(self) -> bool {
+        // In this order, a run that starts or ends between the two reads is seen by one of them.
+        !self.task.is_on_cpu() && self.task.switches() == Some(self.switches)
+    }
+
+    #[inline(always)]
+    fn typed(self) -> *mut task_struct {
+        self.typed
+    }
+
+    #[inline(always)]
+    fn task(self) -> Task {
+        self.task
+    }
+}
+
+/// A subject as the unwind steps' [`Memory`].
+pub struct UserMemory<S>(pub S);
+
+impl<S: Subject> Memory for UserMemory<S> {
+    #[inline(always)]
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        self.0.read_bytes(address, out)
     }
 }

@@ -9,7 +9,7 @@ use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_WORDS, Process};
 
-use crate::kernel::{Pointer, fetch};
+use crate::kernel::Pointer;
 use crate::memory::Subject;
 use crate::scratch::StackBuffer;
 use crate::texts::TextBuffer;
@@ -124,8 +124,7 @@ impl<S: Subject> Memory for Sampled<'_, S> {
 
     #[inline(always)]
     fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
-        // SAFETY: the subject fills the place that it is given, or says that it has not.
-        unsafe { fetch(|out, size| self.subject.copy(out, size, address)) }
+        self.subject.read(address)
     }
 }
 

@@ -4,7 +4,7 @@ use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEU
 
 use crate::maps::{self, RECORDS, SENT_SLOTS, config};
 
-pub const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
+const QUIETLY: u64 = BPF_RB_NO_WAKEUP as u64;
 
 /// Whether unread records fill more than `eighths` of the buffer.
 #[inline(always)]

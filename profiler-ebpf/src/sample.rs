@@ -1,7 +1,6 @@
 //! One sample, from the walk of its user stack to its records.
 
-use aya_ebpf::helpers::generated::bpf_ktime_get_ns;
-use profiler_unwind::kernel::Field;
+use profiler_unwind::kernel::{Counters, Field};
 use profiler_unwind::mix;
 use profiler_unwind::record::{StackId, tag};
 use profiler_unwind::stop::Stop;
@@ -12,50 +11,56 @@ use crate::process::Sampled;
 use crate::repeat::repeat;
 use crate::scratch::{Scratch, StackBuffer};
 use crate::task::Ids;
-use crate::{handover, maps, records};
+use crate::{handover, records};
 
-/// Completes and sends a sample whose kernel stack is already in `scratch`.
+/// Completes and sends a sample whose time, place and kernel stack are already in `scratch`.
 #[inline(always)]
-pub fn take(scratch: &mut Scratch, subject: impl Subject, ids: Ids, cpu: u32) -> Option<()> {
-    let sample = &mut scratch.sample;
-    (sample.tag, sample.cpu, sample.pid, sample.tid) = (tag::SAMPLE, cpu, ids.pid, ids.tid);
-    // SAFETY: the helper has no preconditions.
-    sample.time = unsafe { bpf_ktime_get_ns() };
-    subject
-        .task()
-        .0
+pub fn take(
+    scratch: &mut Scratch,
+    subject: impl Subject,
+    ids: Ids,
+    counters: &mut Counters,
+) -> Option<()> {
+    let (sample, task) = (&mut scratch.sample, subject.task());
+    (sample.tag, sample.pid, sample.tid) = (tag::SAMPLE, ids.pid, ids.tid);
+    sample.image = task.image(ids.pid)?;
+    task.0
         .at(Field::TaskName)
         .read_into(&mut sample.thread_name)?;
-    subject
-        .task()
-        .leader()?
+    task.leader()?
         .0
         .at(Field::TaskName)
         .read_into(&mut sample.process_name)?;
 
-    sample.image = subject.task().image(ids.pid)?;
-
-    maps::counters()?.taken += 1;
-    if send(scratch, subject).is_none() {
-        maps::counters()?.buffer_full += 1;
-    }
-    Some(())
+    counters.taken += 1;
+    let sent = send(scratch, subject);
+    counters.buffer_full += u64::from(sent.is_none());
+    sent
 }
 
 #[inline(always)]
 fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
-    scratch.sample.kernel_stack = 0;
+    (
+        scratch.sample.kernel_stack,
+        scratch.sample.user_stack,
+        scratch.urgent,
+    ) = (0, 0, 0);
+    scratch.user.header.stop = Stop::Root as u32;
+    let mut has_user_stack = walk(scratch, subject).is_some();
+    if scratch.user.header.stop == Stop::Handover as u32 {
+        scratch.urgent = 1;
+        handover::send(scratch, subject)?;
+    }
+    if !subject.has_kept_still() {
+        scratch.kernel.clear();
+        scratch.user.clear();
+        (scratch.user.header.stop, has_user_stack) = (Stop::Woke as u32, true);
+    }
     if !scratch.kernel.is_empty() {
         scratch.sample.kernel_stack = send_stack(&mut scratch.kernel, tag::KERNEL_STACK)?;
     }
-    scratch.sample.user_stack = 0;
-    scratch.urgent = 0;
-    if walk(scratch, subject).is_some() {
+    if has_user_stack {
         scratch.sample.user_stack = send_stack(&mut scratch.user, tag::USER_STACK)?;
-        if scratch.user.header.stop == Stop::Handover as u32 {
-            scratch.urgent = 1;
-            handover::send(scratch, subject)?;
-        }
     }
     records::send(bytemuck::bytes_of(&scratch.sample), scratch.urgent != 0)
 }
@@ -82,7 +87,11 @@ fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
     scratch.handover.walk.thread = Thread {
         image: scratch.sample.image,
         pointer: subject.task().0.get(Field::TaskThreadPointer)?,
-        initial_sp: mm.get(Field::MmStartStack)?,
+        initial_sp: if scratch.registers.is_newborn() {
+            scratch.registers.rsp
+        } else {
+            mm.get(Field::MmStartStack)?
+        },
         executable,
     };
     scratch.handover.walk.restart();

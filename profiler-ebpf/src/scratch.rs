@@ -3,11 +3,12 @@
 use core::ffi::c_void;
 
 use profiler_unwind::arch::TrapRegisters;
-use profiler_unwind::record::{Handover, Sample, StackHeader};
+use profiler_unwind::record::{Glimpse, Handover, Sample, StackHeader, StackPage};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_WORDS;
 use profiler_unwind::{mix, opaque};
 
+use crate::handover::Window;
 use crate::maps::{self, config};
 use crate::process::CodeCache;
 use crate::repeat::repeat;
@@ -19,6 +20,10 @@ const KERNEL_WORDS: usize = 128;
 #[repr(C)]
 pub struct Scratch {
     pub sample: Sample,
+    pub glimpse: Glimpse,
+    /// The address of the task that is looked at.
+    pub task: u64,
+    pub window: Window,
     pub registers: TrapRegisters,
     /// Holds the walk from its start, so that it is ready to send.
     pub handover: Handover,
@@ -26,14 +31,15 @@ pub struct Scratch {
     /// Not zero if the agent is to be woken for this sample.
     pub urgent: u64,
     pub code: CodeCache,
+    pub page: StackPage,
     pub text: TextBuffer,
     pub user: StackBuffer<MAX_WORDS>,
 }
 
 impl Scratch {
     #[inline(always)]
-    pub fn of_cpu(cpu: u32) -> Option<&'static mut Self> {
-        maps::entry(&maps::SCRATCH, cpu)
+    pub fn of(slot: u32) -> Option<&'static mut Self> {
+        maps::entry(&maps::SCRATCH, slot)
     }
 }
 

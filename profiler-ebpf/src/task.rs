@@ -48,6 +48,21 @@ impl Task {
         self.0.follow(Field::TaskMm)
     }
 
+    /// How often the task has left a CPU.
+    #[inline(always)]
+    pub fn switches(self) -> Option<u64> {
+        let sleeps: u64 = self.0.get(Field::TaskSleeps)?;
+        Some(sleeps.wrapping_add(self.0.get(Field::TaskPreemptions)?))
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        // A kernel for one CPU lacks the field.
+        self.0
+            .get_if_known::<u8>(Field::TaskOnCpu)
+            .map_or(self.0 == Self::current().0, |on| on != 0)
+    }
+
     /// A number that differs between processes, and between the programs that one process runs.
     #[inline(always)]
     pub fn image(self, pid: u32) -> Option<u64> {

@@ -15,7 +15,9 @@ macro_rules! fields {
 
         impl Field {
             /// For each field in order, the names that it has had, as `struct.member.member`.
+            /// An empty name means that a kernel may lack it; its offset is then [`Self::ABSENT`].
             pub const PATHS: &[&[&str]] = &[$(&[$($path),+],)*];
+            pub const ABSENT: u32 = u32::MAX;
         }
     };
 }
@@ -30,6 +32,15 @@ fields! {
     TaskExecId: "task_struct.self_exec_id",
     TaskCgroups: "task_struct.cgroups",
     TaskThreadPointer: "task_struct.thread.fsbase",
+    TaskState: "task_struct.__state",
+    TaskOnCpu: "task_struct.on_cpu" | "",
+    TaskCpu: "task_struct.thread_info.cpu" | "",
+    TaskRunTime: "task_struct.se.sum_exec_runtime",
+    TaskSleeps: "task_struct.nvcsw",
+    TaskPreemptions: "task_struct.nivcsw",
+    TaskQueueTime: "task_struct.sched_info.run_delay" | "",
+    TaskLastQueued: "task_struct.sched_info.last_queued" | "",
+    TaskLastArrival: "task_struct.sched_info.last_arrival" | "",
     PidLevel: "pid.level",
     PidNumbers: "pid.numbers",
     SetCgroup: "css_set.dfl_cgrp",
@@ -80,6 +91,10 @@ pub mod selected {
     pub const PIDS: usize = 1 << 22;
 }
 
+pub const CPU_WORDS: usize = 16;
+/// The size of the `RESTING` map in wall mode. Threads that share a slot are walked at every look.
+pub const RESTING_SLOTS: u32 = 1 << 16;
+
 /// Fixed when the programs load, so that the verifier treats it as constants.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
@@ -87,6 +102,11 @@ pub struct Config {
     /// The start of every hash, random so that no program can arrange a collision.
     pub seed: u64,
     pub cgroup: u64,
+    /// A bit for each CPU whose resting threads are left out.
+    pub spared_cpus: [u64; CPU_WORDS],
+    /// One more than the highest CPU number.
+    pub cpu_limit: u32,
+    pub unused: u32,
     pub buffer_bytes: u32,
     /// One of [`select`].
     pub select: u32,
@@ -144,6 +164,12 @@ pub struct Binary {
 pub struct BlockKey {
     pub binary: BinaryId,
     pub index: u32,
+}
+
+/// The keys of the `COUNTERS` map. A look can be interrupted by a clock, so each has its own.
+pub mod counters {
+    pub const CLOCKS: u32 = 0;
+    pub const LOOKS: u32 = 1;
 }
 
 /// The value of the per-CPU `COUNTERS` map.

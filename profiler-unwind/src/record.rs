@@ -14,6 +14,15 @@ pub mod tag {
     pub const HANDOVER: u32 = 4;
     pub const STACK_PAGE: u32 = 5;
     pub const TEXT: u32 = 6;
+    pub const GLIMPSE: u32 = 7;
+}
+
+/// What a thread was doing.
+pub mod state {
+    pub const RUNNING: u32 = 0;
+    pub const RUNNABLE: u32 = 1;
+    pub const SLEEPING: u32 = 2;
+    pub const IO: u32 = 3;
 }
 
 /// A hash of a stack's frames. Zero means "no stack".
@@ -23,7 +32,14 @@ pub type StackId = u64;
 #[repr(C)]
 pub struct Sample {
     pub tag: u32,
+    /// For a thread that is not running, the last CPU that it ran on.
     pub cpu: u32,
+    /// Tells apart the programs that write at the same time.
+    pub slot: u32,
+    /// One of [`state`].
+    pub state: u32,
+    /// How many events the sample stands for.
+    pub period: u64,
     /// `CLOCK_MONOTONIC`, in nanoseconds.
     pub time: u64,
     /// As the agent's PID namespace numbers it, like `tid`.
@@ -37,6 +53,28 @@ pub struct Sample {
     pub thread_name: [u8; 16],
 }
 
+/// The scheduler's accounts of a thread, at one look. Times are in nanoseconds. A [`Sample`]
+/// follows, unless the thread is running or `unchanged`.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Glimpse {
+    pub tag: u32,
+    pub tid: u32,
+    /// One of [`state`].
+    pub state: u32,
+    /// Not zero if the thread has not run since its last sample.
+    pub unchanged: u32,
+    /// The same for all threads of one look.
+    pub look: u64,
+    pub time: u64,
+    pub born: u64,
+    /// How long it has run, and how long it has waited for a CPU.
+    pub ran: u64,
+    pub queued: u64,
+    /// How often it has gone to sleep.
+    pub sleeps: u64,
+}
+
 /// Followed by the stack's words: frames for a user stack, addresses for a kernel stack.
 /// A stack is sent once in each [epoch](crate::kernel::Control::epoch), or a few times.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -48,12 +86,12 @@ pub struct StackHeader {
     pub id: StackId,
 }
 
-/// A walk for the agent to finish. [`StackPage`]s follow, then the sample, all with this `cpu`.
+/// A walk for the agent to finish. [`StackPage`]s follow, then the sample, all with this `slot`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Handover {
     pub tag: u32,
-    pub cpu: u32,
+    pub slot: u32,
     /// The file that the kernel does not know.
     pub file: FileKey,
     pub walk: Walk,
@@ -78,7 +116,7 @@ pub const MAX_COPY_BYTES: u64 = 256 << 10;
 #[repr(C)]
 pub struct StackPage {
     pub tag: u32,
-    pub cpu: u32,
+    pub slot: u32,
     pub address: u64,
     /// How much of `bytes` was copied.
     pub length: u64,

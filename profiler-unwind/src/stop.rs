@@ -41,6 +41,8 @@ stops! {
     /// The agent's walk ran off the end of its copy.
     BeyondCopy => "stack deeper than its copy",
     NoProgress => "unwind rule loops",
+    /// A thread began to run while its stack was read from another CPU.
+    Woke => "thread woke during the walk",
     Compat => "32-bit process",
     /// The walk met an interpreter in the agent, where only the stack had been copied.
     RuntimeUnread => "interpreter not read yet",

@@ -19,8 +19,11 @@ mod sampler;
 pub mod symbols;
 pub mod tables;
 mod target;
+mod wall;
 
+pub use host::cpus::CpuChoice;
 pub use options::Options;
+pub use perf::Event;
 pub use profiler::{Profiler, Progress, Summary};
 pub use target::Target;
 

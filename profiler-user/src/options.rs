@@ -1,7 +1,10 @@
 //! What to profile, and within which limits.
 
+use profiler_model::{Measure, Mode};
+
 use crate::symbols::SymbolOptions;
 use crate::target::Target;
+use crate::{CpuChoice, Event};
 
 /// The kernel gives each block of an unwind table a page.
 const BLOCK_COST: u64 = 4096;
@@ -12,6 +15,13 @@ pub struct Options {
     pub target: Target,
     /// The mean number of samples a second, for each busy CPU.
     pub frequency: u32,
+    /// There is one profile for each, in this order.
+    pub modes: Vec<Mode>,
+    /// What triggers samples. Wall time takes the clock.
+    pub event: Event,
+    pub cpus: CpuChoice,
+    /// The share of one CPU that looking at resting threads may take. Past it, looks are rarer.
+    pub wall_budget: f64,
     /// Added to every process's labels. They replace those of the same name.
     pub labels: Vec<(String, String)>,
     /// The size of the sample buffer. By default it grows with the number of CPUs.
@@ -34,6 +44,10 @@ impl Options {
         Self {
             target,
             frequency,
+            modes: vec![Mode::Cpu],
+            event: Event::CPU_CLOCK,
+            cpus: CpuChoice::default(),
+            wall_budget: 0.003,
             labels: Vec::new(),
             buffer_bytes: None,
             table_bytes: 64 << 20,
@@ -44,10 +58,34 @@ impl Options {
         }
     }
 
+    pub(crate) fn has_wall(&self) -> bool {
+        self.modes.contains(&Mode::Wall)
+    }
+
+    /// The mean time between two samples of a running thread, in nanoseconds.
+    pub(crate) fn period(&self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency)
+    }
+
+    pub(crate) fn measure(&self, mode: Mode) -> Measure {
+        match mode {
+            Mode::Wall => Measure::wall_clock(self.period()),
+            Mode::Cpu if self.event == Event::CPU_CLOCK => Measure::cpu_clock(self.period()),
+            // The kernel varies the period to keep the rate, so each sample has its own value.
+            Mode::Cpu => Measure::counter(self.event.name(), 1),
+        }
+    }
+
     /// A power of two, as the kernel requires.
     pub(crate) fn record_buffer_bytes(&self, cpus: u32) -> u32 {
         // Room for the stack copies of a few hundredths of a second, and never less than 2 MiB.
         let usual = (u64::from(cpus) * u64::from(self.frequency) * 4096).clamp(2 << 20, 32 << 20);
+        // A look at 10,000 threads writes 2 MB at once.
+        let usual = if self.has_wall() {
+            usual.max(8 << 20)
+        } else {
+            usual
+        };
         self.buffer_bytes
             .unwrap_or(usual)
             .clamp(32 << 10, 1 << 30)

@@ -19,7 +19,7 @@ use crate::doorbell::Doorbell;
 use crate::naming::{self, Last, Tally};
 use crate::processes::procfs;
 use crate::sampler::{Request, Sampler, Totals};
-use crate::{Options, host};
+use crate::{Event, Options, host};
 
 /// Samples from the moment that it is started. Its methods block; none needs an async runtime.
 ///
@@ -88,28 +88,43 @@ pub(crate) fn check_host(options: &Options) -> Result<()> {
 }
 
 impl Profiler {
-    pub fn start(options: Options) -> Result<Self> {
+    pub fn start(mut options: Options) -> Result<Self> {
         let limit = Options::MAX_FREQUENCY;
         ensure!(
             (1..=limit).contains(&options.frequency),
             "the frequency must be from 1 to {limit} Hz"
         );
+        ensure!(
+            !options.modes.is_empty() && options.wall_budget > 0.0,
+            "a mode and a budget are needed"
+        );
         check_host(&options)?;
+        options.cpus.check()?;
+        let (event, note) = options.event.or_fallback()?;
+        ensure!(
+            event == Event::CPU_CLOCK || !options.has_wall(),
+            "wall time is measured by the clock: leave out --event {event}"
+        );
+        options.event = event;
+        note.iter().for_each(|note| tracing::warn!("{note}"));
         let files = host::descriptors::raise_limit();
         let tally = Arc::new(Tally::default());
-        let (outbox, naming) = naming::start(&options, tally.clone())?;
+        let (outbox, naming) = naming::start(&options, note, tally.clone())?;
         let (requests, queue) = channel();
         let doorbell = Doorbell::new()?;
         let requests = Requests(Some(requests), doorbell.clone());
         let (report, started) = channel();
         let sampler = std::thread::Builder::new()
             .name("sampler".into())
-            .spawn(move || match Sampler::start(&options, doorbell, outbox) {
-                Ok((sampler, selection)) => {
-                    let _ = report.send(Ok(selection));
-                    sampler.run(&queue).map(Some)
+            .spawn(move || {
+                options.cpus.avoid_spared();
+                match Sampler::start(&options, doorbell, outbox) {
+                    Ok((sampler, selection)) => {
+                        let _ = report.send(Ok(selection));
+                        sampler.run(&queue).map(Some)
+                    }
+                    Err(error) => Ok(report.send(Err(error)).ok().and(None)),
                 }
-                Err(error) => Ok(report.send(Err(error)).ok().and(None)),
             })?;
         let selection = started.recv().map_err(|_| stopped())??;
         Ok(Self {
@@ -160,15 +175,15 @@ impl Profiler {
         }
     }
 
-    /// The profile since the start or the last call. After an error, [`Self::stop`] gives its cause.
-    pub fn take(&self) -> Result<Profile> {
+    /// A profile for each mode, since the start or the last call. After an error, [`Self::stop`] gives its cause.
+    pub fn take(&self) -> Result<Vec<Profile>> {
         let (reply, profile) = channel();
         self.requests.send(Request::Cut(reply));
         profile.recv().map_err(|_| stopped())
     }
 
     /// Stops sampling, and returns whatever [`Self::take`] has not.
-    pub fn stop(self) -> Result<(Profile, Summary)> {
+    pub fn stop(self) -> Result<(Vec<Profile>, Summary)> {
         drop(self.requests);
         let totals = self
             .sampler
@@ -176,7 +191,7 @@ impl Profiler {
             .map_err(|_| stopped())??
             .ok_or_else(stopped)?;
         let Last {
-            profile,
+            profiles,
             helper_time,
             helper_memory,
         } = self.naming.join().map_err(|_| stopped())?;
@@ -189,7 +204,7 @@ impl Profiler {
         let agent_time = Duration::from_nanos(host::time::own_cpu()) + helper_time;
         let peak_memory_bytes = procfs::peak_memory(std::process::id()) + helper_memory;
         Ok((
-            profile,
+            profiles,
             Summary {
                 taken,
                 with_user_stack,

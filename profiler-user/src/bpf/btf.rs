@@ -16,7 +16,7 @@ pub(crate) fn offsets() -> Result<Vec<u32>> {
         )
     })?;
     let field = |paths: &&[&str]| {
-        paths.iter().find_map(|path| offset(&btf, path)).with_context(|| {
+        paths.iter().find_map(|path| if path.is_empty() { Some(Field::ABSENT) } else { offset(&btf, path) }).with_context(|| {
             format!("this kernel's BTF has no {}: Pilotlight needs Linux 6.1 or later, or an update for this kernel", paths[0])
         })
     };

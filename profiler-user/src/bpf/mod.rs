@@ -3,6 +3,7 @@
 //! Nothing is pinned: when the agent ends, however it does, the kernel drops all of it.
 
 mod btf;
+mod iterator;
 mod probe;
 mod selection;
 mod tables;
@@ -14,13 +15,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, Map, MapData, PerCpuArray, RingBuf};
-use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
+use aya::programs::{Iter, PerfEvent, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
-use profiler_unwind::kernel::{Config, Control, Counters, select, selected};
+use profiler_unwind::kernel::{Config, Control, Counters, RESTING_SLOTS, select, selected};
 
 pub(crate) use btf::offsets;
+pub(crate) use iterator::TaskIterator;
 pub(crate) use probe::Prober;
 pub(crate) use selection::Selection;
 pub(crate) use tables::Tables;
@@ -81,6 +83,12 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
     let mut config = Config::zeroed();
     config.seed = fastrand::u64(..);
     config.buffer_bytes = options.record_buffer_bytes(cpus);
+    config.cpu_limit = cpus;
+    for cpu in (0..cpus).filter(|&cpu| !options.cpus.includes(cpu)) {
+        if let Some(word) = config.spared_cpus.get_mut(cpu as usize / 64) {
+            *word |= 1 << (cpu % 64);
+        }
+    }
     config.offsets[..offsets.len()].copy_from_slice(offsets);
     (config.select, config.cgroup) = match filter {
         Filter::All => (select::ALL, 0),
@@ -93,7 +101,11 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
         .btf(None)
         .override_global("CONFIG", &Plain(config), true)
         .map_max_entries("RECORDS", config.buffer_bytes)
-        .map_max_entries("SCRATCH", cpus)
+        .map_max_entries("SCRATCH", cpus + 1)
+        .map_max_entries(
+            "RESTING",
+            if options.has_wall() { RESTING_SLOTS } else { 1 },
+        )
         .map_max_entries("FILES", Tables::MAX_FILES)
         .map_max_entries("BLOCKS", options.table_blocks())
         .map_max_entries(
@@ -107,6 +119,9 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
         .load(OBJECT)?;
     program_mut::<PerfEvent>(&mut ebpf, "on_cpu")?.load()?;
     program_mut::<RawTracePoint>(&mut ebpf, "probe")?.load()?;
+    if options.has_wall() {
+        program_mut::<Iter>(&mut ebpf, "off_cpu")?.load("task", &aya::Btf::from_sys_fs()?)?;
+    }
     let hooks = [
         ("on_fork", "sched_process_fork"),
         ("on_exec", "sched_process_exec"),
@@ -198,9 +213,16 @@ impl Programs {
             .try_clone_to_owned()?)
     }
 
-    /// Summed over all CPUs.
-    pub fn counters(&self) -> Result<Counters> {
-        let each = self.counters.get(&0, 0)?;
+    /// The program for wall mode.
+    pub fn iterator(&self) -> Result<TaskIterator> {
+        Ok(TaskIterator::new(
+            program::<Iter>(&self.ebpf, "off_cpu")?.fd()?.as_fd(),
+        )?)
+    }
+
+    /// Summed over all CPUs. `key` is one of [`profiler_unwind::kernel::counters`].
+    pub fn counters(&self, key: u32) -> Result<Counters> {
+        let each = self.counters.get(&key, 0)?;
         Ok(Counters {
             taken: each.iter().map(|cpu| cpu.0.taken).sum(),
             buffer_full: each.iter().map(|cpu| cpu.0.buffer_full).sum(),

@@ -4,7 +4,7 @@ use super::{Finding, Verdict};
 use crate::bpf::{self, Loaded};
 use crate::perf::Cpus;
 use crate::target::Filter;
-use crate::{Options, host};
+use crate::{Event, Options, host};
 
 /// The findings, and the programs if they could be loaded.
 pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
@@ -40,12 +40,18 @@ pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
         Err(error) => (None, Err(error)),
     };
     findings.push(Finding::of("eBPF", outcome));
-    let events = Cpus::open(options.event_buffer_bytes(), 1).and_then(|_| host::cpus::online());
+    let events = Cpus::open(options).and_then(|_| host::cpus::online());
     findings.push(Finding::of(
         "perf events",
         events.map(|cpus| format!("open on {} CPUs", cpus.len())),
     ));
-    findings.extend([kernel_symbols(), cgroups()]);
+    findings.extend([
+        kernel_symbols(),
+        cgroups(),
+        hypervisor(),
+        counters(),
+        steal_time(),
+    ]);
     (findings, loaded)
 }
 
@@ -65,6 +71,42 @@ fn kernel_symbols() -> Finding {
             "kernel symbols",
             "hidden, so kernel frames have no names: set kernel.kptr_restrict to 1 or less, and \
              grant CAP_SYSLOG",
+        ),
+    }
+}
+
+fn hypervisor() -> Finding {
+    let name =
+        host::machine::hypervisor().unwrap_or_else(|| "none: this is a physical machine".into());
+    Finding::new(Verdict::Fine, "hypervisor", name)
+}
+
+fn counters() -> Finding {
+    let (present, absent): (Vec<_>, Vec<_>) =
+        Event::ALL.iter().partition(|event| event.is_available());
+    let names =
+        |events: Vec<&Event>| Vec::from_iter(events.iter().map(|event| event.name())).join(", ");
+    let text = match absent.is_empty() {
+        true => format!("present; events: {}", names(present)),
+        false => format!(
+            "no counters for {}. CPU and wall time do not need them; events: {}",
+            names(absent),
+            names(present)
+        ),
+    };
+    Finding::new(Verdict::Fine, "PMU", text)
+}
+
+fn steal_time() -> Finding {
+    const NOTICEABLE: f64 = 0.05;
+    let share = host::machine::steal_share().unwrap_or(0.0);
+    let text = format!("{:.1}% of busy time since boot", share * 100.0);
+    match share < NOTICEABLE {
+        true => Finding::new(Verdict::Fine, "steal time", text),
+        false => Finding::new(
+            Verdict::Limited,
+            "steal time",
+            text + ": the hypervisor often takes the CPUs away, and that time shows as running. Move to a less crowded host",
         ),
     }
 }

@@ -23,6 +23,72 @@ pub(crate) fn parse(list: &str) -> Result<BTreeSet<u32>> {
     Ok(cpus)
 }
 
+/// The CPUs to sample: `0,2-3` picks those, and `^2-3` spares those. By default, all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CpuChoice {
+    picked: Option<BTreeSet<u32>>,
+    spared: BTreeSet<u32>,
+}
+
+impl std::str::FromStr for CpuChoice {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text.strip_prefix('^') {
+            Some(list) => Self {
+                picked: None,
+                spared: parse(list)?,
+            },
+            None => Self {
+                picked: Some(parse(text)?),
+                spared: BTreeSet::new(),
+            },
+        })
+    }
+}
+
+impl CpuChoice {
+    pub(crate) fn includes(&self, cpu: u32) -> bool {
+        !self.spared.contains(&cpu)
+            && self
+                .picked
+                .as_ref()
+                .is_none_or(|picked| picked.contains(&cpu))
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let (limit, online) = (limit()?, online()?);
+        if let Some(cpu) = self
+            .picked
+            .iter()
+            .flatten()
+            .chain(&self.spared)
+            .find(|&&cpu| cpu >= limit)
+        {
+            anyhow::bail!(
+                "--cpus names CPU {cpu}, but this machine's CPUs are 0 to {}",
+                limit - 1
+            );
+        }
+        ensure!(
+            online.into_iter().any(|cpu| self.includes(cpu)),
+            "--cpus leaves no CPU that is online"
+        );
+        Ok(())
+    }
+
+    /// Keeps this thread, and those that it starts, off the spared CPUs if it may run elsewhere.
+    pub(crate) fn avoid_spared(&self) {
+        if let Ok(mut allowed) = rustix::thread::sched_getaffinity(None) {
+            let spared = self.spared.iter().map(|&cpu| cpu as usize);
+            spared
+                .filter(|&cpu| cpu < rustix::thread::CpuSet::MAX_CPU)
+                .for_each(|cpu| allowed.unset(cpu));
+            let _ = rustix::thread::sched_setaffinity(None, &allowed);
+        }
+    }
+}
+
 fn read(name: &str) -> Result<BTreeSet<u32>> {
     let path = format!("/sys/devices/system/cpu/{name}");
     let list = std::fs::read_to_string(&path)

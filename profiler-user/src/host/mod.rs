@@ -3,6 +3,7 @@
 pub(crate) mod cpus;
 pub(crate) mod descriptors;
 pub(crate) mod kernel;
+pub(crate) mod machine;
 pub(crate) mod privileges;
 pub(crate) mod time;
 
@@ -13,6 +14,25 @@ pub(crate) fn name() -> String {
         .nodename()
         .to_string_lossy()
         .into_owned()
+}
+
+/// Asks that this thread get a CPU as soon as it wakes. That takes CAP_SYS_NICE, and is only a help.
+pub(crate) fn be_prompt() {
+    const NICENESS: i32 = -10;
+    /// Since Linux 6.12, a thread with a shorter slice may preempt others.
+    const SLICE_NANOSECONDS: u64 = 100_000;
+    let attributes = libc::sched_attr {
+        size: size_of::<libc::sched_attr>() as u32,
+        sched_policy: libc::SCHED_OTHER as u32,
+        sched_flags: 0,
+        sched_nice: NICENESS,
+        sched_priority: 0,
+        sched_runtime: SLICE_NANOSECONDS,
+        sched_deadline: 0,
+        sched_period: 0,
+    };
+    // SAFETY: the kernel reads the struct, which states its own size.
+    unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
 }
 
 /// The kernel gives PIDs as our namespace numbers them, so `/proc` has to do the same.

@@ -20,6 +20,10 @@ pub(crate) fn unix_offset() -> u64 {
     unix().wrapping_sub(monotonic())
 }
 
+pub(crate) fn thread_cpu() -> u64 {
+    read(ClockId::ThreadCPUTime)
+}
+
 /// The CPU time of this process, in nanoseconds.
 pub(crate) fn own_cpu() -> u64 {
     read(ClockId::ProcessCPUTime)

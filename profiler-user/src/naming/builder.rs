@@ -1,14 +1,14 @@
 //! Builds one profile after another from raw samples.
 
-use profiler_model::{Ending, Measure, Profile, StackId, Window};
+use profiler_model::{Ending, Measure, Mode, Profile, Sample, StackId, Window};
 use profiler_unwind::record;
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
-use super::RawSample;
 use super::labels::Labels;
 use super::locations::Locations;
 use super::names::Names;
+use super::{LOST_IN_LOOK, RawSample};
 use crate::{Options, host};
 
 /// The IDs of a user stack, with the names of its interpreted frames, and of a kernel stack.
@@ -16,6 +16,7 @@ type Pair = (record::StackId, record::StackId);
 
 pub(super) struct Builder {
     profile: Profile,
+    note: Option<String>,
     labels: Labels,
     locations: Locations,
     stacks: FxHashMap<Pair, StackId>,
@@ -38,10 +39,11 @@ fn empty(measure: Measure, start: u64) -> Profile {
 }
 
 impl Builder {
-    pub fn new(options: &Options) -> Self {
-        let measure = Measure::cpu_clock(1_000_000_000 / u64::from(options.frequency));
+    /// `note` goes on every profile.
+    pub fn new(options: &Options, mode: Mode, note: Option<&str>) -> Self {
         Self {
-            profile: empty(measure, host::time::unix()),
+            profile: empty(options.measure(mode), host::time::unix()),
+            note: note.map(String::from),
             labels: Labels::new(options.labels.clone()),
             locations: Locations::default(),
             stacks: FxHashMap::default(),
@@ -53,25 +55,32 @@ impl Builder {
     pub fn cut(&mut self) -> Profile {
         let now = host::time::unix();
         self.profile.window.end = self.profile.window.end.max(now);
+        self.note
+            .iter()
+            .for_each(|note| self.profile.add_note(note));
         self.labels.clear();
         self.forget_stacks();
         let next = empty(self.profile.measure.clone(), now);
         std::mem::replace(&mut self.profile, next)
     }
 
-    fn forget_stacks(&mut self) {
+    pub fn forget_stacks(&mut self) {
         self.stacks = FxHashMap::default();
         self.locations = Locations::default();
     }
 
     pub fn add(&mut self, samples: &[RawSample], lost: &[(&str, u64)], names: &mut Names) {
-        for (reason, count) in lost {
+        let is_wall = self.profile.measure.mode == Mode::Wall;
+        for (reason, count) in lost
+            .iter()
+            .filter(|(reason, _)| is_wall || *reason != LOST_IN_LOOK)
+        {
             self.profile.add_lost(reason, *count);
         }
-        if names.refresh() {
-            self.forget_stacks();
-        }
-        let new: FxHashMap<Pair, &RawSample> = (samples.iter().map(|raw| (pair(raw), raw)))
+        let samples = samples
+            .iter()
+            .filter(|raw| is_wall || raw.sample.state == record::state::RUNNING);
+        let new: FxHashMap<Pair, &RawSample> = (samples.clone().map(|raw| (pair(raw), raw)))
             .filter(|(pair, _)| !self.stacks.contains_key(pair))
             .collect();
         self.locations
@@ -90,9 +99,22 @@ impl Builder {
                 end: time + 1,
             });
             let process = self.labels.of_process(raw, &mut self.profile.tables);
-            let thread = self.labels.of_thread(raw, &mut self.profile.tables);
-            self.profile
-                .add_sample(self.stacks[&pair(raw)], process, thread, Some(time), 1);
+            let thread = self
+                .labels
+                .of_thread(raw, is_wall, &mut self.profile.tables);
+            let value = match self.profile.measure.unit.as_str() {
+                _ if is_wall => raw.wall_time,
+                Measure::NANOSECONDS => 1,
+                _ => raw.sample.period,
+            };
+            self.profile.samples.push(Sample {
+                stack: self.stacks[&pair(raw)],
+                process,
+                labels: thread,
+                timestamp: Some(time),
+                value,
+                count: raw.count,
+            });
         }
     }
 

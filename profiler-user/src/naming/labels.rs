@@ -6,7 +6,7 @@ use profiler_model::{LabelsId, Tables, label};
 use rustc_hash::FxHashMap;
 
 use super::RawSample;
-use crate::host;
+use crate::{host, wall};
 
 type Name = [u8; 16];
 /// A PID, then the names of the process, its executable and its service.
@@ -16,7 +16,7 @@ pub(super) struct Labels {
     host: String,
     extra: Vec<(String, String)>,
     processes: FxHashMap<ProcessKey, LabelsId>,
-    threads: FxHashMap<(u32, Name, u32), LabelsId>,
+    threads: FxHashMap<(u32, Name, u32, u32), LabelsId>,
 }
 
 /// The kernel cuts names at 15 bytes, even inside a character.
@@ -76,16 +76,35 @@ impl Labels {
             })
     }
 
-    pub fn of_thread(&mut self, raw: &RawSample, tables: &mut Tables) -> LabelsId {
-        let key = (raw.sample.tid, raw.sample.thread_name, raw.sample.cpu);
+    pub fn of_thread(
+        &mut self,
+        raw: &RawSample,
+        with_state: bool,
+        tables: &mut Tables,
+    ) -> LabelsId {
+        let key = (
+            raw.sample.tid,
+            raw.sample.thread_name,
+            raw.sample.cpu,
+            raw.sample.state,
+        );
         *self
             .threads
             .entry(key)
-            .or_insert_with_key(|(tid, name, cpu)| {
+            .or_insert_with_key(|(tid, name, cpu, state)| {
                 tables.add_labels([
                     (label::THREAD_ID, tid.to_string()),
                     (label::THREAD_NAME, text(name)),
                     (label::CPU, cpu.to_string()),
+                    (
+                        label::STATE,
+                        if with_state {
+                            wall::state_name(*state)
+                        } else {
+                            ""
+                        }
+                        .into(),
+                    ),
                 ])
             })
     }

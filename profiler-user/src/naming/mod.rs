@@ -25,6 +25,10 @@ use crate::sampler::RawStack;
 /// The most samples that wait for their names, at about 100 bytes each.
 const MAX_BACKLOG: u64 = 200_000;
 
+/// The one kind of loss that concerns wall time alone.
+pub(crate) const LOST_IN_LOOK: &str = "buffer full during a look";
+
+#[derive(Clone)]
 pub(crate) struct RawSample {
     pub sample: Sample,
     pub executable: Option<Arc<str>>,
@@ -33,6 +37,10 @@ pub(crate) struct RawSample {
     pub user: Option<Arc<RawStack>>,
     pub scripts: Option<Arc<Scripts>>,
     pub kernel: Option<Arc<RawStack>>,
+    /// More than one where several looks found a thread unchanged.
+    pub count: u64,
+    /// What it stands for in a wall-time profile, in nanoseconds.
+    pub wall_time: u64,
 }
 
 #[derive(Default)]
@@ -54,7 +62,7 @@ impl Batch {
 
 enum Message {
     Batch(Batch),
-    Cut(Sender<Profile>),
+    Cut(Sender<Vec<Profile>>),
 }
 
 /// Counts of samples since the start.
@@ -75,7 +83,10 @@ impl Outbox {
     pub fn send(&self, mut batch: Batch) {
         if self.tally.received.load(Relaxed) - self.tally.named.load(Relaxed) > MAX_BACKLOG {
             let dropped = std::mem::take(&mut batch.samples);
-            batch.lose("naming fell behind", dropped.len() as u64);
+            batch.lose(
+                "naming fell behind",
+                dropped.iter().map(|raw| raw.count).sum(),
+            );
         }
         self.tally
             .received
@@ -94,20 +105,21 @@ impl Outbox {
         self.cut(channel().0);
     }
 
-    pub fn cut(&self, reply: Sender<Profile>) {
+    pub fn cut(&self, reply: Sender<Vec<Profile>>) {
         let _ = self.queue.send(Message::Cut(reply));
     }
 }
 
 /// What the thread leaves when the [`Outbox`] is dropped.
 pub(crate) struct Last {
-    pub profile: Profile,
+    pub profiles: Vec<Profile>,
     pub helper_time: Duration,
     pub helper_memory: u64,
 }
 
 pub(crate) fn start(
     options: &Options,
+    note: Option<&str>,
     tally: Arc<Tally>,
 ) -> io::Result<(Outbox, JoinHandle<Last>)> {
     let (queue, messages) = channel();
@@ -116,16 +128,29 @@ pub(crate) fn start(
         tally: tally.clone(),
     };
     let mut names = Names::new(options.symbols.clone());
-    let mut builder = Builder::new(options);
+    let mut builders: Vec<_> = options
+        .modes
+        .iter()
+        .map(|&mode| Builder::new(options, mode, note))
+        .collect();
+    let cpus = options.cpus.clone();
     let thread = std::thread::Builder::new()
         .name("naming".into())
         .spawn(move || {
+            cpus.avoid_spared();
             for message in messages {
                 match message {
-                    Message::Cut(reply) => drop(reply.send(builder.cut())),
+                    Message::Cut(reply) => {
+                        drop(reply.send(builders.iter_mut().map(Builder::cut).collect()))
+                    }
                     Message::Batch(batch) => {
                         names.apply(batch.before);
-                        builder.add(&batch.samples, &batch.lost, &mut names);
+                        if names.refresh() {
+                            builders.iter_mut().for_each(Builder::forget_stacks);
+                        }
+                        for builder in &mut builders {
+                            builder.add(&batch.samples, &batch.lost, &mut names);
+                        }
                         names.apply(batch.after);
                         tally.named.fetch_add(batch.samples.len() as u64, Relaxed);
                     }
@@ -133,7 +158,7 @@ pub(crate) fn start(
             }
             let (helper_time, helper_memory) = names.helper_cost();
             Last {
-                profile: builder.cut(),
+                profiles: builders.iter_mut().map(Builder::cut).collect(),
                 helper_time,
                 helper_memory,
             }

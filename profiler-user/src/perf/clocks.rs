@@ -4,14 +4,15 @@
 //! event has only fixed periods, and waking to change one after each tick would cost more than
 //! the sample. So several clocks share the rate, each at a random period that is drawn again every
 //! so often. Their rates always add up to the one asked for, so every sample weighs the same.
+//!
+//! Any other event has one counter, whose period the kernel adjusts to keep the rate.
 
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
-use perf_event_open_sys::bindings::{PERF_COUNT_SW_CPU_CLOCK, PERF_TYPE_SOFTWARE, perf_event_attr};
 use perf_event_open_sys::ioctls;
 
-use super::{checked, open};
+use super::{Event, checked, open};
 use crate::host::time;
 
 pub(super) const CLOCKS: usize = 3;
@@ -40,31 +41,32 @@ fn draw(frequency: f64) -> [u64; CLOCKS] {
 }
 
 impl Clocks {
-    pub fn start(cpu: u32, frequency: u32, program: BorrowedFd) -> io::Result<Self> {
-        let frequency = f64::from(frequency);
-        let start = |period| {
-            let mut attributes = perf_event_attr {
-                type_: PERF_TYPE_SOFTWARE,
-                config: PERF_COUNT_SW_CPU_CLOCK.into(),
-                ..Default::default()
-            };
-            attributes.sample_period = period;
-            attributes.set_exclude_idle(1);
+    pub fn start(cpu: u32, event: Event, frequency: u32, program: BorrowedFd) -> io::Result<Self> {
+        let is_clock = event == Event::CPU_CLOCK;
+        let start = |period_or_frequency| {
+            let mut attributes = event.attributes();
+            attributes.sample_period = period_or_frequency;
+            attributes.set_freq((!is_clock).into());
+            attributes.set_exclude_idle(is_clock.into());
             let event = open(&mut attributes, cpu)?;
             // SAFETY: both descriptors are open.
             checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
             Ok(event)
         };
-        let events = draw(frequency)
-            .into_iter()
-            .map(start)
-            .collect::<io::Result<_>>()?;
         let mut clocks = Self {
-            events,
-            frequency,
-            next_draw: 0,
+            events: Vec::new(),
+            frequency: frequency.into(),
+            next_draw: u64::MAX,
         };
-        clocks.schedule(time::monotonic());
+        if is_clock {
+            clocks.events = draw(clocks.frequency)
+                .into_iter()
+                .map(start)
+                .collect::<io::Result<_>>()?;
+            clocks.schedule(time::monotonic());
+        } else {
+            clocks.events.push(start(frequency.into())?);
+        }
         Ok(clocks)
     }
 

@@ -1,6 +1,7 @@
 //! The perf events on each CPU: clocks that take samples, and a ring of process events.
 
 mod clocks;
+mod event;
 mod events;
 mod ring;
 
@@ -12,9 +13,9 @@ use anyhow::{Context, Result};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
 
 use self::clocks::Clocks;
+pub use self::event::Event;
 use self::ring::Ring;
-use crate::host;
-use crate::processes::Event;
+use crate::{CpuChoice, Options, host, processes};
 
 fn open(attributes: &mut perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
     attributes.size = size_of::<perf_event_attr>() as u32;
@@ -43,6 +44,8 @@ pub(crate) struct Cpus {
     cpus: BTreeMap<u32, Cpu>,
     ring_bytes: usize,
     frequency: u32,
+    event: Event,
+    choice: CpuChoice,
     /// The program that the clocks run, while sampling is on.
     program: Option<OwnedFd>,
 }
@@ -51,11 +54,13 @@ impl Cpus {
     pub const DESCRIPTORS_EACH: usize = 1 + clocks::CLOCKS;
 
     /// Starts to collect process events.
-    pub fn open(ring_bytes: usize, frequency: u32) -> Result<Self> {
+    pub fn open(options: &Options) -> Result<Self> {
         let mut cpus = Self {
             cpus: BTreeMap::new(),
-            ring_bytes,
-            frequency,
+            ring_bytes: options.event_buffer_bytes(),
+            frequency: options.frequency,
+            event: options.event,
+            choice: options.cpus.clone(),
             program: None,
         };
         cpus.open_missing()?;
@@ -71,8 +76,10 @@ impl Cpus {
                     clocks: None,
                 }),
             };
-            if let (None, Some(program)) = (&cpu.clocks, &self.program) {
-                let clocks = Clocks::start(number, self.frequency, program.as_fd());
+            if let (None, Some(program)) = (&cpu.clocks, &self.program)
+                && self.choice.includes(number)
+            {
+                let clocks = Clocks::start(number, self.event, self.frequency, program.as_fd());
                 cpu.clocks = Some(clocks.with_context(|| format!("cannot sample CPU {number}"))?);
             }
         }
@@ -99,7 +106,9 @@ impl Cpus {
     /// Covers CPUs that have come online. A CPU's events end for good when it goes offline.
     /// Returns whether there was a change, in which case process events may have been missed.
     pub fn follow_hotplug(&mut self) -> bool {
-        self.cpus.retain(|_, cpu| cpu.ring.is_live());
+        // Asking interrupts the CPU, so a spared one is left alone.
+        self.cpus
+            .retain(|&number, cpu| !self.choice.includes(number) || cpu.ring.is_live());
         let before = self.cpus.len();
         if let Err(error) = self.open_missing() {
             tracing::warn!("{error:#}");
@@ -113,7 +122,7 @@ impl Cpus {
     }
 
     /// Appends the events so far, with their times. `now` is the monotonic time.
-    pub fn read_events(&mut self, now: u64, out: &mut Vec<(u64, Event)>) {
+    pub fn read_events(&mut self, now: u64, out: &mut Vec<(u64, processes::Event)>) {
         for cpu in self.cpus.values_mut() {
             let mut latest = 0;
             let overflowed = cpu.ring.drain(|record| {
@@ -122,7 +131,7 @@ impl Cpus {
             });
             if overflowed {
                 // What other CPUs reported meanwhile has gaps too, so mark both ends.
-                out.extend([(latest, Event::Lost), (now, Event::Lost)]);
+                out.extend([latest, now].map(|time| (time, processes::Event::Lost)));
             }
         }
     }

@@ -5,17 +5,19 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use profiler_unwind::frame::{self, Frame, ScriptWords};
-use profiler_unwind::record::{Sample, StackId};
+use profiler_unwind::record::{Sample, StackId, state};
 use profiler_unwind::stop::Stop;
 
+use super::copy::PagePool;
 use super::finish::{self, Unfinished};
 use super::history::History;
-use super::inbox::Arrival;
+use super::inbox::{Arrival, Rest};
 use super::stacks::{RawStack, Stacks};
 use crate::binaries::{Binaries, Change};
 use crate::naming::{Batch, RawSample};
 use crate::processes::Process;
 use crate::runtimes::{Interpreter, Scripts};
+use crate::wall::Wall;
 
 /// The most memory for stack copies that wait for a binary.
 const MAX_WAITING_BYTES: usize = 32 << 20;
@@ -30,14 +32,15 @@ pub(super) struct Assembler {
     binaries: Binaries,
     interpreter: Interpreter,
     waiting: Vec<Unfinished>,
-    waiting_bytes: usize,
+    pages: PagePool,
+    wall: Option<Wall>,
     /// Binaries dropped in the last round. The kernel may have sampled them until then.
     removed: Vec<Change>,
     round: u64,
 }
 
 impl Assembler {
-    pub fn new(history: History, binaries: Binaries) -> Self {
+    pub fn new(history: History, binaries: Binaries, wall: Option<Wall>) -> Self {
         Self {
             stacks: Stacks::default(),
             history,
@@ -46,7 +49,8 @@ impl Assembler {
             binaries,
             interpreter: Interpreter::new(),
             waiting: Vec::new(),
-            waiting_bytes: 0,
+            pages: PagePool::default(),
+            wall,
             removed: Vec::new(),
             round: 0,
         }
@@ -81,7 +85,8 @@ impl Assembler {
     }
 
     /// `arrivals` are in order of time, and include all samples from before `now`.
-    pub fn assemble(&mut self, arrivals: Vec<Arrival>, now: u64) -> Batch {
+    /// With `flush`, nothing is held back of threads that are still resting.
+    pub fn assemble(&mut self, arrivals: Vec<Arrival>, now: u64, flush: bool) -> Batch {
         self.round += 1;
         let mut batch = Batch {
             after: std::mem::take(&mut self.removed),
@@ -89,16 +94,24 @@ impl Assembler {
         };
         if self.binaries.install_loaded() {
             self.collect_changes(&mut batch);
-            self.waiting_bytes = 0;
+            self.pages = PagePool::default();
             for unfinished in std::mem::take(&mut self.waiting) {
                 self.advance(unfinished, &mut batch);
             }
         }
         for arrival in arrivals {
-            self.history.advance_to(arrival.sample.time);
-            if self.accept(arrival, &mut batch).is_none() {
-                batch.lose("stack forgotten", 1);
-            }
+            self.history.advance_to(arrival.time());
+            let known = match arrival {
+                Arrival::Sample(sample, rest) => self.accept(sample, rest, &mut batch).is_some(),
+                Arrival::Glimpse(glimpse) => self
+                    .wall
+                    .as_mut()
+                    .is_none_or(|wall| wall.glimpse(&glimpse, &mut batch.samples)),
+            };
+            batch.lose("stack forgotten", (!known).into());
+        }
+        if let Some(wall) = self.wall.as_mut().filter(|_| flush) {
+            wall.flush(&mut batch.samples);
         }
         self.history.advance_to(now);
 
@@ -116,6 +129,7 @@ impl Assembler {
         }
         for raw in &mut batch.samples {
             raw.service = self.interpreter.service(&raw.sample, None);
+            self.with_user_stack += raw.user.as_ref().map_or(0, |_| raw.count);
         }
         batch
     }
@@ -147,11 +161,10 @@ impl Assembler {
         }
     }
 
-    fn accept(&mut self, Arrival { sample, rest }: Arrival, batch: &mut Batch) -> Option<()> {
+    fn accept(&mut self, sample: Sample, rest: Option<Box<Rest>>, batch: &mut Batch) -> Option<()> {
         let Sample { pid, tid, .. } = sample;
         let kernel = self.stack(sample.kernel_stack, false)?;
         let user = self.stack(sample.user_stack, true)?;
-        self.with_user_stack += u64::from(user.is_some());
         // A handover whose own sample did not fit into the buffer is left over.
         let rest = rest.filter(|_| {
             user.as_ref()
@@ -179,10 +192,21 @@ impl Assembler {
             user,
             scripts: None,
             kernel,
+            count: 1,
+            wall_time: self.wall.as_mut().map_or(0, |wall| wall.weigh(&sample)),
         };
         raw.scripts = self.scripts(&raw);
         match rest {
-            None => batch.samples.push(raw),
+            None => {
+                if let Some(wall) = self
+                    .wall
+                    .as_mut()
+                    .filter(|_| sample.state != state::RUNNING)
+                {
+                    wall.remember(&raw);
+                }
+                batch.samples.push(raw);
+            }
             Some(rest) => {
                 self.finished_in_agent += 1;
                 let process = process.unwrap_or(Process {
@@ -235,8 +259,8 @@ impl Assembler {
 
     fn advance(&mut self, mut unfinished: Unfinished, batch: &mut Batch) {
         match unfinished.advance(&mut self.binaries) {
-            Stop::Handover if self.waiting_bytes < MAX_WAITING_BYTES => {
-                self.waiting_bytes += unfinished.bytes();
+            Stop::Handover if self.pages.bytes() < MAX_WAITING_BYTES => {
+                unfinished.shelve(&mut self.pages);
                 self.waiting.push(unfinished);
             }
             stop => {

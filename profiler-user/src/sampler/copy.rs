@@ -1,32 +1,60 @@
 //! A copy of part of a thread's stack.
 
-use profiler_unwind::memory::Memory;
+use std::rc::Rc;
 
-/// Runs of bytes by address. Pages that were not resident leave gaps.
+use profiler_unwind::memory::Memory;
+use rustc_hash::FxHashSet;
+
+/// Pages by address. Those that were not resident leave gaps.
 #[derive(Default)]
-pub(super) struct StackCopy(Vec<(u64, Vec<u8>)>);
+pub(super) struct StackCopy(Vec<(u64, Rc<[u8]>)>);
+
+/// The distinct pages of the copies that wait. A thread's outer frames seldom change, so most
+/// of one copy is also in the next.
+#[derive(Default)]
+pub(super) struct PagePool {
+    pages: FxHashSet<Rc<[u8]>>,
+    bytes: usize,
+}
 
 impl StackCopy {
     pub fn add(&mut self, address: u64, bytes: &[u8]) {
-        match self.0.last_mut() {
-            Some((start, run)) if start.wrapping_add(run.len() as u64) == address => {
-                run.extend_from_slice(bytes);
+        self.0.push((address, bytes.into()));
+    }
+}
+
+impl PagePool {
+    /// Makes `copy` use pages that are here already, and counts the others.
+    pub fn share(&mut self, copy: &mut StackCopy, other_bytes: usize) {
+        self.bytes += other_bytes + size_of_val(&*copy.0);
+        for (_, page) in &mut copy.0 {
+            match self.pages.get(page) {
+                Some(same) => *page = same.clone(),
+                None => {
+                    self.bytes += page.len();
+                    self.pages.insert(page.clone());
+                }
             }
-            _ => self.0.push((address, bytes.to_vec())),
         }
     }
 
     pub fn bytes(&self) -> usize {
-        self.0.iter().map(|(_, run)| run.capacity()).sum()
+        self.bytes
     }
 }
 
 impl Memory for StackCopy {
-    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        let found = self.0.iter().find_map(|(start, run)| {
-            run.get(address.checked_sub(*start)? as usize..)?
-                .get(..out.len())
-        });
-        found.map(|bytes| out.copy_from_slice(bytes)).is_some()
+    fn read_bytes(&self, mut address: u64, mut out: &mut [u8]) -> bool {
+        while !out.is_empty() {
+            let found = self.0.iter().find_map(|(start, page)| {
+                page.get(address.checked_sub(*start)? as usize..)
+                    .filter(|rest| !rest.is_empty())
+            });
+            let Some(bytes) = found else { return false };
+            let (part, rest) = out.split_at_mut(bytes.len().min(out.len()));
+            part.copy_from_slice(&bytes[..part.len()]);
+            (address, out) = (address.wrapping_add(part.len() as u64), rest);
+        }
+        true
     }
 }

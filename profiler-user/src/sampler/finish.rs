@@ -9,7 +9,7 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{self, Code, MAX_WORDS};
 
-use super::copy::StackCopy;
+use super::copy::{PagePool, StackCopy};
 use super::inbox::Rest;
 use super::stacks::RawStack;
 use crate::binaries::Binaries;
@@ -50,8 +50,9 @@ impl Unfinished {
         }
     }
 
-    pub fn bytes(&self) -> usize {
-        size_of::<Self>() + size_of::<Rest>() + self.rest.copy.bytes()
+    /// Prepares to wait, in as little memory as can be.
+    pub fn shelve(&mut self, pool: &mut PagePool) {
+        pool.share(&mut self.rest.copy, size_of::<Self>() + size_of::<Rest>());
     }
 
     /// Walks as far as the loaded binaries allow. [`Stop::Handover`] means "not yet".

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Pod;
-use profiler_unwind::record::{Handover, Sample, StackHeader, StackPage, TextHeader, tag};
+use profiler_unwind::record::{Glimpse, Handover, Sample, StackHeader, StackPage, TextHeader, tag};
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
@@ -17,14 +17,23 @@ pub(super) struct Rest {
     pub copy: StackCopy,
 }
 
-pub(super) struct Arrival {
-    pub sample: Sample,
-    pub rest: Option<Box<Rest>>,
+pub(super) enum Arrival {
+    Sample(Sample, Option<Box<Rest>>),
+    Glimpse(Glimpse),
+}
+
+impl Arrival {
+    pub fn time(&self) -> u64 {
+        match self {
+            Self::Sample(sample, _) => sample.time,
+            Self::Glimpse(glimpse) => glimpse.time,
+        }
+    }
 }
 
 pub(super) struct Inbox {
     ring: RingBuf<MapData>,
-    /// By CPU, since the records of different CPUs are mixed.
+    /// By slot, since the records of different CPUs are mixed.
     unfinished: FxHashMap<u32, Box<Rest>>,
 }
 
@@ -50,12 +59,12 @@ impl Inbox {
     /// The samples so far, in order of time. It stops soon after `now`, however fast they come.
     pub fn read(&mut self, now: u64, stacks: &mut Stacks) -> Vec<Arrival> {
         let mut arrivals: Vec<Arrival> = Vec::new();
-        while arrivals.last().is_none_or(|last| last.sample.time <= now)
+        while arrivals.last().is_none_or(|last| last.time() <= now)
             && let Some(record) = self.ring.next()
         {
             arrivals.extend(accept(&record, &mut self.unfinished, stacks));
         }
-        arrivals.sort_by_key(|arrival| arrival.sample.time);
+        arrivals.sort_by_key(Arrival::time);
         arrivals
     }
 }
@@ -68,10 +77,7 @@ fn accept(
     match split::<u32>(record)?.0 {
         tag::SAMPLE => {
             let (sample, _) = split::<Sample>(record)?;
-            return Some(Arrival {
-                sample,
-                rest: unfinished.remove(&sample.cpu),
-            });
+            return Some(Arrival::Sample(sample, unfinished.remove(&sample.slot)));
         }
         tag::USER_STACK | tag::KERNEL_STACK => {
             let (StackHeader { id, stop, .. }, words) = split(record)?;
@@ -85,6 +91,7 @@ fn accept(
                 words,
             });
         }
+        tag::GLIMPSE => return Some(Arrival::Glimpse(split(record)?.0)),
         tag::TEXT => {
             let (TextHeader { key, .. }, bytes) = split(record)?;
             stacks.insert_text(key, bytes);
@@ -92,7 +99,7 @@ fn accept(
         tag::HANDOVER => {
             let (handover, _) = split::<Handover>(record)?;
             unfinished.insert(
-                handover.cpu,
+                handover.slot,
                 Box::new(Rest {
                     handover,
                     copy: StackCopy::default(),
@@ -102,7 +109,10 @@ fn accept(
         tag::STACK_PAGE => {
             let page: &StackPage = bytemuck::try_from_bytes(record).ok()?;
             let bytes = page.bytes.get(..page.length as usize)?;
-            unfinished.get_mut(&page.cpu)?.copy.add(page.address, bytes);
+            unfinished
+                .get_mut(&page.slot)?
+                .copy
+                .add(page.address, bytes);
         }
         _ => {}
     }

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use profiler_model::Profile;
+use profiler_unwind::kernel::counters;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use self::assembler::Assembler;
@@ -24,9 +25,10 @@ pub(crate) use self::stacks::{RawStack, Stacks};
 use crate::binaries::Binaries;
 use crate::bpf::{self, Programs, Selection};
 use crate::doorbell::Doorbell;
-use crate::naming::Outbox;
+use crate::naming::{LOST_IN_LOOK, Outbox};
 use crate::perf::Cpus;
-use crate::{Options, Target, host};
+use crate::wall::{Looker, Wall};
+use crate::{CpuChoice, Options, Target, host};
 
 /// The longest that samples wait in the kernel.
 const ROUND: Duration = Duration::from_secs(1);
@@ -38,14 +40,12 @@ const FIRST_WAIT: Duration = Duration::from_secs(5);
 const LAST_WAIT: Duration = Duration::from_secs(20);
 /// Left for sockets, output files, the symbol helper and `/proc`.
 const SPARE_DESCRIPTORS: usize = 48;
-/// Lets this thread open a short-lived process's files in time on a busy host.
-const NICENESS: i32 = -10;
 
 pub(crate) enum Request {
     /// Reads the kernel's buffers now.
     Hurry,
     /// Asks for the profile so far, and starts a new one.
-    Cut(Sender<Profile>),
+    Cut(Sender<Vec<Profile>>),
 }
 
 /// What the kernel side did, in all.
@@ -63,7 +63,9 @@ pub(crate) struct Sampler {
     assembler: Assembler,
     doorbell: Doorbell,
     outbox: Outbox,
-    buffer_full: u64,
+    looker: Option<Looker>,
+    /// By the keys of [`counters`].
+    buffer_full: [u64; 2],
     hotplug_checked: Instant,
 }
 
@@ -75,7 +77,7 @@ impl Sampler {
         outbox: Outbox,
     ) -> Result<(Self, Option<Selection>)> {
         let loaded = bpf::load(options, options.target.filter()?)?;
-        let cpus = Cpus::open(options.event_buffer_bytes(), options.frequency)?;
+        let cpus = Cpus::open(options)?;
         let clocks = Cpus::DESCRIPTORS_EACH * host::cpus::limit()? as usize;
         let descriptors = host::descriptors::available().saturating_sub(SPARE_DESCRIPTORS + clocks);
         let binaries = Binaries::new(
@@ -85,7 +87,18 @@ impl Sampler {
             options.table_blocks(),
             descriptors.max(16),
         )?;
-        let mut assembler = Assembler::new(History::new(loaded.selection.clone()), binaries);
+        let wall = || {
+            Wall::new(
+                options.period(),
+                options.cpus == CpuChoice::default(),
+                host::time::monotonic(),
+            )
+        };
+        let mut assembler = Assembler::new(
+            History::new(loaded.selection.clone()),
+            binaries,
+            options.has_wall().then(wall),
+        );
         // Events are on by now, so nothing falls between them and what is read here.
         for pid in options.target.select_existing(loaded.selection.as_ref()) {
             assembler.meet(pid, options.target != Target::All);
@@ -101,23 +114,32 @@ impl Sampler {
             assembler,
             doorbell,
             outbox,
-            buffer_full: 0,
+            looker: None,
+            buffer_full: [0; 2],
             hotplug_checked: Instant::now(),
         };
         let deadline = Instant::now() + FIRST_WAIT;
         while sampler.assembler.is_loading() && Instant::now() < deadline {
             sampler.wait();
-            sampler.round()?;
+            sampler.round(false)?;
         }
         sampler.outbox.begin();
         sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
+        if options.has_wall() {
+            let iterator = sampler.programs.iterator()?;
+            sampler.looker = Some(Looker::start(
+                iterator,
+                options.frequency,
+                options.wall_budget,
+            )?);
+        }
         Ok((sampler, loaded.selection))
     }
 
     /// Runs until the other end of `requests` is dropped and the doorbell rings.
     pub fn run(mut self, requests: &Receiver<Request>) -> Result<Totals> {
-        // It takes CAP_SYS_NICE, and is only a help.
-        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+        // A short-lived process's files have to be opened before it ends, on a busy host too.
+        host::be_prompt();
         loop {
             let request = requests.try_recv();
             match request {
@@ -125,7 +147,7 @@ impl Sampler {
                 Err(TryRecvError::Empty) => self.wait(),
                 Ok(_) => {}
             }
-            self.round()?;
+            self.round(matches!(request, Ok(Request::Cut(_))))?;
             if let Ok(Request::Cut(reply)) = request {
                 self.outbox.cut(reply);
             }
@@ -134,15 +156,17 @@ impl Sampler {
 
     fn stop(mut self) -> Result<Totals> {
         self.cpus.stop_sampling();
-        self.round()?;
+        self.looker = None;
+        self.round(true)?;
         let deadline = Instant::now() + LAST_WAIT;
         while self.assembler.is_waiting() && Instant::now() < deadline {
             self.wait();
-            self.round()?;
+            self.round(true)?;
         }
         self.outbox.send(self.assembler.give_up());
         Ok(Totals {
-            taken: self.programs.counters()?.taken,
+            taken: self.programs.counters(counters::CLOCKS)?.taken
+                + self.programs.counters(counters::LOOKS)?.taken,
             with_user_stack: self.assembler.with_user_stack,
             finished_in_agent: self.assembler.finished_in_agent,
             bpf_time: self.programs.run_time(),
@@ -163,16 +187,21 @@ impl Sampler {
         }
     }
 
-    fn round(&mut self) -> Result<()> {
+    fn round(&mut self, flush: bool) -> Result<()> {
         let now = host::time::monotonic();
         let arrivals = self.inbox.read(now, &mut self.assembler.stacks);
         self.assembler.history.collect(&mut self.cpus, now);
-        let mut batch = self.assembler.assemble(arrivals, now);
-        let buffer_full = self.programs.counters()?.buffer_full;
-        batch.lose(
-            "buffer full",
-            buffer_full - std::mem::replace(&mut self.buffer_full, buffer_full),
-        );
+        let mut batch = self.assembler.assemble(arrivals, now, flush);
+        for (key, reason) in [
+            (counters::CLOCKS, "buffer full"),
+            (counters::LOOKS, LOST_IN_LOOK),
+        ] {
+            let total = self.programs.counters(key)?.buffer_full;
+            batch.lose(
+                reason,
+                total - std::mem::replace(&mut self.buffer_full[key as usize], total),
+            );
+        }
         self.outbox.send(batch);
 
         if self.assembler.stacks.is_full() {

@@ -109,6 +109,9 @@ impl Cursor {
             Register::RBP => self.rbp.get(memory),
             Register::RBX => self.rbx.get(memory),
             _ if self.is_interrupted() => Ok(self.all[place(register.0)]),
+            // A rule names one of these across a call only where the callee is known to keep it,
+            // as in OpenSSL's assembly. r12 to r15 may have been saved and reused.
+            Register(0..12) => Ok(self.all[place(register.0)]),
             _ => Err(Stop::LostRegister),
         }
     }

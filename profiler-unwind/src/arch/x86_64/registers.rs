@@ -45,6 +45,17 @@ impl TrapRegisters {
         self.cs as u16 == 0x23
     }
 
+    /// Whether this is a new thread that has not left its creator's `clone` call yet. The call's
+    /// unwind rule is the creator's, and says nothing about this empty stack.
+    #[inline(always)]
+    pub fn is_newborn(&self) -> bool {
+        const CLONE: u64 = 56;
+        const CLONE3: u64 = 435;
+        let has_own_stack =
+            self.syscall == CLONE3 || (self.syscall == CLONE && self.rsi == self.rsp);
+        has_own_stack && self.rax == 0
+    }
+
     /// The instruction to unwind from.
     #[inline(always)]
     pub(super) fn pc(&self) -> u64 {

@@ -15,8 +15,9 @@ impl Register {
 
 /// How to find the canonical frame address.
 ///
-/// `rsp`, `rbp` and `rbx` are known in every frame. The other registers are known only in a frame
-/// that was interrupted: the innermost one, and the one below a signal handler.
+/// `rsp`, `rbp` and `rbx` are known in every frame. The other registers are known in a frame that
+/// was interrupted: the innermost one, and the one below a signal handler. In its callers, those
+/// below `r12` are taken to be unchanged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Cfa {
     /// Nothing is known about this address; frame pointers are the only hope.

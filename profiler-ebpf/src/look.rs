@@ -1,0 +1,116 @@
+//! Wall time: one look at one thread, which is sampled if it is not running.
+
+use aya_ebpf::bindings::task_struct;
+use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_ktime_get_ns};
+use profiler_unwind::kernel::{CPU_WORDS, Field, RESTING_SLOTS, counters};
+use profiler_unwind::mix;
+use profiler_unwind::record::{Glimpse, state, tag};
+use profiler_unwind::stop::Stop;
+
+use crate::maps::{self, config};
+use crate::memory::{RestingTask, Subject};
+use crate::scratch::Scratch;
+use crate::task::Task;
+use crate::{records, sample};
+
+const TASK_UNINTERRUPTIBLE: u32 = 0x2;
+const TASK_WAKING: u32 = 0x200;
+const TASK_NOLOAD: u32 = 0x400;
+/// A thread that never runs is still walked every 2^36 ns, about a minute, in case its name or
+/// what is known of its code has changed.
+const REFRESH_BITS: u32 = 36;
+
+/// `look` is the same for all threads of one pass.
+#[inline(always)]
+pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
+    let slot = config!(cpu_limit);
+    let scratch = Scratch::of(slot)?;
+    let mut subject = RestingTask::new(typed, &mut scratch.task);
+    let task = subject.task();
+    let ids = task.selected_ids()?;
+    task.mm()?;
+    let resting = maps::entry(&maps::RESTING, ids.tid % RESTING_SLOTS)?;
+    let last_seen = core::mem::take(resting);
+    let cpu: u32 = task.0.get_if_known(Field::TaskCpu).unwrap_or(0);
+    is_chosen(cpu).then_some(())?;
+
+    subject.switches = task.switches()?;
+    let glimpse = &mut scratch.glimpse;
+    (glimpse.tag, glimpse.tid, glimpse.look) = (tag::GLIMPSE, ids.tid, look);
+    read_accounts(task, glimpse)?;
+    let period = glimpse.time.wrapping_add(u64::from(ids.tid) << 30) >> REFRESH_BITS;
+    let stamp = mix(
+        mix(glimpse.born, subject.switches),
+        period << 32 | u64::from(glimpse.state),
+    );
+    glimpse.unchanged = u32::from(stamp == last_seen);
+    let sent = records::send(bytemuck::bytes_of(glimpse), false);
+    if glimpse.state == state::RUNNING {
+        return Some(());
+    }
+    let counters = maps::counters(counters::LOOKS)?;
+    if sent.is_none() || stamp == last_seen {
+        counters.taken += 1;
+        counters.buffer_full += u64::from(sent.is_none());
+        *resting = sent.map_or(0, |()| stamp);
+        return Some(());
+    }
+
+    let sample = &mut scratch.sample;
+    (sample.time, sample.cpu, sample.slot) = (glimpse.time, cpu, slot);
+    (sample.state, sample.period) = (glimpse.state, 0);
+    // SAFETY: `words` has room for `bytes`.
+    scratch
+        .kernel
+        .fill(|words, bytes| unsafe { bpf_get_task_stack(typed, words, bytes, 0) });
+    sample::take(scratch, subject, ids, counters)?;
+    let stop = scratch.user.header.stop;
+    if stop != Stop::Handover as u32 && stop != Stop::Woke as u32 {
+        *resting = stamp;
+    }
+    Some(())
+}
+
+#[inline(always)]
+fn is_chosen(cpu: u32) -> bool {
+    let word = cpu as usize / 64;
+    word >= CPU_WORDS || config!(spared_cpus[word]) >> (cpu % 64) & 1 == 0
+}
+
+#[inline(always)]
+fn read_accounts(task: Task, glimpse: &mut Glimpse) -> Option<()> {
+    // SAFETY: the helper has no preconditions.
+    glimpse.time = unsafe { bpf_ktime_get_ns() };
+    glimpse.born = task.0.get(Field::TaskStartTime)?;
+    glimpse.ran = task.0.get(Field::TaskRunTime)?;
+    glimpse.sleeps = task.0.get(Field::TaskSleeps)?;
+    glimpse.queued = task.0.get_if_known(Field::TaskQueueTime).unwrap_or(0);
+    let flags: u32 = task.0.get(Field::TaskState)?;
+    glimpse.state = if task.is_on_cpu() {
+        state::RUNNING
+    } else if flags & !TASK_WAKING == 0 {
+        // The scheduler adds a wait only when it ends. By its clock, this look began at `now`.
+        let now: u64 = Task::current()
+            .0
+            .get_if_known(Field::TaskLastArrival)
+            .unwrap_or(0);
+        match task
+            .0
+            .get_if_known::<u64>(Field::TaskLastQueued)
+            .unwrap_or(0)
+        {
+            0 => state::RUNNABLE,
+            // It is this look that keeps the thread from its CPU.
+            since if since == now => state::RUNNING,
+            since => {
+                glimpse.queued += now.saturating_sub(since);
+                state::RUNNABLE
+            }
+        }
+    } else if flags & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE {
+        state::IO
+    } else {
+        state::SLEEPING
+    };
+    Some(())
+}
