@@ -6,6 +6,7 @@
 
 pub mod php;
 pub mod published;
+pub mod python;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -184,5 +185,6 @@ macro_rules! runtimes {
 // A state's size must be a multiple of eight.
 runtimes! {
     1 published: published::Published,
+    2 python: python::Python,
     3 php: php::Php,
 }

@@ -1,8 +1,10 @@
 //! Language runtimes: recognising one in a binary, and naming the frames that its step pushes.
 
 mod candidate;
+mod machine;
 mod php;
 mod published;
+mod python;
 mod scripts;
 
 use std::sync::Arc;
@@ -19,7 +21,7 @@ use crate::tables::Mark;
 /// supported; such a binary gets native frames only.
 pub(crate) type Detection = Option<Result<Arc<dyn Runtime>, String>>;
 
-const DETECTORS: &[fn(&Candidate) -> Detection] = &[published::detect, php::detect];
+const DETECTORS: &[fn(&Candidate) -> Detection] = &[published::detect, php::detect, python::detect];
 
 pub(crate) fn detect(candidate: &Candidate) -> Detection {
     DETECTORS.iter().find_map(|detect| detect(candidate))

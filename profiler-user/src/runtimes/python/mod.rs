@@ -1,0 +1,151 @@
+//! CPython: recognising the interpreter in a program or a library.
+
+mod lines;
+mod names;
+mod service;
+#[cfg(test)]
+mod tests;
+mod versions;
+mod x86_64;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use profiler_model::Language;
+use profiler_unwind::runtime::RuntimeInfo;
+use profiler_unwind::runtime::python::Python;
+use profiler_unwind::runtime::python::layout::{Layout, calls};
+
+use self::versions::{Build, Version};
+use self::x86_64 as arch;
+use super::{Candidate, Detection, Reader, Runtime, machine};
+use crate::tables::Mark;
+
+/// Native functions that only lead from one Python frame to the next, by parts of their names.
+const DISPATCH: &[&str] = &[
+    "Vectorcall",
+    "vectorcall",
+    "PyEval_",
+    "PyObject_Call",
+    "PyVectorcall_",
+    "_PyObject_FastCall",
+    "_PyObject_MakeTpCall",
+    "_PyEval_",
+    "_Py_Call",
+    "_TAIL_CALL_",
+    "PyIter_Send",
+    "PyIter_Next",
+    "PyGen_",
+    "PyObject_GetAttr",
+    "PyObject_GenericGetAttr",
+    "property_descr_",
+    "call_function",
+    "call_method",
+    "call_unbound",
+    "do_call_core",
+    "function_code_fastcall",
+    "cfunction_call",
+    "gen_iternext",
+    "gen_send",
+    "gen_throw",
+    "slot_",
+    "type_call",
+];
+
+/// The same for those that start a script or a module, by the starts of their names.
+const START_UP: &[&str] = &[
+    "PyRun_",
+    "_PyRun_",
+    "pymain_",
+    "pyrun_",
+    "run_eval_code_obj",
+    "run_mod",
+];
+
+pub(super) fn detect(binary: &Candidate) -> Detection {
+    let get_version = binary.export("Py_GetVersion")?;
+    binary.export("PyCode_Type")?;
+    Some(Interpreter::new(binary, &get_version).map(|found| Arc::new(found) as _))
+}
+
+struct Interpreter {
+    version: Version,
+    build: Build,
+    /// The file offsets of the loop's code, where a call of it has its frames.
+    code: Vec<Range<u64>>,
+}
+
+impl Interpreter {
+    fn new(binary: &Candidate, get_version: &Range<u64>) -> Result<Self, String> {
+        let version = match binary.export("Py_Version") {
+            Some(number) => binary.read(number.start).map(Version::from_number),
+            None => arch::strings(binary, get_version).find_map(|text| Version::parse(&text)),
+        };
+        let version = version.ok_or("it is CPython, of a version that it does not tell")?;
+        let build = Build::of(binary, version)?;
+        let code = loop_code(binary, &build.layout)
+            .map_err(|why| format!("it is CPython {version}, but its loop {why}"))?;
+        Ok(Self {
+            version,
+            build,
+            code,
+        })
+    }
+}
+
+fn loop_code(binary: &Candidate, layout: &Layout) -> Result<Vec<Range<u64>>, &'static str> {
+    let hot = (binary.export("_PyEval_EvalFrameDefault")).ok_or("is not exported")?;
+    let mut code = machine::decode(binary, &hot).ok_or("cannot be read")?;
+    let mut parts = machine::cold_parts(binary, &hot, &code);
+    if layout.threads.calls == calls::ONE_FRAME {
+        code.extend(
+            (parts.iter()).flat_map(|part| machine::decode(binary, part).unwrap_or_default()),
+        );
+        parts = arch::linked_code(&code, layout.threads.top.into())
+            .ok_or("does not link its frames in a known way")?;
+    } else {
+        parts.push(hot);
+    }
+    let in_file = |part: Range<u64>| {
+        let start = binary.elf.offset_of(part.start)?;
+        Some(start..start.checked_add(part.end - part.start)?)
+    };
+    Ok(parts.into_iter().filter_map(in_file).collect())
+}
+
+impl Runtime for Interpreter {
+    fn description(&self) -> String {
+        let kind = if self.build.free_threaded {
+            ", free-threaded"
+        } else {
+            ""
+        };
+        format!("CPython {}{kind}", self.version)
+    }
+
+    fn language(&self) -> Language {
+        Language::Python
+    }
+
+    fn info(&self) -> RuntimeInfo {
+        RuntimeInfo::new::<Python>(&self.build.layout)
+    }
+
+    fn marks(&self) -> Vec<Mark> {
+        let ranges = self.code.iter().cloned();
+        ranges.map(|range| Mark { range, mark: 1 }).collect()
+    }
+
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::new(names::Names::new(self.build.lines))
+    }
+
+    fn is_dispatch(&self, function: &str) -> bool {
+        DISPATCH.iter().any(|part| function.contains(part))
+            || START_UP.iter().any(|start| function.starts_with(start))
+    }
+
+    fn service_name(&self, pid: u32) -> Option<String> {
+        service::name(pid)
+    }
+}
