@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use profiler_collector::{Collector, Config};
 
+use crate::limits::Limits;
 use crate::shutdown::Shutdown;
 
 // The explicit id lets `up` flatten this beside another struct of the same name.
@@ -22,12 +23,17 @@ pub struct Args {
     /// The address of the UI and of queries; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4040")]
     http: String,
+
+    #[command(flatten)]
+    limits: Limits,
 }
 
 impl Args {
     /// Takes the ports and the folder, and prints the real addresses.
     pub fn bind(&self) -> anyhow::Result<Collector> {
-        let collector = Collector::bind(&Config::new(&self.data_dir, &self.grpc, &self.http))?;
+        let mut config = Config::new(&self.data_dir, &self.grpc, &self.http);
+        self.limits.apply(&mut config);
+        let collector = Collector::bind(&config)?;
         eprintln!("grpc: http://{}", collector.grpc_addr());
         eprintln!("ui: http://{}", collector.http_addr());
         Ok(collector)

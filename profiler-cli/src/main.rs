@@ -5,6 +5,7 @@ mod breakdown;
 mod collector;
 mod config;
 mod doctor;
+mod limits;
 mod logging;
 mod output;
 mod parse;

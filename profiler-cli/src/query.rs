@@ -96,8 +96,14 @@ fn fetch(args: &Args, all_labels: bool) -> anyhow::Result<Vec<u8>> {
     let mut response = ureq::Agent::from(config.build())
         .get(route)
         .query("selector", args.selector.as_deref().unwrap_or_default())
-        .query("from", (profiler_collector::unix_nanos(from) / 1_000_000).to_string())
-        .query("to", (profiler_collector::unix_nanos(args.to) / 1_000_000).to_string())
+        .query(
+            "from",
+            (profiler_collector::unix_nanos(from) / 1_000_000).to_string(),
+        )
+        .query(
+            "to",
+            (profiler_collector::unix_nanos(args.to) / 1_000_000).to_string(),
+        )
         .query("mode", args.mode.to_string())
         .query_pairs(args.event.as_ref().map(|event| ("event", event)))
         .query("format", "otlp")

@@ -10,4 +10,5 @@ mod time;
 
 pub use query::functions::difference;
 pub use server::{Collector, Config, Error};
+pub use store::Settings;
 pub use time::{parse_time, unix_nanos};

@@ -13,7 +13,7 @@ use tonic::transport::server::TcpIncoming;
 use crate::http;
 use crate::ingest::Ingest;
 use crate::query::{Queries, QueryService};
-use crate::store::{LogStore, Store};
+use crate::store::{EmbeddedStore, Settings, Store};
 
 /// How long requests under way get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
@@ -34,6 +34,7 @@ pub struct Config {
     pub query_timeout: Duration,
     /// The bytes that one query's answer may take in memory.
     pub query_memory: u64,
+    pub storage: Settings,
 }
 
 impl Config {
@@ -48,6 +49,7 @@ impl Config {
             http: http.into(),
             query_timeout: Duration::from_secs(60),
             query_memory: 256 << 20,
+            storage: Settings::default(),
         }
     }
 }
@@ -70,12 +72,13 @@ impl Collector {
     pub fn bind(config: &Config) -> Result<Self, Error> {
         let grpc = Port::bind(&config.grpc, "--grpc")?;
         let http = Port::bind(&config.http, "--http")?;
-        let store = LogStore::open(&config.data_dir).map_err(|error| {
-            let folder = config.data_dir.display();
-            Error(format!(
-                "cannot use the data folder {folder}: {error}; choose another with --data-dir"
-            ))
-        })?;
+        let store =
+            EmbeddedStore::open(&config.data_dir, config.storage.clone()).map_err(|error| {
+                let folder = config.data_dir.display();
+                Error(format!(
+                    "cannot use the data folder {folder}: {error}; choose another with --data-dir"
+                ))
+            })?;
         let store: Arc<dyn Store> = Arc::new(store);
         let memory = usize::try_from(config.query_memory).unwrap_or(usize::MAX);
         Ok(Self {

@@ -271,24 +271,3 @@ async fn shutdown_frees_the_folder() {
         .unwrap();
     assert!(Collector::bind(&config).is_ok());
 }
-
-/// The sample was written by the first release, which was sent the two requests below.
-#[test]
-fn a_version_1_log_is_still_read() {
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::create_dir(folder.path().join("log")).unwrap();
-    std::fs::write(
-        folder.path().join("log/0000000001.log"),
-        include_bytes!("data/v1.log"),
-    )
-    .unwrap();
-    let collector = Running::start(folder.path());
-    for _ in 0..2 {
-        assert_eq!(collector.folded("lines=true"), "api;main (a.php:7) 3\n");
-        assert_eq!(collector.folded("mode=wall"), "db;main 9\n");
-        collector.send(cpu(1, "api", 3)).unwrap();
-        collector
-            .send(request(2, Measure::wall_clock(1000), "db", 9000))
-            .unwrap();
-    }
-}

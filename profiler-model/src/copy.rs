@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::{Ending, FunctionId, LabelsId, Line, Location, LocationId, Sample, StackId, Tables};
 
-pub(crate) struct Copier<'a> {
+/// Gives the ids in one set of tables of what another holds, adding it there if need be.
+pub struct Copier<'a> {
     from: &'a Tables,
     to: &'a mut Tables,
     functions: FxHashMap<FunctionId, FunctionId>,
@@ -14,7 +15,7 @@ pub(crate) struct Copier<'a> {
 }
 
 impl<'a> Copier<'a> {
-    pub(crate) fn new(from: &'a Tables, to: &'a mut Tables) -> Self {
+    pub fn new(from: &'a Tables, to: &'a mut Tables) -> Self {
         Self {
             from,
             to,
@@ -41,7 +42,7 @@ impl<'a> Copier<'a> {
             .or_insert_with(|| self.to.add_labels(self.from.labels(id)))
     }
 
-    fn stack(&mut self, id: StackId) -> StackId {
+    pub fn stack(&mut self, id: StackId) -> StackId {
         if let Some(&known) = self.stacks.get(&id) {
             return known;
         }

@@ -27,6 +27,7 @@ mod selector;
 mod tables;
 mod transform;
 
+pub use copy::Copier;
 pub use frame::Frame;
 pub use language::Language;
 pub use profile::{Measure, Mode, Profile, Sample, Window};

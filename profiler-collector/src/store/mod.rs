@@ -1,7 +1,7 @@
 //! What the collector asks of a store. Everything else is computed from these answers.
 
 mod batch;
-mod log;
+mod embedded;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,7 +10,8 @@ use std::time::Instant;
 use profiler_model::{Measure, Profile, Selector, Window};
 
 pub(crate) use self::batch::Batch;
-pub(crate) use self::log::LogStore;
+pub(crate) use self::embedded::EmbeddedStore;
+pub use self::embedded::Settings;
 
 /// Nanoseconds in a millisecond. Ranges and steps are multiples of it, so a store may cut times to it.
 pub(crate) const MILLISECOND: u64 = 1_000_000;

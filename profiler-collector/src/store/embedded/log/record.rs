@@ -1,14 +1,11 @@
-//! The bytes of a log file, version 1. `docs/collector.md` has the layout as a table.
+//! The bytes of a log file, version 1. `docs/storage.md` has the layout as a table.
 //!
 //! A record's header has a marker and a checksum of its own, so a reader that meets damage can
 //! find the next record.
 
-use std::io::{self, Read, Write};
+use std::io;
 use std::ops::Range;
 
-use flate2::Compression;
-use flate2::read::DeflateDecoder;
-use flate2::write::DeflateEncoder;
 use profiler_model::Window;
 use profiler_proto::ExportRequest;
 use prost::Message;
@@ -17,8 +14,7 @@ const VERSION: u32 = 1;
 const FILE_MARKER: &[u8; 8] = b"PILOTLOG";
 const FILE_HEADER_BYTES: usize = 16;
 const RECORD_MARKER: &[u8; 4] = b"\xf1REC";
-const RECORD_HEADER_BYTES: usize = 36;
-const ID_BYTES: usize = 16;
+const RECORD_HEADER_BYTES: usize = 32;
 
 /// Appends the checksum of `bytes` to them.
 fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
@@ -45,20 +41,13 @@ pub(super) fn file_header() -> Vec<u8> {
 }
 
 /// One record, holding a request whose samples lie in `window`.
-pub(super) fn encode(request: &ExportRequest, window: Window) -> io::Result<Vec<u8>> {
-    let ids: Vec<u8> = profiler_proto::profile_ids(request)
-        .flat_map(u128::to_be_bytes)
-        .collect();
-    let id_count = u32::try_from(ids.len() / ID_BYTES).map_err(io::Error::other)?;
-    let mut body = DeflateEncoder::new(ids, Compression::fast());
-    body.write_all(&request.encode_to_vec())?;
-    let body = body.finish()?;
+pub(crate) fn encode(request: &ExportRequest, window: Window) -> io::Result<Vec<u8>> {
+    let body = zstd::bulk::compress(&request.encode_to_vec(), 1)?;
     let header = [
         &RECORD_MARKER[..],
         &u32::try_from(body.len())
             .map_err(io::Error::other)?
             .to_le_bytes(),
-        &id_count.to_le_bytes(),
         &window.start.to_le_bytes(),
         &window.end.to_le_bytes(),
         &crc32fast::hash(&body).to_le_bytes(),
@@ -70,23 +59,12 @@ pub(super) fn encode(request: &ExportRequest, window: Window) -> io::Result<Vec<
 #[derive(Debug)]
 pub(super) struct Record<'a> {
     pub window: Window,
-    ids: &'a [u8],
     payload: &'a [u8],
 }
 
 impl Record<'_> {
-    pub fn ids(&self) -> impl Iterator<Item = u128> {
-        self.ids
-            .as_chunks()
-            .0
-            .iter()
-            .copied()
-            .map(u128::from_be_bytes)
-    }
-
     pub fn request(&self) -> io::Result<ExportRequest> {
-        let mut bytes = Vec::new();
-        DeflateDecoder::new(self.payload).read_to_end(&mut bytes)?;
+        let bytes = zstd::decode_all(self.payload)?;
         Ok(ExportRequest::decode(bytes.as_slice())?)
     }
 }
@@ -103,7 +81,6 @@ pub(super) enum Entry<'a> {
 
 struct Header {
     length: usize,
-    id_count: usize,
     window: Window,
     checksum: u32,
 }
@@ -113,7 +90,6 @@ impl Header {
         let fields = &mut unsealed(bytes, RECORD_MARKER, RECORD_HEADER_BYTES)?;
         Some(Self {
             length: u32::from_le_bytes(take(fields)?) as usize,
-            id_count: u32::from_le_bytes(take(fields)?) as usize,
             window: Window {
                 start: u64::from_le_bytes(take(fields)?),
                 end: u64::from_le_bytes(take(fields)?),
@@ -160,13 +136,13 @@ fn entry_at(file: &[u8], start: usize) -> (Entry<'_>, usize) {
         return (Entry::Torn(start), file.len());
     };
     let end = start + RECORD_HEADER_BYTES + body.len();
-    let entry = match body.split_at_checked(header.id_count * ID_BYTES) {
-        Some((ids, payload)) if crc32fast::hash(body) == header.checksum => Entry::Record(Record {
+    let entry = if crc32fast::hash(body) == header.checksum {
+        Entry::Record(Record {
             window: header.window,
-            ids,
-            payload,
-        }),
-        _ => Entry::Damaged(start..end, Some(header.window)),
+            payload: body,
+        })
+    } else {
+        Entry::Damaged(start..end, Some(header.window))
     };
     (entry, end)
 }

@@ -1,0 +1,136 @@
+//! The data folder: its lock, where each thing lives, and what has been set aside as damaged.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use profiler_model::Window;
+
+use super::part::overlap;
+
+/// The window of damage whose time is unknown.
+pub(super) const ALL_TIME: Window = Window {
+    start: 0,
+    end: u64::MAX,
+};
+const MAX_NOTES: usize = 10;
+
+pub(super) struct Folder {
+    root: PathBuf,
+    _lock: File,
+}
+
+/// Adds a file's name to an error.
+pub(super) fn blame(path: &Path) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+/// Makes the names in a folder durable.
+pub(super) fn sync(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+/// The names in a folder, sorted.
+pub(super) fn names(folder: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder).map_err(blame(folder))? {
+        names.extend(entry?.file_name().into_string());
+    }
+    names.sort();
+    Ok(names)
+}
+
+impl Folder {
+    /// Creates what is missing, takes the lock, and removes unfinished segments.
+    pub fn open(root: &Path) -> io::Result<Self> {
+        let root = std::path::absolute(root)?;
+        let missing = root.ancestors().take_while(|path| !path.exists()).count();
+        fs::create_dir_all(&root)?;
+        let lock = File::create(root.join("lock"))?;
+        lock.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => io::Error::other("another collector is using it"),
+            TryLockError::Error(error) => error,
+        })?;
+        let folder = Self { root, _lock: lock };
+        for path in [
+            folder.logs(),
+            folder.segments(),
+            folder.drafts(),
+            folder.damaged(),
+        ] {
+            fs::create_dir_all(path)?;
+        }
+        folder
+            .root
+            .ancestors()
+            .take(missing + 1)
+            .try_for_each(sync)?;
+        for name in names(&folder.drafts())? {
+            let path = folder.drafts().join(name);
+            fs::remove_dir_all(&path).map_err(blame(&path))?;
+        }
+        Ok(folder)
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.root.join("log")
+    }
+
+    pub fn log(&self, number: u64) -> PathBuf {
+        self.logs().join(format!("{number:010}.log"))
+    }
+
+    /// In rising order.
+    pub fn log_numbers(&self) -> io::Result<Vec<u64>> {
+        let numbers = names(&self.logs())?.into_iter().filter_map(|name| {
+            let number = name.strip_suffix(".log")?.parse().ok()?;
+            self.log(number).ends_with(name).then_some(number)
+        });
+        Ok(numbers.collect())
+    }
+
+    pub fn segments(&self) -> PathBuf {
+        self.root.join("segments")
+    }
+
+    /// Where segments are written, before one rename makes them count.
+    pub fn drafts(&self) -> PathBuf {
+        self.root.join("drafts")
+    }
+
+    fn damaged(&self) -> PathBuf {
+        self.root.join("damaged")
+    }
+
+    /// Moves or copies `path` to where the operator can look at it. Its new name holds the time
+    /// of the samples that are missing.
+    pub fn keep_damaged(
+        &self,
+        path: &Path,
+        window: Window,
+        transfer: fn(&Path, &Path) -> io::Result<()>,
+    ) {
+        let name = path.file_name().unwrap_or_default().display();
+        let kept = self
+            .damaged()
+            .join(format!("{name}@{}-{}", window.start, window.end));
+        match transfer(path, &kept) {
+            Ok(()) => tracing::error!("set aside as {}", kept.display()),
+            Err(error) => tracing::error!("cannot set {} aside: {error}", path.display()),
+        }
+    }
+
+    /// What to tell a query about the damage in its range.
+    pub fn damage_notes(&self, range: Window) -> Vec<String> {
+        let names = names(&self.damaged()).unwrap_or_default();
+        let notes = names.iter().filter_map(|name| {
+            let (name, window) = name.split_once('@')?;
+            let (start, end) = window.split_once('-')?;
+            let window = Window { start: start.parse().ok()?, end: end.parse().ok()? };
+            overlap(window, range).then(|| {
+                format!("Samples may be missing: {name} is damaged, and was set aside in the collector's data folder.")
+            })
+        });
+        notes.take(MAX_NOTES).collect()
+    }
+}

@@ -1,0 +1,168 @@
+//! What the data in memory and a segment on disk have in common. Queries, flushes and compaction
+//! all read through [`Part`].
+
+use std::io;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+use profiler_model::{LabelsId, Measure, Mode, StackId, Tables, Window};
+use rustc_hash::FxBuildHasher;
+
+use super::ids::Run;
+use crate::store::StoreError;
+
+pub(super) type Set<T> = IndexSet<T, FxBuildHasher>;
+
+/// The value of [`Row::cpu`] for a sample without that label.
+pub(super) const NO_CPU: i32 = -1;
+
+/// A sample, or the sum of several. Rows sort by their fields, in this order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Row {
+    /// A position in [`Index::series`].
+    pub series: u32,
+    /// A position in [`Symbols::stacks`].
+    pub stack: u32,
+    /// Unix nanoseconds, in whole milliseconds.
+    pub time: u64,
+    /// Apart from the other labels, whose sets it would multiply by the number of CPUs.
+    pub cpu: i32,
+    pub value: u64,
+    pub count: u64,
+}
+
+impl Row {
+    pub fn absorb(&mut self, other: &Self) {
+        self.value = self.value.saturating_add(other.value);
+        self.count = self.count.saturating_add(other.count);
+    }
+}
+
+/// A measure and a full set of labels.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Series {
+    /// A position in [`Index::measures`].
+    pub measure: usize,
+    pub process: LabelsId,
+    pub thread: LabelsId,
+}
+
+/// A part's series.
+#[derive(Clone, Default)]
+pub(super) struct Index {
+    /// Holds only labels.
+    pub tables: Tables,
+    pub measures: Set<Measure>,
+    pub series: Set<Series>,
+    /// In a segment, for each series, the first one with its measure, service and program.
+    pub leaders: Vec<u32>,
+}
+
+impl Index {
+    pub fn label(&self, series: Series, name: &str) -> Option<&str> {
+        let own = self.tables.label(series.thread, name);
+        own.or_else(|| self.tables.label(series.process, name))
+    }
+
+    pub fn bytes(&self) -> usize {
+        let names = self
+            .measures
+            .iter()
+            .map(|measure| 128 + measure.event.len() + measure.unit.len());
+        self.tables.heap_bytes() + self.series.len() * 48 + names.sum::<usize>()
+    }
+}
+
+/// A part's stacks, and the names in them.
+#[derive(Clone, Default)]
+pub(super) struct Symbols {
+    pub tables: Tables,
+    pub stacks: Vec<StackId>,
+}
+
+impl Symbols {
+    /// The position of a stack that was just looked up in `tables`, which number stacks the same way.
+    pub fn position(stacks: &mut Vec<StackId>, id: StackId) -> u32 {
+        if id.index() == stacks.len() {
+            stacks.push(id);
+        }
+        id.index() as u32
+    }
+}
+
+/// Samples that a host lost, or a note of its agent.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Report {
+    pub mode: Mode,
+    pub event: String,
+    pub host: String,
+    pub window: Window,
+    /// The reason for the loss, or the note.
+    pub text: String,
+    /// 0 for a note.
+    pub lost: u64,
+}
+
+impl Report {
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>() + self.event.len() + self.host.len() + self.text.len()
+    }
+}
+
+/// Where a part's data came from.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Extent {
+    /// The first and last number of the log files that it holds.
+    pub logs: [u64; 2],
+    /// Covers the time of each row.
+    pub samples: Window,
+    /// Covers the time of each report.
+    pub reports: Window,
+    /// When the collector took the data. Its age counts from here, whatever the senders' clocks say.
+    pub received: Window,
+}
+
+/// The rows and columns that a reader needs. It may be given more rows.
+pub(super) struct Wanted<'a> {
+    pub range: Window,
+    pub series: &'a dyn Fn(u32) -> bool,
+    /// Both `stack` and `count`.
+    pub stacks: bool,
+    pub times: bool,
+    pub cpus: bool,
+}
+
+/// Sums over a whole part.
+#[derive(Clone, Copy)]
+pub(super) enum Summary {
+    /// A row for each series, with its highest `cpu`.
+    BySeries,
+    /// A row for each stack of each of [`Index::leaders`].
+    ByStack,
+}
+
+pub(super) type Visit<'a> = &'a mut dyn FnMut(&[Row]) -> Result<(), StoreError>;
+
+pub(super) trait Part {
+    fn extent(&self) -> Extent;
+    fn index(&self) -> io::Result<Arc<Index>>;
+    fn symbols(&self) -> io::Result<Arc<Symbols>>;
+    fn reports(&self) -> io::Result<Vec<Report>>;
+    /// Oldest first.
+    fn ids(&self) -> io::Result<Vec<Run>>;
+    fn rows(&self, wanted: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError>;
+    /// `None` if the part does not keep it.
+    fn summary(&self, summary: Summary) -> io::Result<Option<Vec<Row>>>;
+}
+
+pub(super) fn overlap(a: Window, b: Window) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+/// The window that holds only `time`.
+pub(super) fn instant(time: u64) -> Window {
+    Window {
+        start: time,
+        end: time.saturating_add(1),
+    }
+}

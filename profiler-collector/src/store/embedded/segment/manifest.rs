@@ -1,0 +1,99 @@
+//! The file that lists a segment's tables: a line of JSON, then a line with that line's checksum.
+
+use std::collections::BTreeMap;
+
+use profiler_model::Window;
+use serde::{Deserialize, Serialize};
+
+use super::super::part::Extent;
+
+pub(super) const FILE: &str = "manifest.jsonl";
+pub(super) const VERSION: u32 = 1;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub version: u32,
+    pub logs: [u64; 2],
+    pub samples_ns: [u64; 2],
+    pub reports_ns: [u64; 2],
+    pub received_ns: [u64; 2],
+    /// How many compactions lie behind it.
+    pub level: u32,
+    pub rolled_up: bool,
+    pub rows: u64,
+    /// The memory that all but its rows take.
+    pub memory: u64,
+    /// The time of the rows in each table of samples.
+    pub blocks_ns: Vec<[u64; 2]>,
+    pub tables: BTreeMap<String, Checksum>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checksum {
+    pub bytes: u64,
+    crc32: u32,
+}
+
+impl Checksum {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self {
+            bytes: bytes.len() as u64,
+            crc32: crc32fast::hash(bytes),
+        }
+    }
+}
+
+pub(super) enum Unreadable {
+    Damaged,
+    Version(u64),
+}
+
+pub(super) fn window([start, end]: [u64; 2]) -> Window {
+    Window { start, end }
+}
+
+pub(super) fn pair(window: Window) -> [u64; 2] {
+    [window.start, window.end]
+}
+
+impl Manifest {
+    pub(super) fn encode(&self) -> serde_json::Result<String> {
+        let line = serde_json::to_string(self)?;
+        let checksum = serde_json::to_string(&Checksum::of(line.as_bytes()))?;
+        Ok(format!("{line}\n{checksum}\n"))
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Result<Self, Unreadable> {
+        let intact = || {
+            let (line, checksum) = str::from_utf8(bytes).ok()?.split_once('\n')?;
+            let holds = Checksum::of(line.as_bytes()) == serde_json::from_str(checksum).ok()?;
+            serde_json::from_str::<serde_json::Value>(line)
+                .ok()
+                .filter(|_| holds)
+        };
+        let json = intact().ok_or(Unreadable::Damaged)?;
+        match json["version"].as_u64() {
+            Some(version) if version != u64::from(VERSION) => Err(Unreadable::Version(version)),
+            _ => serde_json::from_value(json).map_err(|_| Unreadable::Damaged),
+        }
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        Extent {
+            logs: self.logs,
+            samples: window(self.samples_ns),
+            reports: window(self.reports_ns),
+            received: window(self.received_ns),
+        }
+    }
+
+    /// The name of the segment's folder.
+    pub(super) fn name(&self) -> String {
+        let suffix = if self.rolled_up { "-rolled" } else { "" };
+        format!("{:010}-{:010}{suffix}", self.logs[0], self.logs[1])
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.tables.values().map(|table| table.bytes).sum()
+    }
+}

@@ -1,0 +1,263 @@
+//! A segment: an immutable folder of Parquet tables. Each table is checked whenever it is read.
+
+mod cache;
+mod manifest;
+mod merge;
+mod schema;
+mod symbols;
+mod table;
+mod write;
+
+use std::cmp::Reverse;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+pub(super) use self::cache::Cache;
+pub(super) use self::manifest::Manifest;
+use self::manifest::{Checksum, Unreadable};
+use self::table::Table;
+pub(super) use self::write::{Recipe, write};
+use super::folder::{self, ALL_TIME, Folder, blame};
+use super::ids::Run;
+use super::part::{Extent, Index, Part, Report, Row, Summary, Symbols, Visit, Wanted, overlap};
+use crate::store::StoreError;
+
+/// What the manifest is renamed to once the segment no longer counts.
+const RETIRED: &str = "retired";
+
+const EVERYTHING: Wanted<'_> = Wanted {
+    range: ALL_TIME,
+    series: &|_| true,
+    stacks: true,
+    times: true,
+    cpus: true,
+};
+
+pub(super) struct Segment {
+    path: PathBuf,
+    pub manifest: Manifest,
+    cache: Arc<Cache>,
+    /// What a reader found wrong.
+    damage: OnceLock<String>,
+    retired: AtomicBool,
+}
+
+fn block_name(number: usize) -> String {
+    format!("samples-{number:04}")
+}
+
+impl Summary {
+    fn table(self) -> &'static str {
+        match self {
+            Self::BySeries => "by_series",
+            Self::ByStack => "by_stack",
+        }
+    }
+}
+
+/// The segments that count, oldest first. It finishes what a crash cut short: a segment whose
+/// logs are also in a later one is removed.
+pub(super) fn open_all(folder: &Folder, cache: &Arc<Cache>) -> io::Result<Vec<Arc<Segment>>> {
+    let mut found = Vec::new();
+    for name in folder::names(&folder.segments())? {
+        let path = folder.segments().join(&name);
+        if !path.is_dir() || !name.starts_with(|c: char| c.is_ascii_digit()) {
+            continue;
+        }
+        // An empty folder is one whose removal had nearly ended.
+        if path.join(RETIRED).exists() || folder::names(&path)?.is_empty() {
+            remove(&path)?;
+            continue;
+        }
+        let bytes = match fs::read(path.join(manifest::FILE)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            other => other.map_err(blame(&path))?,
+        };
+        match Manifest::decode(&bytes) {
+            Ok(manifest) => found.push(Segment::new(path, manifest, cache.clone())),
+            Err(Unreadable::Damaged) => {
+                tracing::error!("{} is damaged: its manifest is unreadable", path.display());
+                folder.keep_damaged(&path, ALL_TIME, |from, to| fs::rename(from, to));
+            }
+            Err(Unreadable::Version(version)) => {
+                return Err(io::Error::other(format!(
+                    "{} is in segment format {version}, and this Pilotlight reads only {}",
+                    path.display(),
+                    manifest::VERSION
+                )));
+            }
+        }
+    }
+    // A rename that a killed collector never synced is about to be relied on.
+    folder::sync(&folder.segments())?;
+    found.sort_by_key(|segment| {
+        let Manifest {
+            logs, rolled_up, ..
+        } = segment.manifest;
+        (logs[0], Reverse((logs[1], rolled_up)))
+    });
+    let mut segments = Vec::<Arc<Segment>>::new();
+    for segment in found {
+        if segments
+            .last()
+            .is_some_and(|last| last.holds_log(segment.manifest.logs[1]))
+        {
+            segment.retire()?;
+        } else {
+            segments.push(Arc::new(segment));
+        }
+    }
+    Ok(segments)
+}
+
+/// The mark goes last, so that a crash never leaves what looks like a damaged segment.
+fn remove(path: &std::path::Path) -> io::Result<()> {
+    let mut names = folder::names(path)?;
+    names.sort_by_key(|name| name == RETIRED);
+    let removed = names
+        .iter()
+        .try_for_each(|name| fs::remove_file(path.join(name)));
+    removed
+        .and_then(|()| fs::remove_dir(path))
+        .map_err(blame(path))
+}
+
+impl Segment {
+    fn new(path: PathBuf, manifest: Manifest, cache: Arc<Cache>) -> Self {
+        Self {
+            path,
+            manifest,
+            cache,
+            damage: OnceLock::new(),
+            retired: AtomicBool::new(false),
+        }
+    }
+
+    pub fn holds_log(&self, number: u64) -> bool {
+        (self.manifest.logs[0]..=self.manifest.logs[1]).contains(&number)
+    }
+
+    /// From now on a restart ignores it. Its files go when the last query that uses them ends.
+    pub fn retire(&self) -> io::Result<()> {
+        let renamed = fs::rename(self.path.join(manifest::FILE), self.path.join(RETIRED));
+        renamed.map_err(blame(&self.path))?;
+        self.retired.store(true, Ordering::Relaxed);
+        folder::sync(&self.path).map_err(blame(&self.path))
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.damage.get().is_some()
+    }
+
+    /// Reports the damage, and moves the files out of the way.
+    pub fn set_aside(&self, folder: &Folder) {
+        let fault = self.damage.get().map_or("", String::as_str);
+        tracing::error!("{} is damaged: {fault}", self.path.display());
+        folder.keep_damaged(&self.path, self.extent().samples, |from, to| {
+            fs::rename(from, to)
+        });
+    }
+
+    fn table(&self, name: &str) -> io::Result<Table> {
+        let path = self.path.join(format!("{name}.parquet"));
+        let fault = match fs::read(&path) {
+            Ok(bytes) if self.manifest.tables.get(name) == Some(&Checksum::of(&bytes)) => {
+                return Table::new(bytes).map_err(blame(&path));
+            }
+            Ok(_) => "fails its checksum",
+            Err(error) if error.kind() == ErrorKind::NotFound => "is missing",
+            Err(error) => return Err(blame(&path)(error)),
+        };
+        let damage = self
+            .damage
+            .get_or_init(|| format!("{name}.parquet {fault}"));
+        Err(blame(&self.path)(io::Error::other(damage.clone())))
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        self.cache.forget::<Index>(&self.path);
+        self.cache.forget::<Symbols>(&self.path);
+        if *self.retired.get_mut()
+            && let Err(error) = remove(&self.path)
+        {
+            tracing::warn!("cannot remove an old segment: {error}");
+        }
+    }
+}
+
+impl Part for Segment {
+    fn extent(&self) -> Extent {
+        self.manifest.extent()
+    }
+
+    fn index(&self) -> io::Result<Arc<Index>> {
+        self.cache.get(&self.path, || {
+            let index = schema::read_index(&self.table("labels")?, &self.table("series")?)?;
+            let bytes = index.bytes();
+            Ok((index, bytes))
+        })
+    }
+
+    fn symbols(&self) -> io::Result<Arc<Symbols>> {
+        self.cache.get(&self.path, || {
+            let [modules, functions, locations, stacks] =
+                symbols::TABLES.map(|name| self.table(name));
+            let symbols = symbols::read([modules?, functions?, locations?, stacks?])?;
+            let bytes = symbols.tables.heap_bytes();
+            Ok((symbols, bytes))
+        })
+    }
+
+    fn reports(&self) -> io::Result<Vec<Report>> {
+        schema::read_reports(&self.table("reports")?)
+    }
+
+    fn ids(&self) -> io::Result<Vec<Run>> {
+        schema::read_ids(&self.table("ids")?)
+    }
+
+    fn rows(&self, wanted: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError> {
+        let mut rows = Vec::new();
+        for (number, &times) in self.manifest.blocks_ns.iter().enumerate() {
+            let window = manifest::window(times);
+            if overlap(window, wanted.range) {
+                let straddles = wanted.range.union(window) != wanted.range;
+                let wanted = Wanted {
+                    times: wanted.times || straddles,
+                    ..*wanted
+                };
+                schema::read_rows(
+                    &self.table(&block_name(number))?,
+                    &wanted,
+                    window.start,
+                    &mut rows,
+                )?;
+                visit(&rows)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn summary(&self, summary: Summary) -> io::Result<Option<Vec<Row>>> {
+        if !self.manifest.tables.contains_key(summary.table()) {
+            return Ok(None);
+        }
+        let mut rows = Vec::new();
+        let wanted = Wanted {
+            times: false,
+            ..EVERYTHING
+        };
+        schema::read_rows(
+            &self.table(summary.table())?,
+            &wanted,
+            self.manifest.samples_ns[0],
+            &mut rows,
+        )?;
+        Ok(Some(rows))
+    }
+}
