@@ -114,11 +114,13 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let explanation =
         (args.mode == Mode::Wall && profile.total() > 0).then(|| breakdown::explain(&profile));
+    let notes = profile.notes.clone();
     let written = outputs.write(profile);
     if let Some(path) = &args.stats {
         std::fs::write(path, stats(&quality, summary)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
+    notes.iter().for_each(|note| eprintln!("note: {note}"));
     eprintln!("{}{quality}", explanation.unwrap_or_default());
     written?;
     Ok(match child {

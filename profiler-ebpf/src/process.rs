@@ -34,6 +34,8 @@ pub struct CodeCache {
     pub mm: Pointer,
     /// The file at which a walk stopped with [`Stop::Handover`].
     pub unknown: FileKey,
+    /// Where the first mapping of generated code in this sample starts, or zero.
+    pub generated: u64,
     /// The last mappings met in this sample. They say nothing about the next one.
     regions: [Region; REGIONS],
     next_region: u64,
@@ -45,7 +47,7 @@ pub struct CodeCache {
 impl CodeCache {
     #[inline(always)]
     pub fn enter(&mut self, mm: Pointer) {
-        self.mm = mm;
+        (self.mm, self.generated) = (mm, 0);
         for region in &mut self.regions {
             region.length = 0;
         }
@@ -71,6 +73,9 @@ impl CodeCache {
             region.binary.id = BinaryId::NONE;
         } else {
             region.binary = *maps::lookup(&maps::FILES, &self.unknown).ok_or(Stop::Handover)?;
+        }
+        if region.binary.id == BinaryId::NONE && self.generated == 0 {
+            self.generated = vma.start;
         }
         region.offset = vma.offset().ok_or(Stop::NotCode)?;
         (region.start, region.length) = (vma.start, vma.end.wrapping_sub(vma.start));

@@ -2,7 +2,7 @@
 
 use profiler_unwind::kernel::{Counters, Field};
 use profiler_unwind::mix;
-use profiler_unwind::record::{StackId, tag};
+use profiler_unwind::record::{PAGE_BYTES, StackId, tag};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{MAX_STEPS, Thread};
 
@@ -114,7 +114,30 @@ fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
         let header = &mut scratch.user.header;
         header.id = mix(header.id, scratch.sample.image);
     }
+    if scratch.code.generated != 0 {
+        announce_generated(scratch, subject);
+    }
     Some(())
+}
+
+/// Wakes the agent when a process is first seen in generated code, whose names may not last.
+///
+/// A Wasmtime module is an ELF image with its header in the page before its code. The next module
+/// may take the same addresses, so for these the agent is woken again every 134 ms.
+#[inline(always)]
+fn announce_generated(scratch: &mut Scratch, subject: impl Subject) {
+    let (start, mut magic) = (scratch.code.generated, [0; 4]);
+    let is_image = subject.read_bytes(start.wrapping_sub(PAGE_BYTES as u64), &mut magic)
+        && u32::from_ne_bytes(magic) == u32::from_ne_bytes(*b"\x7fELF");
+    let module = if is_image {
+        mix(start, scratch.sample.time >> 27)
+    } else {
+        1
+    };
+    records::send_once(mix(scratch.sample.image, module), || {
+        scratch.urgent = 1;
+        Some(())
+    });
 }
 
 /// Gives a stack its ID, and sends its words unless the agent has them.

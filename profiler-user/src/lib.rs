@@ -9,6 +9,8 @@ pub mod export;
 #[doc(hidden)]
 pub mod golang;
 mod host;
+#[doc(hidden)]
+pub mod jit;
 mod naming;
 mod options;
 mod perf;

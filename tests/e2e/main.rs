@@ -6,6 +6,8 @@ mod doctor;
 mod errors;
 mod go;
 mod guest;
+mod jit;
+mod jit_writers;
 mod libraries;
 mod names;
 mod outputs;
@@ -14,6 +16,7 @@ mod processes;
 mod real_programs;
 mod selection;
 mod unwinding;
+mod wasm;
 
 use pilotlight_tests::Stacks;
 

@@ -11,6 +11,9 @@ use crate::shell::{self, Run, command};
 
 /// Each environment's name, and the packages in it.
 const ENVIRONMENTS: &[(&str, &[&str])] = &[
+    ("node-22", &["nodejs=22"]),
+    ("openjdk-21", &["openjdk=21"]),
+    ("powershell-7", &["powershell=7"]),
     ("python-3.9", &["python=3.9"]),
     ("python-3.10", &["python=3.10"]),
     ("python-3.11", &["python=3.11"]),

@@ -35,6 +35,7 @@ pub const TESTS: &[Package] = &[
     ("dwz", "dwz"),
     ("g++", "build-essential"),
     ("git", "git"),
+    ("jsc", "libjavascriptcoregtk-4.0-bin"),
     ("ld.gold", "binutils-gold"),
     ("ld.lld", "lld"),
     ("musl-gcc", "musl-tools"),
@@ -58,6 +59,7 @@ const PYPI: &[&str] = &[
     "ruff==0.14.*",
     "types-grpcio",
     "types-protobuf",
+    "wasmtime==51.*",
 ];
 
 const RUSTUP: &[(&str, &str)] = &[("clippy", "clippy"), ("fmt", "rustfmt")];
@@ -74,6 +76,7 @@ pub fn for_tests() -> Result<()> {
     }
     crate::conda::install("")?;
     python()?;
+    wasm_target()?;
     pprof()
 }
 
@@ -118,6 +121,18 @@ fn python() -> Result<()> {
         .args(PYPI)
         .run()?;
     Ok(fs::write(record, wanted)?)
+}
+
+/// The standard library for the WebAssembly guest that is written in Rust.
+fn wasm_target() -> Result<()> {
+    const TARGET: &str = "wasm32-unknown-unknown";
+    let library = command("rustc")
+        .args(["--print", "target-libdir", "--target", TARGET])
+        .read()?;
+    if fs::exists(library.trim())? {
+        return Ok(());
+    }
+    command("rustup").args(["target", "add", TARGET]).run()
 }
 
 fn pprof() -> Result<()> {

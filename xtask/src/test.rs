@@ -150,6 +150,8 @@ pub fn build_end_to_end() -> Result<Artifacts> {
         "--locked",
         "--workspace",
         "--bins",
+        "--lib",
+        "--examples",
         "--test",
         "e2e",
     ])

@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 
 use super::{Finding, Verdict};
-use crate::Options;
 use crate::binaries::{Image, Lease, open};
 use crate::bpf::Prober;
 use crate::processes::{Mapping, Process, procfs};
 use crate::runtimes::{self, Candidate};
 use crate::symbols::{ObjectRef, Symbolizer};
 use crate::tables::{self, CompileError};
+use crate::{Options, jit};
 
 /// Below this share of code with unwind rows, stacks will often end early.
 const GOOD_COVERAGE: f64 = 0.8;
@@ -25,46 +25,57 @@ pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Ve
         .unwrap_or("a kernel thread, with kernel frames only");
     let mut findings = vec![Finding::new(Verdict::Fine, format!("process {pid}"), name)];
     let mut symbolizer = Symbolizer::new(options.symbols.clone());
+    let mut generated = Vec::new();
     for mapping in process
         .space
         .iter()
         .filter(|mapping| mapping.addresses.start < KERNEL_START)
     {
-        findings.push(examine_mapping(
-            &process,
-            mapping,
-            prober,
-            &mut symbolizer,
-            options,
-        ));
+        match examine_mapping(&process, mapping, prober, &mut symbolizer, options) {
+            Some(finding) => findings.push(finding),
+            None => generated.push(mapping),
+        }
     }
+    findings.extend(examine_generated(pid, &generated));
     Ok(findings)
 }
 
+/// One finding for all of them, since a JIT may have thousands.
+fn examine_generated(pid: u32, mappings: &[&Mapping]) -> Option<Finding> {
+    let subject = match mappings {
+        [] => return None,
+        [only] => format!(
+            "[anonymous] {:x}-{:x}",
+            only.addresses.start, only.addresses.end
+        ),
+        _ => format!("[anonymous] {} mappings", mappings.len()),
+    };
+    let (verdict, names) = match jit::examine(pid) {
+        (true, names) => (Verdict::Fine, names),
+        (false, names) => (Verdict::Limited, names),
+    };
+    let text = format!("unwind: by frame pointer, if the code keeps one\nnames: {names}");
+    Some(Finding::new(verdict, subject, text))
+}
+
+/// `None` for generated code, which is whatever lies in no ELF binary.
 fn examine_mapping(
     process: &Process,
     mapping: &Mapping,
     prober: &Prober,
     symbolizer: &mut Symbolizer,
     options: &Options,
-) -> Finding {
-    let Some(mapped) = mapping.file() else {
-        let subject = format!(
-            "[anonymous] {:x}-{:x}",
-            mapping.addresses.start, mapping.addresses.end
-        );
-        let text = "unwind: by frame pointer, if the code keeps one\nnames: none, since no file holds this code";
-        return Finding::new(Verdict::Limited, subject, text);
-    };
+) -> Option<Finding> {
+    let mapped = mapping.file()?;
     let subject = mapped.path.to_string_lossy();
     let image = open::open(process, mapping, mapped, None, prober)
         .map(|file| Image::read(file, Lease::default()));
     let Some(object) = image.as_ref().and_then(Image::object) else {
         let text = "unwind: no, and names: none, since the file cannot be opened. \
                     A deleted library takes CAP_CHECKPOINT_RESTORE";
-        return Finding::new(Verdict::Limited, subject, text);
+        return Some(Finding::new(Verdict::Limited, subject, text));
     };
-    let (unwinds, how) = unwinding(&object, options);
+    let (unwinds, how) = unwinding(&object, options)?;
     let naming = symbolizer.describe(&object);
     let verdict = if unwinds && naming.is_complete() {
         Verdict::Fine
@@ -72,32 +83,34 @@ fn examine_mapping(
         Verdict::Limited
     };
     let text = format!("unwind: {how}\nnames: {naming}");
-    match Candidate::new(object.file).and_then(|binary| runtimes::detect(&binary)) {
-        None => Finding::new(verdict, subject, text),
-        Some(Ok(runtime)) => Finding::new(
-            verdict,
-            subject,
-            format!("{text}\nruntime: {}", runtime.description()),
-        ),
-        Some(Err(why)) => Finding::new(
-            Verdict::Limited,
-            subject,
-            format!("{text}\nruntime: not supported: {why}"),
-        ),
-    }
+    Some(
+        match Candidate::new(object.file).and_then(|binary| runtimes::detect(&binary)) {
+            None => Finding::new(verdict, subject, text),
+            Some(Ok(runtime)) => Finding::new(
+                verdict,
+                subject,
+                format!("{text}\nruntime: {}", runtime.description()),
+            ),
+            Some(Err(why)) => Finding::new(
+                Verdict::Limited,
+                subject,
+                format!("{text}\nruntime: not supported: {why}"),
+            ),
+        },
+    )
 }
 
-fn unwinding(object: &ObjectRef, options: &Options) -> (bool, String) {
+fn unwinding(object: &ObjectRef, options: &Options) -> Option<(bool, String)> {
     let compiled = match tables::compile(object.file, &[]) {
         Ok(compiled) => compiled,
-        Err(CompileError::NotElf) => return (false, "by frame pointer: not an ELF file".into()),
-        Err(error) => return (false, format!("no: {error}")),
+        Err(CompileError::NotElf) => return None,
+        Err(error) => return Some((false, format!("no: {error}"))),
     };
     if compiled.blocks.len() > options.table_blocks() as usize {
-        return (
+        return Some((
             false,
             "no: its table is larger than the default --table-memory".into(),
-        );
+        ));
     }
     let sources: Vec<_> = (compiled.sources.iter())
         .map(|source| match &source.error {
@@ -110,7 +123,7 @@ fn unwinding(object: &ObjectRef, options: &Options) -> (bool, String) {
         compiled.coverage() * 100.0,
         sources.join(", ")
     );
-    match compiled.coverage() >= GOOD_COVERAGE {
+    Some(match compiled.coverage() >= GOOD_COVERAGE {
         true => (true, format!("yes: {covered}")),
         false if sources.is_empty() => (
             false,
@@ -120,5 +133,5 @@ fn unwinding(object: &ObjectRef, options: &Options) -> (bool, String) {
             false,
             format!("partly: {covered}; the rest needs frame pointers"),
         ),
-    }
+    })
 }

@@ -5,13 +5,15 @@ use profiler_unwind::record;
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
+use super::generated::Late;
 use super::labels::Labels;
 use super::locations::Locations;
 use super::names::Names;
 use super::{LOST_IN_LOOK, RawSample};
 use crate::{Options, host};
 
-/// The IDs of a user stack, with the names of its interpreted frames, and of a kernel stack.
+/// The IDs of a user stack, with the names of its interpreted and generated frames, and of a
+/// kernel stack.
 type Pair = (record::StackId, record::StackId);
 
 pub(super) struct Builder {
@@ -20,13 +22,15 @@ pub(super) struct Builder {
     labels: Labels,
     locations: Locations,
     stacks: FxHashMap<Pair, StackId>,
+    late: Late,
     warned_of_compat: bool,
 }
 
 fn pair(raw: &RawSample) -> Pair {
     let scripts = raw.scripts.as_ref().map_or(0, |scripts| scripts.id);
+    let generated = raw.generated.as_ref().map_or(0, |generated| generated.id);
     (
-        raw.user.as_ref().map_or(0, |user| user.id) ^ scripts,
+        raw.user.as_ref().map_or(0, |user| user.id) ^ scripts ^ generated,
         raw.sample.kernel_stack,
     )
 }
@@ -47,6 +51,7 @@ impl Builder {
             labels: Labels::new(options.labels.clone()),
             locations: Locations::default(),
             stacks: FxHashMap::default(),
+            late: Late::default(),
             warned_of_compat: false,
         }
     }
@@ -58,10 +63,15 @@ impl Builder {
         self.note
             .iter()
             .for_each(|note| self.profile.add_note(note));
+        self.late.apply(&mut self.profile);
         self.labels.clear();
         self.forget_stacks();
         let next = empty(self.profile.measure.clone(), now);
         std::mem::replace(&mut self.profile, next)
+    }
+
+    pub fn add_notes(&mut self, notes: &[String]) {
+        notes.iter().for_each(|note| self.profile.add_note(note));
     }
 
     pub fn forget_stacks(&mut self) {
@@ -107,6 +117,7 @@ impl Builder {
                 Measure::NANOSECONDS => 1,
                 _ => raw.sample.period,
             };
+            self.late.watch(raw, &self.profile);
             self.profile.samples.push(Sample {
                 stack: self.stacks[&pair(raw)],
                 process,

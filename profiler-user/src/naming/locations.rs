@@ -8,8 +8,8 @@ use profiler_unwind::frame::{BinaryId, FileOffset, Frame, ScriptWords};
 use profiler_unwind::stop::Stop;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::RawSample;
 use super::names::Names;
+use super::{RawSample, generated};
 use crate::runtimes::{Runtime, ScriptFrame};
 use crate::sampler::RawStack;
 use crate::symbols::KernelSymbol;
@@ -84,7 +84,7 @@ impl Locations {
         let mut leads_to_script = false;
         for frame in user_frames(raw) {
             locations.push(match frame {
-                Frame::Anonymous { address } => anonymous_location(address, tables),
+                Frame::Anonymous { address } => generated::location(raw, address, tables),
                 Frame::Native {
                     binary,
                     offset,
@@ -136,16 +136,6 @@ fn kernel_location(symbol: Option<KernelSymbol>, tables: &mut Tables) -> Locatio
     tables.add_location(Location {
         module,
         ..Location::named(function, 0, Language::Kernel)
-    })
-}
-
-fn anonymous_location(address: u64, tables: &mut Tables) -> LocationId {
-    let module = Some(tables.add_module("[anonymous]", ""));
-    tables.add_location(Location {
-        module,
-        address,
-        language: Language::Jit,
-        ..Location::default()
     })
 }
 

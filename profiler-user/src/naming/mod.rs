@@ -1,6 +1,7 @@
 //! The thread that gives raw samples their names and labels, and builds the profile.
 
 mod builder;
+mod generated;
 mod labels;
 mod locations;
 mod names;
@@ -19,6 +20,7 @@ use self::builder::Builder;
 use self::names::Names;
 use crate::Options;
 use crate::binaries::Change;
+use crate::jit::{Generated, News};
 use crate::runtimes::Scripts;
 use crate::sampler::RawStack;
 
@@ -36,6 +38,7 @@ pub(crate) struct RawSample {
     pub service: Option<Arc<str>>,
     pub user: Option<Arc<RawStack>>,
     pub scripts: Option<Arc<Scripts>>,
+    pub generated: Option<Arc<Generated>>,
     pub kernel: Option<Arc<RawStack>>,
     /// More than one where several looks found a thread unchanged.
     pub count: u64,
@@ -50,6 +53,8 @@ pub(crate) struct Batch {
     pub after: Vec<Change>,
     pub samples: Vec<RawSample>,
     pub lost: Vec<(&'static str, u64)>,
+    pub jit: News,
+    pub notes: Vec<String>,
 }
 
 impl Batch {
@@ -94,7 +99,9 @@ impl Outbox {
         self.tally
             .lost
             .fetch_add(batch.lost.iter().map(|(_, count)| count).sum(), Relaxed);
-        if batch.before.len() + batch.after.len() + batch.samples.len() + batch.lost.len() > 0 {
+        if batch.before.len() + batch.after.len() + batch.samples.len() + batch.lost.len() > 0
+            || !batch.jit.is_empty()
+        {
             // If the thread has died, joining it says so.
             let _ = self.queue.send(Message::Batch(batch));
         }
@@ -127,6 +134,7 @@ pub(crate) fn start(
         queue,
         tally: tally.clone(),
     };
+    let messages = generated::relay(messages, options.cpus.clone())?;
     let mut names = Names::new(options.symbols.clone());
     let mut builders: Vec<_> = options
         .modes
@@ -150,6 +158,7 @@ pub(crate) fn start(
                         }
                         for builder in &mut builders {
                             builder.add(&batch.samples, &batch.lost, &mut names);
+                            builder.add_notes(&batch.notes);
                         }
                         names.apply(batch.after);
                         tally.named.fetch_add(batch.samples.len() as u64, Relaxed);

@@ -114,6 +114,7 @@ impl Assembler {
             wall.flush(&mut batch.samples);
         }
         self.history.advance_to(now);
+        self.history.report(now, &mut batch.jit);
 
         self.binaries.trim();
         self.collect_changes(&mut batch);
@@ -191,6 +192,7 @@ impl Assembler {
             service: None,
             user,
             scripts: None,
+            generated: None,
             kernel,
             count: 1,
             wall_time: self.wall.as_mut().map_or(0, |wall| wall.weigh(&sample)),
@@ -261,6 +263,7 @@ impl Assembler {
         match unfinished.advance(&mut self.binaries) {
             Stop::Handover if self.pages.bytes() < MAX_WAITING_BYTES => {
                 unfinished.shelve(&mut self.pages);
+                batch.jit.early.extend(unfinished.sighting());
                 self.waiting.push(unfinished);
             }
             stop => {

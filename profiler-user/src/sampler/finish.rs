@@ -13,6 +13,7 @@ use super::copy::{PagePool, StackCopy};
 use super::inbox::Rest;
 use super::stacks::RawStack;
 use crate::binaries::Binaries;
+use crate::jit::Sighting;
 use crate::naming::RawSample;
 use crate::processes::Process;
 
@@ -53,6 +54,11 @@ impl Unfinished {
     /// Prepares to wait, in as little memory as can be.
     pub fn shelve(&mut self, pool: &mut PagePool) {
         pool.share(&mut self.rest.copy, size_of::<Self>() + size_of::<Rest>());
+    }
+
+    /// The generated code in the frames so far.
+    pub fn sighting(&self) -> Option<Sighting> {
+        Sighting::of(&self.sample.sample, &self.words)
     }
 
     /// Walks as far as the loaded binaries allow. [`Stop::Handover`] means "not yet".

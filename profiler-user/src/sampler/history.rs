@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::bpf::Selection;
+use crate::jit::{News, Remap};
 use crate::perf::Cpus;
 use crate::processes::{Event, Process, Tracker, procfs};
 
@@ -11,6 +12,9 @@ pub(super) struct History {
     /// In order of time, and all later than the last sample.
     events: VecDeque<(u64, Event)>,
     selection: Option<Selection>,
+    /// Since the last [`Self::report`].
+    remaps: Vec<Remap>,
+    has_gaps: bool,
 }
 
 impl History {
@@ -19,6 +23,8 @@ impl History {
             tracker: Tracker::default(),
             events: VecDeque::new(),
             selection,
+            remaps: Vec::new(),
+            has_gaps: false,
         }
     }
 
@@ -32,6 +38,13 @@ impl History {
 
     pub fn advance_to(&mut self, until: u64) {
         while let Some((time, event)) = self.events.pop_front_if(|(time, _)| *time <= until) {
+            match &event {
+                Event::Map { pid, mapping } if self.tracker.get(*pid).is_some() => {
+                    self.remaps.push(Remap::new(time, *pid, mapping));
+                }
+                Event::Lost => self.has_gaps = true,
+                _ => {}
+            }
             let wanted = |pid| {
                 self.selection
                     .as_ref()
@@ -42,7 +55,15 @@ impl History {
         self.tracker.expire(until);
     }
 
+    /// Hands over the code that has been mapped since the last call, which is all up to `now`.
+    pub fn report(&mut self, now: u64, news: &mut News) {
+        news.remaps = std::mem::take(&mut self.remaps);
+        news.has_gaps = std::mem::take(&mut self.has_gaps);
+        news.until = now;
+    }
+
     pub fn forget_all(&mut self) {
+        self.has_gaps = true;
         self.tracker = Tracker::default();
     }
 

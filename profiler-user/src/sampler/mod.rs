@@ -28,7 +28,7 @@ use crate::doorbell::Doorbell;
 use crate::naming::{LOST_IN_LOOK, Outbox};
 use crate::perf::Cpus;
 use crate::wall::{Looker, Wall};
-use crate::{CpuChoice, Options, Target, host};
+use crate::{CpuChoice, Options, Target, host, jit};
 
 /// The longest that samples wait in the kernel.
 const ROUND: Duration = Duration::from_secs(1);
@@ -79,7 +79,9 @@ impl Sampler {
         let loaded = bpf::load(options, options.target.filter()?)?;
         let cpus = Cpus::open(options)?;
         let clocks = Cpus::DESCRIPTORS_EACH * host::cpus::limit()? as usize;
-        let descriptors = host::descriptors::available().saturating_sub(SPARE_DESCRIPTORS + clocks);
+        let available = host::descriptors::available();
+        let descriptors =
+            available.saturating_sub(SPARE_DESCRIPTORS + clocks + jit::descriptors(available));
         let binaries = Binaries::new(
             loaded.tables,
             loaded.prober,

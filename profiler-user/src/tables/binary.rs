@@ -116,7 +116,8 @@ impl<'a> Binary<'a> {
             Err(error) => return Err(error),
         };
         let ident = header.e_ident;
-        if ident.magic != elf::ELFMAG {
+        // A precompiled Wasmtime module is walked and named like one that was compiled in memory.
+        if ident.magic != elf::ELFMAG || ident.os_abi == crate::jit::WASMTIME_OS_ABI {
             return Err(CompileError::NotElf);
         }
         let machine = (ident.class, ident.data, header.e_machine.get(LE));

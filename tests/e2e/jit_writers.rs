@@ -1,0 +1,200 @@
+//! Real runtimes that write perf maps and jitdumps.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use pilotlight_tests::machine::{conda, scratch, tool};
+use pilotlight_tests::workload::source;
+use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, recorder, run};
+
+use crate::jit::{assert_note, doctor};
+
+/// Removes what a process leaves in `/tmp`.
+pub struct Leftovers(pub String);
+
+impl Drop for Leftovers {
+    fn drop(&mut self) {
+        let Self(pid) = self;
+        for name in [
+            format!("perf-{pid}.map"),
+            format!("perfinfo-{pid}.map"),
+            format!("jit-{pid}.dump"),
+        ] {
+            let _ = fs::remove_file(Path::new("/tmp").join(name));
+        }
+    }
+}
+
+/// Asserts that nearly all of these stacks lead into the C library's start of a process or thread.
+#[track_caller]
+fn assert_rooted(stacks: &Stacks) {
+    stacks
+        .assert_complete(0.98)
+        .assert_never("a false root", |stack| {
+            let is_start = |frame: &String| {
+                frame.starts_with("__libc_start")
+                    || frame.starts_with("libc.so")
+                    || frame.starts_with("start_thread")
+            };
+            stack.stop.is_none() && !stack.user.iter().take(3).any(is_start)
+        });
+}
+
+/// Asserts that `inner` often runs, nearly always in a complete stack, and never but for `outer`.
+/// Runtimes decorate their names, so these are parts of names.
+#[track_caller]
+pub fn assert_calls(stacks: &Stacks, outer: &str, inner: &str) -> Stacks {
+    let hot = stacks.assert_often(inner, |stack| stack.leaf().contains(inner));
+    assert_rooted(&hot);
+    hot.assert_never("another caller", |stack| {
+        let caller = stack.user.iter().rev().nth(1);
+        stack.stop.is_none() && !caller.is_some_and(|caller| caller.contains(outer))
+    });
+    hot
+}
+
+/// Records a program that says its PID first, in a folder of its own.
+fn record_in_scratch(program: Command, options: &[&str]) -> Recording {
+    let folder = scratch();
+    let script = r#"echo "pid $$"; cd "$0" && exec "$@""#;
+    let mut command = cmd!("sh", "-c", script, folder.path(), program.get_program());
+    command.args(program.get_args());
+    let mut live = recorder().options(options).launch(command);
+    let _leftovers = Leftovers(live.process.wait_for_line("pid "));
+    live.finish()
+}
+
+/// Records a gated workload between its first two gates, and calls `at_the_end` at the second.
+fn record_between_gates(command: Command, at_the_end: impl FnOnce(&Process)) -> Recording {
+    let mut workload = Process::gated(command);
+    let _leftovers = Leftovers(workload.pid());
+    let live = recorder().attach(&["--pid", &workload.pid()]);
+    workload.release();
+    workload.wait_for_line("gate 2");
+    at_the_end(&workload);
+    live.interrupt()
+}
+
+fn node(flag: &str) -> Command {
+    cmd!(
+        conda("node-22", "node"),
+        "--always-sparkplug",
+        flag,
+        "--no-turbo-inlining",
+        source("jit/hot.js")
+    )
+}
+
+#[test]
+fn node_with_a_perf_map() {
+    needs_root!();
+    let stacks = record_in_scratch(node("--perf-basic-prof"), &[]).stacks;
+    assert_calls(&stacks, "outer", "inner");
+}
+
+#[test]
+fn node_with_a_jitdump_has_lines() {
+    needs_root!();
+    let stacks = record_in_scratch(node("--perf-prof"), &["--lines"]).stacks;
+    let hot = assert_calls(&stacks, "outer", "inner");
+    let in_the_loop = hot.filter(|stack| stack.leaf().ends_with("hot.js:4)"));
+    assert!(in_the_loop.total() * 2 > hot.total(), "{hot}");
+}
+
+#[test]
+fn webassembly_inside_v8() {
+    needs_root!();
+    let mut command = node("--perf-basic-prof");
+    command.arg(crate::wasm::rust_guest("v0"));
+    let stacks = record_in_scratch(command, &[]).stacks;
+    let hot = stacks.assert_often("the guest", |stack| stack.leaf().contains("demo::inner"));
+    assert_rooted(&hot);
+    hot.assert_often("its caller", |stack| {
+        stack.user.iter().any(|frame| frame.contains("demo::outer"))
+    });
+}
+
+#[test]
+fn javascriptcore_with_a_jitdump() {
+    needs_root!();
+    let jsc = cmd!(
+        tool("jsc"),
+        "--useJITDump=true",
+        "--jitDumpDirectory=.",
+        source("jit/hot.js")
+    );
+    let stacks = record_in_scratch(jsc, &[]).stacks;
+    let hot = stacks.assert_often("inner", |stack| stack.leaf().contains("inner"));
+    assert_rooted(&hot);
+    // Until it has been compiled too, the caller is a frame of the interpreter.
+    hot.assert_often("outer", |stack| {
+        stack.user.iter().any(|frame| frame.contains("outer"))
+    });
+}
+
+fn java() -> Command {
+    let flags = [
+        "-XX:+PreserveFramePointer",
+        "-XX:-Inline",
+        "-Xbatch",
+        "-XX:TieredStopAtLevel=1",
+    ];
+    let mut command = cmd!(conda("openjdk-21", "java"));
+    command.args(flags).arg(source("jit/Hot.java"));
+    command
+}
+
+#[test]
+fn the_jvm_with_a_map_that_is_asked_for_at_the_end() {
+    needs_root!();
+    let recording = record_between_gates(java(), |jvm| {
+        assert!(doctor(jvm).contains("jcmd PID Compiler.perfmap"));
+        run(cmd!(
+            conda("openjdk-21", "jcmd"),
+            jvm.pid(),
+            "Compiler.perfmap"
+        ));
+    });
+    assert_calls(&recording.stacks, "Hot.outer(long)", "Hot.inner(long)");
+}
+
+fn dotnet(home: &Path) -> Command {
+    let pwsh = conda("powershell-7", "pwsh");
+    let mut command = cmd!(
+        pwsh,
+        "-NoProfile",
+        "-NonInteractive",
+        "-File",
+        source("jit/hot.ps1")
+    );
+    command.envs([
+        ("POWERSHELL_TELEMETRY_OPTOUT", "1"),
+        ("POWERSHELL_UPDATECHECK", "Off"),
+        ("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1"),
+    ]);
+    // Its caches and sockets.
+    command.env("HOME", home).env("TMPDIR", home);
+    command
+}
+
+#[test]
+fn dotnet_with_its_map_and_without() {
+    needs_root!();
+    let home = scratch();
+    let mut command = dotnet(home.path());
+    command.env("DOTNET_PerfMapEnabled", "1");
+    let stacks = record_between_gates(command, |_| {}).stacks;
+    let hot = stacks.assert_often("Inner", |stack| stack.leaf().contains("Hot::Inner(int64)"));
+    assert_rooted(&hot);
+    hot.assert_never("another caller", |stack| {
+        stack.stop.is_none()
+            && !stack
+                .user
+                .iter()
+                .any(|frame| frame.contains("Hot::Outer(int64)"))
+    });
+
+    let recording = record_between_gates(dotnet(home.path()), |_| {});
+    assert_note(&recording, "pwsh", "DOTNET_PerfMapEnabled=1");
+}

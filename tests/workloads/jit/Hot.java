@@ -1,0 +1,35 @@
+import java.lang.management.ManagementFactory;
+
+// Warms up, and then burns a second of CPU time between two gates.
+public class Hot {
+    static volatile long sink;
+
+    static long inner(long n) {
+        long x = 1;
+        for (long i = 0; i < n; i++) x = x * 31 + (x >> 7) + i;
+        return x;
+    }
+
+    static long outer(long n) {
+        return inner(n) + 1;
+    }
+
+    static void burn(long milliseconds) {
+        var threads = ManagementFactory.getThreadMXBean();
+        long end = threads.getCurrentThreadCpuTime() + milliseconds * 1_000_000;
+        while (threads.getCurrentThreadCpuTime() < end) sink = outer(1_000_000);
+    }
+
+    static void gate(int number) throws Exception {
+        System.out.println("gate " + number);
+        System.in.read();
+    }
+
+    public static void main(String[] arguments) throws Exception {
+        for (int round = 0; round < 50_000; round++) sink = outer(100);
+        burn(100);
+        gate(1);
+        burn(1000);
+        gate(2);
+    }
+}
