@@ -13,6 +13,10 @@ use crate::shell::{self, Run, command};
 const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("node-22", &["nodejs=22"]),
     ("openjdk-21", &["openjdk=21"]),
+    ("php-7.4", &["php=7.4"]),
+    ("php-8.0", &["php=8.0"]),
+    ("php-8.1", &["php=8.1"]),
+    ("php-8.5", &["php=8.5"]),
     ("powershell-7", &["powershell=7"]),
     ("python-3.9", &["python=3.9"]),
     ("python-3.10", &["python=3.10"]),

@@ -40,9 +40,13 @@ pub const TESTS: &[Package] = &[
     ("ld.lld", "lld"),
     ("musl-gcc", "musl-tools"),
     ("npm", "npm"),
+    ("php-config8.2", "php8.2-dev"),
+    ("php-fpm8.2", "php8.2-fpm"),
+    ("php8.2", "php8.2-cli"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
     ("xz", "xz-utils"),
+    (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "python3-venv"),
 ];
 

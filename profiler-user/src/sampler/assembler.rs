@@ -152,10 +152,9 @@ impl Assembler {
 
     /// Ends the walks that still wait.
     pub fn give_up(&mut self) -> Batch {
-        let samples = self
-            .waiting
-            .drain(..)
-            .map(|unfinished| unfinished.end(Stop::Handover));
+        let samples = std::mem::take(&mut self.waiting)
+            .into_iter()
+            .map(|unfinished| self.end(unfinished, Stop::Handover));
         Batch {
             samples: samples.collect(),
             ..Batch::default()
@@ -266,12 +265,17 @@ impl Assembler {
                 batch.jit.early.extend(unfinished.sighting());
                 self.waiting.push(unfinished);
             }
-            stop => {
-                let mut raw = unfinished.end(stop);
-                // The agent adds no interpreted frames, but it may have met the runtime's binary.
-                raw.scripts = raw.scripts.take().or_else(|| self.scripts(&raw));
-                batch.samples.push(raw);
-            }
+            stop => batch.samples.push(self.end(unfinished, stop)),
         }
+    }
+
+    /// The agent adds no interpreted frames, but it may have met the runtime's binary, or the
+    /// native frames among which they are arranged.
+    fn end(&mut self, unfinished: Unfinished, stop: Stop) -> RawSample {
+        let mut raw = unfinished.end(stop);
+        raw.scripts = (raw.scripts.take())
+            .filter(|scripts| scripts.arranged.is_none())
+            .or_else(|| self.scripts(&raw));
+        raw
     }
 }

@@ -1,0 +1,2 @@
+<?php
+burn(Shop\slice());
