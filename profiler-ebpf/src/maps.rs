@@ -10,6 +10,7 @@ use profiler_unwind::kernel::{
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::table::Block;
 
+use crate::replay::Replay;
 use crate::scratch::Scratch;
 use crate::vma::Search;
 
@@ -55,6 +56,8 @@ pub static RESTING: Array<u64> = Array::with_max_entries(1, 0);
 /// One for each CPU and one for looks; too large for a per-CPU map.
 #[map]
 pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
+#[map]
+pub static REPLAY: Array<Replay> = Array::with_max_entries(1, 0);
 #[map]
 pub static PROBE: Array<Probe> = Array::with_max_entries(1, 0);
 #[map]

@@ -1,5 +1,7 @@
 //! The sampled process as the unwind steps see it: its memory, its mappings and their tables.
 
+use core::ffi::c_void;
+
 use profiler_unwind::arch::Rule;
 use profiler_unwind::frame::{BinaryId, CodeWord, FileOffset};
 use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
@@ -9,8 +11,8 @@ use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_WORDS, Process};
 
-use crate::kernel::Pointer;
-use crate::memory::Subject;
+use crate::kernel::{Pointer, fetch};
+use crate::memory::{CurrentTask, Subject};
 use crate::scratch::StackBuffer;
 use crate::texts::TextBuffer;
 use crate::vma::Search;
@@ -113,27 +115,67 @@ impl CodeCache {
     }
 }
 
-pub struct Sampled<'a, S> {
-    pub subject: S,
+/// How a step gets at user memory.
+pub trait Reader: Copy {
+    /// See [`Subject::copy`].
+    ///
+    /// # Safety
+    /// `out` must have room for `size` bytes.
+    unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64;
+
+    fn describe(self, key: u64, address: u64, length: u64);
+
+    /// Whether this step's conclusions are void, since it is going to be taken again.
+    #[inline(always)]
+    fn will_be_undone(self) -> bool {
+        false
+    }
+}
+
+/// Reads the running task directly.
+#[derive(Clone, Copy)]
+pub struct Live(pub *mut TextBuffer);
+
+impl Reader for Live {
+    #[inline(always)]
+    unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
+        // SAFETY: the caller vouches for `out`.
+        unsafe { CurrentTask.copy(out, size, address) }
+    }
+
+    #[inline(always)]
+    fn describe(self, key: u64, address: u64, length: u64) {
+        // SAFETY: the step has been lent the buffer.
+        unsafe { &mut *self.0 }.describe(CurrentTask, key, address, length);
+    }
+}
+
+pub struct Sampled<'a, R> {
+    pub reader: R,
     pub code: &'a mut CodeCache,
     pub stack: &'a mut StackBuffer<MAX_WORDS>,
-    pub text: &'a mut TextBuffer,
     pub urgent: &'a mut u64,
 }
 
-impl<S: Subject> Memory for Sampled<'_, S> {
+impl<R: Reader> Memory for Sampled<'_, R> {
     #[inline(always)]
     fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        self.subject.read_bytes(address, out)
+        // SAFETY: the size is the slice's own.
+        unsafe {
+            self.reader
+                .copy(out.as_mut_ptr().cast(), out.len() as u32, address)
+                == 0
+        }
     }
 
     #[inline(always)]
     fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
-        self.subject.read(address)
+        // SAFETY: the reader fills the place that it is given, or says that it has not.
+        unsafe { fetch(|out, size| self.reader.copy(out, size, address)) }
     }
 }
 
-impl<S: Subject> Process for Sampled<'_, S> {
+impl<R: Reader> Process for Sampled<'_, R> {
     #[inline(always)]
     fn code_at(&mut self, address: u64) -> Result<Code, Stop> {
         self.code.code_at(address)
@@ -151,7 +193,7 @@ impl<S: Subject> Process for Sampled<'_, S> {
 
     #[inline(always)]
     fn describe(&mut self, key: u64, address: u64, length: u64) {
-        self.text.describe(self.subject, key, address, length);
+        self.reader.describe(key, address, length);
     }
 
     #[inline(always)]
@@ -170,7 +212,7 @@ impl<S: Subject> Process for Sampled<'_, S> {
 
     #[inline(always)]
     fn remember(&mut self, key: u64, value: u64) {
-        if self.recall(key) != Some(value) {
+        if !self.reader.will_be_undone() && self.recall(key) != Some(value) {
             let _ = maps::HINTS.insert(key, value, 0);
         }
     }

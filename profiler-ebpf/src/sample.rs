@@ -4,12 +4,10 @@ use profiler_unwind::kernel::{Counters, Field};
 use profiler_unwind::mix;
 use profiler_unwind::record::{PAGE_BYTES, StackId, tag};
 use profiler_unwind::stop::Stop;
-use profiler_unwind::walk::{MAX_STEPS, Thread};
+use profiler_unwind::walk::Thread;
 
-use crate::memory::Subject;
-use crate::process::Sampled;
-use crate::repeat::repeat;
 use crate::scratch::{Scratch, StackBuffer};
+use crate::steps::Walkable;
 use crate::task::Ids;
 use crate::{handover, records};
 
@@ -17,7 +15,7 @@ use crate::{handover, records};
 #[inline(always)]
 pub fn take(
     scratch: &mut Scratch,
-    subject: impl Subject,
+    subject: impl Walkable,
     ids: Ids,
     counters: &mut Counters,
 ) -> Option<()> {
@@ -39,7 +37,7 @@ pub fn take(
 }
 
 #[inline(always)]
-fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
+fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
     (
         scratch.sample.kernel_stack,
         scratch.sample.user_stack,
@@ -67,7 +65,7 @@ fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
 
 /// Fills `scratch.user`, or returns `None` if the task has no user stack.
 #[inline(always)]
-fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
+fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
     let mm = subject.task().mm()?;
     // `exec` sets this last. Until then the registers are those of the program that it replaces.
     let executable = mm.get(Field::MmStartCode)?;
@@ -97,19 +95,7 @@ fn walk(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
     scratch.handover.walk.restart();
     scratch.code.enter(mm);
     scratch.user.header.stop = Stop::Truncated as u32;
-    let state = &mut *scratch;
-    repeat(MAX_STEPS, move |_| {
-        let mut process = Sampled {
-            subject,
-            code: &mut state.code,
-            stack: &mut state.user,
-            text: &mut state.text,
-            urgent: &mut state.urgent,
-        };
-        let step = state.handover.walk.step(&mut process);
-        step.map_err(|stop| state.user.header.stop = state.handover.walk.ending(stop))
-            .ok()
-    });
+    subject.take_steps(scratch);
     if scratch.handover.walk.is_private() {
         let header = &mut scratch.user.header;
         header.id = mix(header.id, scratch.sample.image);

@@ -51,7 +51,20 @@ pub struct StackBuffer<const WORDS: usize> {
     words: [u64; WORDS],
 }
 
+/// A length and a hash.
+pub type Position = [u64; 2];
+
 impl<const WORDS: usize> StackBuffer<WORDS> {
+    #[inline(always)]
+    pub fn position(&self) -> Position {
+        [self.length, self.header.id]
+    }
+
+    #[inline(always)]
+    pub fn rewind(&mut self, position: Position) {
+        [self.length, self.header.id] = position;
+    }
+
     #[inline(always)]
     pub fn clear(&mut self) {
         self.length = 0;

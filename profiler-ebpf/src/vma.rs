@@ -39,13 +39,28 @@ pub struct Vma {
     pub end: u64,
 }
 
+/// A global function, so that the verifier checks it once and not for each caller's every path.
+///
+/// # Safety
+/// `search` is null, or the caller's to lend.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn search_tree(search: *mut Search, address: u64) -> i32 {
+    // SAFETY: see above.
+    if let Some(search) = unsafe { search.as_mut() } {
+        repeat(MAX_LEVELS, move |_| search.descend(address));
+    }
+    // A constant would let the optimiser drop the result, which the verifier insists on.
+    opaque(0) as i32
+}
+
 impl Search {
     #[inline(always)]
     pub fn find(&mut self, mm: Pointer, address: u64) -> Option<Vma> {
         self.link = mm.get(Field::MmTreeRoot)?;
         self.found = 0;
-        let search = &mut *self;
-        repeat(MAX_LEVELS, move |_| search.descend(address));
+        // SAFETY: it comes from a reference.
+        unsafe { search_tree(self, address) };
         let pointer = Pointer(self.found);
         let (start, end) = (pointer.get(Field::VmaStart)?, pointer.get(Field::VmaEnd)?);
         (start <= address && address < end && pointer.follow(Field::VmaMm)? == mm).then_some(Vma {
