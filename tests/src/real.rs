@@ -1,5 +1,6 @@
 //! Well-known programs under load, as `workloads/real.sh` runs them.
 
+use crate::machine::tool;
 use std::env;
 use std::path::Path;
 use std::process::Command;
@@ -72,4 +73,19 @@ impl Scenario {
             .filter(|stack| self.counts(&stack.process))
             .with_user_stack()
     }
+}
+
+/// Starts DPDK's `testpmd`, which polls a null device on CPU 1 and prints its rates each second.
+pub fn testpmd() -> crate::Process {
+    let mut command = crate::cmd!(tool("stdbuf"), "-oL", tool("dpdk-testpmd"));
+
+    for driver in ["librte_mempool_ring.so", "librte_net_null.so"] {
+        command.args(["-d", driver]);
+    }
+    let options = "-l 0-1 --no-huge -m 256 --no-pci --no-shconf --no-telemetry --vdev net_null0 -- \
+                   --total-num-mbufs=4096 --no-mlockall --forward-mode=io --auto-start --stats-period 1";
+    command.args(options.split_whitespace());
+    let mut process = crate::Process::start(command);
+    process.wait_for_line("  Rx-pps:");
+    process
 }

@@ -22,6 +22,7 @@ pub const VM: &[Package] = &[
 
 /// The programs whose stacks the tests and the benchmarks count.
 pub const REAL_PROGRAMS: &[Package] = &[
+    ("dpdk-testpmd", "dpdk-dev"),
     ("gcc", "build-essential"),
     ("go", "golang-go"),
     ("nginx", "nginx"),

@@ -2,6 +2,7 @@
 
 mod completeness;
 mod cost;
+mod intrusion;
 mod perf;
 
 use std::env;
@@ -29,6 +30,10 @@ enum Benchmark {
     Cost,
     /// The share of stacks that reach their root, in well-known programs
     Completeness,
+    /// The throughput that testpmd and a pipe ping-pong lose to the agent
+    Throughput,
+    /// The cost of wall mode with many idle threads
+    Idle,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -53,6 +58,8 @@ pub fn run(options: Options) -> Result<()> {
         match benchmark {
             Benchmark::Cost => cost::run(&binary)?,
             Benchmark::Completeness => completeness::run(&binary)?,
+            Benchmark::Throughput => intrusion::throughput_lost(&binary)?,
+            Benchmark::Idle => intrusion::idle_threads(&binary)?,
         }
     }
     Ok(())

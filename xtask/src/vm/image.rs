@@ -20,6 +20,7 @@ fn workloads() -> Vec<PathBuf> {
         "i386.c",
         "kernel_code.c",
         "same_pid.c",
+        "waits.c",
     ];
     let named = ["first", "second", "third"].map(|name| workload::basic(name).finish());
     plain

@@ -29,6 +29,7 @@ const TESTS: &[&str] = &[
     "unwinding::kernel_frames",
     "unwinding::through_a_signal",
     "unwinding::through_the_vdso",
+    "wall::threads_that_never_wake",
 ];
 
 /// The line with which `init.sh` reports that its script succeeded.

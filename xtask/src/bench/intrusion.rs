@@ -1,0 +1,145 @@
+//! What the agent takes from programs that feel every interruption, and what wall mode costs.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result};
+use pilotlight_tests::machine::scratch;
+use pilotlight_tests::servers::Collector;
+use pilotlight_tests::workload::program;
+use pilotlight_tests::{Process, cmd, real};
+
+const PAIRS: usize = 9;
+const SETTLE: Duration = Duration::from_millis(1500);
+const MEASURE: Duration = Duration::from_secs(3);
+/// Two of the agent's intervals.
+const IDLE_MEASURE: Duration = Duration::from_secs(20);
+
+/// An agent at its defaults, on one process.
+fn agent(pilotlight: &Path, collector: &Collector, target: &Process, mode: &str) -> Process {
+    let pid = target.pid();
+    let mut agent = Process::start(cmd!(
+        pilotlight,
+        "agent",
+        "--collector",
+        collector.grpc,
+        "--pid",
+        pid,
+        "--mode",
+        mode
+    ));
+    agent.wait_for_line("sampling ");
+    agent
+}
+
+/// The mean of the rates that a workload prints, after `prefix`, in the next few seconds.
+fn throughput(workload: &Process, prefix: &str) -> f64 {
+    thread::sleep(SETTLE);
+    let before = workload.stdout().len();
+    thread::sleep(MEASURE);
+    let output = workload.stdout();
+    let rate = |line: &str| {
+        line.trim()
+            .strip_prefix(prefix)?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    };
+    let rates: Vec<f64> = output[before..].lines().filter_map(rate).collect();
+    rates.iter().sum::<f64>() / rates.len() as f64
+}
+
+pub fn throughput_lost(pilotlight: &Path) -> Result<()> {
+    let data = scratch();
+    let collector = Collector::with(cmd!(pilotlight, "collector"), data.path());
+    let ping_pong = || Process::start(cmd!(program("waits.c"), "ping-pong"));
+    let workloads: [(_, fn() -> Process, _, _); 2] = [
+        ("testpmd, packets", real::testpmd, "Rx-pps:", "cpu"),
+        (
+            "Pipe ping-pong, round trips",
+            ping_pong,
+            "trips",
+            "cpu,wall",
+        ),
+    ];
+    println!(
+        "| Workload | --mode | A second, alone | With the agent | Lost, median of {PAIRS} pairs | Range |\n|---|---|---|---|---|---|"
+    );
+    for (title, start, prefix, mode) in workloads {
+        let workload = start();
+        let pairs: Vec<_> = (0..PAIRS)
+            .map(|_| {
+                let alone = throughput(&workload, prefix);
+                let agent = agent(pilotlight, &collector, &workload, mode);
+                let profiled = throughput(&workload, prefix);
+                agent.stop();
+                (alone, profiled)
+            })
+            .collect();
+        let sorted = |value: fn(&(f64, f64)) -> f64| {
+            let mut values: Vec<_> = pairs.iter().map(value).collect();
+            values.sort_by(f64::total_cmp);
+            values
+        };
+        let [alone, profiled] =
+            [sorted(|pair| pair.0), sorted(|pair| pair.1)].map(|values| values[PAIRS / 2]);
+        let lost = sorted(|(alone, profiled)| 100.0 * (1.0 - profiled / alone));
+        let (least, median, most) = (lost[0], lost[PAIRS / 2], lost[PAIRS - 1]);
+        println!(
+            "| {title} | {mode} | {alone:.0} | {profiled:.0} | {median:.2}% | {least:.2}% to {most:.2}% |"
+        );
+    }
+    Ok(())
+}
+
+/// The nanoseconds that a process's threads have run. The looks run in one of them.
+fn cpu_time(process: &Process) -> Result<f64> {
+    let mut total = 0.0;
+    for thread in fs::read_dir(format!("/proc/{}/task", process.pid()))? {
+        let counts = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+        total += counts
+            .split(' ')
+            .next()
+            .and_then(|ran| ran.parse::<f64>().ok())
+            .unwrap_or(0.0);
+    }
+    Ok(total)
+}
+
+/// How often the thread that looks has slept, which it does once between two looks.
+fn looks(agent: &Process) -> Result<f64> {
+    let threads = fs::read_dir(format!("/proc/{}/task", agent.pid()))?.flatten();
+    let mut states =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
+    let looker = states
+        .find(|status| status.starts_with("Name:\tlooker"))
+        .context("no thread looks")?;
+    let sleeps = looker
+        .lines()
+        .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
+    Ok(sleeps.context("no count of switches")?.trim().parse()?)
+}
+
+pub fn idle_threads(pilotlight: &Path) -> Result<()> {
+    let data = scratch();
+    let collector = Collector::with(cmd!(pilotlight, "collector"), data.path());
+    println!("| Idle threads | Share of one core | Looks a second |\n|---|---|---|");
+    for threads in ["100", "1000", "10000"] {
+        let mut workload = Process::start(cmd!(program("waits.c"), "idle", threads));
+        workload.wait_for_line("idle");
+        let agent = agent(pilotlight, &collector, &workload, "cpu,wall");
+        thread::sleep(MEASURE);
+        let (began, ran, looked) = (Instant::now(), cpu_time(&agent)?, looks(&agent)?);
+        thread::sleep(IDLE_MEASURE);
+        let seconds = began.elapsed().as_secs_f64();
+        let (share, rate) = (
+            (cpu_time(&agent)? - ran) / 1e7 / seconds,
+            (looks(&agent)? - looked) / seconds,
+        );
+        println!("| {threads} | {share:.2}% | {rate:.1} |");
+        agent.stop();
+    }
+    Ok(())
+}
