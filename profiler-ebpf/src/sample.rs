@@ -111,7 +111,7 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
 /// A Wasmtime module is an ELF image with its header in the page before its code. The next module
 /// may take the same addresses, so for these the agent is woken again every 134 ms.
 #[inline(always)]
-fn announce_generated(scratch: &mut Scratch, subject: impl Subject) {
+fn announce_generated(scratch: &mut Scratch, subject: impl Walkable) {
     let (start, mut magic) = (scratch.code.generated, [0; 4]);
     let is_image = subject.read_bytes(start.wrapping_sub(PAGE_BYTES as u64), &mut magic)
         && u32::from_ne_bytes(magic) == u32::from_ne_bytes(*b"\x7fELF");
