@@ -16,6 +16,11 @@ pub struct Args {
     #[arg(long, value_name = "DIR", default_value = "pilotlight-data")]
     data_dir: PathBuf,
 
+    /// Store in ClickHouse instead: http://HOST:8123, or http://HOST1:8123,HOST2:8123/DATABASE?cluster=NAME
+    // Not parsed by clap, whose errors would quote the password.
+    #[arg(long, value_name = "URL")]
+    store: Option<String>,
+
     /// The address that takes OTLP profiles; port 0 picks a free one
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:4317")]
     grpc: String,
@@ -32,6 +37,8 @@ impl Args {
     /// Takes the ports and the folder, and prints the real addresses.
     pub fn bind(&self) -> anyhow::Result<Collector> {
         let mut config = Config::new(&self.data_dir, &self.grpc, &self.http);
+        let store = self.store.as_deref().map(str::parse).transpose();
+        config.clickhouse = store.map_err(|error| anyhow::anyhow!("bad --store: {error}"))?;
         self.limits.apply(&mut config);
         let collector = Collector::bind(&config)?;
         eprintln!("grpc: http://{}", collector.grpc_addr());

@@ -13,9 +13,9 @@ pub struct Limits {
     #[arg(long, value_name = "TIME", value_parser = parse::duration, default_value = "30d")]
     retention: Duration,
 
-    /// Delete the oldest data while the segments take more than this
-    #[arg(long, value_name = "SIZE", value_parser = parse::size, default_value = "10GiB")]
-    retention_size: u64,
+    /// Delete the oldest data while the segments take more than this [default: 10GiB; no limit with --store]
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    retention_size: Option<u64>,
 
     /// Sum data by the minute this long after it arrived
     #[arg(long, value_name = "TIME", value_parser = parse::duration, default_value = "24h")]
@@ -45,7 +45,11 @@ pub struct Limits {
 impl Limits {
     pub fn apply(&self, config: &mut Config) {
         config.storage.retention = self.retention;
-        config.storage.retention_size = self.retention_size;
+        // A limit that suits one disk would delete most of a cluster's history.
+        let unlimited = config.clickhouse.as_ref().map(|_| u64::MAX);
+        if let Some(size) = self.retention_size.or(unlimited) {
+            config.storage.retention_size = size;
+        }
         config.storage.roll_up_after = self.roll_up_after;
         config.storage.flush_size = self.flush_size;
         config.storage.flush_interval = self.flush_interval;

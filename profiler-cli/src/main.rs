@@ -5,6 +5,8 @@ mod breakdown;
 mod collector;
 mod config;
 mod doctor;
+mod import;
+mod input;
 mod limits;
 mod logging;
 mod output;
@@ -14,6 +16,7 @@ mod record;
 mod sampling;
 mod shutdown;
 mod up;
+mod view;
 
 use std::process::ExitCode;
 
@@ -39,6 +42,10 @@ enum Command {
     Collector(collector::Args),
     /// Fetch a merged profile from a collector
     Query(query::Args),
+    /// Send pprof, folded text or `perf script` output to a collector
+    Import(import::Args),
+    /// Show a file in the UI, with nothing to set up
+    View(view::Args),
     /// Say what this host supports, and what to change
     Doctor(doctor::Args),
 }
@@ -75,6 +82,8 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Agent(args) => agent::run(args).await,
         Command::Collector(args) => collector::run(args).await,
         Command::Query(args) => query::run(args),
+        Command::Import(args) => import::run(&args),
+        Command::View(args) => view::run(args).await,
         Command::Doctor(args) => doctor::run(&args),
     }
 }

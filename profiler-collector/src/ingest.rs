@@ -17,7 +17,7 @@ use tonic::codegen::{BoxFuture, Service, http};
 use tonic::server::{Grpc, UnaryService};
 use tonic::{Request, Response, Status};
 
-use crate::store::{Batch, Store};
+use crate::store::{Batch, Store, StoreError};
 
 const METHOD: &str = "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
 /// Requests that are checked and written at one time. Others wait.
@@ -38,15 +38,16 @@ impl Ingest {
     }
 
     /// Checks and stores one encoded request.
-    async fn export(self, bytes: Bytes) -> Result<(), Status> {
+    pub async fn export(self, bytes: Bytes) -> Result<(), Status> {
         let permit = self.workers.acquire_owned().await;
         let work = tokio::task::spawn_blocking(move || {
             let _permit = permit;
             let batch = Batch::parse(&bytes).map_err(Status::invalid_argument)?;
             // A full or failing disk may recover, so the client should keep the data and retry.
-            self.store
-                .append(batch)
-                .map_err(|error| Status::unavailable(error.to_string()))
+            self.store.append(batch).map_err(|error| match error {
+                StoreError::Refused(cause) => Status::invalid_argument(cause),
+                error => Status::unavailable(error.to_string()),
+            })
         });
         work.await
             .unwrap_or_else(|error| Err(Status::internal(error.to_string())))

@@ -13,7 +13,7 @@ use tonic::transport::server::TcpIncoming;
 use crate::http;
 use crate::ingest::Ingest;
 use crate::query::{Queries, QueryService};
-use crate::store::{EmbeddedStore, Settings, Store};
+use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Retention, Settings, Store};
 
 /// How long requests under way get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
@@ -26,6 +26,8 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 #[non_exhaustive]
 pub struct Config {
     pub data_dir: PathBuf,
+    /// Takes the place of the embedded store and its folder.
+    pub clickhouse: Option<ClickHouseAddress>,
     /// `HOST:PORT` for ingest. Port 0 picks a free one.
     pub grpc: String,
     /// `HOST:PORT` for queries and the UI. Port 0 picks a free one.
@@ -45,6 +47,7 @@ impl Config {
     ) -> Self {
         Self {
             data_dir: data_dir.into(),
+            clickhouse: None,
             grpc: grpc.into(),
             http: http.into(),
             query_timeout: Duration::from_secs(60),
@@ -57,7 +60,7 @@ impl Config {
 /// Why a collector could not start, or had to stop. It displays as a message for the operator.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Error(String);
+pub struct Error(pub(crate) String);
 
 /// A collector that holds its ports and its folder. Connections wait until [`Self::serve`].
 pub struct Collector {
@@ -72,14 +75,7 @@ impl Collector {
     pub fn bind(config: &Config) -> Result<Self, Error> {
         let grpc = Port::bind(&config.grpc, "--grpc")?;
         let http = Port::bind(&config.http, "--http")?;
-        let store =
-            EmbeddedStore::open(&config.data_dir, config.storage.clone()).map_err(|error| {
-                let folder = config.data_dir.display();
-                Error(format!(
-                    "cannot use the data folder {folder}: {error}; choose another with --data-dir"
-                ))
-            })?;
-        let store: Arc<dyn Store> = Arc::new(store);
+        let store = open_store(config)?;
         let memory = usize::try_from(config.query_memory).unwrap_or(usize::MAX);
         Ok(Self {
             grpc,
@@ -105,7 +101,9 @@ impl Collector {
         let stopped = |mut stopping: watch::Receiver<()>| async move {
             let _ = stopping.changed().await;
         };
-        let router = http::router(self.queries.clone(), self.grpc.address);
+        let ingest = Ingest::new(self.store);
+        let router = http::router(self.queries.clone(), Some(self.grpc.address))
+            .merge(http::import::router(ingest.clone()));
         let grpc = async {
             let incoming = TcpIncoming::from(self.grpc.into_tokio()?).with_nodelay(Some(true));
             Server::builder()
@@ -114,7 +112,7 @@ impl Collector {
                 .serve_with_incoming_shutdown(
                     QueryService {
                         queries: self.queries,
-                        rest: Ingest::new(self.store),
+                        rest: ingest,
                     },
                     incoming,
                     stopped(stopping.clone()),
@@ -141,13 +139,32 @@ impl Collector {
     }
 }
 
-struct Port {
+fn open_store(config: &Config) -> Result<Arc<dyn Store>, Error> {
+    if let Some(address) = &config.clickhouse {
+        let retention = Retention {
+            age: config.storage.retention,
+            bytes: config.storage.retention_size,
+        };
+        let store = ClickHouseStore::open(address.clone(), retention)
+            .map_err(|error| Error(format!("cannot use the store {address}: {error}")))?;
+        return Ok(Arc::new(store));
+    }
+    let store = EmbeddedStore::open(&config.data_dir, config.storage.clone()).map_err(|error| {
+        let folder = config.data_dir.display();
+        Error(format!(
+            "cannot use the data folder {folder}: {error}; choose another with --data-dir"
+        ))
+    })?;
+    Ok(Arc::new(store))
+}
+
+pub(crate) struct Port {
     listener: TcpListener,
-    address: SocketAddr,
+    pub address: SocketAddr,
 }
 
 impl Port {
-    fn bind(address: &str, flag: &str) -> Result<Self, Error> {
+    pub fn bind(address: &str, flag: &str) -> Result<Self, Error> {
         let bound = TcpListener::bind(address).and_then(|listener| {
             Ok(Self {
                 address: listener.local_addr()?,
@@ -173,7 +190,7 @@ impl Port {
         Ok(port)
     }
 
-    fn into_tokio(self) -> io::Result<tokio::net::TcpListener> {
+    pub fn into_tokio(self) -> io::Result<tokio::net::TcpListener> {
         self.listener.set_nonblocking(true)?;
         tokio::net::TcpListener::from_std(self.listener)
     }

@@ -26,7 +26,7 @@ impl<'a> Copier<'a> {
         }
     }
 
-    pub(crate) fn sample(&mut self, sample: &Sample) -> Sample {
+    pub fn sample(&mut self, sample: &Sample) -> Sample {
         Sample {
             stack: self.stack(sample.stack),
             process: self.labels(sample.process),

@@ -32,7 +32,7 @@ pub use frame::Frame;
 pub use language::Language;
 pub use profile::{Measure, Mode, Profile, Sample, Window};
 pub use quality::Quality;
-pub use selector::{Selector, SelectorError};
+pub use selector::{Matcher, Selector, SelectorError};
 pub use tables::{
     Ending, Function, FunctionId, LabelsId, Line, Location, LocationId, Module, ModuleId, Stack,
     StackId, StrId, Tables,

@@ -16,8 +16,9 @@ pub struct Selector {
     matchers: Vec<Matcher>,
 }
 
+/// One condition of a [`Selector`].
 #[derive(Clone, Debug)]
-struct Matcher {
+pub struct Matcher {
     name: String,
     negated: bool,
     pattern: Pattern,
@@ -37,14 +38,35 @@ pub struct SelectorError(String);
 impl Selector {
     /// Tests the labels that `lookup` gives. A missing label counts as an empty one.
     pub fn matches<'a>(&self, lookup: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.matchers.iter().all(|matcher| {
-            let value = lookup(&matcher.name).unwrap_or("");
-            let found = match &matcher.pattern {
-                Pattern::Exact(expected) => value == expected,
-                Pattern::Regex(regex) => regex.is_match(value),
-            };
-            found != matcher.negated
-        })
+        let mut matchers = self.matchers.iter();
+        matchers.all(|matcher| matcher.accepts(lookup(&matcher.name).unwrap_or("")))
+    }
+
+    pub fn matchers(&self) -> &[Matcher] {
+        &self.matchers
+    }
+}
+
+impl Matcher {
+    /// The label that it tests.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn accepts(&self, value: &str) -> bool {
+        let found = match &self.pattern {
+            Pattern::Exact(expected) => value == expected,
+            Pattern::Regex(regex) => regex.is_match(value),
+        };
+        found != self.negated
+    }
+
+    /// For `=` and `!=`: the value, and whether it is the latter.
+    pub fn exact(&self) -> Option<(&str, bool)> {
+        match &self.pattern {
+            Pattern::Exact(value) => Some((value, self.negated)),
+            Pattern::Regex(_) => None,
+        }
     }
 }
 

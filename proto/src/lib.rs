@@ -5,8 +5,8 @@ mod encode;
 mod keys;
 mod retry;
 
-pub use decode::{DecodeError, decode, decode_trusted, parse};
-pub use encode::{Part, encode, split};
+pub use decode::{DecodeError, Origin, decode, decode_trusted, decode_with_origins, parse};
+pub use encode::{Part, encode, encode_all, split};
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::{
     ExportProfilesPartialSuccess as PartialSuccess, ExportProfilesServiceRequest as ExportRequest,
     ExportProfilesServiceResponse as ExportResponse,

@@ -1,10 +1,12 @@
 //! Pilotlight as its users meet it: the real binary, on the real kernel, with real programs.
 
 mod budgets;
+mod cluster;
 mod containers;
 mod doctor;
 mod errors;
 mod events;
+mod files;
 mod go;
 mod guest;
 mod jit;

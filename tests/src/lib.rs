@@ -3,6 +3,7 @@
 //! Everything here panics on failure, with the output of the program that failed.
 
 pub mod browser;
+pub mod clickhouse;
 pub mod machine;
 mod process;
 pub mod real;

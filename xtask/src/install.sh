@@ -17,6 +17,6 @@ apt-get install -qq --no-install-recommends "$@" > /dev/null
 # Nor should the servers that the tests start for themselves come up at the next boot.
 for package; do
     case $package in
-        nginx | postgresql) systemctl --quiet disable "$package" 2> /dev/null || true ;;
+        clickhouse-server | nginx | postgresql) systemctl --quiet disable "$package" 2> /dev/null || true ;;
     esac
 done

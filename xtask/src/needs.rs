@@ -33,6 +33,7 @@ pub const REAL_PROGRAMS: &[Package] = &[
 
 pub const TESTS: &[Package] = &[
     ("chromium", "chromium"),
+    ("clickhouse-server", "clickhouse-server"),
     ("dwz", "dwz"),
     ("g++", "build-essential"),
     ("git", "git"),
@@ -41,6 +42,7 @@ pub const TESTS: &[Package] = &[
     ("ld.lld", "lld"),
     ("musl-gcc", "musl-tools"),
     ("npm", "npm"),
+    ("perf", "linux-perf"),
     ("php-config8.2", "php8.2-dev"),
     ("php-fpm8.2", "php8.2-fpm"),
     ("php8.2", "php8.2-cli"),
@@ -58,6 +60,7 @@ pub const BENCHMARKS: &[Package] = &[("perf", "linux-perf"), (PACKAGE_ITSELF, "l
 const PACKAGE_ITSELF: &str = "";
 
 const PYPI: &[&str] = &[
+    "chdb-core==26.*",
     "grpcio==1.*",
     "mypy==1.*",
     "opentelemetry-proto==1.46.*",

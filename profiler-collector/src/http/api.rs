@@ -16,8 +16,8 @@ use crate::query::{self, Call, Failure, Queries, functions, totals};
 const MAX_NOTE_HEADERS: usize = 14;
 const MAX_NOTE_HEADER_BYTES: usize = 200;
 
-pub(super) fn router(queries: Queries, grpc: SocketAddr) -> Router {
-    let status = json!({ "version": env!("CARGO_PKG_VERSION"), "grpc": grpc.to_string() });
+pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>) -> Router {
+    let status = json!({ "version": env!("CARGO_PKG_VERSION"), "grpc": grpc });
     Router::new()
         .route("/status", get(|| async { Json(status) }))
         .route("/measures", json(totals::measures))

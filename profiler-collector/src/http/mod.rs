@@ -1,6 +1,7 @@
 //! The HTTP side: query routes, and the page that is built into the binary.
 
 mod api;
+pub(crate) mod import;
 
 use std::net::SocketAddr;
 
@@ -35,7 +36,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
-pub(crate) fn router(queries: Queries, grpc: SocketAddr) -> Router {
+pub(crate) fn router(queries: Queries, grpc: Option<SocketAddr>) -> Router {
     let mut router = Router::new().nest("/api/v1", api::router(queries, grpc));
     for &(path, content_type, body) in FILES {
         router = router.route(

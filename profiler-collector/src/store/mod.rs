@@ -1,7 +1,9 @@
 //! What the collector asks of a store. Everything else is computed from these answers.
 
 mod batch;
+mod clickhouse;
 mod embedded;
+mod memory;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,8 +12,11 @@ use std::time::Instant;
 use profiler_model::{Measure, Profile, Selector, Window};
 
 pub(crate) use self::batch::Batch;
+pub use self::clickhouse::Address as ClickHouseAddress;
+pub(crate) use self::clickhouse::{ClickHouseStore, Retention};
 pub(crate) use self::embedded::EmbeddedStore;
 pub use self::embedded::Settings;
+pub(crate) use self::memory::MemoryStore;
 
 /// Nanoseconds in a millisecond. Ranges and steps are multiples of it, so a store may cut times to it.
 pub(crate) const MILLISECOND: u64 = 1_000_000;
@@ -48,6 +53,9 @@ pub(crate) enum StoreError {
     Io(#[from] io::Error),
     #[error("the query {0}; narrow its selector or its range")]
     Limit(String),
+    /// A request that this store will never take.
+    #[error("{0}")]
+    Refused(String),
 }
 
 /// Which samples to read.

@@ -5,7 +5,8 @@ mod dictionary;
 mod measure;
 mod parse;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use profiler_model::{Profile, Window};
 
@@ -40,7 +41,42 @@ pub fn decode_trusted(request: &ExportRequest) -> Result<Vec<Profile>> {
     decode_within(request, usize::MAX)
 }
 
+/// What one profile of a request became.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Origin {
+    /// Its `profile_id`, if it has one.
+    pub id: Option<u128>,
+    /// The position of the decoded profile that it is a part of.
+    pub profile: usize,
+    /// Its samples there.
+    pub samples: Range<usize>,
+    pub lost: BTreeMap<String, u64>,
+}
+
+/// Like [`decode`], but says where each sample came from. The losses are in the origins, not in
+/// the profiles, and a profile may be empty.
+pub fn decode_with_origins(request: &ExportRequest) -> Result<(Vec<Profile>, Vec<Origin>)> {
+    let mut origins = Vec::new();
+    let profiles = decode_all(request, BUDGET, |mut origin, profile| {
+        origin.lost = std::mem::take(&mut profile.lost);
+        origins.push(origin);
+    })?;
+    Ok((profiles, origins))
+}
+
 fn decode_within(request: &ExportRequest, budget: usize) -> Result<Vec<Profile>> {
+    let mut profiles = decode_all(request, budget, |_, _| {})?;
+    profiles.retain(|profile| !profile.samples.is_empty());
+    Ok(profiles)
+}
+
+/// Calls `added` after each profile of the request.
+fn decode_all(
+    request: &ExportRequest,
+    budget: usize,
+    mut added: impl FnMut(Origin, &mut Profile),
+) -> Result<Vec<Profile>> {
     if request.resource_profiles.is_empty() {
         return Ok(Vec::new());
     }
@@ -82,12 +118,21 @@ fn decode_within(request: &ExportRequest, budget: usize) -> Result<Vec<Profile>>
                     },
                 ));
             }
-            builders[position].add(&attributes, profile, values)?;
+            let builder = &mut builders[position];
+            let first = builder.profile.samples.len();
+            builder.add(&attributes, profile, values)?;
+            let origin = Origin {
+                id: crate::profile_id(profile),
+                profile: position,
+                samples: first..builder.profile.samples.len(),
+                lost: BTreeMap::new(),
+            };
+            added(origin, &mut builder.profile);
         }
     }
-    let profiles = builders.into_iter().map(|builder| builder.profile);
-    Ok(profiles
-        .filter(|profile| !profile.samples.is_empty())
+    Ok(builders
+        .into_iter()
+        .map(|builder| builder.profile)
         .collect())
 }
 

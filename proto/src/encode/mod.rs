@@ -3,7 +3,7 @@
 mod dictionary;
 
 use opentelemetry_proto::tonic::resource::v1::Resource;
-use profiler_model::{Ending, LabelsId, Measure, Mode, Profile, Sample, Window};
+use profiler_model::{Copier, Ending, LabelsId, Measure, Mode, Profile, Sample, Tables, Window};
 use prost::Message;
 
 use self::dictionary::{Dictionary, Value};
@@ -25,6 +25,46 @@ pub struct Part {
 /// so a profile without samples gives a request without profiles.
 pub fn encode(profile: &Profile, first_id: u128) -> ExportRequest {
     Encoder::new(profile, first_id).request(&sorted_samples(profile), true)
+}
+
+/// Like [`encode`], for profiles of any measures.
+pub fn encode_all(profiles: &[Profile], first_id: u128) -> ExportRequest {
+    // A request has one dictionary, so the profiles need the same tables.
+    let mut tables = Tables::default();
+    let mut shared: Vec<_> = profiles
+        .iter()
+        .map(|profile| {
+            let mut copier = Copier::new(&profile.tables, &mut tables);
+            let samples = profile.samples.iter().map(|sample| copier.sample(sample));
+            Profile {
+                samples: samples.collect(),
+                window: profile.window,
+                notes: profile.notes.clone(),
+                lost: profile.lost.clone(),
+                ..Profile::new(profile.measure.clone())
+            }
+        })
+        .collect();
+    shared
+        .iter_mut()
+        .for_each(|profile| profile.tables = tables.clone());
+    let mut dictionary = Dictionary::new(&tables);
+    let mut resource_profiles = Vec::new();
+    for profile in &shared {
+        let mut encoder = Encoder::new(
+            profile,
+            first_id.wrapping_add(resource_profiles.len() as u128),
+        );
+        resource_profiles.extend(encoder.resources(
+            &mut dictionary,
+            &sorted_samples(profile),
+            true,
+        ));
+    }
+    ExportRequest {
+        resource_profiles,
+        dictionary: Some(dictionary.out),
+    }
 }
 
 /// Like [`encode`], but as requests of at most `max_bytes` each, unless one sample alone is larger.
@@ -87,15 +127,27 @@ impl<'a> Encoder<'a> {
         }
     }
 
-    fn request(&mut self, samples: &[Sample], mut with_losses: bool) -> ExportRequest {
+    fn request(&mut self, samples: &[Sample], with_losses: bool) -> ExportRequest {
         let mut dictionary = Dictionary::new(&self.profile.tables);
-        let header = self.header(&mut dictionary);
+        ExportRequest {
+            resource_profiles: self.resources(&mut dictionary, samples, with_losses),
+            dictionary: Some(dictionary.out),
+        }
+    }
+
+    fn resources(
+        &mut self,
+        dictionary: &mut Dictionary<'a>,
+        samples: &[Sample],
+        mut with_losses: bool,
+    ) -> Vec<wire::ResourceProfiles> {
+        let header = self.header(dictionary);
         let mut resource_profiles = Vec::new();
         for samples in samples.chunk_by(|a, b| a.process == b.process) {
             let mut profile = header.clone();
             profile.profile_id = self.next_id.to_be_bytes().to_vec();
             self.next_id = self.next_id.wrapping_add(1);
-            profile.samples = self.samples(&mut dictionary, samples);
+            profile.samples = self.samples(dictionary, samples);
             if std::mem::take(&mut with_losses) {
                 profile
                     .attribute_indices
@@ -120,10 +172,7 @@ impl<'a> Encoder<'a> {
                 ..Default::default()
             });
         }
-        ExportRequest {
-            resource_profiles,
-            dictionary: Some(dictionary.out),
-        }
+        resource_profiles
     }
 
     /// What the profiles of all processes have in common.

@@ -59,12 +59,13 @@ pub(super) fn text(bytes: &[u8]) -> Result<Option<Cow<'_, str>>, String> {
         let zeros = start.iter().skip(parity).step_by(2).filter(|&&it| it == 0);
         start.len() >= 4 && zeros.count() * 3 > start.len()
     };
-    let controls = start.iter().filter(|&&byte| byte < b'\t').count();
+    let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25);
+    let controls = start.iter().filter(is_control).count();
     let text = if bytes.starts_with(b"\xff\xfe") || mostly_zero(1) && !mostly_zero(0) {
         utf16(bytes, u16::from_le_bytes)?.into()
     } else if bytes.starts_with(b"\xfe\xff") || mostly_zero(0) && !mostly_zero(1) {
         utf16(bytes, u16::from_be_bytes)?.into()
-    } else if start.contains(&0) || controls * 16 > start.len() {
+    } else if controls > 0 && start.contains(&0) || controls * 16 > start.len() {
         return Ok(None);
     } else {
         utf8(bytes)
@@ -81,8 +82,22 @@ pub(super) fn text(bytes: &[u8]) -> Result<Option<Cow<'_, str>>, String> {
     ];
     match others.iter().find(|(start, _)| first.starts_with(start)) {
         Some((_, what)) => Err(format!("the file is {what}: {FORMATS}")),
-        None => Ok(Some(text)),
+        None => Ok(Some(without_styling(text))),
     }
+}
+
+/// Text that was copied from a terminal or a web page has colour codes or no-break spaces.
+fn without_styling(text: Cow<'_, str>) -> Cow<'_, str> {
+    if !text.contains('\x1b') && !text.contains('\u{a0}') {
+        return text;
+    }
+    let mut parts = text.split("\x1b[");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+        plain.push_str(rest.strip_prefix(['m', 'K']).unwrap_or(part));
+    }
+    plain.replace('\u{a0}', " ").into()
 }
 
 fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {

@@ -82,6 +82,15 @@ fn read_any(bytes: &[u8], folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
     let bytes = bytes::unpack(bytes, MAX_FILE_BYTES)?;
     let mut profiles = match bytes::text(&bytes)? {
         None => pprof::read(&bytes)?,
+        Some(text) if text.contains('\0') => {
+            let line = bytes::lines(&text).find(|(_, line)| line.contains('\0'));
+            let cause =
+                format!("the text holds a zero byte, so it is damaged or binary: {FORMATS}");
+            return Err(Fault {
+                line: line.map(|(number, _)| number),
+                cause,
+            });
+        }
         Some(text) if perf::recognizes(&text) => perf::read(&text)?,
         Some(text) => vec![folded::read(&text, folded_mode)?],
     };

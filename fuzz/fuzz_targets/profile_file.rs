@@ -1,0 +1,13 @@
+//! Any bytes as a file to import: pprof, folded text or `perf script` output.
+
+#![no_main]
+
+use profiler_model::format::{Format, Options, read};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    for profile in read(bytes, "input").unwrap_or_default() {
+        assert!(profile.total() > 0);
+        let written = Format::Folded.write(&profile, Options::default(), &mut std::io::sink());
+        written.unwrap();
+    }
+});

@@ -1,0 +1,98 @@
+//! Profiles from files, as `import` and `view` take them.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::SystemTime;
+
+use anyhow::Context;
+use profiler_model::format::{self, MAX_FILE_BYTES};
+use profiler_model::{LabelsId, Mode, Profile, Tables, Window, label};
+
+const SECOND: u64 = 1_000_000_000;
+
+/// Reads a file, or standard input for `-`.
+pub fn read(path: &Path, folded_mode: Mode) -> anyhow::Result<Vec<Profile>> {
+    let name = path.to_string_lossy();
+    let content = || {
+        let source: Box<dyn Read> = match &*name {
+            "-" => Box::new(io::stdin()),
+            _ => Box::new(File::open(path)?),
+        };
+        let mut bytes = Vec::new();
+        source
+            .take(MAX_FILE_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
+        io::Result::Ok(bytes)
+    };
+    let bytes = content().with_context(|| format!("cannot read {name}"))?;
+    Ok(format::read_as(&bytes, &name, folded_mode)?)
+}
+
+/// The time that the profiles of a file cover, which is never empty.
+pub fn span(profiles: &[Profile]) -> Window {
+    let windows = profiles.iter().map(|profile| profile.window);
+    let Window { start, end } = windows.fold(Window::default(), Window::union);
+    Window {
+        start,
+        end: end.max(start + 1),
+    }
+}
+
+/// Moves the profiles to begin at `start`, or to end a moment ago.
+pub fn place(profiles: &mut [Profile], start: Option<SystemTime>) {
+    let old = span(profiles);
+    let recent = || {
+        profiler_collector::unix_nanos(SystemTime::now())
+            .saturating_sub(old.duration().saturating_add(SECOND / 100))
+    };
+    let start = start
+        .map_or_else(recent, profiler_collector::unix_nanos)
+        .max(1);
+    let moved = |time: u64| time.saturating_sub(old.start).saturating_add(start);
+    for profile in profiles {
+        profile.window = Window {
+            start,
+            end: moved(old.end),
+        };
+        for sample in &mut profile.samples {
+            sample.timestamp = sample.timestamp.map(moved);
+        }
+    }
+}
+
+/// Sets `labels` on every sample. One that has no service then gets its process's name or the file's.
+pub fn add_labels(profile: &mut Profile, path: &Path, labels: &[(String, String)]) {
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
+    let stem = file
+        .split('.')
+        .find(|part| !part.is_empty() && *part != "-");
+    let tables = &mut profile.tables;
+    let mut known = HashMap::new();
+    for sample in &mut profile.samples {
+        let (process, own) = (sample.process, sample.labels);
+        (sample.process, sample.labels) = *known.entry((process, own)).or_insert_with(|| {
+            let service = tables.label(process, label::PROCESS_NAME).or(stem);
+            let service = (
+                label::SERVICE_NAME.into(),
+                service.unwrap_or("import").into(),
+            );
+            let process = [vec![service], pairs(tables, process), labels.to_vec()].concat();
+            let mut own = pairs(tables, own);
+            own.retain(|(name, _)| {
+                labels
+                    .iter()
+                    .all(|given| label::normalize(&given.0) != *name)
+            });
+            (tables.add_labels(process), tables.add_labels(own))
+        });
+    }
+}
+
+fn pairs(tables: &Tables, id: LabelsId) -> Vec<(String, String)> {
+    tables
+        .labels(id)
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
+}

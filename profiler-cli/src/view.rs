@@ -1,0 +1,54 @@
+//! `pilotlight view`: shows a file in the UI, with nothing stored.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use profiler_collector::Viewer;
+use profiler_model::Mode;
+
+use crate::input;
+use crate::shutdown::Shutdown;
+
+const MILLISECOND: u64 = 1_000_000;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// pprof, folded text or `perf script` output; `-` is standard input
+    file: PathBuf,
+
+    /// The address of the UI; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
+    http: String,
+
+    /// What folded text holds: samples (cpu) or microseconds (wall)
+    #[arg(long, value_name = "cpu|wall", default_value_t)]
+    mode: Mode,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let mut profiles = input::read(&args.file, args.mode)?;
+    // The UI and `query` look at the last hour, unless they are told otherwise.
+    input::place(&mut profiles, None);
+    for profile in &mut profiles {
+        input::add_labels(profile, &args.file, &[]);
+    }
+    let (span, main) = (input::span(&profiles), &profiles[0].measure);
+    let event: String = main.event.bytes().map(escape).collect();
+    let (from, to) = (span.start / MILLISECOND, span.end.div_ceil(MILLISECOND));
+    let page = format!("?from={from}&to={to}&mode={}&event={event}", main.mode);
+
+    let shutdown = Shutdown::listen()?;
+    let viewer = Viewer::bind(&args.http, profiles)?;
+    eprintln!("ui: http://{}", viewer.http_addr());
+    eprintln!("open: http://{}/{page}", viewer.http_addr());
+    viewer.serve(shutdown.requested()).await?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A byte as it is written in a URL.
+fn escape(byte: u8) -> String {
+    match byte {
+        b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b'-' | b'_' => char::from(byte).into(),
+        _ => format!("%{byte:02X}"),
+    }
+}

@@ -1,0 +1,120 @@
+//! The SQL that picks a query's samples.
+
+use profiler_model::label;
+
+use super::client::Client;
+use super::wire::{is_in, literal};
+use super::{day, hour};
+use crate::store::{MILLISECOND, Query, StoreError};
+
+/// The rows of any table that lie on the days of the range.
+pub(super) fn days(query: &Query) -> String {
+    let (first, last) = (day(query.range.start), day(query.range.end));
+    format!("day >= {first} AND day <= {last}")
+}
+
+/// The samples in the range.
+pub(super) fn range(query: &Query) -> String {
+    let (start, end) = (query.range.start, query.range.end);
+    format!(
+        "{} AND hour >= {} AND hour <= {} AND time >= {} AND time < {}",
+        days(query),
+        hour(start),
+        hour(end),
+        start.div_ceil(MILLISECOND),
+        end.div_ceil(MILLISECOND),
+    )
+}
+
+/// The samples or profiles of the measure.
+pub(super) fn measure(query: &Query) -> String {
+    let (mode, event) = (query.measure.mode, literal(&query.measure.event));
+    format!("mode = '{mode}' AND event = {event}")
+}
+
+/// A label in the `process` or `own` set of a sample, or `''`.
+pub(super) fn label_in(set: &str, name: &str) -> String {
+    format!("{set}_values[indexOf({set}_names, {})]", literal(name))
+}
+
+/// A sample's value of a label, or `''`.
+pub(super) fn label_value(name: &str) -> String {
+    if name == label::SERVICE_NAME {
+        return "service".into();
+    }
+    let (own, process) = (label_in("own", name), label_in("process", name));
+    format!("if(has(own_names, {}), {own}, {process})", literal(name))
+}
+
+/// The samples that match. A regular expression is tried here, on the label's values, so that it
+/// means the same in every store and on every version of ClickHouse.
+pub(super) fn samples(client: &Client, query: &Query) -> Result<String, StoreError> {
+    let mut sql = format!("{} AND {}", range(query), measure(query));
+    for matcher in query.selector.matchers() {
+        if let Some((value, negated)) = matcher.exact() {
+            let operator = if negated { "!=" } else { "=" };
+            sql += &format!(
+                " AND {} {operator} {}",
+                label_value(matcher.name()),
+                literal(value)
+            );
+        }
+    }
+    for matcher in query
+        .selector
+        .matchers()
+        .iter()
+        .filter(|it| it.exact().is_none())
+    {
+        let value = label_value(matcher.name());
+        let values = distinct(client, query, &value, &sql)?;
+        let accepted = values.iter().filter(|value| matcher.accepts(value));
+        sql += &format!(
+            " AND {}",
+            is_in(&value, accepted.map(|value| literal(value)))
+        );
+    }
+    Ok(sql)
+}
+
+/// The values that a text `expression` takes in the samples that pass `filter`.
+pub(super) fn distinct(
+    client: &Client,
+    query: &Query,
+    expression: &str,
+    filter: &str,
+) -> Result<Vec<String>, StoreError> {
+    let samples = client.table("samples");
+    client.select(
+        query,
+        &format!("SELECT {expression} AS found FROM {samples} WHERE {filter} GROUP BY found"),
+    )
+}
+
+/// The samples with a function whose name contains `text`.
+pub(super) fn with_function(client: &Client, query: &Query, text: &str) -> String {
+    let (stacks, locations, days) = (
+        client.table("stacks"),
+        client.table("locations"),
+        days(query),
+    );
+    let named = match text {
+        "" => "notEmpty(functions)".into(),
+        _ => format!(
+            "arrayExists(name -> position(name, {}) > 0, functions)",
+            literal(text)
+        ),
+    };
+    format!(
+        "stack GLOBAL IN (SELECT id FROM {stacks} ARRAY JOIN frames AS frame WHERE {days} \
+         AND frame GLOBAL IN (SELECT id FROM {locations} WHERE {days} AND {named}))"
+    )
+}
+
+/// A sum that stops at the largest number, where ClickHouse's own would wrap.
+pub(super) fn sum(column: &str) -> String {
+    format!(
+        "if(sum(toFloat64({column})) >= 1.8446e19, toUInt64({}), sum({column}))",
+        u64::MAX
+    )
+}

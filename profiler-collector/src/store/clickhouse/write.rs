@@ -1,0 +1,283 @@
+//! Turns a batch into rows. A profile always gives the same rows, with the same keys, so sending
+//! it again, to any collector and after any failure, adds only copies, which queries leave out.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::{Mutex, PoisonError};
+
+use profiler_model::{Ending, LabelsId, LocationId, Profile, StackId, Tables, label};
+use profiler_proto::Origin;
+use rustc_hash::{FxHashMap, FxHashSet};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::client::Client;
+use super::wire::{Put, is_in};
+use super::{day, hour, now};
+use crate::store::{Batch, MILLISECOND, StoreError, amount};
+
+/// The most that the rows of one request may take. Each sample's row repeats its labels.
+const MAX_ROW_BYTES: usize = 512 << 20;
+/// ClickHouse refuses an insert into more partitions.
+const MAX_DAYS: usize = 100;
+const MAX_REMEMBERED: usize = 1 << 20;
+const IDS_PER_QUERY: usize = 10_000;
+
+/// A day, and the id of a stack or location. Each day has its own, so that it can go as a whole.
+type Key = (u32, u64);
+
+#[derive(Default)]
+pub(super) struct Writer {
+    /// Today's stacks and locations that are stored, and need not be sent again.
+    written: Mutex<FxHashSet<Key>>,
+}
+
+impl Writer {
+    pub fn append(&self, client: &Client, batch: Batch) -> Result<(), StoreError> {
+        let stored = stored(client, &batch.ids().collect::<Vec<_>>())?;
+        drop(batch.profiles);
+        let decoded = profiler_proto::decode_with_origins(&batch.request);
+        let (profiles, origins) = decoded.map_err(io::Error::other)?;
+        let mut rows = Rows {
+            writer: self,
+            sent: FxHashSet::default(),
+            days: FxHashSet::default(),
+            tables: Default::default(),
+        };
+        let mut ids: Vec<_> = profiles.iter().map(|_| Ids::default()).collect();
+        for origin in &origins {
+            if !origin.samples.is_empty() && !origin.id.is_some_and(|id| stored.contains(&id)) {
+                rows.profile(&profiles[origin.profile], origin, &mut ids[origin.profile])?;
+            }
+        }
+        // A sample never comes before its stack, nor a profile's row, which ends its retries,
+        // before its samples.
+        let Bytes {
+            locations,
+            stacks,
+            samples,
+            profiles,
+        } = &rows.tables;
+        client.insert("locations", locations)?;
+        client.insert("stacks", stacks)?;
+        client.insert("samples", samples)?;
+        client.insert("profiles", profiles)?;
+
+        let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
+        if written.len() + rows.sent.len() > MAX_REMEMBERED {
+            written.clear();
+        }
+        // Retention may remove an earlier day at any time.
+        let today = day(now());
+        let fresh = rows.sent.into_iter().filter(|key| key.0 == today);
+        written.extend(fresh.take(MAX_REMEMBERED));
+        Ok(())
+    }
+
+    /// Sends every stack once more, which heals a shard that has lost some.
+    pub fn forget(&self) {
+        self.written
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clear();
+    }
+}
+
+/// Those of `ids` whose profiles are stored whole.
+fn stored(client: &Client, ids: &[u128]) -> io::Result<HashSet<u128>> {
+    let mut found = HashSet::new();
+    for ids in ids.chunks(IDS_PER_QUERY) {
+        let sql = format!(
+            "SELECT profile_high, profile_low FROM {} WHERE {} AND {}",
+            client.table("profiles"),
+            is_in(
+                "profile_high",
+                ids.iter().map(|&id| halves(id).0.to_string())
+            ),
+            is_in(
+                "profile_low",
+                ids.iter().map(|&id| halves(id).1.to_string())
+            ),
+        );
+        let rows = client.ask::<(u64, u64)>(client.any_server(), &sql)?;
+        found.extend(
+            rows.iter()
+                .map(|&(high, low)| u128::from(high) << 64 | u128::from(low)),
+        );
+    }
+    Ok(found)
+}
+
+fn halves(id: u128) -> (u64, u64) {
+    ((id >> 64) as u64, id as u64)
+}
+
+/// The rows of each table, as `RowBinary`.
+#[derive(Default)]
+struct Bytes {
+    locations: Vec<u8>,
+    stacks: Vec<u8>,
+    samples: Vec<u8>,
+    profiles: Vec<u8>,
+}
+
+/// The ids that one profile's stacks and locations have in the tables.
+#[derive(Default)]
+struct Ids {
+    stacks: FxHashMap<(u32, StackId), u64>,
+    locations: FxHashMap<(u32, LocationId), u64>,
+}
+
+struct Rows<'a> {
+    writer: &'a Writer,
+    sent: FxHashSet<Key>,
+    days: FxHashSet<u32>,
+    tables: Bytes,
+}
+
+impl Rows<'_> {
+    fn profile(
+        &mut self,
+        profile: &Profile,
+        origin: &Origin,
+        ids: &mut Ids,
+    ) -> Result<(), StoreError> {
+        let (measure, tables, window) = (&profile.measure, &profile.tables, profile.window);
+        let id = halves(origin.id.unwrap_or_else(|| fastrand::u128(1..)));
+        let mode = measure.mode.to_string();
+        for (ordinal, sample) in (0_u32..).zip(&profile.samples[origin.samples.clone()]) {
+            let time = sample.timestamp.unwrap_or(window.start);
+            let stack = self.stack(tables, day(time), sample.stack, ids)?;
+            let service = profile
+                .label(sample, label::SERVICE_NAME)
+                .unwrap_or_default();
+            let out = &mut self.tables.samples;
+            (day(time), hour(time), time / MILLISECOND, id, ordinal).put(out);
+            (
+                &mode,
+                &measure.event,
+                &measure.unit,
+                measure.period,
+                service,
+            )
+                .put(out);
+            (
+                labels(tables, sample.process),
+                labels(tables, sample.labels),
+            )
+                .put(out);
+            (
+                stack,
+                sample.value,
+                sample.count,
+                amount(measure, sample.value),
+            )
+                .put(out);
+            self.check(day(time))?;
+        }
+        let host = profile
+            .label(&profile.samples[0], label::HOST)
+            .unwrap_or_default();
+        let lost: (Vec<&String>, Vec<u64>) = origin.lost.iter().unzip();
+        let out = &mut self.tables.profiles;
+        (day(window.end), id, &mode, &measure.event, host).put(out);
+        (window.start, window.end, lost, &profile.notes).put(out);
+        self.check(day(window.end))
+    }
+
+    fn check(&mut self, day: u32) -> Result<(), StoreError> {
+        let Bytes {
+            locations,
+            stacks,
+            samples,
+            profiles,
+        } = &self.tables;
+        self.days.insert(day);
+        if locations.len() + stacks.len() + samples.len() + profiles.len() > MAX_ROW_BYTES {
+            let limit = MAX_ROW_BYTES >> 20;
+            Err(StoreError::Refused(format!(
+                "the request's rows take over {limit} MiB"
+            )))
+        } else if self.days.len() > MAX_DAYS {
+            Err(StoreError::Refused(format!(
+                "the request has samples of over {MAX_DAYS} days"
+            )))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn stack(
+        &mut self,
+        tables: &Tables,
+        day: u32,
+        stack: StackId,
+        ids: &mut Ids,
+    ) -> Result<u64, StoreError> {
+        if let Some(&id) = ids.stacks.get(&(day, stack)) {
+            return Ok(id);
+        }
+        let mut frames = Vec::new();
+        for &location in &tables[stack].locations {
+            let id = ids.locations.entry((day, location));
+            frames.push(*id.or_insert_with(|| self.location(tables, day, location)));
+            self.check(day)?;
+        }
+        let ending = match tables[stack].ending {
+            Ending::Complete => (0_u8, ""),
+            Ending::Truncated => (1, ""),
+            Ending::Incomplete(reason) => (2, &tables[reason]),
+        };
+        let id = self.define(day, (ending, frames), |rows| &mut rows.stacks);
+        ids.stacks.insert((day, stack), id);
+        Ok(id)
+    }
+
+    fn location(&mut self, tables: &Tables, day: u32, id: LocationId) -> u64 {
+        let location = &tables[id];
+        let module = location.module.map_or((0_u8, "", ""), |id| {
+            (1, &tables[tables[id].path], &tables[tables[id].build_id])
+        });
+        let mut lines = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        lines.extend(location.lines.iter().map(|line| {
+            let function = tables[line.function];
+            (
+                &tables[function.name],
+                &tables[function.file],
+                function.start_line,
+                line.line,
+            )
+        }));
+        let (language, internal) = (
+            location.language.frame_type(),
+            u8::from(location.runtime_internal),
+        );
+        let content = (module, location.address, language, internal, lines);
+        self.define(day, content, |rows| &mut rows.locations)
+    }
+
+    /// The id of `content` is its hash. Its row is added, unless it has been.
+    fn define(
+        &mut self,
+        day: u32,
+        content: impl Put,
+        table: fn(&mut Bytes) -> &mut Vec<u8>,
+    ) -> u64 {
+        let mut bytes = Vec::new();
+        content.put(&mut bytes);
+        let key = (day, xxh3_64(&bytes));
+        let written = self.writer.written.lock();
+        let known = written
+            .unwrap_or_else(PoisonError::into_inner)
+            .contains(&key);
+        if !known && self.sent.insert(key) {
+            let out = table(&mut self.tables);
+            key.put(out);
+            out.extend(bytes);
+        }
+        key.1
+    }
+}
+
+fn labels(tables: &Tables, id: LabelsId) -> (Vec<&str>, Vec<&str>) {
+    tables.labels(id).unzip()
+}
