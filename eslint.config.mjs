@@ -13,5 +13,11 @@ export default [
     languageOptions: { globals: globals.browser },
     rules: { "no-restricted-properties": ["error", ...markup] },
   },
+  {
+    // An HTML file joins these modules into one, and drops each line that starts with `import`.
+    files: ["profiler-model/src/viewer/*.js"],
+    rules: { "no-restricted-syntax": ["error", "ImportNamespaceSpecifier", "ImportDefaultSpecifier"] },
+  },
   { files: ["tests/**"], languageOptions: { globals: globals.node } },
+  { files: ["tests/browser/**"], languageOptions: { globals: globals.browser } },
 ];

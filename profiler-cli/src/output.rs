@@ -117,6 +117,10 @@ impl Outputs {
 
     /// Writes every destination, even if one fails.
     pub fn write(self, mut profile: Profile) -> anyhow::Result<()> {
+        // The page has a switch for runtime frames, so it needs them all.
+        let is_page = |format: Format| format == Format::Html;
+        let has_page = self.targets.iter().any(|(format, _)| is_page(*format));
+        let mut whole = has_page.then(|| profile.clone());
         if !self.runtime_frames {
             profile.hide_runtime_frames();
         }
@@ -125,13 +129,22 @@ impl Outputs {
             // The table below reports any failure to write.
             let _ = writeln!(io::stdout(), "{}", breakdown::table(&profile, &self.by));
         } else if !self.by.is_empty() {
-            breakdown::add_frames(&mut profile, &self.by);
+            for profile in whole.iter_mut().chain([&mut profile]) {
+                breakdown::add_frames(profile, &self.by);
+            }
         }
         let failures: Vec<_> = self
             .targets
             .iter()
             .filter_map(|(format, path)| {
-                write_one(&profile, *format, self.options, path.as_deref()).err()
+                let whole = whole.as_ref().filter(|_| is_page(*format));
+                write_one(
+                    whole.unwrap_or(&profile),
+                    *format,
+                    self.options,
+                    path.as_deref(),
+                )
+                .err()
             })
             .map(|error| format!("{error:#}"))
             .collect();

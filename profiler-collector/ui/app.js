@@ -1,156 +1,108 @@
-// The collector's page: the URL says what to show, and the controls change the URL.
+// The collector's web UI: finds the data, and shows the page that the state asks for.
 
-import { element, showProfile } from "./viewer.js";
+import { ask, askValues, forgetAnswers } from "./api.js";
+import { ComparePage } from "./compare.js";
+import { element, notice } from "./dom.js";
+import { Header } from "./header.js";
+import { OverviewPage } from "./overview.js";
+import { findScope, query } from "./range.js";
+import { failure } from "./section.js";
+import { ServicePage } from "./service.js";
+import { readState, watchState } from "./state.js";
+import { hideTooltip } from "./tooltip.js";
 
-const DEFAULTS = { service: "", selector: "", from: "now-1h", to: "now", mode: "cpu" };
-const CONTROLS = /** @type {const} */ (["service", "selector", "from", "mode"]);
-const DOWNLOADS = ["pprof", "folded", "svg", "speedscope"];
-const POLL_MILLISECONDS = 3000;
+/** @import { Scope } from "./range.js" */
 
-/** @typedef {typeof DEFAULTS} State */
+const POLL_MILLISECONDS = 2000;
 
-const form = /** @type {HTMLFormElement} */ (document.getElementById("controls"));
-const view = /** @type {HTMLElement} */ (document.getElementById("view"));
-const downloads = /** @type {HTMLElement} */ (document.getElementById("downloads"));
-let loading = new AbortController();
+const pages = { services: new OverviewPage(), profile: new ServicePage(), compare: new ComparePage() };
+const header = new Header(refresh);
+/** @type {HTMLElement} */
+let main = alone(element("div", { className: "notice loading", role: "status" }, "Loading…"));
+/** @type {{key: string, scope: Promise<Scope & {oneService: boolean}>} | undefined} Kept until a refresh, so that `now` holds still. */
+let found;
+let refreshes = 0;
+let renders = 0;
+let poll = 0;
 
-/** @param {string} name */
-function control(name) {
-  return /** @type {HTMLInputElement | HTMLSelectElement} */ (form.elements.namedItem(name));
+document.body.append(header.element, main);
+watchState(render);
+
+function refresh() {
+  forgetAnswers();
+  found = undefined;
+  refreshes++;
+  render();
 }
 
-/** @returns {State} */
-function readState() {
-  return { ...DEFAULTS, ...Object.fromEntries(new URLSearchParams(location.search)) };
+/** @param {URLSearchParams} state */
+async function survey(state) {
+  const scope = await findScope(state);
+  const { values, total } = await askValues("service_name", { ...query(scope), limit: 1 });
+  // Sections reload when their scope differs, which `refreshes` makes it do.
+  return { ...scope, refreshes, oneService: !scope.empty && (values[0]?.total ?? total) === total };
 }
 
-/** Sets the controls, adding any choice that the URL has and a list lacks. @param {State} state */
-function showState(state) {
-  for (const name of CONTROLS) {
-    const field = control(name);
-    field.value = state[name];
-    if (field instanceof HTMLSelectElement && field.selectedIndex < 0) {
-      field.add(new Option(state[name], state[name], false, true));
-    }
+async function render() {
+  const state = readState();
+  const turn = ++renders;
+  const key = JSON.stringify(["from", "to", "event"].map((name) => state.get(name)));
+  if (found?.key !== key) {
+    found = { key, scope: survey(state) };
+    if (!poll) main.ariaBusy = "true";
+  }
+  clearTimeout(poll);
+  poll = 0;
+  const asked = /** @type {(keyof typeof pages)[]} */ (Object.keys(pages)).find((name) => name === state.get("page"));
+  try {
+    const scope = await found.scope;
+    const advice = scope.empty && (await howToSend(scope, state));
+    if (turn !== renders) return;
+    // One service or none, as in a single file, leaves nothing to choose from.
+    const name = asked ?? (state.has("service") || scope.oneService ? "profile" : "services");
+    header.show(state, name, scope);
+    document.title = [state.get("service"), "Pilotlight"].filter(Boolean).join(" · ");
+    display(advice ? alone(advice) : pages[name].element);
+    if (advice) poll = setTimeout(refresh, POLL_MILLISECONDS);
+    else pages[name].show(scope, state);
+  } catch (error) {
+    if (turn !== renders) return;
+    header.show(state, asked ?? "services");
+    display(alone(failure(error, refresh)));
   }
 }
 
-/** @param {string[]} services Busiest first. */
-function showServices(services) {
-  const field = control("service");
-  const chosen = field.value;
-  const names = new Set(["", ...services, chosen]);
-  field.replaceChildren(...[...names].map((name) => new Option(name || "All services", name)));
-  field.value = chosen;
+/** @param {HTMLElement} content */
+function alone(content) {
+  return element("main", "", element("div", "card", content));
 }
 
-/** The typed selector, narrowed to the chosen service. @param {State} state */
-function fullSelector({ service, selector }) {
-  if (!service) return selector;
-  const typed = selector.trim().replace(/^\{(.*)\}$/s, "$1");
-  return `{service_name="${service.replace(/[\\"]/g, "\\$&")}",${typed}}`;
+/** @param {HTMLElement} next */
+function display(next) {
+  main.ariaBusy = null;
+  // The same advice is left in place, so that its command can be selected and copied.
+  if (next === main || next.isEqualNode(main)) return;
+  hideTooltip();
+  main.replaceWith(next);
+  main = next;
+  scrollTo(0, 0);
 }
 
-/** A relative URL, so that the page works under any path. @param {string} path @param {Record<string, string>} params */
-function route(path, params) {
-  return `api/v1/${path}?${new URLSearchParams(params)}`;
-}
-
-/** @param {string} url @param {AbortSignal} signal */
-async function fetchJson(url, signal) {
-  const response = await fetch(url, { signal });
-  if (!response.ok) throw new Error((await response.text()) || `HTTP status ${response.status}`);
-  return response.json();
-}
-
-/** @param {string} title @param {HTMLElement[]} body */
-function showMessage(title, ...body) {
-  view.replaceChildren(element("section", "card message", element("h2", "", title), ...body));
-  downloads.replaceChildren();
-}
-
-/** @param {string} grpc The address that takes profiles. @param {HTMLElement[]} notes */
-function showWelcome(grpc, notes) {
-  const address = grpc.replace(/^(0\.0\.0\.0|\[::\])/, location.hostname);
-  showMessage(
-    "No profiles in this range yet",
+/**
+ * @param {Scope} scope
+ * @param {URLSearchParams} state
+ */
+async function howToSend({ measure, measures }, state) {
+  const { grpc } = await ask("status");
+  const target = grpc.replace(/^(0\.0\.0\.0|\[::\])/, location.hostname);
+  const wall = measure.mode === "wall";
+  const title = wall ? "No wall-clock profiles" : measures.length ? `No ${measure.event} profiles` : "No profiles";
+  return notice(
+    `${title} ${state.has("from") ? "in this range" : "yet"}`,
     element("p", "", "To profile a host, start an agent on it:"),
-    element("pre", "", `sudo pilotlight agent --collector http://${address}`),
-    element("p", "", "This page fills in when the first batch arrives. For older data, choose a longer range."),
-    ...notes,
+    element("pre", "", `sudo pilotlight agent --collector http://${target}${wall ? " --mode cpu,wall" : ""}`),
+    element("p", "", "Or send a profile that you already have:"),
+    element("pre", "", `pilotlight import --url ${new URL(".", location.href).href} FILE`),
+    element("p", "", "This page fills in when the first batch arrives.", state.has("from") && " For older data, choose another range."),
   );
 }
-
-/** @param {Record<string, string>} params */
-function showDownloads(params) {
-  const links = DOWNLOADS.map((format) => {
-    const link = element("a", "", format);
-    link.href = route("profile", { ...params, format });
-    return link;
-  });
-  downloads.replaceChildren("Download:", ...links);
-}
-
-/** @param {State} state @param {AbortSignal} signal */
-async function show(state, signal) {
-  const range = { from: state.from, to: state.to, mode: state.mode };
-  const params = { ...range, selector: fullSelector(state) };
-  /** @type {[{values: {value: string}[]}, import("./viewer.js").Graph]} */
-  const [services, graph] = await Promise.all([
-    // Too many services to list is no reason to hide the profile.
-    fetchJson(route("labels/service_name/values", range), signal).catch(() => ({ values: [] })),
-    fetchJson(route("profile", params), signal),
-  ]);
-  signal.throwIfAborted();
-  showServices(services.values.map((service) => service.value));
-  const notes = graph.notes.map((note) => element("p", "", note));
-  if (graph.total) {
-    showProfile(view, graph);
-    showDownloads(params);
-  } else if (services.values.length) {
-    const advice = element("p", "", "Loosen the selector, choose another service, or try a longer range.");
-    showMessage("No samples match", element("pre", "", params.selector), advice, ...notes);
-  } else {
-    const { grpc } = await fetchJson(route("status", {}), signal);
-    showWelcome(grpc, notes);
-    setTimeout(() => signal.aborted || load(), POLL_MILLISECONDS);
-  }
-}
-
-/** Shows what the URL asks for, in place of any earlier request. */
-async function load() {
-  loading.abort();
-  const { signal } = (loading = new AbortController());
-  try {
-    await show(readState(), signal);
-  } catch (error) {
-    if (signal.aborted) return;
-    showMessage("The query failed", element("p", "", error instanceof Error ? error.message : String(error)));
-  }
-  view.ariaBusy = "false";
-}
-
-function navigate() {
-  showState(readState());
-  view.ariaBusy = "true";
-  load();
-}
-
-/** @param {Event} event */
-function submit(event) {
-  event.preventDefault();
-  const url = new URL(location.href);
-  if (event.target === control("from")) url.searchParams.delete("to");
-  for (const name of CONTROLS) {
-    const { value } = control(name);
-    if (value === DEFAULTS[name]) url.searchParams.delete(name);
-    else url.searchParams.set(name, value);
-  }
-  if (url.href !== location.href) history.pushState(null, "", url);
-  navigate();
-}
-
-form.addEventListener("submit", submit);
-form.addEventListener("change", (event) => event.target instanceof HTMLSelectElement && submit(event));
-addEventListener("popstate", navigate);
-navigate();

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::{Ending, Language, Location, LocationId, StrId, Tables};
+use crate::{Ending, Language, Location, LocationId, Stack, StrId, Tables};
 
 /// One logical frame of a [`Location`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,6 +53,13 @@ impl Tables {
             Ending::Truncated => Some("[truncated]".into()),
             Ending::Incomplete(reason) => Some(format!("[incomplete: {}]", &self[reason])),
         }
+    }
+
+    /// Whether it has user frames besides a runtime's. If not, those are all that there is to show.
+    pub(crate) fn has_own_frames(&self, stack: &Stack) -> bool {
+        let mut locations = stack.locations.iter().map(|&id| &self[id]);
+        locations
+            .any(|location| !location.runtime_internal && location.language != Language::Kernel)
     }
 
     pub(crate) fn stand_in(&self, location: &Location) -> String {

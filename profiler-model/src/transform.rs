@@ -5,9 +5,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use crate::copy::Copier;
-use crate::{
-    Language, LocationId, Measure, Mode, Profile, Sample, Selector, StackId, Tables, Window,
-};
+use crate::{LocationId, Measure, Mode, Profile, Sample, Selector, StackId, Tables, Window};
 
 const MIXED_RATES: &str = "Merged from several sampling rates: values are scaled to the highest.";
 
@@ -132,15 +130,11 @@ impl Profile {
 
 fn without_runtime_frames(tables: &mut Tables, id: StackId) -> StackId {
     let stack = &tables[id];
-    let shown = |id: &LocationId| !tables[*id].runtime_internal;
-    let kept: Vec<_> = stack.locations.iter().copied().filter(shown).collect();
-    // If no user frame would remain, the runtime's frames are all that there is to show.
-    if kept
-        .iter()
-        .all(|&id| tables[id].language == Language::Kernel)
-    {
+    if !tables.has_own_frames(stack) {
         return id;
     }
+    let shown = |id: &LocationId| !tables[*id].runtime_internal;
+    let kept: Vec<_> = stack.locations.iter().copied().filter(shown).collect();
     tables.add_stack(kept, stack.ending)
 }
 

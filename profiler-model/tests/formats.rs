@@ -191,6 +191,41 @@ fn the_flame_graph_lists_parents_before_children() {
 }
 
 #[test]
+fn only_the_flame_graph_tells_inlined_and_runtime_frames_apart() {
+    use profiler_model::{Ending, LabelsId, Language, Location};
+
+    let mut profile = profile(&[]);
+    let [outer, inner] = ["outer", "inner"].map(|name| {
+        let function = profile.tables.add_function(name, "a.c", 1);
+        Location::named(function, 7, Language::Native)
+    });
+    let mut both = inner.clone();
+    both.lines.extend(outer.lines.clone());
+    let mut dispatch = inner;
+    dispatch.runtime_internal = true;
+    let [outer, both, dispatch] = [outer, both, dispatch].map(|l| profile.tables.add_location(l));
+    for locations in [vec![both], vec![dispatch, outer], vec![dispatch]] {
+        let stack = profile.tables.add_stack(locations, Ending::Complete);
+        profile.add_sample(stack, LabelsId::EMPTY, LabelsId::EMPTY, None, 1);
+    }
+    assert_eq!(
+        text(&profile, Format::Folded, false),
+        "inner 1\nouter;inner 2\n"
+    );
+    let graph = serde_json::to_value(FlameGraph::new(&profile, Options { lines: true })).unwrap();
+    assert_eq!(
+        graph["frames"],
+        json!([
+            // A stack of nothing but runtime frames keeps them.
+            {"name": "inner", "kind": "native", "source": ["a.c", 7]},
+            {"name": "inner", "kind": "native", "source": ["a.c", 7], "runtime": true},
+            {"name": "inner", "kind": "native", "source": ["a.c", 7], "inlined": true},
+            {"name": "outer", "kind": "native", "source": ["a.c", 7]},
+        ])
+    );
+}
+
+#[test]
 fn every_format_takes_an_empty_profile() {
     for &(suffix, format) in Format::SUFFIXES {
         assert_eq!(

@@ -22,6 +22,7 @@ mod processes;
 mod published;
 mod real_programs;
 mod selection;
+mod ui;
 mod unwinding;
 mod wall;
 mod wasm;

@@ -1,7 +1,26 @@
 //! Pages as a real browser shows them.
 
+use std::path::Path;
+use std::sync::Mutex;
+
 use crate::machine::{scratch, tool};
 use crate::{cmd, run};
+
+/// Runs a script of `tests/browser`, which drives Chromium, and returns what it printed.
+#[track_caller]
+pub fn drive(script: &str, arguments: &[&str]) -> String {
+    // A browser keeps a small machine busy, so tests take turns.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock();
+    let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
+    assert!(
+        tests.join("../node_modules/playwright-core").is_dir(),
+        "playwright-core is missing; `cargo xtask test` or `npm ci` installs it"
+    );
+    let mut node = cmd!(tool("node"), tests.join("browser").join(script));
+    node.args(arguments).env("CHROMIUM", tool("chromium"));
+    run(node)
+}
 
 /// The elements of a page once its scripts have run, as HTML, without the scripts and their data.
 pub fn render(url: &str) -> String {

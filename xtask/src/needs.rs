@@ -56,6 +56,8 @@ pub const TESTS: &[Package] = &[
 /// With libc's symbols, perf can name the first frame of a thread.
 pub const BENCHMARKS: &[Package] = &[("perf", "linux-perf"), (PACKAGE_ITSELF, "libc6-dbg")];
 
+pub const BROWSER: &[Package] = &[("chromium", "chromium"), ("npm", "npm")];
+
 /// Stands for the program where only the package will do.
 const PACKAGE_ITSELF: &str = "";
 
@@ -85,7 +87,13 @@ pub fn for_tests() -> Result<()> {
     crate::conda::install("")?;
     python()?;
     wasm_target()?;
+    node_modules()?;
     pprof()
+}
+
+/// Installs what `package-lock.json` lists: the linters, and the driver of the browser.
+pub fn node_modules() -> Result<()> {
+    command("npm").args(["ci", "--no-audit", "--no-fund"]).run()
 }
 
 /// Installs the packages that are missing, as root, without starting their services.

@@ -122,9 +122,6 @@ fn lint_rust() -> Result<()> {
 }
 
 fn lint_scripts() -> Result<()> {
-    command("npm")
-        .args(["ci", "--no-audit", "--no-fund"])
-        .run()?;
     command("npm").args(["run", "check"]).run()?;
 
     let python = |program: &str| -> Result<Command> {

@@ -9,11 +9,14 @@ use crate::{Profile, Quality};
 /// A profile as the viewer takes it, once serialized to JSON.
 #[derive(Debug, Serialize)]
 pub struct FlameGraph {
+    mode: String,
     event: String,
     unit: String,
     /// What a value of 1 amounts to, in `unit`; 0 if unknown.
     scale: u64,
     total: u64,
+    /// The length of the profile's window; 0 if unknown.
+    duration_nanos: u64,
     frames: Vec<Frame>,
     /// `[depth, frame, total]`, each node before its children.
     nodes: Vec<(usize, usize, u64)>,
@@ -26,11 +29,19 @@ struct Frame {
     name: String,
     /// A frame type, `process` or `marker`.
     kind: &'static str,
+    /// The file and line, when lines were asked for and there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<(String, u32)>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    inlined: bool,
+    /// Part of an interpreter's own dispatch.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    runtime: bool,
 }
 
 impl FlameGraph {
     pub fn new(profile: &Profile, options: Options) -> Self {
-        let paths = Paths::new(profile, options);
+        let paths = Paths::with_marks(profile, options);
         let mut nodes: Vec<(usize, usize, u64)> = Vec::new();
         // The nodes of the previous path. Paths are sorted, so each shares a prefix only with that.
         let mut open: Vec<usize> = Vec::new();
@@ -49,8 +60,11 @@ impl FlameGraph {
                 nodes[node].2 = nodes[node].2.saturating_add(value);
             }
         }
-        let frames = paths.steps.iter().map(|step| Frame {
-            name: step.label(),
+        let frames = paths.steps.into_iter().map(|step| Frame {
+            name: step.name,
+            source: step.source,
+            inlined: step.marks.inlined,
+            runtime: step.marks.runtime,
             kind: match step.kind {
                 Kind::Code(language) => language.frame_type(),
                 Kind::Process => "process",
@@ -58,10 +72,12 @@ impl FlameGraph {
             },
         });
         Self {
+            mode: profile.measure.mode.to_string(),
             event: profile.measure.event.clone(),
             unit: profile.measure.unit.clone(),
             scale: profile.measure.weight(1),
             total: profile.total(),
+            duration_nanos: profile.window.duration(),
             frames: frames.collect(),
             nodes,
             quality: profile.quality(),

@@ -13,7 +13,7 @@ mod table;
 use std::io::{self, Write};
 
 pub use flame::FlameGraph;
-pub use html::{VIEWER_CSS, VIEWER_JS};
+pub use html::VIEWER_FILES;
 pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as};
 
 use crate::Profile;
@@ -39,7 +39,7 @@ pub enum Format {
 /// How to write a profile.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
-    /// Tell frames apart by source line. pprof always has lines.
+    /// Tell frames apart by source line. pprof and HTML always have lines.
     pub lines: bool,
 }
 

@@ -17,6 +17,16 @@ pub(super) struct Step {
     /// The file and line, when lines were asked for and there is one.
     pub source: Option<(String, u32)>,
     pub kind: Kind,
+    /// Set only by [`Paths::with_marks`].
+    pub marks: Marks,
+}
+
+/// What tells apart the calls of one function, for a reader who can show it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct Marks {
+    pub inlined: bool,
+    /// [`Profile::hide_runtime_frames`] would remove it.
+    pub runtime: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -29,12 +39,13 @@ pub(super) enum Kind {
 }
 
 impl Step {
-    fn code(frame: Frame<'_>, options: Options) -> Self {
+    fn code(frame: Frame<'_>, options: Options, marks: Marks) -> Self {
         let has_line = options.lines && frame.line > 0 && !frame.file.is_empty();
         Self {
             name: frame.name.into_owned(),
             source: has_line.then(|| (frame.file.to_owned(), frame.line)),
             kind: Kind::Code(frame.language),
+            marks,
         }
     }
 
@@ -62,6 +73,15 @@ pub(super) struct Paths {
 
 impl Paths {
     pub fn new(profile: &Profile, options: Options) -> Self {
+        Self::build(profile, options, false)
+    }
+
+    /// Also keeps steps apart that differ only in their [`Marks`].
+    pub fn with_marks(profile: &Profile, options: Options) -> Self {
+        Self::build(profile, options, true)
+    }
+
+    fn build(profile: &Profile, options: Options, marked: bool) -> Self {
         let tables = &profile.tables;
         let mut sums: FxHashMap<_, u64> = FxHashMap::default();
         for sample in profile.samples.iter().filter(|sample| sample.value > 0) {
@@ -81,8 +101,8 @@ impl Paths {
                 steps
                     .insert_full(Step {
                         name,
-                        source: None,
                         kind,
+                        ..Step::default()
                     })
                     .0
             };
@@ -95,12 +115,15 @@ impl Paths {
             if path.is_empty() && stack.locations.is_empty() {
                 path.push(add("[no stack]".into(), Kind::Marker));
             }
+            let may_hide = marked && tables.has_own_frames(stack);
             for &location in stack.locations.iter().rev() {
-                path.extend_from_slice(expanded.entry(location).or_insert_with(|| {
-                    let frames = tables.frames(location).rev();
-                    frames
-                        .map(|frame| steps.insert_full(Step::code(frame, options)).0)
-                        .collect()
+                let runtime = may_hide && tables[location].runtime_internal;
+                path.extend_from_slice(expanded.entry((location, runtime)).or_insert_with(|| {
+                    let frames = tables.frames(location).rev().map(|frame| {
+                        let inlined = marked && frame.inlined;
+                        Step::code(frame, options, Marks { inlined, runtime })
+                    });
+                    frames.map(|step| steps.insert_full(step).0).collect()
                 }));
             }
             paths.push((path, value));

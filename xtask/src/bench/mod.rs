@@ -4,6 +4,7 @@ mod completeness;
 mod cost;
 mod intrusion;
 mod perf;
+mod viewer;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -34,6 +35,8 @@ enum Benchmark {
     Throughput,
     /// The cost of wall mode with many idle threads
     Idle,
+    /// The time to draw and to zoom a profile of 100,000 nodes
+    Viewer,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -46,6 +49,9 @@ pub fn run(options: Options) -> Result<()> {
         [] => Benchmark::value_variants(),
         names => names,
     };
+    if chosen.contains(&Benchmark::Viewer) {
+        viewer::install()?;
+    }
     if !rustix::process::geteuid().is_root() {
         return again_as_root(chosen, &binary);
     }
@@ -60,6 +66,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Completeness => completeness::run(&binary)?,
             Benchmark::Throughput => intrusion::throughput_lost(&binary)?,
             Benchmark::Idle => intrusion::idle_threads(&binary)?,
+            Benchmark::Viewer => viewer::run(&binary)?,
         }
     }
     Ok(())

@@ -1,0 +1,125 @@
+// Totals over time: the timeline, sparklines and their axes.
+
+import { brush } from "./brush.js";
+import { element, shape } from "./dom.js";
+import { clock, spanText, stepFor } from "./range.js";
+import { threeDigits } from "./units.js";
+
+/** @import { Measure, Series } from "./api.js" */
+/** @import { Span } from "./range.js" */
+
+/** Okabe and Ito's colours, and grey for all the rest. */
+const COLOURS = ["#ee8a32", "#56b4e9", "#009e73", "#cc79a7", "#0072b2", "#d9c827"];
+const REST = "#8b909a";
+export const MOST_SERIES = COLOURS.length;
+
+/** @param {number} rank */
+export const seriesColour = (rank) => COLOURS[rank] ?? REST;
+
+/** @param {string} value */
+export const valueText = (value) => value || "(none)";
+
+/** @param {Measure} measure */
+export const rateName = ({ mode, unit }) => (unit !== "nanoseconds" ? "per second" : mode === "wall" ? "threads" : "cores");
+
+/**
+ * An amount in `rateName(measure)`.
+ * @param {number} amount
+ * @param {Span} span
+ * @param {Measure} measure
+ */
+export const rate = (amount, { from, to }, measure) => amount / (to - from) / (measure.unit === "nanoseconds" ? 1e6 : 1e-3);
+
+/**
+ * Each step's rate. The last step may be short, and is not blown up beyond twice its amount.
+ * @param {number[]} values
+ * @param {Series} series
+ */
+function perStep(values, { from_ms, to_ms, step_ms }) {
+  return values.map((value, i) => value / Math.max(Math.min((to_ms - from_ms) / step_ms - i, 1), 0.5));
+}
+
+/**
+ * @param {number} width
+ * @param {number} height
+ * @param {Node[]} shapes
+ */
+const stretched = (width, height, shapes) =>
+  shape("svg", { viewBox: `0 0 ${width} ${height}`, preserveAspectRatio: "none", "aria-hidden": "true" }, ...shapes);
+
+/**
+ * @param {number[]} values
+ * @param {Series} series
+ * @param {number} rank
+ */
+export function sparkline(values, series, rank) {
+  const heights = perStep(values, series);
+  const most = Math.max(...heights, 1);
+  const points = heights.map((height, x) => `${x},${(1.05 - height / most).toFixed(3)}`).join(" ");
+  const last = Math.max(values.length - 1, 1);
+  const outlines = [shape("polygon", { points: `0,1.05 ${points} ${last},1.05` }), shape("polyline", { points })];
+  return element("div", "sparkline", stretched(last, 1.1, [shape("g", { color: seriesColour(rank) }, ...outlines)]));
+}
+
+/**
+ * A plot between its axes.
+ * @param {Span} span What the plot's width covers.
+ * @param {string[]} heights From the top down.
+ * @param {Node[]} layers
+ */
+export function withAxes(span, heights, ...layers) {
+  const step = stepFor(span, 6);
+  const offset = new Date(span.from).getTimezoneOffset() * 60_000;
+  const ticks = [];
+  for (let time = Math.ceil((span.from - offset) / step) * step + offset; time < span.to; time += step) {
+    const share = (time - span.from) / (span.to - span.from);
+    const tick = element("span", "", clock(time, step));
+    tick.style.left = `${share * 100}%`;
+    if (share > 0.03 && share < 0.96) ticks.push(tick);
+  }
+  const labels = heights.map((text) => element("span", "", text));
+  return element("div", "chart", element("div", "y-axis", ...labels), element("div", "plot", ...layers), element("div", "x-axis", ...ticks));
+}
+
+/**
+ * Stacked bars, on which a range can be dragged.
+ * @param {Series} series
+ * @param {Measure} measure
+ * @param {Span | undefined} selected
+ * @param {(span: Span | undefined) => void} choose
+ */
+export function timeline(series, measure, selected, choose) {
+  const { from_ms, to_ms, step_ms } = series;
+  const steps = Math.ceil((to_ms - from_ms) / step_ms);
+  const lines = [...series.series, ...(series.other.length ? [{ value: "Others", values: series.other }] : [])];
+  const rates = lines.map(({ values }) => perStep(values, series).map((value) => rate(value, { from: 0, to: step_ms }, measure)));
+  const sums = new Array(steps).fill(0);
+  const bars = rates.map((heights, rank) => {
+    const outlines = heights.map((height, x) => (height ? `M${x + 0.06} ${(sums[x] += height)}h.88v${-height}h-.88z` : ""));
+    return shape("path", { d: outlines.join(""), fill: seriesColour(rank) });
+  });
+  const top = roundUp(Math.max(...sums) || 1);
+  const plot = stretched(steps, 1, [shape("g", { transform: `translate(0 1) scale(1 ${-1 / top})` }, ...bars)]);
+
+  /** @type {import("./brush.js").Grid["describe"]} */
+  const describe = (step, span) => [
+    element("strong", "", `${threeDigits(sums[step])} ${rateName(measure)}`),
+    element("div", "muted", spanText(span)),
+    ...lines.map(({ value }, rank) => lines.length > 1 && rates[rank][step] > 0 && element("div", "", seriesSwatch(rank), `${valueText(value)}: ${threeDigits(rates[rank][step])}`)),
+  ];
+  const heights = [top, top / 2, 0].map((height) => height.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
+  return withAxes({ from: from_ms, to: from_ms + steps * step_ms }, heights, plot, brush({ series, rows: 1, describe, selected, choose }));
+}
+
+/** @param {number} rank */
+export function seriesSwatch(rank) {
+  const swatch = element("span", "swatch");
+  swatch.style.background = seriesColour(rank);
+  return swatch;
+}
+
+/** @param {number} value */
+function roundUp(value) {
+  const power = 10 ** Math.floor(Math.log10(value));
+  return power * ([1, 1.2, 1.6, 2, 3, 4, 6, 8].find((factor) => factor * power >= value) ?? 10);
+}

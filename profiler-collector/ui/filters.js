@@ -1,0 +1,102 @@
+// The conditions on labels that narrow a page, and the controls that change them.
+
+import { ask, askValues } from "./api.js";
+import { chip, choice, element, fill } from "./dom.js";
+import { query } from "./range.js";
+import { change, readState } from "./state.js";
+
+/** @import { Scope } from "./range.js" */
+
+const TYPED = "*";
+
+/**
+ * One condition of a selector.
+ * @param {string} name
+ * @param {string} value
+ */
+export function condition(name, value, operator = "=") {
+  return `${name}${operator}"${value.replace(/["\\]/g, "\\$&")}"`;
+}
+
+/**
+ * The state's service, with the conditions under one key.
+ * @param {URLSearchParams} state
+ * @param {string | null} key `where`, `base_where`, or null for the whole service.
+ */
+export function selectorOf(state, key = "where") {
+  const service = state.get("service");
+  return `{${[...(service === null ? [] : [condition("service_name", service)]), ...(key ? state.getAll(key) : [])].join(",")}}`;
+}
+
+/**
+ * @param {string} text
+ * @param {string} key
+ */
+export function addCondition(text, key = "where") {
+  change({ [key]: [...new Set([...readState().getAll(key), text])] });
+}
+
+/**
+ * The page's title, which is also where another service is chosen.
+ * @param {Scope} scope
+ * @param {string | null} service
+ */
+export async function serviceChoice(scope, service) {
+  const { values, total } = await askValues("service_name", query(scope));
+  const names = new Set([...values.map(({ value }) => value), ...(service === null ? [] : [service])]);
+  /** @type {[string, string][]} */
+  const options = [...names].map((name) => [`=${name}`, name || "No service name"]);
+  const all = names.size ? "All services" : "All samples";
+  const chosen = service ?? (names.size === 1 && values[0].total === total ? values[0].value : null);
+  const select = choice("Service", [["", all], ...options], chosen === null ? "" : `=${chosen}`, (value) =>
+    change({ service: value ? value.slice(1) : null, zoom: null }),
+  );
+  return element("h1", "", element("span", { ariaHidden: "true" }, select.selectedOptions[0].text), select);
+}
+
+/**
+ * The conditions in force, and a way to add one: a label and then its value, or typed text.
+ * @param {Scope} scope
+ * @param {URLSearchParams} state
+ * @param {string} key
+ */
+export async function filterControls(scope, state, key = "where") {
+  const params = query(scope, selectorOf(state, null));
+  const { names } = await ask("labels", params);
+  const conditions = state.getAll(key);
+  const second = element("span", "row");
+
+  /** @param {string} name */
+  async function offer(name) {
+    if (!name) return fill(second);
+    if (name === TYPED) return typeCondition(second, key);
+    try {
+      const { values } = await askValues(name, params);
+      if (first.value !== name) return;
+      /** @type {[string, string][]} */
+      const options = values.map(({ value }) => [condition(name, value), value]);
+      fill(second, choice("Value", [["", "Choose a value…"], ...options], "", (text) => addCondition(text, key)));
+    } catch (error) {
+      fill(second, element("span", { className: "warning", role: "alert" }, String(error)));
+    }
+  }
+  /** @type {[string, string][]} */
+  const labels = names.map((name) => [name, name]);
+  const first = choice("Add a filter", [["", "+ Filter"], ...labels, [TYPED, "Type a selector…"]], "", offer);
+  const chips = conditions.map((text) => chip(text, () => change({ [key]: conditions.filter((other) => other !== text) })));
+  return [...chips, first, second];
+}
+
+/**
+ * @param {HTMLElement} place
+ * @param {string} key
+ */
+function typeCondition(place, key) {
+  const input = element("input", { ariaLabel: "Selector", placeholder: 'host=~"web.*", then Enter', size: 32, spellcheck: false });
+  input.onkeydown = (event) => {
+    const text = input.value.trim().replace(/^\{(.*)\}$/s, "$1").replace(/,\s*$/, "");
+    if (event.key === "Enter" && text) addCondition(text, key);
+  };
+  fill(place, input);
+  input.focus();
+}

@@ -1,0 +1,49 @@
+// The sub-second heat map: a column for each second, and a row for each part of that second.
+
+import { ask } from "./api.js";
+import { brush } from "./brush.js";
+import { rate, rateName, withAxes } from "./charts.js";
+import { element } from "./dom.js";
+import { query, spanText } from "./range.js";
+import { threeDigits } from "./units.js";
+
+/** @import { Scope, Span } from "./range.js" */
+
+const ROWS = 50;
+const MOST_SECONDS = 120;
+
+/**
+ * Of the last seconds of the scope.
+ * @param {Scope} scope
+ * @param {string} selector
+ * @param {Span | undefined} selected
+ * @param {(span: Span | undefined) => void} choose
+ */
+export async function heatMap(scope, selector, selected, choose) {
+  const last = Math.ceil(scope.span.to / 1000);
+  const seconds = Math.min(last - Math.floor(scope.span.from / 1000), MOST_SECONDS);
+  const span = { from: (last - seconds) * 1000, to: last * 1000 };
+  const series = await ask("series", { ...query(scope, selector, span), step: `${1000 / ROWS}ms` });
+  const values = series.series[0]?.values ?? [];
+  // A few outliers must not leave all the rest pale.
+  const filled = values.filter(Boolean).sort((a, b) => a - b);
+  const most = filled[Math.floor(filled.length * 0.99)];
+
+  const canvas = element("canvas", { width: seconds, height: ROWS });
+  const image = new ImageData(seconds, ROWS);
+  values.forEach((value, step) => {
+    // One hue, more opaque as it gets hotter, reads on either theme and with any eyes.
+    const opacity = value ? 40 + (215 * value) / most : 0;
+    image.data.set([232, 89, 12, opacity], ((ROWS - 1 - (step % ROWS)) * seconds + Math.floor(step / ROWS)) * 4);
+  });
+  canvas.getContext("2d")?.putImageData(image, 0, 0);
+
+  /** @type {import("./brush.js").Grid["describe"]} */
+  const describe = (step, cell) => [
+    element("strong", "", `${threeDigits(rate(values[step] ?? 0, cell, scope.measure))} ${rateName(scope.measure)}`),
+    element("div", "muted", spanText(cell)),
+  ];
+  const chart = withAxes(span, ["1 s", "0.5 s", "0"], canvas, brush({ series, rows: ROWS, describe, selected, choose }));
+  chart.classList.add("heat");
+  return chart;
+}
