@@ -8,7 +8,7 @@
  * @typedef {{name: string, kind: string, self: number, total: number}} Row
  *
  * @typedef {object} Answers By route.
- * @property {{grpc: string}} status
+ * @property {{grpc?: string | null}} status `pilotlight view` takes no profiles, and has no gRPC address.
  * @property {{measures: Measure[]}} measures
  * @property {{names: string[]}} labels
  * @property {Series} series

@@ -94,9 +94,10 @@ function display(next) {
  */
 async function howToSend({ measure, measures }, state) {
   const { grpc } = await ask("status");
-  const target = grpc.replace(/^(0\.0\.0\.0|\[::\])/, location.hostname);
   const wall = measure.mode === "wall";
   const title = wall ? "No wall-clock profiles" : measures.length ? `No ${measure.event} profiles` : "No profiles";
+  if (!grpc) return notice(`${title} here`, "The file has none in this range. Choose another measure, or Latest data.");
+  const target = grpc.replace(/^(0\.0\.0\.0|\[::\])/, location.hostname);
   return notice(
     `${title} ${state.has("from") ? "in this range" : "yet"}`,
     element("p", "", "To profile a host, start an agent on it:"),

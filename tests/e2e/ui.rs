@@ -39,7 +39,7 @@ fn a_newcomer_finds_the_hot_line_and_a_regression() {
         let options = ["--label", "service_name=shop", "--label", &label];
         profile(
             &collector,
-            cmd!(tool("php"), "-n", script, release, "1500"),
+            cmd!(tool("php8.2"), "-n", script, release, "1500"),
             &options,
         );
         started
@@ -78,4 +78,14 @@ fn an_html_file_is_the_whole_viewer() {
     run(record);
     let url = format!("file://{}", page.display());
     browser::drive("file.js", &[&url, folded.to_str().unwrap()]);
+}
+
+#[test]
+fn an_empty_page_fills_in_with_an_imported_file() {
+    let folder = scratch();
+    let file = folder.path().join("in.folded");
+    fs::write(&file, "main;parse 30\nmain 10\n").unwrap();
+    let collector = Collector::start(&folder.path().join("data"));
+    let paths = [pilotlight(), file].map(|path| path.display().to_string());
+    browser::drive("import.js", &[&collector.ui, &paths[0], &paths[1]]);
 }

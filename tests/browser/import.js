@@ -1,0 +1,24 @@
+// An empty collector, and then one that holds a single file with no service and no times.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { rowsOf, settled, withPage } from "./driver.js";
+
+const [url, pilotlight, file] = process.argv.slice(2);
+
+await withPage(url, async (page) => {
+  await page.goto(url);
+  await page.getByText("No profiles yet").waitFor();
+  execFileSync(pilotlight, ["import", "--url", url, file]);
+
+  // The page fills in by itself, and goes straight to the profile.
+  await page.locator(".functions").waitFor();
+  await settled(page);
+  assert.deepEqual(await rowsOf(page, ".functions"), [["parse", "75.0%", "75.0%"], ["main", "25.0%", "100%"]]);
+  assert.equal(await page.locator(".summary h2").textContent(), "40 samples");
+  assert.doesNotMatch(await page.locator("main").innerText(), /cores/i);
+
+  await page.getByRole("link", { name: "Services" }).click();
+  await settled(page);
+  assert.deepEqual(await rowsOf(page, ".services"), [["No service name", "100%"]]);
+});
