@@ -25,6 +25,8 @@ let refreshes = 0;
 let renders = 0;
 let poll = 0;
 
+// A link may also give the state as a query, as that of `pilotlight view` does.
+if (location.search) history.replaceState(null, "", location.pathname + (location.hash || `#${location.search.slice(1)}`));
 document.body.append(header.element, main);
 watchState(render);
 

@@ -71,15 +71,17 @@ export async function findScope(state) {
 
   // The collector resolves `now`, since this machine's clock may differ from its own.
   let series = await ask("series", { ...params, from, to });
-  let span = { from: series.from_ms, to: series.to_ms };
+  const asked = { from: series.from_ms, to: series.to_ms };
   const empty = !series.series.length;
-  while (!chosen && series.series.length) {
-    const before = span.to - span.from;
-    span = filledPart(series);
-    if (series.step_ms === 1 || span.to - span.from > before / 2) break;
-    series = await ask("series", { ...params, ...span, step: `${Math.ceil((span.to - span.from) / 120)}ms` });
+  let filled = asked;
+  while (series.series.length) {
+    const before = filled.to - filled.from;
+    filled = filledPart(series);
+    // A chosen range stays as it is, and is searched only to learn whether its samples have one time.
+    if (series.step_ms === 1 || filled.to - filled.from > (chosen ? series.step_ms : before / 2)) break;
+    series = await ask("series", { ...params, ...filled, step: `${Math.ceil((filled.to - filled.from) / 120)}ms` });
   }
-  return { span, measure, measures, empty, timeless: !chosen && span.to - span.from <= 1 };
+  return { span: chosen ? asked : filled, measure, measures, empty, timeless: !empty && filled.to - filled.from <= 1 };
 }
 
 /** @param {Series} series */

@@ -1,4 +1,4 @@
-// An empty collector, and then one that holds a single file with no service and no times.
+// An empty collector, and then one that holds a single file whose samples have no times.
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
@@ -20,5 +20,11 @@ await withPage(url, async (page) => {
 
   await page.getByRole("link", { name: "Services" }).click();
   await settled(page);
-  assert.deepEqual(await rowsOf(page, ".services"), [["No service name", "100%"]]);
+  assert.deepEqual(await rowsOf(page, ".services"), [["in", "100%"]]);
+
+  await page.goto(`${url}?from=now-2h&search=pars`);
+  await settled(page);
+  assert.equal(await page.locator(".matched").textContent(), "75.0% matched");
+  assert.equal(await page.getByLabel("Range").inputValue(), "custom");
+  assert.equal(await page.locator(".when").isVisible(), false);
 });
