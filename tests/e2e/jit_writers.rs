@@ -184,6 +184,8 @@ fn dotnet_with_its_map_and_without() {
     let home = scratch();
     let mut command = dotnet(home.path());
     command.env("DOTNET_PerfMapEnabled", "1");
+    // A loop that is entered by on-stack replacement hides its caller.
+    command.env("DOTNET_TC_QuickJitForLoops", "0");
     let stacks = record_between_gates(command, |_| {}).stacks;
     let hot = stacks.assert_often("Inner", |stack| stack.leaf().contains("Hot::Inner(int64)"));
     assert_rooted(&hot);

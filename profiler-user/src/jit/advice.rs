@@ -67,7 +67,10 @@ impl Writer {
                 "start the JVM with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` \
                  once the code is hot and before the recording ends"
             }
-            Self::Dotnet => "start .NET with DOTNET_PerfMapEnabled=1",
+            Self::Dotnet => {
+                "start .NET with DOTNET_PerfMapEnabled=1, and with DOTNET_ReadyToRun=0 to name \
+                 its precompiled libraries too"
+            }
             Self::V8 => {
                 "start Node.js with --perf-basic-prof, or with --perf-prof to get lines too"
             }

@@ -269,7 +269,7 @@ impl Process {
         let has_log = self.logs().iter().any(|(log, _)| log.is_open());
         self.trouble().unwrap_or_else(|| match self.writer {
             _ if self.target.is_none() => "it ended before it could be read".into(),
-            writer if has_log && writer != Writer::Jvm => {
+            writer if has_log && !matches!(writer, Writer::Jvm | Writer::Dotnet) => {
                 "its perf map or jitdump does not list them, or not yet".into()
             }
             writer => writer.advice().into(),
