@@ -1,9 +1,12 @@
 //! The `pilotlight` command: arguments in, libraries called.
 
 mod agent;
+mod answers;
 mod breakdown;
+mod client;
 mod collector;
 mod config;
+mod diff;
 mod doctor;
 mod import;
 mod input;
@@ -40,12 +43,14 @@ enum Command {
     Agent(agent::Args),
     /// Store the profiles that agents send, and serve the UI
     Collector(collector::Args),
-    /// Fetch a merged profile from a collector
+    /// Ask a collector for a merged profile, labels, totals over time and more
     Query(query::Args),
     /// Send pprof, folded text or `perf script` output to a collector
     Import(import::Args),
     /// Show a file in the UI, with nothing to set up
     View(view::Args),
+    /// Compare two profiles, from files or from a collector
+    Diff(diff::Args),
     /// Say what this host supports, and what to change
     Doctor(doctor::Args),
 }
@@ -84,6 +89,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Query(args) => query::run(args),
         Command::Import(args) => import::run(&args),
         Command::View(args) => view::run(args).await,
+        Command::Diff(args) => diff::run(args),
         Command::Doctor(args) => doctor::run(&args),
     }
 }

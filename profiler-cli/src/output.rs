@@ -19,11 +19,11 @@ pub struct OutputArgs {
 
     /// Tell frames apart by source line; without -o, list the hottest lines
     #[arg(long)]
-    lines: bool,
+    pub lines: bool,
 
     /// Show interpreters' own dispatch frames
     #[arg(long)]
-    runtime_frames: bool,
+    pub runtime_frames: bool,
 
     /// Break the result down: a table of totals, and in files a frame at the root of each stack
     #[arg(long, value_delimiter = ',')]

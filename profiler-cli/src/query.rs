@@ -1,136 +1,169 @@
-//! `pilotlight query`: fetches a merged profile from a collector's HTTP address.
+//! `pilotlight query`: a merged profile, or the answer to one of the collector's other questions.
 
-use std::net::IpAddr;
 use std::process::ExitCode;
-use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail};
-use profiler_model::{Measure, Mode, Profile, Selector};
-use profiler_proto::ExportRequest;
-use prost::Message;
-use ureq::http::Uri;
+use profiler_collector::api;
+use profiler_model::label;
+use serde_json::from_value;
 
+use crate::answers::{self, Unit};
+use crate::client::Client;
 use crate::output::OutputArgs;
-use crate::parse;
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_ANSWER_BYTES: u64 = 1 << 30;
-const DEFAULT_RANGE: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Which samples to merge, such as '{service_name="api",host=~"web.*"}' [default: all]
+    /// Which samples to look at, such as '{service_name="api",host=~"web.*"}' [default: all]
     selector: Option<String>,
 
-    /// The collector's HTTP address
-    #[arg(long, default_value = "http://127.0.0.1:4040")]
-    url: String,
-
-    /// The start of the range: RFC 3339, `now` or `now-15m` [default: an hour before --to]
-    #[arg(long, value_name = "T", value_parser = parse::time)]
-    from: Option<SystemTime>,
-
-    /// The end of the range
-    #[arg(long, value_name = "T", value_parser = parse::time, default_value = "now")]
-    to: SystemTime,
-
-    /// CPU time or wall-clock time
-    #[arg(long, value_name = "cpu|wall", default_value_t)]
-    mode: Mode,
-
-    /// The event that was sampled [default: the clock]
-    #[arg(long, value_name = "NAME")]
-    event: Option<String>,
+    #[command(flatten)]
+    client: Client,
 
     #[command(flatten)]
     output: OutputArgs,
+
+    #[command(flatten)]
+    question: Question,
+
+    /// The label that --series and --search group by [default: none; service_name]
+    #[arg(long, value_name = "LABEL", requires = "Question")]
+    group_by: Option<String>,
+
+    /// The length of a step of --series [default: about 120 steps]
+    #[arg(long, value_name = "TIME", requires = "series")]
+    step: Option<String>,
+
+    /// The most entries in a list
+    #[arg(long, value_name = "N", requires = "Question")]
+    limit: Option<u32>,
+
+    /// Print the answer as the API's JSON
+    #[arg(long, requires = "Question")]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false, conflicts_with_all = ["files", "by"])]
+struct Question {
+    /// List what has been sampled
+    #[arg(long)]
+    measures: bool,
+
+    /// List the names of the labels
+    #[arg(long)]
+    labels: bool,
+
+    /// List a label's values, with their totals
+    #[arg(long, value_name = "LABEL")]
+    values: Option<String>,
+
+    /// Show totals over time
+    #[arg(long)]
+    series: bool,
+
+    /// List the top functions or, with --lines, lines
+    #[arg(long)]
+    top: bool,
+
+    /// List a function's callers, callees and lines
+    #[arg(long, value_name = "FUNCTION")]
+    calls: Option<String>,
+
+    /// Find where functions whose name contains TEXT run
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+
+    /// Compare with the samples of this selector; `pilotlight diff` also compares ranges and files
+    #[arg(long, value_name = "SELECTOR")]
+    base: Option<String>,
+}
+
+/// Turns an answer into a table.
+type Printer = fn(serde_json::Value, Unit) -> serde_json::Result<String>;
+
+impl Question {
+    fn route(&self) -> Option<(String, Printer)> {
+        let values = format!(
+            "labels/{}/values",
+            label::normalize(self.values.as_deref().unwrap_or_default())
+        );
+        let routes: [(bool, &str, Printer); 8] = [
+            (self.measures, "measures", |json, _| {
+                from_value(json).map(answers::measures)
+            }),
+            (self.labels, "labels", |json, _| {
+                from_value(json).map(answers::label_names)
+            }),
+            (self.values.is_some(), &values, |json, unit| {
+                Ok(answers::label_values(from_value(json)?, unit))
+            }),
+            (self.series, "series", |json, unit| {
+                Ok(answers::series(from_value(json)?, unit))
+            }),
+            (self.top, "top", |json, unit| {
+                Ok(answers::top(from_value(json)?, unit))
+            }),
+            (self.calls.is_some(), "calls", |json, unit| {
+                Ok(answers::calls(from_value(json)?, unit))
+            }),
+            (self.search.is_some(), "search", |json, unit| {
+                Ok(answers::search(from_value(json)?, unit))
+            }),
+            (self.base.is_some(), "diff", |json, _| {
+                Ok(answers::diff(&from_value(json)?))
+            }),
+        ];
+        let (_, route, printer) = routes.into_iter().find(|route| route.0)?;
+        Some((route.into(), printer))
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.selector
-        .as_deref()
-        .unwrap_or_default()
-        .parse::<Selector>()?;
+    let query = args
+        .client
+        .select(args.selector.as_deref().unwrap_or_default())?;
+    let Some((route, printer)) = args.question.route() else {
+        return merged_profile(&args, query);
+    };
+    let query = api::Query {
+        by: args.group_by.unwrap_or_default(),
+        step: args.step.unwrap_or_default(),
+        limit: args.limit.unwrap_or_default(),
+        function: args
+            .question
+            .calls
+            .or(args.question.search)
+            .unwrap_or_default(),
+        base_selector: args.question.base,
+        lines: args.output.lines,
+        runtime_frames: args.output.runtime_frames,
+        ..query
+    };
+    let answer = args.client.json(&route, &query)?;
+    let notes = answer["notes"].as_array().into_iter().flatten();
+    for note in notes.filter_map(|note| note.as_str()) {
+        tracing::warn!("{}", answers::plain(note));
+    }
+    answers::print(&match args.json {
+        true => format!("{answer}\n"),
+        false => printer(answer, Unit::of_event(args.client.event.as_deref()))?,
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn merged_profile(args: &Args, query: api::Query) -> anyhow::Result<ExitCode> {
     let outputs = args.output.open()?;
-    let answer = fetch(&args, outputs.keep_labels())?;
-    let answer =
-        ExportRequest::decode(answer.as_slice()).context("the collector's answer is damaged")?;
-    let profile = profiler_proto::decode_trusted(&answer)?
-        .pop()
-        .unwrap_or_else(|| {
-            tracing::warn!(
-                "no samples match: check the selector and --mode, or widen --from and --to"
-            );
-            Profile::new(match args.mode {
-                Mode::Cpu => Measure::cpu_clock(0),
-                Mode::Wall => Measure::wall_clock(0),
-            })
-        });
+    let all_labels = outputs.keep_labels();
+    let profile = args.client.profile(api::Query {
+        all_labels,
+        ..query
+    })?;
+    if profile.samples.is_empty() {
+        tracing::warn!("no samples match: check the selector and --mode, or widen --from and --to");
+    }
     let quality = profile.quality();
     outputs.write(profile)?;
     if quality.samples > 0 {
         eprintln!("{quality}");
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn fetch(args: &Args, all_labels: bool) -> anyhow::Result<Vec<u8>> {
-    const ADVICE: &str = "--url takes the address that the collector prints after `ui:`";
-    let url = args.url.trim_end_matches('/');
-    let scheme = if url.contains("://") { "" } else { "http://" };
-    let route = format!("{scheme}{url}/api/v1/profile").parse();
-    let route: Uri = route.with_context(|| format!("{url:?} is not a URL ({ADVICE})"))?;
-
-    let mut config = ureq::Agent::config_builder()
-        .http_status_as_error(false)
-        .timeout_connect(Some(CONNECT_TIMEOUT))
-        .timeout_global(Some(ANSWER_TIMEOUT));
-    if route.host().is_some_and(is_loopback) {
-        config = config.proxy(None);
-    }
-    let from = args
-        .from
-        .unwrap_or(args.to - DEFAULT_RANGE)
-        .max(SystemTime::UNIX_EPOCH);
-    let mut response = ureq::Agent::from(config.build())
-        .get(route)
-        .query("selector", args.selector.as_deref().unwrap_or_default())
-        .query(
-            "from",
-            (profiler_collector::unix_nanos(from) / 1_000_000).to_string(),
-        )
-        .query(
-            "to",
-            (profiler_collector::unix_nanos(args.to) / 1_000_000).to_string(),
-        )
-        .query("mode", args.mode.to_string())
-        .query_pairs(args.event.as_ref().map(|event| ("event", event)))
-        .query("format", "otlp")
-        .query("all_labels", all_labels.to_string())
-        .call()
-        .with_context(|| format!("cannot reach a collector at {url} (is it running? {ADVICE})"))?;
-
-    let notes = response.headers().get_all("pilotlight-note");
-    for note in notes.iter().filter_map(|note| note.to_str().ok()) {
-        tracing::warn!("{note}");
-    }
-    let status = response.status();
-    let body = response.body_mut();
-    match body.mime_type() {
-        Some("application/x-protobuf") if status.is_success() => {
-            let bytes = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
-            bytes.context("the collector's answer was cut short")
-        }
-        Some("text/plain") if !status.is_success() => {
-            let reason = body.read_to_string()?.replace(char::is_control, " ");
-            bail!("the collector refused the query ({status}): {reason}")
-        }
-        _ => bail!("{url} does not answer like a collector ({status}): {ADVICE}"),
-    }
-}
-
-fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }

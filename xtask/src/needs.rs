@@ -63,6 +63,7 @@ const PACKAGE_ITSELF: &str = "";
 
 const PYPI: &[&str] = &[
     "chdb-core==26.*",
+    "duckdb==1.*",
     "grpcio==1.*",
     "mypy==1.*",
     "opentelemetry-proto==1.46.*",

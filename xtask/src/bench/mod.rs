@@ -2,6 +2,7 @@
 
 mod completeness;
 mod cost;
+mod fleet;
 mod intrusion;
 mod perf;
 mod viewer;
@@ -23,6 +24,12 @@ pub struct Options {
     /// Measure this binary, in place of a release build of the checkout
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// The samples that `fleet` stores
+    #[arg(long, value_name = "N", default_value_t = 10_000_000)]
+    fleet_samples: u64,
+    /// Let this program play the fleet, in place of a release build of the example `fleet`
+    #[arg(long, value_name = "PATH")]
+    fleet_simulator: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -37,6 +44,8 @@ enum Benchmark {
     Idle,
     /// The time to draw and to zoom a profile of 100,000 nodes
     Viewer,
+    /// The embedded store's ingest, size and query time, beside DuckDB
+    Fleet,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -52,8 +61,13 @@ pub fn run(options: Options) -> Result<()> {
     if chosen.contains(&Benchmark::Viewer) {
         viewer::install()?;
     }
+    let simulator = match &options.fleet_simulator {
+        Some(simulator) => std::path::absolute(simulator)?,
+        None if chosen.contains(&Benchmark::Fleet) => fleet::build_simulator()?,
+        None => binary.clone(),
+    };
     if !rustix::process::geteuid().is_root() {
-        return again_as_root(chosen, &binary);
+        return again_as_root(chosen, &binary, &simulator, options.fleet_samples);
     }
 
     let kernel = rustix::system::uname();
@@ -62,6 +76,7 @@ pub fn run(options: Options) -> Result<()> {
     for benchmark in chosen {
         println!();
         match benchmark {
+            Benchmark::Fleet => fleet::run(&binary, &simulator, options.fleet_samples)?,
             Benchmark::Cost => cost::run(&binary)?,
             Benchmark::Completeness => completeness::run(&binary)?,
             Benchmark::Throughput => intrusion::throughput_lost(&binary)?,
@@ -73,13 +88,21 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 /// The build was the user's; only the measuring is root's.
-fn again_as_root(chosen: &[Benchmark], binary: &Path) -> Result<()> {
+fn again_as_root(
+    chosen: &[Benchmark],
+    binary: &Path,
+    simulator: &Path,
+    fleet_samples: u64,
+) -> Result<()> {
     let mut variables = shell::toolchain_variables();
     variables.push(("PATH", env::join_paths(search_path())?));
     let names = chosen.iter().filter_map(ValueEnum::to_possible_value);
     shell::as_root(env::current_exe()?, &variables)?
         .args(["bench", "--binary"])
         .arg(binary)
+        .arg("--fleet-simulator")
+        .arg(simulator)
+        .arg(format!("--fleet-samples={fleet_samples}"))
         .args(names.map(|name| name.get_name().to_owned()))
         .run()
 }

@@ -209,12 +209,15 @@ impl Draft {
 
 /// Sorts `rows` and sums those that differ only in their amounts. Returns how many are left.
 fn combine(rows: &mut Vec<Row>) -> usize {
+    // Parquet stores differences, as wide as the widest nearby. In order of time they are small and
+    // CPUs repeat; every other series runs backwards, so that time does not jump between two.
     let key = |row: &Row| {
-        (
-            u64::from(row.series) << 32 | u64::from(row.stack),
-            row.time,
-            row.cpu,
-        )
+        let time = if row.series.is_multiple_of(2) {
+            row.time
+        } else {
+            !row.time
+        };
+        (row.series, time, row.stack, row.cpu)
     };
     rows.sort_unstable_by_key(key);
     rows.dedup_by(|next, kept| {

@@ -1,0 +1,149 @@
+//! Asks a collector's HTTP address, for the commands that read from one.
+
+use std::net::IpAddr;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, bail};
+use profiler_collector::{api, unix_nanos};
+use profiler_model::{Measure, Mode, Profile, Selector};
+use profiler_proto::ExportRequest;
+use prost::Message;
+use serde_json::Value;
+use ureq::http::Uri;
+
+use crate::parse;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Only a guard against a hang: the collector has its own, shorter limit.
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(900);
+const MAX_ANSWER_BYTES: u64 = 1 << 30;
+const ADVICE: &str = "--url takes the address that the collector prints after `ui:`";
+
+/// A collector, and which of its samples to look at.
+#[derive(clap::Args)]
+pub struct Client {
+    /// The collector's HTTP address
+    #[arg(long, default_value = "http://127.0.0.1:4040")]
+    url: String,
+
+    /// The start of the range: RFC 3339, `now` or `now-15m` [default: an hour before --to]
+    #[arg(long, value_name = "T", value_parser = parse::time)]
+    from: Option<SystemTime>,
+
+    /// The end of the range
+    #[arg(long, value_name = "T", value_parser = parse::time, default_value = "now")]
+    to: SystemTime,
+
+    /// CPU time or wall-clock time
+    #[arg(long, value_name = "cpu|wall", default_value_t)]
+    pub mode: Mode,
+
+    /// The event that was sampled [default: the clock]
+    #[arg(long, value_name = "NAME")]
+    pub event: Option<String>,
+}
+
+/// A time as the API takes it. Empty asks for the default.
+pub fn millis(time: Option<SystemTime>) -> String {
+    time.map_or_else(String::new, |time| {
+        (unix_nanos(time) / 1_000_000).to_string()
+    })
+}
+
+impl Client {
+    /// The parameters that select these samples.
+    pub fn select(&self, selector: &str) -> anyhow::Result<api::Query> {
+        selector.parse::<Selector>()?;
+        Ok(api::Query {
+            selector: selector.into(),
+            from: millis(self.from),
+            to: millis(Some(self.to)),
+            mode: self.mode.to_string(),
+            event: self.event.clone().unwrap_or_default(),
+            ..api::Query::default()
+        })
+    }
+
+    /// The merged profile, with its runtime frames. It is empty if nothing matches.
+    pub fn profile(&self, query: api::Query) -> anyhow::Result<Profile> {
+        let query = api::Query {
+            format: "otlp".into(),
+            ..query
+        };
+        let answer = self.get("profile", &query, "application/x-protobuf")?;
+        let answer = ExportRequest::decode(answer.as_slice())
+            .context("the collector's answer is damaged")?;
+        let empty = || match self.mode {
+            Mode::Cpu => Profile::new(Measure::cpu_clock(0)),
+            Mode::Wall => Profile::new(Measure::wall_clock(0)),
+        };
+        Ok(profiler_proto::decode_trusted(&answer)?
+            .pop()
+            .unwrap_or_else(empty))
+    }
+
+    /// The answer of a route under `/api/v1/`.
+    pub fn json(&self, route: &str, query: &api::Query) -> anyhow::Result<Value> {
+        let answer = self.get(route, query, "application/json")?;
+        serde_json::from_slice(&answer).context("the collector's answer is damaged")
+    }
+
+    fn get(&self, route: &str, query: &api::Query, media_type: &str) -> anyhow::Result<Vec<u8>> {
+        let url = self.url.trim_end_matches('/');
+        let scheme = if url.contains("://") { "" } else { "http://" };
+        let route = format!("{scheme}{url}/api/v1/{route}").parse();
+        let route: Uri = route.with_context(|| format!("{url:?} is not a URL ({ADVICE})"))?;
+
+        let mut config = ureq::Agent::config_builder()
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_TIMEOUT))
+            .timeout_global(Some(ANSWER_TIMEOUT));
+        if route.host().is_some_and(is_loopback) {
+            config = config.proxy(None);
+        }
+        let mut response = ureq::Agent::from(config.build())
+            .get(route)
+            .query_pairs(parameters(query)?)
+            .call()
+            .with_context(|| {
+                format!("cannot reach a collector at {url} (is it running? {ADVICE})")
+            })?;
+
+        let notes = response.headers().get_all("pilotlight-note");
+        for note in notes.iter().filter_map(|note| note.to_str().ok()) {
+            tracing::warn!("{note}");
+        }
+        let status = response.status();
+        let body = response.body_mut();
+        match body.mime_type() {
+            Some(found) if found == media_type && status.is_success() => {
+                let bytes = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
+                bytes.context("the collector's answer was cut short")
+            }
+            Some("text/plain") if !status.is_success() => {
+                let reason = body.read_to_string()?.replace(char::is_control, " ");
+                bail!("the collector refused the query ({status}): {reason}")
+            }
+            _ => bail!("{url} does not answer like a collector ({status}): {ADVICE}"),
+        }
+    }
+}
+
+/// Only the fields that are set, so that an older collector meets none that it does not know.
+fn parameters(query: &api::Query) -> serde_json::Result<Vec<(String, String)>> {
+    let defaults = serde_json::to_value(api::Query::default())?;
+    let fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(query)?)?;
+    let set = fields
+        .into_iter()
+        .filter(|(name, value)| defaults[name] != *value);
+    let text = |value| match value {
+        Value::String(text) => text,
+        other => other.to_string(),
+    };
+    Ok(set.map(|(name, value)| (name, text(value))).collect())
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
+}

@@ -1,0 +1,154 @@
+//! `pilotlight diff`: how each function's share changed between two files or selections.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::ExitCode;
+use std::time::SystemTime;
+
+use anyhow::{Context, bail, ensure};
+use profiler_collector::{api, difference};
+use profiler_model::{Profile, format};
+
+use crate::client::{Client, millis};
+use crate::{answers, parse};
+
+/// The exit status past the threshold. 1 is an error, and 2 a bad command line.
+const REGRESSION: u8 = 3;
+/// More than the reader takes, so that it is the reader that refuses a large file.
+const MAX_FILE_BYTES: u64 = format::MAX_FILE_BYTES as u64 + 1;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to compare with: a file (pprof, folded or `perf script` text), or a selector in braces
+    base: String,
+
+    /// A file or a selector [default: the base's selector, over --from and --to]
+    new: Option<String>,
+
+    #[command(flatten)]
+    client: Client,
+
+    /// The start of the base's range [default: --from]
+    #[arg(long, value_name = "T", value_parser = parse::time)]
+    base_from: Option<SystemTime>,
+
+    /// The end of the base's range [default: --to]
+    #[arg(long, value_name = "T", value_parser = parse::time)]
+    base_to: Option<SystemTime>,
+
+    /// Exit with status 3 if a function's own share grew by more than this many percentage points
+    #[arg(long, value_name = "POINTS", value_parser = points)]
+    fail_above: Option<f64>,
+
+    /// Compare source lines
+    #[arg(long)]
+    lines: bool,
+
+    /// Show interpreters' own dispatch frames
+    #[arg(long)]
+    runtime_frames: bool,
+
+    /// The most rows to print
+    #[arg(long, value_name = "N", default_value = "25")]
+    limit: usize,
+
+    /// Print the answer as the API's JSON
+    #[arg(long)]
+    json: bool,
+}
+
+fn points(text: &str) -> Result<f64, String> {
+    let points = text.trim_end_matches('%').parse().ok();
+    let points = points.filter(|points| (0.0..=100.0).contains(points));
+    points.ok_or_else(|| "give a number from 0 to 100, such as 2.5".into())
+}
+
+fn is_selector(source: &str) -> bool {
+    source.trim_start().starts_with('{')
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(
+        args.new.is_some()
+            || (is_selector(&args.base) && args.base_from.or(args.base_to).is_some()),
+        "give two files or selectors, or one selector with --base-from or --base-to"
+    );
+    let base = args.load(&args.base, args.base_from, args.base_to)?;
+    let new = args.load(args.new.as_ref().unwrap_or(&args.base), None, None)?;
+    if !base.measure.same_kind(&new.measure) {
+        let (base, new) = (
+            answers::plain(&base.measure.event),
+            answers::plain(&new.measure.event),
+        );
+        bail!("the base measures {base} and the other {new}; choose one with --mode or --event");
+    }
+    let mut answer = difference(&base, &new, args.lines);
+    let worst = answer
+        .rows
+        .iter()
+        .max_by(|a, b| a.self_change.total_cmp(&b.self_change))
+        .cloned();
+    answer.rows.truncate(args.limit);
+    answers::print(&match args.json {
+        true => serde_json::to_string(&answer)? + "\n",
+        false => answers::diff(&answer),
+    })?;
+    // Rounding must not push a change that equals the threshold over it.
+    if let Some((row, limit)) = worst.zip(args.fail_above)
+        && 100.0 * row.self_change > limit + 1e-9
+    {
+        let (name, growth) = (answers::plain(&row.name), 100.0 * row.self_change);
+        eprintln!("{name} grew by {growth:.1} points, which is above {limit}");
+        return Ok(ExitCode::from(REGRESSION));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    /// An empty side is an error: it would pass any threshold.
+    fn load(
+        &self,
+        source: &str,
+        from: Option<SystemTime>,
+        to: Option<SystemTime>,
+    ) -> anyhow::Result<Profile> {
+        let mut profile = if is_selector(source) {
+            let query = self.client.select(source)?;
+            let or = |time: Option<_>, default| time.map_or(default, |_| millis(time));
+            self.client.profile(api::Query {
+                from: or(from, query.from),
+                to: or(to, query.to),
+                ..query
+            })?
+        } else {
+            self.read(source)?
+        };
+        ensure!(
+            profile.total() > 0,
+            "{source} has no samples: check it, the range and --mode"
+        );
+        if !self.runtime_frames {
+            profile.hide_runtime_frames();
+        }
+        Ok(profile)
+    }
+
+    /// The file's profile of the event asked for; failing that its first of the mode, or its main one.
+    fn read(&self, path: &str) -> anyhow::Result<Profile> {
+        let mut bytes = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
+        read.with_context(|| format!("cannot read {path} (a selector goes in braces)"))?;
+        let mut profiles = format::read_as(&bytes, path, self.client.mode)?;
+        let mut measures = profiles.iter().map(|profile| &profile.measure);
+        let position = match &self.client.event {
+            Some(event) => measures
+                .position(|measure| measure.event == *event)
+                .with_context(|| format!("{path} has no samples of {event}"))?,
+            None => measures
+                .position(|measure| measure.mode == self.client.mode)
+                .unwrap_or(0),
+        };
+        Ok(profiles.swap_remove(position))
+    }
+}
