@@ -1,21 +1,17 @@
 //! `pilotlight diff`: how each function's share changed between two files or selections.
 
-use std::fs::File;
-use std::io::Read;
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use profiler_collector::{api, difference};
-use profiler_model::{Profile, format};
+use profiler_model::Profile;
 
 use crate::client::{Client, millis};
-use crate::{answers, parse};
+use crate::{answers, input, parse};
 
 /// The exit status past the threshold. 1 is an error, and 2 a bad command line.
 const REGRESSION: u8 = 3;
-/// More than the reader takes, so that it is the reader that refuses a large file.
-const MAX_FILE_BYTES: u64 = format::MAX_FILE_BYTES as u64 + 1;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -135,11 +131,7 @@ impl Args {
 
     /// The file's profile of the event asked for; failing that its first of the mode, or its main one.
     fn read(&self, path: &str) -> anyhow::Result<Profile> {
-        let mut bytes = Vec::new();
-        let read =
-            File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_end(&mut bytes));
-        read.with_context(|| format!("cannot read {path} (a selector goes in braces)"))?;
-        let mut profiles = format::read_as(&bytes, path, self.client.mode)?;
+        let mut profiles = input::read(path.as_ref(), self.client.mode)?;
         let mut measures = profiles.iter().map(|profile| &profile.measure);
         let position = match &self.client.event {
             Some(event) => measures

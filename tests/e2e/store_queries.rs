@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use pilotlight_tests::clickhouse::{Cluster, Engine};
 use pilotlight_tests::machine::scratch;
 use pilotlight_tests::servers::Collector;
 use serde_json::{Value, json};
@@ -22,7 +23,7 @@ const LABELS: [&str; 5] = [
 type Sums = BTreeMap<String, u64>;
 
 /// Sends seeded data to an empty collector, some of it twice, and checks its answers.
-pub fn run_suite(collector: &Collector, seed: u64) {
+fn run_suite(collector: &Collector, seed: u64) {
     check(collector, &fill(collector, seed), false);
 }
 
@@ -376,4 +377,16 @@ fn the_embedded_store_agrees_with_the_model_from_segments_and_after_roll_up() {
         names.iter().all(|name| name.ends_with("-rolled"))
     });
     check(&collector, &model, true);
+}
+
+#[test]
+fn a_clickhouse_cluster_agrees_with_the_model() {
+    let (cluster, data) = (Cluster::start(), scratch());
+    run_suite(&start(data.path(), &["--store", &cluster.url("suite")]), 1);
+}
+
+#[test]
+fn the_current_clickhouse_engine_agrees_with_the_model() {
+    let (engine, data) = (Engine::start(), scratch());
+    run_suite(&start(data.path(), &["--store", &engine.url("suite")]), 1);
 }
