@@ -13,6 +13,8 @@ mod jit;
 mod jit_writers;
 mod libraries;
 mod names;
+mod node;
+mod node_compiler;
 mod outputs;
 mod php;
 mod php_faults;

@@ -7,6 +7,7 @@
 pub mod php;
 pub mod published;
 pub mod python;
+pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -186,5 +187,6 @@ macro_rules! runtimes {
 runtimes! {
     1 published: published::Published,
     2 python: python::Python,
+    4 v8: v8::V8,
     3 php: php::Php,
 }

@@ -6,6 +6,7 @@ mod php;
 mod published;
 mod python;
 mod scripts;
+mod v8;
 
 use std::sync::Arc;
 
@@ -21,7 +22,8 @@ use crate::tables::Mark;
 /// supported; such a binary gets native frames only.
 pub(crate) type Detection = Option<Result<Arc<dyn Runtime>, String>>;
 
-const DETECTORS: &[fn(&Candidate) -> Detection] = &[published::detect, php::detect, python::detect];
+const DETECTORS: &[fn(&Candidate) -> Detection] =
+    &[published::detect, php::detect, python::detect, v8::detect];
 
 pub(crate) fn detect(candidate: &Candidate) -> Detection {
     DETECTORS.iter().find_map(|detect| detect(candidate))

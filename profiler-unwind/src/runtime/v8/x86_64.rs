@@ -1,0 +1,39 @@
+//! V8's registers and instruction sequences on x86-64.
+
+use crate::arch::Register;
+use crate::memory::Memory;
+
+/// What the interpreter keeps in registers while a handler runs.
+pub(super) const BYTECODE_ARRAY: Register = Register(12);
+pub(super) const BYTECODE_OFFSET: Register = Register(9);
+
+/// Whether the word at `slot` is an address that follows a call.
+#[inline(always)]
+pub(super) fn holds_return_address(slot: u64, memory: &impl Memory) -> bool {
+    let before = (memory.read::<u64>(slot)).and_then(|word| memory.read(word.wrapping_sub(8)));
+    let before: u64 = before.unwrap_or(0);
+    // Whether `call r/m64` with this mode starts so many bytes back.
+    let indirect = |back: u32, mode: u64| before >> (64 - 8 * back) & 0xf8ff == 0x10ff | mode << 14;
+    // Code lies within 512 MB, which fixes the top bits of a distance.
+    let direct = (before >> 24) as u8 == 0xe8 && ((before >> 56) as u8).wrapping_add(0x20) < 0x40;
+    direct | indirect(2, 3) | indirect(2, 0) | indirect(3, 1) | indirect(6, 2)
+}
+
+/// How far above the stack pointer the return address lies, if the instructions around `pc` show
+/// that the frame pointer is the caller's.
+#[inline(always)]
+pub(super) fn outside_frame(pc: u64, memory: &impl Memory) -> Option<u64> {
+    /// `mov rsp, rbp; pop rbp`
+    const LEAVE: u32 = 0x5de5_8b48;
+    let [earlier, before, next]: [u32; 3] = memory.read(pc.wrapping_sub(8))?;
+    // mov rbp, rsp
+    if matches!(next & 0xff_ffff, 0xe5_8948 | 0xec_8b48) {
+        return Some(8);
+    }
+    // push rbp; mov rbp, rsp | ret | the comparison of argument counts and its jump
+    let outside = matches!(next, 0xe589_4855 | 0xec8b_4855)
+        | (next & 0xfe == 0xc2)
+        | (before == LEAVE)
+        | (earlier == LEAVE) & (before & 0xf8_ffff == 0xf8_8348);
+    outside.then_some(0)
+}

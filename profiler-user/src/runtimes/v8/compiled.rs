@@ -1,0 +1,200 @@
+//! One compilation of a function, as a table from its offsets to lines and inlined calls.
+
+use bytemuck::{Pod, Zeroable};
+use profiler_unwind::memory::Memory;
+use profiler_unwind::runtime::v8::heap::{self, Tagged};
+use profiler_unwind::runtime::v8::{CodeStamp, Tier};
+
+use super::functions::{Function, Heap};
+use super::tables::{self, SourcePosition, row_at};
+use crate::runtimes::ScriptFrame;
+
+/// `SharedFunctionInfo::function_data`: the bytecode, or baseline code that leads to it.
+const SHARED_DATA: u16 = 8;
+
+/// `InliningPosition`
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Inlining {
+    call: u64,
+    /// An index into the literals, or -1 for the compiled function itself.
+    function: i32,
+    padding: u32,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Place {
+    line: u32,
+    /// An index into [`Compiled::inlined`], or `None` for the function's own code.
+    inlining: Option<u16>,
+}
+
+pub(super) struct Compiled {
+    function: ScriptFrame,
+    rows: Vec<(u32, Place)>,
+    /// Each inlined function, and the place that calls it.
+    inlined: Vec<(ScriptFrame, Place)>,
+}
+
+impl Compiled {
+    /// `None` unless the function with this key, and this code of it, are still there.
+    pub fn read(
+        heap: &mut Heap<impl Memory>,
+        key: u64,
+        shared: Tagged,
+        tier: Tier,
+        stamp: CodeStamp,
+    ) -> Option<Self> {
+        let shared = heap.follow(shared)?;
+        let function = heap.function(shared).filter(|found| found.key == key)?;
+        let mut compiled = Self {
+            function: function.frame(),
+            rows: Vec::new(),
+            inlined: Vec::new(),
+        };
+        let place = |position: SourcePosition| Place {
+            line: function.line(position.in_script()),
+            inlining: None,
+        };
+        match tier {
+            Tier::Unknown => {}
+            Tier::Optimized => compiled.read_optimized(heap, &function, stamp)?,
+            Tier::Interpreted | Tier::Baseline => {
+                let rows = heap.through(shared, SHARED_DATA, |data| {
+                    unoptimized(heap, data, tier, stamp)
+                })?;
+                compiled.rows = rows.into_iter().map(|(at, row)| (at, place(row))).collect();
+            }
+        }
+        compiled.rows.dedup_by_key(|(_, place)| *place);
+        compiled.rows.shrink_to_fit();
+        (heap.identify(shared)?.key == key).then_some(compiled)
+    }
+
+    fn read_optimized(
+        &mut self,
+        heap: &mut Heap<impl Memory>,
+        outer: &Function,
+        stamp: CodeStamp,
+    ) -> Option<()> {
+        let build = heap.build;
+        let code = heap.follow(Tagged(stamp.address()))?;
+        let data_of = |heap: &Heap<_>| {
+            heap.is(code, build.code_type).then_some(())?;
+            let data = code.field(build.layout.code_data, heap.memory)?;
+            let (shared, number) = heap::owner(&build.layout, data, heap.memory)?;
+            let is_same = CodeStamp::new(stamp.address(), number) == stamp;
+            (is_same && heap.identify(shared)?.key == outer.key).then_some(data)
+        };
+        let data = data_of(heap)?;
+        let table = heap.table(code, build.code_table())?;
+        let inlinings = heap.table(data, build.data_inlinings)?;
+        let inlinings: Vec<Inlining> = (inlinings.chunks_exact(size_of::<Inlining>()))
+            .map(bytemuck::pod_read_unaligned)
+            .collect();
+        let literal = |heap: &Heap<_>, index| {
+            heap.through(data, build.data_literals, |all| heap.element(all, index))
+        };
+        let mut functions: Vec<Function> = Vec::new();
+        for (index, inlining) in inlinings.iter().enumerate() {
+            let same = |earlier: &Inlining| earlier.function == inlining.function;
+            let function = match u32::try_from(inlining.function) {
+                Err(_) => outer.clone(),
+                Ok(number) => match inlinings[..index].iter().position(same) {
+                    Some(earlier) => functions[earlier].clone(),
+                    None => {
+                        let shared = literal(heap, number)?;
+                        let function = heap.function(shared)?;
+                        (literal(heap, number)? == shared).then_some(function)?
+                    }
+                },
+            };
+            functions.push(function);
+        }
+        let place = |position: SourcePosition| {
+            let inlining = position.inlining();
+            let function = inlining.map_or(Some(outer), |at| functions.get(usize::from(at)))?;
+            let line = function.line(position.in_script());
+            Some(Place { line, inlining })
+        };
+        for (function, inlining) in functions.iter().zip(&inlinings) {
+            let call = place(SourcePosition(inlining.call))?;
+            self.inlined.push((function.frame(), call));
+        }
+        for (offset, position) in tables::positions(&table, build.version.offset_coding)? {
+            self.rows.push((offset, place(position)?));
+        }
+        (data_of(heap)? == data).then_some(())
+    }
+
+    /// The functions at an offset, innermost first.
+    pub fn at(&self, tier: Tier, offset: u32) -> Option<Vec<ScriptFrame>> {
+        let mut place = row_at(&self.rows, offset).copied().unwrap_or(Place {
+            // What precedes the first row is the prologue.
+            line: match tier {
+                Tier::Baseline | Tier::Optimized if !self.rows.is_empty() => {
+                    self.function.start_line
+                }
+                _ => 0,
+            },
+            inlining: None,
+        });
+        let mut frames = Vec::new();
+        // A longer chain would be a cycle.
+        for _ in 0..=self.inlined.len() {
+            let inlined = place.inlining.map(|at| &self.inlined[usize::from(at)]);
+            let function = inlined.map_or(&self.function, |(function, _)| function);
+            frames.push(ScriptFrame {
+                line: place.line,
+                ..function.clone()
+            });
+            match inlined {
+                Some(&(_, call)) => place = call,
+                None => return Some(frames),
+            }
+        }
+        None
+    }
+
+    pub fn bytes(&self) -> usize {
+        let frames = self.inlined.iter().map(|(frame, _)| frame);
+        let names = frames.chain([&self.function]);
+        let names: usize = names.map(|frame| frame.function.len()).sum();
+        size_of::<Self>() + size_of_val(&*self.rows) + size_of_val(&*self.inlined) + names
+    }
+}
+
+/// The positions of bytecode or of baseline code. There are none if a debugger has put other code
+/// in its place.
+fn unoptimized(
+    heap: &Heap<impl Memory>,
+    data: Tagged,
+    tier: Tier,
+    stamp: CodeStamp,
+) -> Option<Vec<(u32, SourcePosition)>> {
+    let (build, layout) = (heap.build, &heap.build.layout);
+    let baseline = Some(data).filter(|&data| heap.is(data, build.code_type));
+    let bytecode = baseline.map_or(Some(data), |code| code.field(layout.code_data, heap.memory))?;
+    if !heap.is(bytecode, layout.bytecode_type) {
+        return Some(Vec::new());
+    }
+    let table = heap.table(bytecode, build.version.bytecode_positions)?;
+    let positions = tables::positions(&table, build.version.offset_coding)?;
+    let bytes = heap.bytes(bytecode, layout.bytecode_start.into())?;
+    let is_stamped = |length| CodeStamp::new(0, length) == stamp;
+    let mut rows = Vec::new();
+    if tier == Tier::Interpreted {
+        if is_stamped(bytes.len() as u32) {
+            rows = positions;
+        }
+    } else if let Some(code) = baseline
+        && is_stamped(code.field(layout.code_size, heap.memory)?)
+    {
+        let table = heap.table(code, build.code_table())?;
+        let offsets = tables::baseline_offsets(&table, &bytes, &build.bytecode_sizes);
+        let position = |(start, offset)| Some((start, *row_at(&positions, offset)?));
+        rows.extend(offsets.into_iter().flatten().filter_map(position));
+    }
+    let now = baseline.map_or(Some(data), |code| code.field(layout.code_data, heap.memory))?;
+    (now == bytecode).then_some(rows)
+}

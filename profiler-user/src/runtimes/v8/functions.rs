@@ -1,0 +1,193 @@
+//! Reads a function's name, file and lines from a heap that is in use.
+//!
+//! Objects move and die at any time. Each is therefore read between two looks at what points to
+//! it, and the result is dropped unless they agree.
+
+use std::sync::Arc;
+
+use profiler_unwind::memory::Memory;
+use profiler_unwind::runtime::v8::heap::{self, Identity, SCRIPT_NAME, SCRIPT_SOURCE, Tagged};
+
+use super::cache::Cache;
+use super::strings;
+use super::versions::Build;
+use crate::runtimes::ScriptFrame;
+
+const SCRIPT_LINE_OFFSET: u16 = 24;
+const ARRAY_ELEMENTS: u64 = 16;
+const MAX_ARRAY_BYTES: usize = 4 << 20;
+
+/// By process image and [`Identity::script_key`].
+pub(super) type Scripts = Cache<(u64, u64), Arc<Script>>;
+
+pub(super) struct Script {
+    file: Arc<str>,
+    /// The number of its first line, less one.
+    line_offset: i32,
+    /// `None` if the source cannot be read.
+    line_starts: Option<Vec<u32>>,
+}
+
+impl Script {
+    fn line(&self, position: u32) -> u32 {
+        self.line_starts.as_ref().map_or(0, |starts| {
+            let line = starts.partition_point(|&start| start <= position) as u32 + 1;
+            line.saturating_add_signed(self.line_offset)
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Function {
+    pub key: u64,
+    name: Arc<str>,
+    script: Arc<Script>,
+    first: u32,
+    last: u32,
+}
+
+impl Function {
+    /// The function, at no line.
+    pub fn frame(&self) -> ScriptFrame {
+        ScriptFrame {
+            function: self.name.clone(),
+            file: self.script.file.clone(),
+            line: 0,
+            start_line: self.script.line(self.first),
+        }
+    }
+
+    /// Zero for a position that is unknown or not the function's own.
+    pub fn line(&self, position: Option<u32>) -> u32 {
+        let Some(position) = position.filter(|&position| position <= self.last) else {
+            return 0;
+        };
+        // The entry lies at the keyword, and the function's range starts at its parameters.
+        self.script.line(position.max(self.first))
+    }
+}
+
+/// One process's heap.
+pub(super) struct Heap<'a, M> {
+    pub build: &'a Build,
+    pub memory: &'a M,
+    pub image: u64,
+    pub scripts: &'a mut Scripts,
+}
+
+impl<M: Memory> Heap<'_, M> {
+    /// Reads what a field points to, unless that moves meanwhile.
+    pub fn through<T>(
+        &self,
+        object: Tagged,
+        offset: u16,
+        read: impl FnOnce(Tagged) -> Option<T>,
+    ) -> Option<T> {
+        let target = object.field(offset, self.memory)?;
+        let value = read(target)?;
+        (object.field(offset, self.memory) == Some(target)).then_some(value)
+    }
+
+    pub fn is(&self, object: Tagged, kind: u16) -> bool {
+        object.is_object() && object.kind(self.memory) == Some(kind)
+    }
+
+    /// Where an object is now, if the collector has moved it and its old place still says so.
+    pub fn follow(&self, object: Tagged) -> Option<Tagged> {
+        let map: Tagged = object.field(0u16, self.memory)?;
+        Some(if map.is_object() {
+            object
+        } else {
+            Tagged(map.0 | 1)
+        })
+    }
+
+    /// The bytes of an array that start at `start`.
+    pub fn bytes(&self, array: Tagged, start: u64) -> Option<Vec<u8>> {
+        let length: Tagged = array.field(heap::ARRAY_LENGTH, self.memory)?;
+        let length = usize::try_from(length.integer()?).ok()?;
+        let mut bytes = vec![0; (length <= MAX_ARRAY_BYTES).then_some(length)?];
+        let is_read = self.memory.read_bytes(array.address(start), &mut bytes);
+        is_read.then_some(bytes)
+    }
+
+    /// The byte array in a field. It is empty if the field holds something else, as it does for a
+    /// table that V8 has not made.
+    pub fn table(&self, object: Tagged, offset: u16) -> Option<Vec<u8>> {
+        self.through(object, offset, |array| {
+            if array.is_object() && self.build.bytes_types.contains(&array.kind(self.memory)?) {
+                self.bytes(array, ARRAY_ELEMENTS)
+            } else {
+                Some(Vec::new())
+            }
+        })
+    }
+
+    /// An element of an array of strong or weak references.
+    pub fn element(&self, array: Tagged, index: u32) -> Option<Tagged> {
+        const WEAK: u64 = 2;
+        let length: Tagged = array.field(heap::ARRAY_LENGTH, self.memory)?;
+        (i64::from(index) < length.integer()?.into()).then_some(())?;
+        let word: u64 = array.field(ARRAY_ELEMENTS + 8 * u64::from(index), self.memory)?;
+        Some(Tagged(word & !WEAK))
+    }
+
+    pub fn identify(&self, shared: Tagged) -> Option<Identity> {
+        let map: Tagged = shared.field(0u16, self.memory)?;
+        (map.is_object() && self.is(shared, self.build.shared_type)).then_some(())?;
+        heap::identify(&self.build.layout, shared, self.memory)
+    }
+
+    pub fn function(&mut self, shared: Tagged) -> Option<Function> {
+        let identity = self.identify(shared)?;
+        let name = strings::text(identity.name, self.memory)?;
+        let range = (self.build.version.scope_positions)
+            .map_or(identity.after_names, |at| identity.scope.address(at.into()));
+        let range: [Tagged; 2] = self.memory.read(range)?;
+        let [first, last] = range.map(|word| u32::try_from(word.integer()?).ok());
+        let script_key = (self.image, identity.script_key);
+        let known = self.scripts.get(&script_key);
+        let is_new = known.is_none();
+        let script = known.or_else(|| self.script(identity.script).map(Arc::new))?;
+        (self.identify(shared)? == identity).then_some(())?;
+        // A source that a collection was moving may be read the next time.
+        if is_new && script.line_starts.is_some() {
+            let lines = script.line_starts.as_ref().map_or(0, Vec::len);
+            let bytes = script.file.len() + lines * size_of::<u32>();
+            self.scripts.put(script_key, script.clone(), bytes);
+        }
+        Some(Function {
+            key: identity.key,
+            name: if name.is_empty() {
+                "(anonymous)"
+            } else {
+                &name
+            }
+            .into(),
+            script,
+            first: first?,
+            last: last?,
+        })
+    }
+
+    fn script(&self, script: Tagged) -> Option<Script> {
+        let name = self.through(script, SCRIPT_NAME, |name| strings::text(name, self.memory))?;
+        let line_offset: Tagged = script.field(SCRIPT_LINE_OFFSET, self.memory)?;
+        let lines = |source| Some(strings::line_starts(source, self.memory));
+        Some(Script {
+            file: path_of(&name).into(),
+            line_offset: line_offset.integer()?,
+            line_starts: self.through(script, SCRIPT_SOURCE, lines)?,
+        })
+    }
+}
+
+/// Node.js names an ES module by its URL, and any other by its path.
+fn path_of(name: &str) -> String {
+    match name.strip_prefix("file://") {
+        Some(path) => percent_encoding::percent_decode_str(path)
+            .decode_utf8_lossy()
+            .into(),
+        None => name.into(),
+    }
+}

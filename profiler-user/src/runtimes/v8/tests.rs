@@ -1,0 +1,169 @@
+use std::path::Path;
+
+use profiler_unwind::memory::Memory;
+use profiler_unwind::runtime::v8::heap::Tagged;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::cache::Cache;
+use super::tables::{OffsetCoding, SourcePosition, baseline_offsets, positions};
+use super::{service, strings};
+
+/// A heap whose addresses are indices.
+#[derive(Default)]
+struct Arena(Vec<u8>);
+
+impl Memory for Arena {
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        let bytes = (self.0.get(address as usize..)).and_then(|rest| rest.get(..out.len()));
+        bytes.map(|bytes| out.copy_from_slice(bytes)).is_some()
+    }
+}
+
+impl Arena {
+    fn add(&mut self, words: &[u64], rest: &[u8]) -> Tagged {
+        let object = Tagged(self.0.len() as u64 + 1);
+        self.0.extend(bytemuck::cast_slice(words));
+        self.0.extend(rest);
+        self.0.resize(self.0.len().next_multiple_of(8), 0);
+        object
+    }
+
+    fn string(&mut self, kind: u64, length: usize, rest: &[u8]) -> Tagged {
+        let meta = self.add(&[self.0.len() as u64 + 1], &[]);
+        let map = self.add(&[meta.0, kind << 32], &[]);
+        self.add(&[map.0, (length as u64) << 32], rest)
+    }
+
+    fn wide(&mut self, text: &str) -> Tagged {
+        let units: Vec<_> = text.encode_utf16().collect();
+        self.string(0, units.len(), bytemuck::cast_slice(&units))
+    }
+
+    fn pair(&mut self, kind: u64, length: usize, fields: [u64; 2]) -> Tagged {
+        self.string(kind, length, bytemuck::cast_slice(&fields))
+    }
+}
+
+#[test]
+fn strings_are_read_in_every_shape() {
+    let mut heap = Arena::default();
+    let narrow = heap.string(8, 4, b"caf\xe9");
+    let wide = heap.wide("-名前");
+    let both = heap.pair(1, 7, [narrow.0, wide.0]);
+    let slice = heap.pair(3, 4, [both.0, 2 << 32]);
+    let thin = heap.pair(5, 4, [slice.0, 0]);
+    let external = heap.pair(10, 3, [0, narrow.address(16)]);
+    let undefined = heap.string(131, 0, &[]);
+    let texts = [both, thin, external, undefined].map(|string| strings::text(string, &heap));
+    assert_eq!(texts.map(Option::unwrap), ["café-名前", "fé-名", "caf", ""]);
+}
+
+#[test]
+fn a_string_that_contains_itself_is_refused() {
+    let mut heap = Arena::default();
+    let thin = heap.pair(5, 4, [25, 0]);
+    assert_eq!((thin, strings::text(thin, &heap)), (Tagged(25), None));
+}
+
+#[test]
+fn a_part_that_has_been_overwritten_is_refused() {
+    let mut heap = Arena::default();
+    let (empty, longer) = (heap.string(8, 0, &[]), heap.string(8, 5, b"other"));
+    let no_map = heap.add(&[0, 8 << 32], &[]);
+    let no_string = heap.add(&[no_map.0, 3 << 32], b"abc");
+    for part in [longer, no_string] {
+        let flat = heap.pair(1, 3, [part.0, empty.0]);
+        assert_eq!(strings::text(flat, &heap), None);
+    }
+}
+
+#[test]
+fn lines_end_as_the_language_says() {
+    let mut heap = Arena::default();
+    let first = heap.string(8, 6, b"a\nb\rc\r");
+    let second = heap.wide("\nd\u{2028}e");
+    let source = heap.pair(1, 10, [first.0, second.0]);
+    assert_eq!(strings::line_starts(source, &heap), Some(vec![2, 4, 7, 9]));
+}
+
+#[test]
+fn baseline_offsets_step_over_prefixes() {
+    // Five bytecodes, of which the last takes 2, 3 or 5 bytes.
+    let sizes = [1, 1, 1, 1, 2, 1, 1, 1, 1, 3, 1, 1, 1, 1, 5];
+    let bytecode = [4, 9, 0, 4, 9, 9, 4, 9];
+    let rows = baseline_offsets(&[20, 5, 0x80, 1, 7], &bytecode, &sizes);
+    assert_eq!(rows, Some(vec![(20, 0), (25, 2), (153, 6)]));
+    assert_eq!(baseline_offsets(&[20, 5], &bytecode, &sizes), None);
+}
+
+#[test]
+fn the_cache_keeps_to_its_limit() {
+    let mut cache = Cache::new(2500);
+    (0..3).for_each(|key| cache.put(key, key, 1000));
+    assert_eq!(
+        [0, 1, 2].map(|key| cache.get(&key)),
+        [None, Some(1), Some(2)]
+    );
+}
+
+#[test]
+fn the_script_names_the_service() {
+    for (command, expected) in [
+        ("node billing.js --token secret", Some("billing")),
+        (
+            "/usr/bin/node --inspect=9229 /opt/api/dist/index.mjs",
+            Some("api"),
+        ),
+        ("node -r ./tracing.js --no-warnings server.js", Some("shop")),
+        ("node .", Some("shop")),
+        ("nodejs /usr/local/bin/tsc", Some("tsc")),
+        ("node /app/index.js", Some("index")),
+        ("node --unknown secret worker.js", None),
+        ("node -e secret", None),
+        ("node", None),
+        ("nodemon secret", None),
+    ] {
+        let name = service::name(command.split(' '), Path::new("/srv/shop"));
+        assert_eq!(name.as_deref(), expected, "{command}");
+    }
+}
+
+fn put(table: &mut Vec<u8>, mut number: u64) {
+    while number >= 0x80 {
+        table.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    table.push(number as u8);
+}
+
+proptest! {
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(8),
+        failure_persistence: None,
+        ..Config::default()
+    })]
+
+    #[test]
+    fn positions_come_back(rows in vec((1..5000u32, 0..4u64, 0..1i64 << 47), 0..40)) {
+        for (coding, bits) in [(OffsetCoding::FlagInSign, 1), (OffsetCoding::TwoLowFlags, 2)] {
+            let (mut table, mut expected, mut end, mut last) = (Vec::new(), Vec::new(), 0, 0);
+            for &(distance, flags, position) in &rows {
+                put(&mut table, (u64::from(distance) << bits) | (flags % (1 << bits)));
+                let change = position - std::mem::replace(&mut last, position);
+                put(&mut table, (change << 1 ^ change >> 63) as u64);
+                end += distance;
+                expected.push((end - 1, SourcePosition(position as u64)));
+            }
+            prop_assert_eq!(positions(&table, coding), Some(expected));
+        }
+    }
+
+    #[test]
+    fn any_table_ascends_or_is_refused(table in vec(any::<u8>(), 0..40), code in vec(0..6u8, 0..9)) {
+        let rows = positions(&table, OffsetCoding::FlagInSign).unwrap_or_default();
+        prop_assert!(rows.is_sorted_by_key(|row| row.0));
+        prop_assert!(baseline_offsets(&table, &code, &[2; 15]).unwrap_or_default().is_sorted());
+    }
+}

@@ -1,0 +1,260 @@
+//! Node.js with no flags: JavaScript frames by the line, in every tier, between native frames.
+
+use std::fs;
+use std::path::PathBuf;
+
+use pilotlight_tests::machine::conda;
+use pilotlight_tests::workload::{Build, source};
+use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, pilotlight, recorder};
+use rustix::process::Signal;
+
+pub fn node(version: u32) -> PathBuf {
+    conda(&format!("node-{version}"), "node")
+}
+
+/// The name, the file and the line of a frame that has them.
+pub fn parts(frame: &str) -> Option<(&str, &str, u32)> {
+    let (name, place) = frame.strip_suffix(')')?.rsplit_once(" (")?;
+    let (file, line) = place.rsplit_once(':')?;
+    Some((name, file, line.parse().ok()?))
+}
+
+pub fn is_unnamed_script(frame: &str) -> bool {
+    frame.starts_with("[v8js]")
+}
+
+fn workload(file: &str) -> PathBuf {
+    source(&format!("node/{file}"))
+}
+
+/// The frame of a function at the line that ends in this comment.
+fn at(file: &str, function: &str, comment: &str) -> String {
+    let (path, comment) = (workload(file), format!("// {comment}"));
+    let text = fs::read_to_string(&path).unwrap();
+    let index = text.lines().position(|line| line.ends_with(&comment));
+    format!("{function} ({}:{})", path.display(), index.unwrap() + 1)
+}
+
+/// The frames that lie in one workload.
+fn frames_in<'a>(stack: &'a Stack, file: &str) -> Vec<&'a str> {
+    let frames = stack.user.iter().map(String::as_str);
+    frames
+        .filter(|frame| frame.contains(&format!("/node/{file}")))
+        .collect()
+}
+
+fn name(frame: &str) -> &str {
+    parts(frame).map_or(frame, |(name, ..)| name)
+}
+
+fn has(stack: &Stack, function: &str) -> bool {
+    stack.user.iter().any(|frame| name(frame) == function)
+}
+
+/// A scene's samples, but for those that are known to be a helper thread's.
+fn scene(stacks: &Stacks, title: &str) -> Stacks {
+    let samples = stacks.of(title).with_user_stack();
+    samples.filter(|stack| stack.stop.is_some() || has(stack, "node::Start"))
+}
+
+/// Asserts that 98% of the samples reach the root, have names and are right.
+#[track_caller]
+fn assert_right(samples: &Stacks, title: &str, is_right: impl Fn(&Stack) -> bool) {
+    let bad = samples.filter(|stack| {
+        let is_named = !stack.user.iter().any(|frame| is_unnamed_script(frame));
+        !(stack.stop.is_none() && is_named && is_right(stack))
+    });
+    let (count, total) = (bad.total(), samples.total());
+    println!("{title}: {count} of {total} samples are not right");
+    assert!(
+        total >= 100 && count * 50 <= total,
+        "{title}, of {total}:\n{bad}"
+    );
+}
+
+/// Asserts that a function runs below these callers, and spends its time 3:1 on two lines.
+#[track_caller]
+fn assert_split(stacks: &Stacks, title: &str, file: &str, callers: &[String], function: &str) {
+    let samples = scene(stacks, title);
+    assert_right(&samples, title, |stack| {
+        let frames = frames_in(stack, file);
+        let frames = frames.iter().skip_while(|frame| **frame != callers[0]);
+        let frames: Vec<_> = frames.collect();
+        if frames.is_empty() {
+            // Between two rounds of work, the scene looks at the clock.
+            return has(stack, "exports.cpuMs");
+        }
+        frames.split_last().is_some_and(|(leaf, rest)| {
+            let expected = callers
+                .get(rest.len())
+                .map_or(function, |frame| name(frame));
+            name(leaf) == expected && rest.iter().copied().eq(callers.iter().take(rest.len()))
+        })
+    });
+    let on = |comment| samples.with(&at(file, function, comment)).total() as f64;
+    let (three, both) = (on("three"), on("three") + on("one"));
+    println!("{title}: {three} of {both} on the first line");
+    assert!(both > 0.8 * samples.total() as f64, "{title}:\n{samples}");
+    assert!((0.6..0.88).contains(&(three / both)), "{title}:\n{samples}");
+}
+
+/// In `calls.js`, each function's name is its caller's with one more letter.
+fn assert_calls(stacks: &Stacks) {
+    let samples = scene(stacks, "Calls");
+    let names = |stack: &Stack| -> Vec<String> {
+        let frames = frames_in(stack, "calls.js").into_iter().skip(1);
+        frames
+            .map(|frame| frame.split(' ').next().unwrap().into())
+            .collect()
+    };
+    assert_right(&samples, "Calls", |stack| has(stack, "scene"));
+    let wrong = samples.filter(|stack| {
+        let names = names(stack);
+        let is_call = |pair: &[String]| pair[1][..pair[1].len() - 1] == pair[0];
+        !(names.first().is_none_or(|root| root == "f") && names.windows(2).all(is_call))
+    });
+    assert!(wrong.total() * 200 <= samples.total(), "{wrong}");
+    samples.assert_often("a function three calls down", |stack| has(stack, "faaa"));
+}
+
+fn assert_native_frames_between(stacks: &Stacks) {
+    let order = [
+        "node::Start",
+        "callsAddon",
+        "addon_outer",
+        "addon_inner",
+        "napi_call_function",
+        "calledBack",
+        "Builtins_ArrayPrototypeSort",
+        "compare",
+    ];
+    let samples = scene(stacks, "Mixed").filter(|stack| has(stack, "compare"));
+    assert_right(&samples, "Mixed", |stack| {
+        let names = stack.user.iter().map(|frame| name(frame));
+        names.filter(|name| order.contains(name)).eq(order)
+    });
+}
+
+fn assert_worker(stacks: &Stacks) {
+    let file = "worker.mjs";
+    let callers = [
+        at(file, "(anonymous)", "top"),
+        at(file, "jobs.inferred", "inferred"),
+    ];
+    let samples = stacks.filter(|stack| has(stack, "計算"));
+    assert_right(&samples, "Worker", |stack| {
+        let frames = frames_in(stack, file);
+        frames.len() == 3 && frames[..2] == callers && has(stack, "node::worker::Worker::Run")
+    });
+    samples.assert_often("the method's line", |stack| {
+        stack.has(&at(file, "計算", "method"))
+    });
+}
+
+fn check_scenes(version: u32, tiers: &[&str]) {
+    let addon = Build::of("node/addon.c").named("addon.node").finish();
+    let process = Process::gated(cmd!(node(version), workload("scenes.js"), addon));
+    let stacks = recorder().options(&["--lines"]).follow(process).stacks;
+    let callers = ["work", "outer", "middle"].map(|name| at("tiers.js", name, name));
+    for title in ["Plain", "Ignition", "Sparkplug"].iter().chain(tiers) {
+        assert_split(&stacks, title, "tiers.js", &callers, "split");
+    }
+    let top = [at("replaced.js", "(anonymous)", "top")];
+    assert_split(&stacks, "Replaced", "replaced.js", &top, "once");
+    assert_calls(&stacks);
+    assert_native_frames_between(&stacks);
+    assert_worker(&stacks);
+}
+
+/// The second half is read only when its functions are long gone.
+fn check_collections(version: u32) {
+    let flags = ["--expose-gc", "--compact-on-every-full-gc"];
+    let mut command = cmd!(node(version));
+    command.args(flags).arg(workload("churn.js"));
+    let mut process = Process::gated(command);
+    let live = recorder()
+        .options(&["--lines"])
+        .attach(&["--pid", &process.pid()]);
+    for (gate, signal) in [("gate 2", Signal::STOP), ("gate 3", Signal::CONT)] {
+        process.release();
+        process.wait_for_line(gate);
+        live.process.signal(signal);
+    }
+    let stacks = live.interrupt().stacks;
+    stacks.assert_never("a name from another script", |stack| {
+        let mut script = None;
+        let frames = stack.user.iter().filter_map(|frame| parts(frame));
+        let mut made = frames.filter(|(name, file, _)| {
+            file.starts_with("made") || name.starts_with("inner1") || name.starts_with("outer1")
+        });
+        made.any(|(name, file, line)| {
+            let number = file.trim_matches(|c: char| !c.is_ascii_digit());
+            let first: u32 = number.parse().unwrap();
+            let is_right = match name.strip_suffix(number) {
+                Some("inner") => line == first + 2,
+                Some("outer") => line == first + 3,
+                _ => name == "(anonymous)" && (first + 1..first + 12).contains(&line),
+            };
+            !is_right || *script.get_or_insert(first) != first
+        })
+    });
+    let made = |stack: &Stack| stack.user.iter().any(|frame| frame.contains("(made"));
+    scene(&stacks, "Prompt")
+        .assert_complete(0.98)
+        .assert_often("a made function", made);
+    stacks
+        .of("Late")
+        .assert_often("a function that is gone", |stack| {
+            stack.user.iter().any(|frame| is_unnamed_script(frame))
+        });
+}
+
+macro_rules! versions {
+    ($($module:ident $version:literal $tiers:expr,)*) => {$(
+        mod $module {
+            #[test]
+            fn every_tier_shows_by_the_line() {
+                super::needs_root!();
+                super::check_scenes($version, &$tiers);
+            }
+
+            #[test]
+            fn heavy_collection_gives_no_wrong_names() {
+                super::needs_root!();
+                super::check_collections($version);
+            }
+        }
+    )*};
+}
+
+// Node.js has Maglev from 24 on.
+versions! {
+    v20 20 ["Turbofan"],
+    v22 22 ["Turbofan"],
+    v24 24 ["Maglev", "Turbofan"],
+    v26 26 ["Maglev", "Turbofan"],
+}
+
+#[test]
+fn the_doctor_names_the_version() {
+    needs_root!();
+    let process = Process::gated(cmd!(node(24), workload("churn.js")));
+    let doctor = Process::start(cmd!(pilotlight(), "doctor", "--pid", process.pid()));
+    let report = doctor.finish().stdout;
+    assert!(report.contains("runtime: Node.js 24 (V8 13.6)"), "{report}");
+}
+
+#[test]
+fn wall_time_shows_where_a_script_waits() {
+    needs_root!();
+    let process = Process::gated(cmd!(node(26), workload("churn.js")));
+    let live = recorder()
+        .rate(99)
+        .options(&["--mode", "wall", "-d", "1s"])
+        .attach(&["--pid", &process.pid()]);
+    let stacks = live.finish().stacks;
+    let waiting = stacks.assert_often("the call that waits", |stack| {
+        stack.has("exports.gate") && stack.has("readSync") && stack.has("node::Start")
+    });
+    waiting.assert_complete(0.98);
+}
