@@ -248,11 +248,9 @@ fn the_doctor_names_the_version() {
 fn wall_time_shows_where_a_script_waits() {
     needs_root!();
     let process = Process::gated(cmd!(node(26), workload("churn.js")));
-    let live = recorder()
-        .rate(99)
-        .options(&["--mode", "wall", "-d", "1s"])
-        .attach(&["--pid", &process.pid()]);
-    let stacks = live.finish().stacks;
+    let mut record = cmd!(pilotlight(), "record", "--pid", process.pid());
+    record.args(["--mode", "wall", "-d", "1s", "-o", "-"]);
+    let stacks = Stacks::parse(&pilotlight_tests::run(record));
     let waiting = stacks.assert_often("the call that waits", |stack| {
         stack.has("exports.gate") && stack.has("readSync") && stack.has("node::Start")
     });

@@ -35,7 +35,7 @@ const ROUND: Duration = Duration::from_secs(1);
 const HOTPLUG_CHECK: Duration = Duration::from_secs(1);
 /// How long sampling may be put off for the binaries of a chosen target. A stack copy lets the
 /// agent finish native frames later, but not an interpreter's.
-const FIRST_WAIT: Duration = Duration::from_secs(5);
+const FIRST_WAIT: Duration = Duration::from_secs(30);
 /// How long the last samples may wait for their binaries.
 const LAST_WAIT: Duration = Duration::from_secs(20);
 /// Left for sockets, output files, the symbol helper and `/proc`.
