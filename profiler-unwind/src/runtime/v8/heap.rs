@@ -64,6 +64,17 @@ impl Tagged {
         memory.read(self.address(offset.into()))
     }
 
+    /// Where the object is now, if the collector has moved it and its old place still says so.
+    #[inline(always)]
+    pub fn follow(self, memory: &impl Memory) -> Option<Self> {
+        let map: Self = self.field(0u16, memory)?;
+        Some(if map.is_object() {
+            self
+        } else {
+            Self(map.0 | 1)
+        })
+    }
+
     /// The object's instance type. One that is being moved has its new address in place of its map.
     #[inline(always)]
     pub fn kind(self, memory: &impl Memory) -> Option<u16> {

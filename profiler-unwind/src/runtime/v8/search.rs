@@ -58,6 +58,7 @@ impl Search {
         // place of the map.
         if let Some([map, code]) = header
             && code.is_object()
+            && let Some(code) = code.follow(process)
             && let Some(start) = code.field::<u64>(CODE_START, process)
             && (start == self.start || start == map.0.wrapping_add(layout.stream_start.into()))
         {

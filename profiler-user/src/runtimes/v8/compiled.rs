@@ -45,7 +45,7 @@ impl Compiled {
         tier: Tier,
         stamp: CodeStamp,
     ) -> Option<Self> {
-        let shared = heap.follow(shared)?;
+        let shared = shared.follow(heap.memory)?;
         let function = heap.function(shared).filter(|found| found.key == key)?;
         let mut compiled = Self {
             function: function.frame(),
@@ -78,7 +78,7 @@ impl Compiled {
         stamp: CodeStamp,
     ) -> Option<()> {
         let build = heap.build;
-        let code = heap.follow(Tagged(stamp.address()))?;
+        let code = Tagged(stamp.address()).follow(heap.memory)?;
         let data_of = |heap: &Heap<_>| {
             heap.is(code, build.code_type).then_some(())?;
             let data = code.field(build.layout.code_data, heap.memory)?;

@@ -92,16 +92,6 @@ impl<M: Memory> Heap<'_, M> {
         object.is_object() && object.kind(self.memory) == Some(kind)
     }
 
-    /// Where an object is now, if the collector has moved it and its old place still says so.
-    pub fn follow(&self, object: Tagged) -> Option<Tagged> {
-        let map: Tagged = object.field(0u16, self.memory)?;
-        Some(if map.is_object() {
-            object
-        } else {
-            Tagged(map.0 | 1)
-        })
-    }
-
     /// The bytes of an array that start at `start`.
     pub fn bytes(&self, array: Tagged, start: u64) -> Option<Vec<u8>> {
         let length: Tagged = array.field(heap::ARRAY_LENGTH, self.memory)?;
