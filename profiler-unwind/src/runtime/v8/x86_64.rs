@@ -10,12 +10,13 @@ pub(super) const BYTECODE_OFFSET: Register = Register(9);
 /// Whether the word at `slot` is an address that follows a call.
 #[inline(always)]
 pub(super) fn holds_return_address(slot: u64, memory: &impl Memory) -> bool {
-    let before = (memory.read::<u64>(slot)).and_then(|word| memory.read(word.wrapping_sub(8)));
-    let before: u64 = before.unwrap_or(0);
+    let address: u64 = memory.read(slot).unwrap_or(0);
+    let before: u64 = memory.read(address.wrapping_sub(8)).unwrap_or(0);
     // Whether `call r/m64` with this mode starts so many bytes back.
     let indirect = |back: u32, mode: u64| before >> (64 - 8 * back) & 0xf8ff == 0x10ff | mode << 14;
-    // Code lies within 512 MB, which fixes the top bits of a distance.
-    let direct = (before >> 24) as u8 == 0xe8 && ((before >> 56) as u8).wrapping_add(0x20) < 0x40;
+    // Builtins and generated code start at aligned addresses.
+    let target = address.wrapping_add(before >> 32);
+    let direct = (before >> 24) as u8 == 0xe8 && target.is_multiple_of(32);
     direct | indirect(2, 3) | indirect(2, 0) | indirect(3, 1) | indirect(6, 2)
 }
 
