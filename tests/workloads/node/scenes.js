@@ -34,9 +34,11 @@ const flags = {
   Turbofan: [],
 };
 if (process.config.variables.v8_enable_maglev) flags.Maglev = ["--max-opt=2"];
+// What Maglev inlines in Node.js 24 does not show.
+const known = process.version.startsWith("v24.") ? ["--no-maglev-inlining"] : [];
 for (const [tier, options] of Object.entries(flags)) {
   child("--allow-natives-syntax", "--no-use-osr", ...options, "tiers.js", tier);
-  child(...options, "calls.js");
+  child(...options, ...known, "calls.js");
 }
 child("replaced.js");
 new Worker(`${__dirname}/worker.mjs`);
