@@ -78,6 +78,11 @@ fn copy_from(scratch: &mut Scratch, subject: impl Subject, from: u64, most: u64)
     } else if from < first_frame {
         end = end.min(first_frame);
     }
+    // A thread's control block tops its stack, whose mapping may have merged with the next.
+    let control_block = scratch.handover.walk.thread.pointer;
+    if from < control_block {
+        end = end.min(control_block);
+    }
     scratch.window.start = from.wrapping_sub(RED_ZONE) & !(PAGE - 1);
     scratch.window.end = end.min(scratch.window.start.wrapping_add(most));
     repeat((most / PAGE) as u32, move |page| {

@@ -48,6 +48,8 @@ pub struct Recorder {
 pub struct Live {
     pub process: Process,
     folder: TempDir,
+    /// False where the folded values are microseconds or events.
+    counts_samples: bool,
 }
 
 /// A finished recording.
@@ -126,11 +128,16 @@ impl Recorder {
 
     #[track_caller]
     fn spawn(self) -> Live {
+        let counts_samples = !self
+            .command
+            .get_args()
+            .any(|word| word == "wall" || word == "--event");
         let mut process = Process::start(self.command);
         process.wait_for_line("sampling ");
         Live {
             process,
             folder: self.folder,
+            counts_samples,
         }
     }
 }
@@ -149,12 +156,14 @@ impl Live {
         // Every recording accounts for every sample.
         let [samples, lost, taken] = ["samples", "lost", "taken"].map(|key| recording.stat(key));
         assert_eq!(samples + lost, taken, "{:#}", recording.stats);
-        assert_eq!(
-            recording.stacks.total() as f64,
-            samples,
-            "{:#}",
-            recording.stats
-        );
+        if self.counts_samples {
+            assert_eq!(
+                recording.stacks.total() as f64,
+                samples,
+                "{:#}",
+                recording.stats
+            );
+        }
         recording
     }
 

@@ -172,7 +172,7 @@ impl Binaries {
         Some(entry.binary)
     }
 
-    pub fn rule(&self, binary: Binary, offset: FileOffset) -> Option<Rule> {
+    pub fn rule(&mut self, binary: Binary, offset: FileOffset) -> Option<Rule> {
         self.tables.find(binary, offset)
     }
 

@@ -16,7 +16,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use aya::maps::{Array, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::{Iter, PerfEvent, Program, ProgramError, RawTracePoint};
-use aya::{Ebpf, EbpfLoader};
+use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use profiler_unwind::kernel::{Config, Control, Counters, RESTING_SLOTS, select, selected};
@@ -99,6 +99,8 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
 
     let mut ebpf = EbpfLoader::new()
         .btf(None)
+        // The reason for a refusal, without a trace of every instruction.
+        .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("CONFIG", &Plain(config), true)
         .map_max_entries("RECORDS", config.buffer_bytes)
         .map_max_entries("SCRATCH", cpus + 1)

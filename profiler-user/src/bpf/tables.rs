@@ -9,12 +9,16 @@ use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::table::Block;
 
+use rustc_hash::FxHashMap;
+
 use super::{Plain, take};
 
 pub(crate) struct Tables {
     files: HashMap<MapData, Plain<FileKey>, Plain<Binary>>,
     blocks: HashMap<MapData, Plain<BlockKey>, Plain<Block>>,
     runtimes: HashMap<MapData, Plain<BinaryId>, Plain<RuntimeInfo>>,
+    /// A search takes three system calls, and the same callers come up in stack after stack.
+    found: FxHashMap<(BinaryId, FileOffset), Rule>,
 }
 
 impl Tables {
@@ -25,6 +29,7 @@ impl Tables {
             files: take(ebpf, "FILES")?,
             blocks: take(ebpf, "BLOCKS")?,
             runtimes: take(ebpf, "RUNTIMES")?,
+            found: FxHashMap::default(),
         })
     }
 
@@ -63,7 +68,20 @@ impl Tables {
         let _ = self.files.remove(&Plain(file));
     }
 
-    pub fn find(&self, binary: Binary, offset: FileOffset) -> Option<Rule> {
+    pub fn find(&mut self, binary: Binary, offset: FileOffset) -> Option<Rule> {
+        const MAX_FOUND: usize = 8192;
+        if let Some(&rule) = self.found.get(&(binary.id, offset)) {
+            return Some(rule);
+        }
+        if self.found.len() >= MAX_FOUND {
+            self.found.clear();
+        }
+        let rule = self.search(binary, offset)?;
+        self.found.insert((binary.id, offset), rule);
+        Some(rule)
+    }
+
+    fn search(&self, binary: Binary, offset: FileOffset) -> Option<Rule> {
         binary.table.find(offset.0, |index| {
             let block = self.blocks.get(
                 &Plain(BlockKey {

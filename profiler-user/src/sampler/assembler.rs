@@ -15,7 +15,7 @@ use super::inbox::{Arrival, Rest};
 use super::stacks::{RawStack, Stacks};
 use crate::binaries::{Binaries, Change};
 use crate::naming::{Batch, RawSample};
-use crate::processes::Process;
+use crate::processes::{Process, procfs};
 use crate::runtimes::{Interpreter, Scripts};
 use crate::wall::Wall;
 
@@ -74,6 +74,22 @@ impl Assembler {
 
     pub fn preload(&mut self, path: &Path) {
         self.binaries.preload(path);
+    }
+
+    /// Starts on what a process has mapped besides its executable.
+    pub fn preload_libraries_of(&mut self, pid: u32) {
+        let Ok(process) = procfs::read(pid, pid) else {
+            return;
+        };
+        for mapping in process
+            .space
+            .iter()
+            .filter(|mapping| Some(mapping.addresses.start) != process.entry)
+        {
+            if let Some(file) = mapping.file() {
+                self.binaries.resolve(&process, mapping, file, None);
+            }
+        }
     }
 
     pub fn is_loading(&self) -> bool {

@@ -7,6 +7,8 @@ mod copy;
 mod finish;
 mod history;
 mod inbox;
+#[cfg(test)]
+mod recorded;
 mod stacks;
 
 use std::os::fd::AsFd;
@@ -109,6 +111,10 @@ impl Sampler {
             .preload
             .iter()
             .for_each(|path| assembler.preload(path));
+        if !options.preload.is_empty() {
+            // A program is likely to use the C library that we do.
+            assembler.preload_libraries_of(std::process::id());
+        }
         let mut sampler = Self {
             programs: loaded.programs,
             cpus,
