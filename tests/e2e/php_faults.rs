@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use pilotlight_tests::machine::scratch;
+use pilotlight_tests::machine::{scratch, tool};
 use pilotlight_tests::workload::{Build, copy, install};
 use pilotlight_tests::{Process, cmd, needs_root, pilotlight, recorder, run};
 
@@ -40,6 +40,22 @@ fn a_renamed_and_stripped_interpreter_is_found() {
         report.contains(&format!("runtime: PHP {}\n", version_of(&original))),
         "{report}"
     );
+}
+
+#[test]
+fn an_embedded_interpreter_is_found() {
+    needs_root!();
+    let includes = run(cmd!(tool("php-config8.2"), "--includes"));
+    let includes: Vec<_> = includes.split_whitespace().collect();
+    let host = Build::of("php/embed.c")
+        .named("embed")
+        .flags(&includes)
+        .finish();
+    let (stacks, _) = assert_matches_backtraces(cmd!(host, script("shop.php"), "70"), 999, &[]);
+    stacks.assert_often("the host's frame before PHP's", |stack| {
+        let place = |name| stack.user.iter().position(|frame| frame.starts_with(name));
+        place("host_runs_script").is_some_and(|host| Some(host) < place("{main}"))
+    });
 }
 
 #[test]

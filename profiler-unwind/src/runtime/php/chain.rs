@@ -229,7 +229,8 @@ impl Chain {
         let count: u32 = visit.field(self.function, layout.offsets.opcode_count)?;
         let holds = |opline: u64| {
             let offset = opline.wrapping_sub(opcodes);
-            offset % INSTRUCTION_BYTES == 0 && offset / INSTRUCTION_BYTES < u64::from(count)
+            offset.is_multiple_of(INSTRUCTION_BYTES)
+                && offset / INSTRUCTION_BYTES < u64::from(count)
         };
         // The innermost frame stores its instruction only before work that may need it. JIT code
         // keeps it nowhere else; the VM has it in a register, unless a callee has taken that.

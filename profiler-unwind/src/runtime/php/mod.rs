@@ -4,6 +4,8 @@
 //! `execute_ex` runs it, so the agent deals the frames out once it has the native stack.
 
 mod chain;
+#[cfg(test)]
+mod tests;
 
 use bytemuck::{Pod, Zeroable};
 
@@ -72,6 +74,8 @@ pub struct Offsets {
 pub struct Layout {
     /// `executor_globals`
     pub globals: u64,
+    /// Where a library keeps their address, or 0. Its host may have a copy that takes their place.
+    pub globals_slot: u64,
     /// `zend_flf_functions`, or 0 where every call has a frame.
     pub frameless: u64,
     /// The start and size of each function that calls `execute_ex`.
@@ -88,6 +92,7 @@ pub struct Layout {
 #[repr(C)]
 pub struct State {
     chain: chain::Chain,
+    globals: u64,
     /// The `zend_fiber_context` whose stack the walk is on, once it has left the first.
     fiber: u64,
 }
@@ -105,10 +110,12 @@ impl Runtime for Php {
     ) -> Result<Next, Stop> {
         if visit.is_first {
             state.fiber = 0;
-            let globals = visit.site.base.wrapping_add(layout.globals);
-            state
-                .chain
-                .start(visit.field(globals, layout.offsets.current_frame)?);
+            state.globals = match layout.globals_slot {
+                0 => visit.site.base.wrapping_add(layout.globals),
+                slot => visit.field(visit.site.base, slot)?,
+            };
+            let frame = visit.field(state.globals, layout.offsets.current_frame)?;
+            state.chain.start(frame);
             return Ok(Next::Again);
         }
         if !state.chain.is_done() {
@@ -145,8 +152,7 @@ fn leave_fiber(
 ) -> Result<Next, Stop> {
     let offsets = &layout.offsets;
     if state.fiber == 0 {
-        let globals = visit.site.base.wrapping_add(layout.globals);
-        state.fiber = visit.field(globals, offsets.current_fiber)?;
+        state.fiber = visit.field(state.globals, offsets.current_fiber)?;
     }
     // In the middle of a switch, the globals already speak of the other side.
     let [start, size]: [u64; 2] = visit.read(visit.field(state.fiber, offsets.fiber_stack)?)?;

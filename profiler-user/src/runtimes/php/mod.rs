@@ -83,6 +83,9 @@ impl Engine {
         Ok(Self {
             is_cli: binary.export("php_cli_get_shell_callbacks").is_some(),
             layout: Layout {
+                globals_slot: arch::address_slot(binary, globals.start)
+                    .and_then(|slot| binary.relative(slot))
+                    .unwrap_or(0),
                 globals: relative(globals).ok_or_else(unreadable)?,
                 frameless: binary
                     .export("zend_flf_functions")

@@ -5,9 +5,11 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 use iced_x86::{Code, Decoder, FlowControl, Instruction, Register as X86};
+use object::elf::{R_X86_64_GLOB_DAT, Rela64, Sym64};
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
 use crate::runtimes::Candidate;
+use crate::symbols::elf::read_array;
 use crate::symbols::source::Source;
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
@@ -98,4 +100,22 @@ fn function_starts(binary: &Candidate) -> Option<Vec<u64>> {
     let mut entries = table.iter(&bases);
     let starts = std::iter::from_fn(|| Some(entries.next().ok()??.0.pointer()));
     Some(starts.collect())
+}
+
+/// The entry of the global offset table through which a library reaches one of its own variables.
+pub(super) fn address_slot(binary: &Candidate, variable: u64) -> Option<u64> {
+    use object::LittleEndian as LE;
+
+    let section = binary.elf.section(".rela.dyn")?;
+    let table = binary.elf.sections.get(section.link as usize)?;
+    let count = table.size / size_of::<Sym64<LE>>() as u64;
+    let symbols: Vec<Sym64<LE>> = read_array(binary.file, table.offset, count)?;
+    let count = section.size / size_of::<Rela64<LE>>() as u64;
+    let relocations: Vec<Rela64<LE>> = read_array(binary.file, section.offset, count)?;
+    let slot = relocations.iter().find(|entry| {
+        let symbol = symbols.get(entry.r_sym(LE, false) as usize);
+        entry.r_type(LE, false) == R_X86_64_GLOB_DAT
+            && symbol.is_some_and(|symbol| symbol.st_value.get(LE) == variable)
+    });
+    slot.map(|entry| entry.r_offset.get(LE))
 }
