@@ -22,6 +22,8 @@ mod php_servers;
 mod pipeline;
 mod processes;
 mod published;
+mod python;
+mod python_detection;
 mod real_programs;
 mod selection;
 mod store_client;

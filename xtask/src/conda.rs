@@ -26,7 +26,9 @@ const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("python-3.11", &["python=3.11"]),
     ("python-3.12", &["python=3.12"]),
     ("python-3.13", &["python=3.13"]),
+    ("python-3.13t", &["python-freethreading=3.13"]),
     ("python-3.14", &["python=3.14"]),
+    ("python-3.14t", &["python-freethreading=3.14"]),
 ];
 
 /// Creates the environments whose names start with `prefix`, unless the cache has them.

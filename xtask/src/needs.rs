@@ -50,6 +50,7 @@ pub const TESTS: &[Package] = &[
     ("setpriv", "util-linux"),
     ("xz", "xz-utils"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
+    (PACKAGE_ITSELF, "libpython3.11"),
     (PACKAGE_ITSELF, "python3-venv"),
 ];
 
@@ -64,9 +65,14 @@ const PACKAGE_ITSELF: &str = "";
 const PYPI: &[&str] = &[
     "chdb-core==26.*",
     "duckdb==1.*",
+    // The last that runs on Python 3.9.
+    "click==8.1.*",
+    "flask==3.1.*",
     "grpcio==1.*",
+    "gunicorn==23.*",
     "mypy==1.*",
     "opentelemetry-proto==1.46.*",
+    "py-spy==0.4.*",
     "ruff==0.14.*",
     "types-grpcio",
     "types-protobuf",
@@ -123,7 +129,7 @@ fn is_installed(package: &str) -> bool {
     query.is_ok_and(|output| output.stdout == b"installed")
 }
 
-fn python() -> Result<()> {
+pub fn python() -> Result<()> {
     let venv = shell::cache()?.join("venv");
     let (record, wanted) = (venv.join("installed.txt"), PYPI.join("\n"));
     if fs::read_to_string(&record).is_ok_and(|installed| installed == wanted) {
