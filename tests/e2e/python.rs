@@ -30,7 +30,11 @@ impl Python {
             Self::Program(version) => cmd!(program(version)),
             Self::Library(version) => {
                 let library = format!("../lib/libpython{version}.so.1.0");
-                cmd!(embedder(), program(version).with_file_name(library), program(version))
+                cmd!(
+                    embedder(),
+                    program(version).with_file_name(library),
+                    program(version)
+                )
             }
         };
         command.arg("-B");
@@ -55,7 +59,9 @@ impl Python {
 }
 
 fn extension() -> PathBuf {
-    Build::of("python/extension.c").named("extension.so").finish()
+    Build::of("python/extension.c")
+        .named("extension.so")
+        .finish()
 }
 
 /// Records a running script with lines, and returns what it printed too.
@@ -96,8 +102,20 @@ fn order<'a>(stack: &'a Stack, wanted: &[&str]) -> Vec<&'a str> {
 
 /// The stacks that `support.expect` printed, by label.
 fn tracebacks(printed: &str) -> Vec<(&str, Vec<Frame<'_>>)> {
-    let lines = printed.lines().filter_map(|line| line.strip_prefix("expect ")?.split_once(' '));
-    lines.map(|(label, frames)| (label, frames.split(';').map(|frame| parse(frame).unwrap()).collect())).collect()
+    let lines = printed
+        .lines()
+        .filter_map(|line| line.strip_prefix("expect ")?.split_once(' '));
+    lines
+        .map(|(label, frames)| {
+            (
+                label,
+                frames
+                    .split(';')
+                    .map(|frame| parse(frame).unwrap())
+                    .collect(),
+            )
+        })
+        .collect()
 }
 
 /// Whether a stack is a traceback's. `burn` goes on to other lines after it has printed that.
@@ -114,10 +132,14 @@ fn stacks_are_those_of_traceback(python: Python) {
     let mut expected = tracebacks(&printed);
     assert_eq!(expected.len(), 14, "{printed}");
     let mut work = stacks.filter(|stack| passes(stack, "burn") || passes(stack, "spin"));
-    if python.minor() < 11 {
+    if python.minor() < 10 {
         // The interpreter itself loses the callers of a coroutine that is being cancelled.
-        let (_, cancelled) = expected.extract_if(.., |known| known.0 == "cancelled").next().unwrap();
-        let is_cancelled = |stack: &Stack| python_frames(stack).contains(&cancelled[cancelled.len() - 2]);
+        let (_, cancelled) = expected
+            .extract_if(.., |known| known.0 == "cancelled")
+            .next()
+            .unwrap();
+        let is_cancelled =
+            |stack: &Stack| python_frames(stack).contains(&cancelled[cancelled.len() - 2]);
         let seen = work.assert_often("a cancelled coroutine", is_cancelled);
         seen.assert_never("a root that is not the root", |stack| stack.stop.is_none());
         work = work.filter(|stack| !is_cancelled(stack));
@@ -128,19 +150,30 @@ fn stacks_are_those_of_traceback(python: Python) {
         work.assert_often(label, |stack| agrees(stack, traceback));
     }
     work.assert_never("a stack that no traceback has", |stack| {
-        !expected.iter().any(|(_, traceback)| agrees(stack, traceback))
+        !expected
+            .iter()
+            .any(|(_, traceback)| agrees(stack, traceback))
     });
     // Nearly all of the time goes to `burn` and `spin`, so stacks that lost them would show here.
-    let unnamed = stacks.with_user_stack().filter(|stack| python_frames(stack).is_empty() && passes(stack, "_PyEval_EvalFrameDefault"));
+    let unnamed = stacks.with_user_stack().filter(|stack| {
+        python_frames(stack).is_empty() && passes(stack, "_PyEval_EvalFrameDefault")
+    });
     assert!(unnamed.total() * 100 <= work.total(), "{unnamed}");
 
     let depth = |stack: &Stack| order(stack, &["recurse"]).len();
     work.assert_often("recursion 900 deep", |stack| depth(stack) == 900);
-    let by_turns = [["alternate", "call_object"].repeat(100), vec!["alternate", "burn"]].concat();
+    let by_turns = [
+        ["alternate", "call_object"].repeat(100),
+        vec!["alternate", "burn"],
+    ]
+    .concat();
     for (function, path) in [
         ("alternate", &by_turns[..]),
         ("spin", &["without_gil", "ffi_call", "spin"]),
-        ("foreign_thread", &["foreign_thread", "call_back", "in_foreign_thread", "burn"]),
+        (
+            "foreign_thread",
+            &["foreign_thread", "call_back", "in_foreign_thread", "burn"],
+        ),
     ] {
         work.assert_never("C frames out of order", |stack| {
             passes(stack, function) && order(stack, path) != path
@@ -148,17 +181,26 @@ fn stacks_are_those_of_traceback(python: Python) {
     }
     work.assert_never("a dispatch frame", |stack| {
         let callers = stack.user.iter().take_while(|frame| name(frame) != "burn");
-        callers.map(|frame| name(frame)).any(|name| name.starts_with("_PyEval_EvalFrame"))
+        callers
+            .map(|frame| name(frame))
+            .any(|name| name.starts_with("_PyEval_EvalFrame"))
     });
 }
 
 fn lines_share_time_as_they_should(python: Python) {
     let (stacks, _) = follow(python.command("split.py"), 1999);
     let [three, one] = [9, 10].map(|line| {
-        let is_there = |stack: &Stack| python_frames(stack).last().is_some_and(|leaf| (leaf.0, leaf.2) == ("split", line));
+        let is_there = |stack: &Stack| {
+            python_frames(stack)
+                .last()
+                .is_some_and(|leaf| (leaf.0, leaf.2) == ("split", line))
+        };
         stacks.assert_often("a hot line", is_there).total() as f64
     });
-    assert!((three / (three + one) - 0.75).abs() < 0.08, "{three} to {one}");
+    assert!(
+        (three / (three + one) - 0.75).abs() < 0.08,
+        "{three} to {one}"
+    );
 }
 
 fn calls_in_progress_keep_their_order(python: Python) {
@@ -170,7 +212,12 @@ fn calls_in_progress_keep_their_order(python: Python) {
     }
     whole.assert_never("a frame under the wrong caller", |stack| {
         let names: Vec<_> = python_frames(stack).iter().map(|frame| frame.0).collect();
-        let is_right = matches!(names[..], ["<module>", "f_"] | ["<module>", "f_", "f_p"] | ["<module>", "f_", "f_p", "f_pc" | "f_pg" | "f_pp"]);
+        let is_right = matches!(
+            names[..],
+            ["<module>", "f_"]
+                | ["<module>", "f_", "f_p"]
+                | ["<module>", "f_", "f_p", "f_pc" | "f_pg" | "f_pp"]
+        );
         names.iter().any(|name| name.starts_with("f_")) && !is_right
     });
     // A call that took its caller's frame would put that frame after the C function between them.
@@ -184,14 +231,21 @@ fn freed_code_lends_no_name(python: Python) {
     let (stacks, _) = follow(python.command("reuse.py"), 1999);
     let job = |stack: &Stack| {
         let frames = python_frames(stack);
-        let (function, file, line) = frames.into_iter().find(|frame| frame.0.starts_with("job_"))?;
+        let (function, file, line) = frames
+            .into_iter()
+            .find(|frame| frame.0.starts_with("job_"))?;
         Some((function.to_owned(), file.to_owned(), line))
     };
-    let jobs = stacks.assert_complete(0.99).assert_often("a job", |stack| job(stack).is_some());
+    let jobs = stacks
+        .assert_complete(0.99)
+        .assert_often("a job", |stack| job(stack).is_some());
     let seen: std::collections::BTreeSet<_> = jobs.iter().filter_map(job).collect();
     assert!(seen.len() >= 50, "{seen:?}");
     for (function, file, line) in seen {
-        assert_eq!((function, file), (format!("job_{line}"), format!("{line}.py")));
+        assert_eq!(
+            (function, file),
+            (format!("job_{line}"), format!("{line}.py"))
+        );
     }
 }
 
@@ -199,7 +253,10 @@ fn corrupt_memory_gives_no_wrong_name(python: Python) {
     let (stacks, printed) = follow(python.command("corrupt.py"), 999);
     let damaged = stacks.filter(|stack| passes(stack, "spin_with"));
     damaged.assert_often("a frame without a name", |stack| {
-        stack.user.iter().any(|frame| frame.starts_with("[cpython]"))
+        stack
+            .user
+            .iter()
+            .any(|frame| frame.starts_with("[cpython]"))
     });
     damaged.assert_often("a function without a file", |stack| stack.has("victim"));
     damaged.assert_often("a stack that says that it is incomplete", |stack| {
@@ -207,37 +264,61 @@ fn corrupt_memory_gives_no_wrong_name(python: Python) {
     });
     damaged.assert_never("another function's name", |stack| {
         let known = ["<module>", "damage", "victim"];
-        python_frames(stack).iter().any(|frame| !known.contains(&frame.0))
+        python_frames(stack)
+            .iter()
+            .any(|frame| !known.contains(&frame.0))
     });
     let (_, afterwards) = &tracebacks(&printed)[0];
-    stacks.assert_often("a stack after the repair", |stack| agrees(stack, afterwards));
+    stacks.assert_often("a stack after the repair", |stack| {
+        agrees(stack, afterwards)
+    });
 }
 
 fn short_scripts_get_frames(python: Python) {
     let (stacks, _) = follow(python.command("brief.py"), 999);
     let work = stacks.assert_often("work", |stack| passes(stack, "work"));
-    work.assert_complete(0.99).assert_never("another caller", |stack| {
-        stack.stop.is_none() && order(stack, &["<module>", "work"]) != ["<module>", "work"]
-    });
+    work.assert_complete(0.99)
+        .assert_never("another caller", |stack| {
+            stack.stop.is_none() && order(stack, &["<module>", "work"]) != ["<module>", "work"]
+        });
     assert!(work.total() * 3 > stacks.total(), "{stacks}");
 }
 
 fn a_forking_web_server_is_named(python: Python) {
     // These packages are pure Python, so every version can use one copy.
     let venv = cache().unwrap().join("venv/bin/python3");
-    let packages = run(cmd!(venv, "-c", "import site; print(site.getsitepackages()[0])"));
+    let packages = run(cmd!(
+        venv,
+        "-c",
+        "import site; print(site.getsitepackages()[0])"
+    ));
     let mut gunicorn = python.interpreter();
-    gunicorn.env("PYTHONPATH", packages.trim()).current_dir(source("python"));
-    gunicorn.args(["-m", "gunicorn", "--config", "gunicorn_settings.py", "shop:app"]);
+    gunicorn
+        .env("PYTHONPATH", packages.trim())
+        .current_dir(source("python"));
+    gunicorn.args([
+        "-m",
+        "gunicorn",
+        "--config",
+        "gunicorn_settings.py",
+        "shop:app",
+    ]);
     let mut server = Process::start(gunicorn);
     let url = server.wait_for_line("listening at ") + "/items/50";
-    let live = recorder().options(&["--lines"]).attach(&["--pid", &server.pid()]);
+    let live = recorder()
+        .options(&["--lines"])
+        .attach(&["--pid", &server.pid()]);
     let mut requests = 0;
     for _ in 0..60 {
         let report = run(cmd!(tool("wrk"), "-t1", "-c4", "-d1", "--timeout=60", url));
         assert!(!report.contains("Non-2xx"), "{report}{}", server.stderr());
         let (before, _) = report.split_once(" requests in").unwrap();
-        requests += before.split_whitespace().last().unwrap().parse::<u32>().unwrap();
+        requests += before
+            .split_whitespace()
+            .last()
+            .unwrap()
+            .parse::<u32>()
+            .unwrap();
         if requests >= 400 {
             break;
         }
@@ -245,19 +326,42 @@ fn a_forking_web_server_is_named(python: Python) {
     let stacks = live.interrupt().stacks.with_user_stack();
     server.stop();
 
-    let has_gaps = |stack: &Stack| stack.user.iter().any(|frame| frame.starts_with("[cpython]"));
+    let has_gaps = |stack: &Stack| {
+        stack
+            .user
+            .iter()
+            .any(|frame| frame.starts_with("[cpython]"))
+    };
     let named = stacks.filter(|stack| {
         let frames = python_frames(stack);
-        stack.stop.is_none() && !has_gaps(stack) && frames.first().is_some_and(|root| root.0 == "_run_module_as_main")
+        stack.stop.is_none()
+            && !has_gaps(stack)
+            && frames
+                .first()
+                .is_some_and(|root| root.0 == "_run_module_as_main")
     });
-    assert!(named.total() * 100 >= stacks.total() * 99, "{:?}\n{stacks}", stacks.stops());
+    assert!(
+        named.total() * 100 >= stacks.total() * 99,
+        "{:?}\n{stacks}",
+        stacks.stops()
+    );
     named.assert_often("the template", |stack| passes(stack, "root"));
     let in_view = named.assert_often("the query", |stack| {
-        python_frames(stack).iter().any(|frame| frame.0 == "load" && frame.1.ends_with("shop.py"))
+        python_frames(stack)
+            .iter()
+            .any(|frame| frame.0 == "load" && frame.1.ends_with("shop.py"))
     });
     in_view.assert_never("another way to the view", |stack| {
-        let path = ["spawn_worker", "handle_request", "wsgi_app", "dispatch_request", "items"];
-        let methods = python_frames(stack).into_iter().filter_map(|frame| frame.0.rsplit('.').next());
+        let path = [
+            "spawn_worker",
+            "handle_request",
+            "wsgi_app",
+            "dispatch_request",
+            "items",
+        ];
+        let methods = python_frames(stack)
+            .into_iter()
+            .filter_map(|frame| frame.0.rsplit('.').next());
         !methods.filter(|name| path.contains(name)).eq(path)
     });
 }
@@ -295,8 +399,28 @@ tests!(v3_12, Python::Program("3.12"));
 tests!(v3_13, Python::Program("3.13"));
 tests!(v3_14, Python::Program("3.14"));
 tests!(v3_14_free_threaded, Python::Program("3.14t"));
-tests!(v3_11, Python::Program("3.11"), stacks_are_those_of_traceback);
-tests!(v3_13_free_threaded, Python::Program("3.13t"), stacks_are_those_of_traceback);
-tests!(v3_9_library, Python::Library("3.9"), stacks_are_those_of_traceback);
-tests!(v3_11_debian_library, Python::DebianLibrary, stacks_are_those_of_traceback);
-tests!(v3_14_library, Python::Library("3.14"), stacks_are_those_of_traceback);
+tests!(
+    v3_11,
+    Python::Program("3.11"),
+    stacks_are_those_of_traceback
+);
+tests!(
+    v3_13_free_threaded,
+    Python::Program("3.13t"),
+    stacks_are_those_of_traceback
+);
+tests!(
+    v3_9_library,
+    Python::Library("3.9"),
+    stacks_are_those_of_traceback
+);
+tests!(
+    v3_11_debian_library,
+    Python::DebianLibrary,
+    stacks_are_those_of_traceback
+);
+tests!(
+    v3_14_library,
+    Python::Library("3.14"),
+    stacks_are_those_of_traceback
+);

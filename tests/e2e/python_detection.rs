@@ -33,7 +33,10 @@ fn doctor_names_the_version() {
     ] {
         let version = run(cmd!(python, "--version")).replace("Python", "CPython");
         let report = doctor(split(python));
-        assert!(report.contains(&format!("runtime: {}{kind}\n", version.trim())), "{report}");
+        assert!(
+            report.contains(&format!("runtime: {}{kind}\n", version.trim())),
+            "{report}"
+        );
     }
 }
 
@@ -44,11 +47,16 @@ fn a_renamed_interpreter_is_known_and_a_namesake_is_not() {
     let renamed = folder.path().join("worker");
     copy(Path::new(DEBIAN), &renamed);
     let (stacks, _) = follow(split(renamed), 999);
-    stacks.of("worker").assert_often("a Python frame", |stack| passes(stack, "split"));
+    stacks
+        .of("worker")
+        .assert_often("a Python frame", |stack| passes(stack, "split"));
 
     let namesake = Build::of("basic.c").named("python3").finish();
     let report = doctor(cmd!(namesake, "1"));
-    assert!(report.contains("python3") && !report.contains("runtime:"), "{report}");
+    assert!(
+        report.contains("python3") && !report.contains("runtime:"),
+        "{report}"
+    );
     let stacks = recorder().command(cmd!(namesake, "200")).stacks;
     stacks.assert_path("main;outer;inner");
 }
@@ -69,19 +77,28 @@ fn an_unknown_version_gives_native_frames_and_a_reason() {
     install(&future, &program);
 
     let report = doctor(split(&future));
-    assert!(report.contains("not supported: it is CPython 3.99."), "{report}");
+    assert!(
+        report.contains("not supported: it is CPython 3.99."),
+        "{report}"
+    );
     let (stacks, _) = follow(split(&future), 999);
     stacks.assert_complete(0.99);
-    stacks.assert_often("the loop", |stack| passes(stack, "_PyEval_EvalFrameDefault"));
+    stacks.assert_often("the loop", |stack| {
+        passes(stack, "_PyEval_EvalFrameDefault")
+    });
     stacks.assert_never("a Python frame", |stack| !python_frames(stack).is_empty());
 }
 
 #[test]
 fn dispatch_frames_show_on_request() {
     needs_root!();
-    let recording = recorder().options(&["--runtime-frames"]).follow(Process::gated(split(DEBIAN)));
+    let recording = recorder()
+        .options(&["--runtime-frames"])
+        .follow(Process::gated(split(DEBIAN)));
     let path = "PyEval_EvalCode;_PyEval_EvalFrameDefault;<module>;split";
-    recording.stacks.assert_often(path, |stack| stack.user.join(";").contains(path));
+    recording
+        .stacks
+        .assert_often(path, |stack| stack.user.join(";").contains(path));
 }
 
 #[test]
@@ -93,7 +110,10 @@ fn the_service_is_named_after_the_script_or_module() {
     let mut shell = cmd!("sh", "-c", script, DEBIAN);
     shell.current_dir(source("python"));
     let mut target = Process::gated(shell);
-    let agent = agent(&collector.grpc, &["--pid", &target.pid(), "--interval", "1h"]);
+    let agent = agent(
+        &collector.grpc,
+        &["--pid", &target.pid(), "--interval", "1h"],
+    );
     target.release();
     // The first script reads ahead, so the second is let go only once it waits.
     pilotlight_tests::wait_until(|| (target.stdout().matches("gate").count() == 2).then_some(()));

@@ -3,6 +3,8 @@
 import sys
 import time
 
+from support import gate
+
 
 def descend(depth, end):
     if depth > 1:
@@ -11,4 +13,5 @@ def descend(depth, end):
         sorted(str(number * number) for number in range(1000))
 
 
+gate()
 descend(23, float(sys.argv[1]))

@@ -25,7 +25,7 @@ fn workload() -> Command {
 }
 
 /// Microseconds for one more sample, from the samples and the seconds at each rate.
-fn marginal([low, high]: [(f64, f64); 2]) -> f64 {
+pub fn marginal([low, high]: [(f64, f64); 2]) -> f64 {
     (high.1 - low.1) / (high.0 - low.0) * 1e6
 }
 

@@ -5,6 +5,7 @@ mod cost;
 mod fleet;
 mod intrusion;
 mod perf;
+mod python;
 mod viewer;
 
 use std::env;
@@ -46,6 +47,8 @@ enum Benchmark {
     Viewer,
     /// The embedded store's ingest, size and query time, beside DuckDB
     Fleet,
+    /// The CPU time of one more Python sample, beside py-spy
+    Python,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -66,6 +69,9 @@ pub fn run(options: Options) -> Result<()> {
         None if chosen.contains(&Benchmark::Fleet) => fleet::build_simulator()?,
         None => binary.clone(),
     };
+    if chosen.contains(&Benchmark::Python) {
+        needs::python()?;
+    }
     if !rustix::process::geteuid().is_root() {
         return again_as_root(chosen, &binary, &simulator, options.fleet_samples);
     }
@@ -82,6 +88,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Throughput => intrusion::throughput_lost(&binary)?,
             Benchmark::Idle => intrusion::idle_threads(&binary)?,
             Benchmark::Viewer => viewer::run(&binary)?,
+            Benchmark::Python => python::run(&binary)?,
         }
     }
     Ok(())

@@ -93,7 +93,7 @@ impl Recording {
     }
 }
 
-fn timed(command: Command) -> Result<(String, f64)> {
+pub fn timed(command: Command) -> Result<(String, f64)> {
     let before = children_cpu_seconds()?;
     Ok((run(command), children_cpu_seconds()? - before))
 }

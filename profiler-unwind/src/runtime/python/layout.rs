@@ -61,10 +61,9 @@ pub struct Frame {
     pub code: u8,
     /// `f_lasti`, a number; or `prev_instr` or `instr_ptr`, an address.
     pub position: u8,
-    /// `f_executing`, `f_state` or `owner`.
+    /// `f_executing`, `f_stackdepth` or `owner`: its low byte.
     pub status: u8,
-    /// The status of a generator that `throw` has linked in without running it; or the least
-    /// `owner` of a frame without code.
+    /// The status of a frame that is running, or the least `owner` of a frame without code.
     pub special_status: u8,
     /// Zero unless each thread has its own copy of the bytecode.
     pub tlbc_index: u8,

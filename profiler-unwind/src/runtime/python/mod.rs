@@ -22,6 +22,13 @@ use crate::walk::{MAX_FRAMES, Process};
 
 pub struct Python;
 
+/// The marks on the loop's code.
+pub mod mark {
+    pub const RUNNING: u8 = 1;
+    /// The call may have linked its `_PyCFrame` in, and not yet filled it.
+    pub const OPENING: u8 = 2;
+}
+
 /// What the next step does.
 mod phase {
     /// Look for frames, if none are left.
@@ -141,6 +148,11 @@ impl State {
             let outer: u64 = visit.field(self.next, threads.c_frame_previous)?;
             self.end = visit.field(outer, threads.c_frame_current)?;
             self.after = if self.end == 0 { 0 } else { outer };
+            if visit.site.mark == u64::from(mark::OPENING) {
+                // If `outer` is not written yet either, the next call will not hold it.
+                (self.next, self.phase) = (self.after, phase::SEARCH);
+                return Ok(Next::Dispatch);
+            }
             self.next = visit.field(self.next, threads.c_frame_current)?;
         }
         self.ahead = self.next;
@@ -192,10 +204,15 @@ impl State {
         buffer.load(visit, self.next, frame.size)?;
         self.next = buffer.word(frame.previous);
         self.frames_read += 1;
+        if self.frames_read > 4 * MAX_FRAMES {
+            // Frames that are left out go round in a circle.
+            return Err(Stop::RuntimeUnreadable);
+        }
         let status = buffer.int(frame.status) as u8;
         if layout.threads.calls == calls::ONE_FRAME {
-            // The innermost frame has the special status too while it starts and ends.
-            let is_bystander = status == frame.special_status && self.frames_read > 1;
+            // `throw` links in generators that no call runs. The innermost frame looks like one
+            // while it starts and ends.
+            let is_bystander = status != frame.special_status && self.frames_read > 1;
             if is_bystander && self.next == 0 {
                 // `throw` has kept the caller only in a local variable.
                 return Err(Stop::RuntimeUnreadable);

@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 use profiler_model::Language;
 use profiler_unwind::runtime::RuntimeInfo;
-use profiler_unwind::runtime::python::Python;
 use profiler_unwind::runtime::python::layout::{Layout, calls};
+use profiler_unwind::runtime::python::{Python, mark};
 
 use self::versions::{Build, Version};
 use self::x86_64 as arch;
@@ -71,8 +71,7 @@ pub(super) fn detect(binary: &Candidate) -> Detection {
 struct Interpreter {
     version: Version,
     build: Build,
-    /// The file offsets of the loop's code, where a call of it has its frames.
-    code: Vec<Range<u64>>,
+    marks: Vec<Mark>,
 }
 
 impl Interpreter {
@@ -83,34 +82,41 @@ impl Interpreter {
         };
         let version = version.ok_or("it is CPython, of a version that it does not tell")?;
         let build = Build::of(binary, version)?;
-        let code = loop_code(binary, &build.layout)
+        let marks = loop_marks(binary, &build.layout)
             .map_err(|why| format!("it is CPython {version}, but its loop {why}"))?;
         Ok(Self {
             version,
             build,
-            code,
+            marks,
         })
     }
 }
 
-fn loop_code(binary: &Candidate, layout: &Layout) -> Result<Vec<Range<u64>>, &'static str> {
+fn loop_marks(binary: &Candidate, layout: &Layout) -> Result<Vec<Mark>, &'static str> {
     let hot = (binary.export("_PyEval_EvalFrameDefault")).ok_or("is not exported")?;
     let mut code = machine::decode(binary, &hot).ok_or("cannot be read")?;
     let mut parts = machine::cold_parts(binary, &hot, &code);
-    if layout.threads.calls == calls::ONE_FRAME {
-        code.extend(
-            (parts.iter()).flat_map(|part| machine::decode(binary, part).unwrap_or_default()),
-        );
-        parts = arch::linked_code(&code, layout.threads.top.into())
-            .ok_or("does not link its frames in a known way")?;
-    } else {
-        parts.push(hot);
+    let top = layout.threads.top.into();
+    let mut opening = hot.start..hot.start;
+    if layout.threads.calls == calls::C_FRAMES {
+        opening.end = arch::end_of_opening(&code, top).unwrap_or(hot.start);
     }
-    let in_file = |part: Range<u64>| {
-        let start = binary.elf.offset_of(part.start)?;
-        Some(start..start.checked_add(part.end - part.start)?)
-    };
-    Ok(parts.into_iter().filter_map(in_file).collect())
+    if layout.threads.calls == calls::ONE_FRAME {
+        let decode = |part| machine::decode(binary, part).unwrap_or_default();
+        code.extend(parts.iter().flat_map(decode));
+        parts = arch::linked_code(&code, top).ok_or("does not link its frames in a known way")?;
+    } else {
+        parts.push(opening.end..hot.end);
+    }
+    let parts = parts.into_iter().map(|part| (part, mark::RUNNING));
+    let marks = parts
+        .chain([(opening, mark::OPENING)])
+        .filter_map(|(part, mark)| {
+            let start = binary.elf.offset_of(part.start)?;
+            let range = start..start.checked_add(part.end.checked_sub(part.start)?)?;
+            Some(Mark { range, mark })
+        });
+    Ok(marks.collect())
 }
 
 impl Runtime for Interpreter {
@@ -132,8 +138,7 @@ impl Runtime for Interpreter {
     }
 
     fn marks(&self) -> Vec<Mark> {
-        let ranges = self.code.iter().cloned();
-        ranges.map(|range| Mark { range, mark: 1 }).collect()
+        self.marks.clone()
     }
 
     fn reader(&self) -> Box<dyn Reader> {

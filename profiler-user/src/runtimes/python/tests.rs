@@ -34,8 +34,19 @@ struct Heap {
 impl Heap {
     /// `outer` at line 21 has called `inner`, which is at line 11.
     fn new() -> Self {
-        let [c_frame, entry, root, runtime, interpreter, state, code_type, text_type, bytes_type, file, table] =
-            std::array::from_fn(|index| (index as u64 + 1) * SLOT);
+        let [
+            c_frame,
+            entry,
+            root,
+            runtime,
+            interpreter,
+            state,
+            code_type,
+            text_type,
+            bytes_type,
+            file,
+            table,
+        ] = std::array::from_fn(|index| (index as u64 + 1) * SLOT);
         // The walk's cursor is all zeros, which makes the binary's base -1.
         let layout = Layout {
             interpreters: runtime + 1,
@@ -51,8 +62,16 @@ impl Heap {
             }
         };
         let text = |text: &str| {
-            let data = text.bytes().rev().fold(0, |word, byte| word << 8 | u64::from(byte));
-            [(8, text_type), (16, text.len() as u64), (32, 0x64), (40, data)]
+            let data = text
+                .bytes()
+                .rev()
+                .fold(0, |word, byte| word << 8 | u64::from(byte));
+            [
+                (8, text_type),
+                (16, text.len() as u64),
+                (32, 0x64),
+                (40, data),
+            ]
         };
         for kind in [code_type, text_type, bytes_type] {
             put(kind, &[(24, kind)]);
@@ -69,7 +88,10 @@ impl Heap {
             let [frame, code, name] = [12, 14, 16].map(|slot| (slot + index) * SLOT);
             let caller = if index == 0 { frame + SLOT } else { entry };
             put(frame, &[(0, code), (8, caller), (56, code + 196)]);
-            put(code, &[(8, code_type), (16, 8), (64, (10 + 10 * index) << 32)]);
+            put(
+                code,
+                &[(8, code_type), (16, 8), (64, (10 + 10 * index) << 32)],
+            );
             put(code, &[(112, file), (128, name), (136, table)]);
             put(name, &text(function));
         }
@@ -92,7 +114,9 @@ impl Heap {
             Frame::Script(words) => decode(Format::Locations, words, described),
             _ => None,
         });
-        frames.map(|frame| (frame.function.to_string(), frame.line)).collect()
+        frames
+            .map(|frame| (frame.function.to_string(), frame.line))
+            .collect()
     }
 }
 
@@ -106,7 +130,10 @@ impl Memory for Heap {
 
 impl Process for Heap {
     fn code_at(&mut self, _: u64) -> Result<Code, Stop> {
-        let cfa = Cfa::Offset { base: Register::RSP, offset: 3 * SLOT as i32 };
+        let cfa = Cfa::Offset {
+            base: Register::RSP,
+            offset: 3 * SLOT as i32,
+        };
         Ok(Code {
             word: CodeWord::native(BinaryId(1), FileOffset(0)),
             rule: Some(Rule::new(cfa, Saved::Unchanged, Saved::Unchanged).with_mark(1)),
@@ -132,7 +159,10 @@ impl Process for Heap {
 
 #[test]
 fn sound_memory_gives_names_and_lines() {
-    assert_eq!(Heap::new().walk(), [("inner".into(), 11), ("outer".into(), 21)]);
+    assert_eq!(
+        Heap::new().walk(),
+        [("inner".into(), 11), ("outer".into(), 21)]
+    );
 }
 
 #[test]
@@ -140,7 +170,10 @@ fn versions_read_as_they_are_written() {
     for text in ["3.9.23", "3.10.0rc2", "3.15.0a1", "2.7.18"] {
         assert_eq!(Version::parse(text).unwrap().to_string(), text);
     }
-    assert_eq!(Version::parse("3.11.2+"), Some(Version::from_number(0x030b_02f0)));
+    assert_eq!(
+        Version::parse("3.11.2+"),
+        Some(Version::from_number(0x030b_02f0))
+    );
     assert_eq!(Version::parse("%.80s (%.80s) %.80s"), None);
 }
 

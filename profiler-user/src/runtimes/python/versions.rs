@@ -130,7 +130,7 @@ pub(super) const V3_9: Layout = Layout {
         code: 32,
         position: 104,
         status: 116,
-        special_status: 0,
+        special_status: 1,
         tlbc_index: 0,
         reserved: 0,
     },
@@ -154,11 +154,11 @@ pub(super) const V3_9: Layout = Layout {
 };
 
 const V3_10: Layout = Layout {
-    // `FRAME_SUSPENDED` is -1.
+    // `f_stackdepth` is -1 in a running frame.
     frame: Frame {
         size: 112,
         position: 96,
-        status: 108,
+        status: 80,
         special_status: 0xff,
         ..V3_9.frame
     },

@@ -1,4 +1,4 @@
-//! What versions before 3.11 tell only through their machine code.
+//! What versions before 3.13 tell only through their machine code.
 
 use std::ops::Range;
 
@@ -12,6 +12,7 @@ const MAX_STRING_BYTES: u64 = 32;
 const MAX_STRINGS: usize = 64;
 /// Far more instructions than a prologue or the epilogues have.
 const MAX_UNLINKED: usize = 1000;
+const MAX_OPENING: usize = 100;
 
 /// The short strings whose addresses a function takes.
 pub(super) fn strings(binary: &Candidate, function: &Range<u64>) -> impl Iterator<Item = String> {
@@ -27,19 +28,29 @@ pub(super) fn strings(binary: &Candidate, function: &Range<u64>) -> impl Iterato
     })
 }
 
+fn is_store(step: &Instruction, member: u64) -> bool {
+    (step.code(), step.op0_kind()) == (Code::Mov_rm64_r64, OpKind::Memory)
+        && step.memory_displacement64() == member
+        && step.memory_base() != Register::RSP
+}
+
+/// The end of the straight run of code in which the loop stores its `_PyCFrame` in the thread state.
+/// Compilers put the stores that fill that record anywhere in the same run.
+pub(super) fn end_of_opening(code: &[Instruction], member: u64) -> Option<u64> {
+    let opening = code.iter().take(MAX_OPENING);
+    let mut rest = opening.skip_while(|step| !is_store(step, member));
+    rest.find(|step| step.flow_control() != FlowControl::Next)
+        .map(Instruction::ip)
+}
+
 /// The loop's code, less what runs before it stores its frame in the thread state and after it has
 /// put the caller's back. `member` is that member's offset, and `code` starts at the entry.
 ///
 /// A store at the same offset in some other struct can only make the part left out smaller.
 pub(super) fn linked_code(code: &[Instruction], member: u64) -> Option<Vec<Range<u64>>> {
-    let is_store = |step: &Instruction| {
-        (step.code(), step.op0_kind()) == (Code::Mov_rm64_r64, OpKind::Memory)
-            && step.memory_displacement64() == member
-            && step.memory_base() != Register::RSP
-    };
     let stores: FxHashSet<_> = code
         .iter()
-        .filter(|step| is_store(step))
+        .filter(|step| is_store(step, member))
         .map(Instruction::ip)
         .collect();
     let flow = Flow::of(code);
