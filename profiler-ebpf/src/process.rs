@@ -42,6 +42,8 @@ pub struct CodeCache {
     regions: [Region; REGIONS],
     next_region: u64,
     pub search: Search,
+    /// The answer of [`find_code`].
+    found: (CodeWord, Rule),
     /// Rules by frame. A binary's number is not used again, so these never go out of date.
     rules: [(CodeWord, Rule); 1 << RULE_BITS],
 }
@@ -115,6 +117,55 @@ impl CodeCache {
     }
 }
 
+const WITH_RULE: i32 = 0;
+const WITHOUT_RULE: i32 = 1;
+const UNKNOWN_FILE: i32 = 2;
+const NOT_CODE: i32 = 3;
+
+/// [`CodeCache::code_at`] as a global function.
+///
+/// # Safety
+/// `cache` is null, or the caller's to lend.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn find_code(cache: *mut CodeCache, address: u64) -> i32 {
+    // SAFETY: see above.
+    let Some(cache) = (unsafe { cache.as_mut() }) else {
+        return NOT_CODE;
+    };
+    match cache.code_at(address) {
+        Ok(Code { word, rule }) => {
+            cache.found = (word, rule.unwrap_or(Rule::NO_ROW));
+            if rule.is_some() {
+                WITH_RULE
+            } else {
+                WITHOUT_RULE
+            }
+        }
+        Err(Stop::Handover) => UNKNOWN_FILE,
+        Err(_) => NOT_CODE,
+    }
+}
+
+/// [`TextBuffer::describe`] as a global function, since runtimes call it in many places.
+///
+/// # Safety
+/// `buffer` is null, or the caller's to lend.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn describe_live(
+    buffer: *mut TextBuffer,
+    key: u64,
+    address: u64,
+    length: u64,
+) -> i32 {
+    // SAFETY: see above.
+    if let Some(buffer) = unsafe { buffer.as_mut() } {
+        buffer.describe(CurrentTask, key, address, length);
+    }
+    opaque(0) as i32
+}
+
 /// How a step gets at user memory.
 pub trait Reader: Copy {
     /// See [`Subject::copy`].
@@ -146,7 +197,7 @@ impl Reader for Live {
     #[inline(always)]
     fn describe(self, key: u64, address: u64, length: u64) {
         // SAFETY: the step has been lent the buffer.
-        unsafe { &mut *self.0 }.describe(CurrentTask, key, address, length);
+        unsafe { describe_live(self.0, key, address, length) };
     }
 }
 
@@ -178,7 +229,18 @@ impl<R: Reader> Memory for Sampled<'_, R> {
 impl<R: Reader> Process for Sampled<'_, R> {
     #[inline(always)]
     fn code_at(&mut self, address: u64) -> Result<Code, Stop> {
-        self.code.code_at(address)
+        // SAFETY: it comes from a reference.
+        let found = opaque(unsafe { find_code(self.code, address) } as usize);
+        let (word, rule) = self.code.found;
+        match found as i32 {
+            WITH_RULE => Ok(Code {
+                word,
+                rule: Some(rule),
+            }),
+            WITHOUT_RULE => Ok(Code { word, rule: None }),
+            UNKNOWN_FILE => Err(Stop::Handover),
+            _ => Err(Stop::NotCode),
+        }
     }
 
     #[inline(always)]

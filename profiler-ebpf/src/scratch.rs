@@ -80,7 +80,7 @@ impl<const WORDS: usize> StackBuffer<WORDS> {
     pub fn push(&mut self, word: u64) -> Result<(), Stop> {
         *self
             .words
-            .get_mut(self.length as usize)
+            .get_mut(opaque(self.length as usize))
             .ok_or(Stop::Truncated)? = word;
         self.length += 1;
         self.header.id = mix(self.header.id, word);

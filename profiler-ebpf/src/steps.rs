@@ -1,8 +1,9 @@
 //! Drives the walk, for a running task and for a resting one.
 //!
-//! Each step is a global function, which the verifier checks once and by itself. Inside a loop's
-//! body, kernels such as 6.12 merge almost no paths, and would take hours over the same code.
+//! Each kind of step is a global function, which the verifier checks once and by itself. In one
+//! function their paths multiply, and Linux 6.12 gives up after a million instructions.
 
+use profiler_unwind::runtime::MAX_KIND;
 use profiler_unwind::walk::MAX_STEPS;
 
 use crate::kernel::Pointer;
@@ -22,9 +23,12 @@ pub trait Walkable: Subject {
     fn take_steps(self, scratch: &mut Scratch);
 }
 
-/// Returns 1 if the walk goes on.
+/// Takes a native step if `KIND` is 0, and otherwise that runtime's. Returns 1 if the walk goes on.
 #[inline(always)]
-fn step<R: Reader>(scratch: &mut Scratch, reader: impl FnOnce(*mut TextBuffer) -> R) -> i32 {
+fn step<const KIND: u64, R: Reader>(
+    scratch: &mut Scratch,
+    reader: impl FnOnce(*mut TextBuffer) -> R,
+) -> i32 {
     let Scratch {
         code,
         user: stack,
@@ -33,53 +37,90 @@ fn step<R: Reader>(scratch: &mut Scratch, reader: impl FnOnce(*mut TextBuffer) -
         text,
         ..
     } = scratch;
-    let reader = reader(text);
-    match handover.walk.step(&mut Sampled {
-        reader,
-        code,
-        stack,
-        urgent,
-    }) {
+    let (walk, process) = (
+        &mut handover.walk,
+        &mut Sampled {
+            reader: reader(text),
+            code,
+            stack,
+            urgent,
+        },
+    );
+    match if KIND == 0 {
+        walk.step_natively(process)
+    } else {
+        walk.visit(KIND, process)
+    } {
         Ok(()) => 1,
         Err(stop) => {
-            stack.header.stop = handover.walk.ending(stop);
+            stack.header.stop = walk.ending(stop);
             0
         }
     }
 }
 
-/// # Safety
-/// `scratch` is null, or the caller's to lend. The verifier asks for the check.
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn step_running(scratch: *mut Scratch) -> i32 {
-    // SAFETY: see above.
-    unsafe { scratch.as_mut() }.map_or(0, |scratch| step(scratch, Live))
+/// Defines two global functions for each kind of step, and two that choose among them.
+macro_rules! steps {
+    ($($kind:literal $running:ident $resting:ident,)*) => {
+        const _: () = assert!([$($kind),*].len() as u64 == 1 + MAX_KIND);
+
+        $(
+            /// # Safety
+            /// `scratch` is null, or the caller's to lend. The verifier asks for the check.
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            pub unsafe extern "C" fn $running(scratch: *mut Scratch) -> i32 {
+                // SAFETY: see above.
+                unsafe { scratch.as_mut() }.map_or(0, |scratch| step::<$kind, _>(scratch, Live))
+            }
+
+            /// # Safety
+            /// Each pointer is null, or the caller's to lend.
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            pub unsafe extern "C" fn $resting(scratch: *mut Scratch, replay: *mut Replay) -> i32 {
+                // SAFETY: see above.
+                let scratch = unsafe { scratch.as_mut() }.filter(|_| !replay.is_null());
+                scratch.map_or(0, |scratch| step::<$kind, _>(scratch, |_| replay))
+            }
+        )*
+
+        #[inline(always)]
+        fn step_running(scratch: &mut Scratch) -> i32 {
+            match scratch.handover.walk.visiting() {
+                // SAFETY: it comes from a reference.
+                $($kind => unsafe { $running(scratch) },)*
+                _ => 0,
+            }
+        }
+
+        #[inline(always)]
+        fn step_resting(scratch: &mut Scratch, replay: &mut Replay) -> i32 {
+            match scratch.handover.walk.visiting() {
+                // SAFETY: both come from references.
+                $($kind => unsafe { $resting(scratch, replay) },)*
+                _ => 0,
+            }
+        }
+    };
 }
 
-/// # Safety
-/// As for [`step_running`].
-#[unsafe(no_mangle)]
-#[inline(never)]
-pub unsafe extern "C" fn step_resting(scratch: *mut Scratch, replay: *mut Replay) -> i32 {
-    // SAFETY: see above.
-    let Some(scratch) = (unsafe { scratch.as_mut() }) else {
-        return 0;
-    };
-    if replay.is_null() {
-        0
-    } else {
-        step(scratch, |_| replay)
-    }
+steps! {
+    0 native_running native_resting,
+    1 runtime_1_running runtime_1_resting,
+    2 runtime_2_running runtime_2_resting,
+    3 runtime_3_running runtime_3_resting,
+    4 runtime_4_running runtime_4_resting,
+    5 runtime_5_running runtime_5_resting,
+    6 runtime_6_running runtime_6_resting,
+    7 runtime_7_running runtime_7_resting,
+    8 runtime_8_running runtime_8_resting,
 }
 
 impl Walkable for CurrentTask {
     #[inline(always)]
     fn take_steps(self, scratch: &mut Scratch) {
-        // SAFETY: it comes from a reference.
-        repeat(MAX_STEPS, move |_| {
-            goes_on(unsafe { step_running(scratch) })
-        });
+        repeat(MAX_STEPS, move |_| goes_on(step_running(scratch)));
     }
 }
 
@@ -91,8 +132,7 @@ impl Walkable for RestingTask {
         repeat(TRIES * MAX_STEPS, move |_| {
             copy(&mut replay.walk, &scratch.handover.walk);
             replay.stack = scratch.user.position();
-            // SAFETY: both come from references.
-            let result = unsafe { step_resting(scratch, replay) };
+            let result = step_resting(scratch, replay);
             if replay.fetch_missing(self) {
                 copy(&mut scratch.handover.walk, &replay.walk);
                 scratch.user.rewind(replay.stack);

@@ -13,8 +13,7 @@ pub struct TextBuffer {
 }
 
 impl TextBuffer {
-    /// A function of its own, since runtimes call it in many places.
-    #[inline(never)]
+    #[inline(always)]
     pub fn describe(&mut self, subject: impl Subject, key: u64, address: u64, length: u64) {
         let _ = records::send_once(key, || {
             let length = opaque(length as usize);

@@ -84,6 +84,8 @@ pub struct Walk {
     /// The runtime that this process's anonymous code belongs to: see [`home`].
     home: u64,
     site: Site,
+    /// The kind of the runtime at `site`.
+    kind: u64,
     /// The rule of [`phase::REPLACE`].
     replacement: Rule,
     states: States,
@@ -145,9 +147,25 @@ impl Walk {
     /// Pushes a frame or gets closer to that. Each path is kept short, for the verifier's sake.
     #[inline(always)]
     pub fn step(&mut self, process: &mut impl Process) -> Result<(), Stop> {
-        if self.phase == phase::VISIT {
-            return self.visit(process);
+        match self.visiting() {
+            0 => self.step_natively(process),
+            kind => self.visit(kind, process),
         }
+    }
+
+    /// The kind of the runtime whose turn it is, or 0. It says which half of [`Self::step`] is due,
+    /// for a caller that has to keep them apart.
+    #[inline(always)]
+    pub fn visiting(&self) -> u64 {
+        if self.phase == phase::VISIT {
+            self.kind
+        } else {
+            0
+        }
+    }
+
+    #[inline(always)]
+    pub fn step_natively(&mut self, process: &mut impl Process) -> Result<(), Stop> {
         let finding_home = self.phase == phase::FIND_HOME;
         let address = if finding_home {
             self.thread.executable
@@ -206,7 +224,12 @@ impl Walk {
 
     /// Whether something has to be done before this frame is pushed.
     #[inline(always)]
-    fn detour(&mut self, Code { word, rule }: Code, address: u64, process: &impl Process) -> bool {
+    fn detour(
+        &mut self,
+        Code { word, rule }: Code,
+        address: u64,
+        process: &mut impl Process,
+    ) -> bool {
         let rule = rule.unwrap_or(Rule::NO_ROW);
         let (binary, base) = if rule.mark() != 0 {
             (word.binary(), address.wrapping_sub(word.offset().0))
@@ -226,7 +249,7 @@ impl Walk {
             steps: 0,
             mark: rule.mark().into(),
         };
-        self.phase = phase::VISIT;
+        self.begin_visit(process);
         true
     }
 
@@ -247,8 +270,8 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn visit(&mut self, process: &mut impl Process) -> Result<(), Stop> {
-        match self.ask_runtime(process) {
+    pub fn visit(&mut self, kind: u64, process: &mut impl Process) -> Result<(), Stop> {
+        match self.ask_runtime(kind, process) {
             Ok(Next::Again) => self.site.steps += 1,
             Ok(Next::Native) => self.phase = phase::NATIVE,
             Ok(Next::Dispatch) => self.phase = phase::DISPATCH,
@@ -264,21 +287,12 @@ impl Walk {
     }
 
     #[inline(always)]
-    fn ask_runtime(&mut self, process: &mut impl Process) -> Result<Next, Stop> {
+    fn ask_runtime(&mut self, kind: u64, process: &mut impl Process) -> Result<Next, Stop> {
         let runtime = process
             .runtime(self.site.binary)
             .ok_or(Stop::RuntimeUnread)?;
         let is_first = self.started & u64::from(runtime.bit()) == 0;
-        if is_first {
-            self.started |= u64::from(runtime.bit());
-            self.private |= u32::from(runtime.is_private());
-            // The agent has to read the name of a short script while it runs.
-            process.announce(self.thread.image);
-            if runtime.has_jit() {
-                self.home = home::pack(self.site.binary, self.site.base);
-                process.remember(self.thread.image, self.home);
-            }
-        }
+        self.started |= u64::from(runtime.bit());
         let Self {
             site,
             cursor,
@@ -288,6 +302,7 @@ impl Walk {
             ..
         } = self;
         runtime.step(
+            kind,
             states,
             &mut Visit {
                 site,
@@ -298,5 +313,24 @@ impl Walk {
                 frames,
             },
         )
+    }
+
+    /// Finds out which runtime the site belongs to.
+    #[inline(always)]
+    fn begin_visit(&mut self, process: &mut impl Process) {
+        let Some(runtime) = process.runtime(self.site.binary) else {
+            (self.phase, self.flaw) = (phase::NATIVE, Stop::RuntimeUnread as u32);
+            return;
+        };
+        (self.phase, self.kind) = (phase::VISIT, runtime.kind());
+        if self.started & u64::from(runtime.bit()) == 0 {
+            self.private |= u32::from(runtime.is_private());
+            // The agent has to read the name of a short script while it runs.
+            process.announce(self.thread.image);
+            if runtime.has_jit() {
+                self.home = home::pack(self.site.binary, self.site.base);
+                process.remember(self.thread.image, self.home);
+            }
+        }
     }
 }

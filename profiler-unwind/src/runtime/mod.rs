@@ -137,6 +137,11 @@ impl RuntimeInfo {
         unsafe { &*self.layout.as_ptr().cast() }
     }
 
+    #[inline(always)]
+    pub(crate) fn kind(&self) -> u64 {
+        self.kind
+    }
+
     /// A bit that is this runtime's alone.
     #[inline(always)]
     pub(crate) fn bit(&self) -> u32 {
@@ -144,10 +149,16 @@ impl RuntimeInfo {
     }
 }
 
+/// Kinds run from 1 to this. The eBPF programs have a function for each.
+pub const MAX_KIND: u64 = 8;
+
 macro_rules! runtimes {
     ($($kind:literal $field:ident: $runtime:ty,)*) => {
         $(impl Listed for $runtime {
-            const KIND: u64 = $kind;
+            const KIND: u64 = {
+                assert!($kind <= MAX_KIND);
+                $kind
+            };
         })*
 
         /// One state for each runtime, since a stack can pass through several.
@@ -171,11 +182,12 @@ macro_rules! runtimes {
             #[inline(always)]
             pub(crate) fn step(
                 &self,
+                kind: u64,
                 states: &mut States,
                 visit: &mut Visit<impl Process>,
             ) -> Result<Next, Stop> {
-                match self.kind {
-                    $($kind => <$runtime>::step(self.layout(), &mut states.$field, visit),)*
+                match kind {
+                    $($kind if self.kind == kind => <$runtime>::step(self.layout(), &mut states.$field, visit),)*
                     _ => Err(Stop::RuntimeUnread),
                 }
             }
