@@ -4,14 +4,15 @@ import java.lang.management.ManagementFactory;
 public class Hot {
     static volatile long sink;
 
-    static long inner(long n) {
-        long x = 1;
-        for (long i = 0; i < n; i++) x = x * 31 + (x >> 7) + i;
-        return x;
+    // So short that most of its samples fall in its prologue and epilogue.
+    static long inner(long x) {
+        return x * 31 + (x >> 7);
     }
 
     static long outer(long n) {
-        return inner(n) + 1;
+        long x = 1;
+        for (long i = 0; i < n; i++) x = inner(x + i);
+        return x;
     }
 
     static void burn(long milliseconds) {

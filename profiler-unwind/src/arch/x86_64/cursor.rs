@@ -241,6 +241,17 @@ impl Cursor {
                 }
                 _ => {}
             }
+            // HotSpot probes the stack before its prologue, and polls after its epilogue.
+            // mov [rsp - N], eax; push rbp | cmp rsp, [r15 + N]; ja | ja; ret
+            if let Some(
+                [0x89, 0x84, 0x24, _, _, _, 0xff, 0x55]
+                | [0x49, 0x3b, 0xa7, _, _, 0, 0, 0x0f]
+                | [0x49, 0x3b, 0x67, _, 0x0f, 0x87, _, _]
+                | [0x0f, 0x87, _, _, _, _, 0xc3, _],
+            ) = memory.read::<[u8; 8]>(self.pc)
+            {
+                return Some(const { above_sp(8) });
+            }
         }
         let rbp = self.rbp.get(memory).ok()?;
         (rbp % 8 == 0 && rbp.wrapping_sub(self.sp) < MAX_GUESSED_FRAME)
