@@ -3,9 +3,9 @@
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated::{bpf_get_task_stack, bpf_ktime_get_ns};
 use profiler_unwind::kernel::{CPU_WORDS, Field, RESTING_SLOTS, counters};
-use profiler_unwind::mix;
 use profiler_unwind::record::{Glimpse, state, tag};
 use profiler_unwind::stop::Stop;
+use profiler_unwind::{mix, opaque};
 
 use crate::maps::{self, config};
 use crate::memory::{RestingTask, Subject};
@@ -25,7 +25,7 @@ const REFRESH_BITS: u32 = 36;
 pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
     let slot = config!(cpu_limit);
     let scratch = Scratch::of(slot)?;
-    let mut subject = RestingTask::new(typed, &mut scratch.task);
+    let subject = RestingTask::new(typed, &mut scratch.task);
     let task = subject.task();
     let ids = task.selected_ids()?;
     task.mm()?;
@@ -34,13 +34,13 @@ pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
     let cpu: u32 = task.0.get_if_known(Field::TaskCpu).unwrap_or(0);
     is_chosen(cpu).then_some(())?;
 
-    subject.switches = task.switches()?;
+    scratch.switches = task.switches()?;
     let glimpse = &mut scratch.glimpse;
     (glimpse.tag, glimpse.tid, glimpse.look) = (tag::GLIMPSE, ids.tid, look);
     read_accounts(task, glimpse)?;
     let period = glimpse.time.wrapping_add(u64::from(ids.tid) << 30) >> REFRESH_BITS;
     let stamp = mix(
-        mix(glimpse.born, subject.switches),
+        mix(glimpse.born, scratch.switches),
         period << 32 | u64::from(glimpse.state),
     );
     glimpse.unchanged = u32::from(stamp == last_seen);
@@ -73,7 +73,7 @@ pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
 
 #[inline(always)]
 fn is_chosen(cpu: u32) -> bool {
-    let word = cpu as usize / 64;
+    let word = opaque(cpu as usize / 64);
     word >= CPU_WORDS || config!(spared_cpus[word]) >> (cpu % 64) & 1 == 0
 }
 

@@ -72,7 +72,10 @@ pub fn entry<T>(array: &Array<T>, index: u32) -> Option<&'static mut T> {
 }
 
 #[inline(always)]
-pub fn lookup<K, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static V> {
+pub fn lookup<K: Copy, V>(map: &'static HashMap<K, V>, key: &K) -> Option<&'static V> {
+    // Linux 6.1 takes no key from memory that a global function was given, so it goes to the stack.
+    // SAFETY: it is a reference. The read is volatile so that the copy is really made.
+    let key = unsafe { core::ptr::read_volatile(key) };
     // SAFETY: the agent never changes a value in place, and removed ones outlive running programs.
     unsafe { map.get(key) }
 }

@@ -33,9 +33,9 @@ pub trait Subject: Copy {
         unsafe { fetch(|out, size| self.copy(out, size, address)) }
     }
 
-    /// False if the task has run since its registers were read, so that a walk proves nothing.
+    /// False if the task has run since it had left a CPU `switches` times, so that a walk proves nothing.
     #[inline(always)]
-    fn has_kept_still(self) -> bool {
+    fn has_kept_still(self, _switches: u64) -> bool {
         true
     }
 
@@ -80,8 +80,6 @@ impl Subject for CurrentTask {
 pub struct RestingTask {
     typed: *mut task_struct,
     task: Task,
-    /// How often it had left a CPU when the look began.
-    pub switches: u64,
 }
 
 impl RestingTask {
@@ -97,7 +95,6 @@ impl RestingTask {
         Self {
             typed,
             task: Task(Pointer(address)),
-            switches: 0,
         }
     }
 }
@@ -110,9 +107,9 @@ impl Subject for RestingTask {
     }
 
     #[inline(always)]
-    fn has_kept_still(self) -> bool {
+    fn has_kept_still(self, switches: u64) -> bool {
         // In this order, a run that starts or ends between the two reads is seen by one of them.
-        !self.task.is_on_cpu() && self.task.switches() == Some(self.switches)
+        !self.task.is_on_cpu() && self.task.switches() == Some(switches)
     }
 
     #[inline(always)]

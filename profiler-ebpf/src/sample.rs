@@ -49,7 +49,7 @@ fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
         scratch.urgent = 1;
         handover::send(scratch, subject)?;
     }
-    if !subject.has_kept_still() {
+    if !subject.has_kept_still(scratch.switches) {
         scratch.kernel.clear();
         scratch.user.clear();
         (scratch.user.header.stop, has_user_stack) = (Stop::Woke as u32, true);

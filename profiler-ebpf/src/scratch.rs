@@ -23,6 +23,8 @@ pub struct Scratch {
     pub glimpse: Glimpse,
     /// The address of the task that is looked at.
     pub task: u64,
+    /// How often it had left a CPU when the look began.
+    pub switches: u64,
     pub window: Window,
     pub registers: TrapRegisters,
     /// Holds the walk from its start, so that it is ready to send.

@@ -98,7 +98,7 @@ fn search(block: &Block, start: usize, offset: u64) -> u32 {
     for round in (0..SEARCH_ROUNDS).rev() {
         let probe = found | 1 << round;
         let too_far = count.wrapping_sub(probe) | offset.wrapping_sub(row(probe) % PAGE_BYTES);
-        found |= 1 << round & crate::opaque((too_far >> 63).wrapping_sub(1) as usize) as u64;
+        found |= 1 << round & (crate::opaque((too_far >> 63) as usize) as u64).wrapping_sub(1);
     }
     (row(found) >> PAGE_BITS) as u32
 }

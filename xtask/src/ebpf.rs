@@ -54,8 +54,8 @@ fn cargo(subcommand: &str, linker: Option<&Path>) -> Result<Command> {
         r#"--cfg=bpf_target_arch="x86_64""#,
         "-Cdebuginfo=2",
         "-Clink-arg=--btf",
-// Otherwise each small `memset` or `memmove` is a call to a loop over bytes.
-"-Clink-arg=--disable-expand-memcpy-in-order",
+        // Otherwise each small `memset` or `memmove` is a call to a loop over bytes.
+        "-Clink-arg=--disable-expand-memcpy-in-order",
         "-Ctarget-cpu=v3",
     ]
     .map(String::from)
