@@ -103,6 +103,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         () = show(&progress, &profiler), if !progress.is_hidden() => {}
     }
     progress.set_message("naming frames");
+    let warned = profiler.warning();
     let stopped = profiler.stop();
     progress.finish_and_clear();
 
@@ -114,7 +115,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let explanation =
         (args.mode == Mode::Wall && profile.total() > 0).then(|| breakdown::explain(&profile));
-    let notes = profile.notes.clone();
+    let mut notes = profile.notes.clone();
+    notes.retain(|note| Some(note.as_str()) != warned);
     let written = outputs.write(profile);
     if let Some(path) = &args.stats {
         std::fs::write(path, stats(&quality, summary)?)

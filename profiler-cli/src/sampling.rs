@@ -101,6 +101,9 @@ fn announcement(options: &Options) -> String {
 pub fn start(options: Options) -> anyhow::Result<Profiler> {
     let announcement = announcement(&options);
     let profiler = Profiler::start(options)?;
+    if let Some(warning) = profiler.warning() {
+        tracing::warn!("{warning}");
+    }
     eprintln!("{announcement}");
     Ok(profiler)
 }

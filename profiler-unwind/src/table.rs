@@ -89,7 +89,8 @@ impl Table {
 
 /// The rule index of the last row at or before `offset`, among the rows after the header at `start`.
 ///
-/// The rounds are fixed in number and choose by masks, so that the verifier sees few paths.
+/// The rounds are fixed in number and choose by a shifted sign, so that the verifier sees few paths.
+/// A mask would not do: Linux 6.12 follows both values of one, which makes 1,024 paths.
 #[inline(always)]
 fn search(block: &Block, start: usize, offset: u64) -> u32 {
     let row = |index: u64| block.word(start + index as usize * ROW_BYTES) & 0xff_ffff;
@@ -98,7 +99,7 @@ fn search(block: &Block, start: usize, offset: u64) -> u32 {
     for round in (0..SEARCH_ROUNDS).rev() {
         let probe = found | 1 << round;
         let too_far = count.wrapping_sub(probe) | offset.wrapping_sub(row(probe) % PAGE_BYTES);
-        found |= 1 << round & (crate::opaque((too_far >> 63) as usize) as u64).wrapping_sub(1);
+        found |= (crate::opaque((!too_far >> 63) as usize) as u64) << round;
     }
     (row(found) >> PAGE_BITS) as u32
 }

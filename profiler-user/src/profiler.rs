@@ -34,6 +34,7 @@ pub struct Profiler {
     files: Rlimit,
     /// A selected process that was running at the last look.
     survivor: AtomicU32,
+    warning: Option<&'static str>,
 }
 
 /// Dropping this stops the sampling thread.
@@ -106,7 +107,6 @@ impl Profiler {
             "wall time is measured by the clock: leave out --event {event}"
         );
         options.event = event;
-        note.iter().for_each(|note| tracing::warn!("{note}"));
         let files = host::descriptors::raise_limit();
         let tally = Arc::new(Tally::default());
         let (outbox, naming) = naming::start(&options, note, tally.clone())?;
@@ -135,7 +135,13 @@ impl Profiler {
             selection,
             files,
             survivor: AtomicU32::new(0),
+            warning: note,
         })
+    }
+
+    /// What is done otherwise than was asked. Every profile has it among its notes.
+    pub fn warning(&self) -> Option<&'static str> {
+        self.warning
     }
 
     /// Arranges that `command`, once spawned, is profiled from its first instruction, along with

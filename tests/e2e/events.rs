@@ -89,7 +89,7 @@ fn hardware_events_work_or_say_why_not() {
 
     let has_counter = !report.contains("no counters for cycles");
     assert_eq!(
-        cycles.output.stderr.matches("WARN").count(),
+        cycles.output.stderr.matches("no PMU").count(),
         usize::from(!has_counter)
     );
     let instructions = Process::start(cmd!(

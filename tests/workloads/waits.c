@@ -101,10 +101,11 @@ FRAME static void idle(int threads) {
 FRAME static void tenth(long long end) { while (nanoseconds() < end) {} }
 FRAME static void nine_tenths(long long end) { while (nanoseconds() < end) {} }
 
-// Its phase follows the clock, as that of a game loop or a packet poller does.
+// Its phase follows the clock, as that of a game loop or a packet poller does. The tenth starts
+// in mid-period, away from the scheduler's tick, which would eat into it.
 FRAME static void periodic(long long period) {
     FOR_CPU_MS(3000) {
-        long long begin = nanoseconds() / period * period;
+        long long begin = (nanoseconds() - period / 2) / period * period + period / 2;
         tenth(begin + period / 10), nine_tenths(begin + period);
     }
 }

@@ -30,10 +30,10 @@ enum Stage {
     Scripts,
     /// The tests of each crate, without privileges
     Unit,
-    /// The end-to-end tests, as root
-    Kernel,
     /// `cargo install --git`, and a recording with what it installs
     Install,
+    /// The end-to-end tests, as root
+    Kernel,
     /// The end-to-end tests on older kernels
     Vm,
 }
@@ -46,7 +46,7 @@ pub fn run(options: Options) -> Result<()> {
         "cannot install what the tests need"
     );
 
-    // An emulated machine gets through the tests much sooner with the optimised binary.
+    // The later stages test the binary that users get, which is also much the quicker.
     let mut installed = None;
     for stage in Stage::value_variants() {
         if !options.stages.is_empty() && !options.stages.contains(stage) {
@@ -56,7 +56,7 @@ pub fn run(options: Options) -> Result<()> {
             Stage::Rust => lint_rust(),
             Stage::Scripts => lint_scripts(),
             Stage::Unit => unit_tests(),
-            Stage::Kernel => kernel_tests(options.filter.as_deref()),
+            Stage::Kernel => kernel_tests(installed.as_deref(), options.filter.as_deref()),
             Stage::Install => install().map(|binary| installed = Some(binary)),
             Stage::Vm => {
                 let built = build_end_to_end()?;
@@ -168,11 +168,11 @@ fn unit_tests() -> Result<()> {
         .run()
 }
 
-fn kernel_tests(filter: Option<&str>) -> Result<()> {
+fn kernel_tests(installed: Option<&Path>, filter: Option<&str>) -> Result<()> {
     let built = build_end_to_end()?;
     let mut tests = end_to_end(
         &built,
-        built.executable("pilotlight")?,
+        installed.unwrap_or(built.executable("pilotlight")?),
         env::join_paths(search_path())?,
     )?;
     tests.args(filter).run()

@@ -60,8 +60,10 @@ impl Scripts {
     }
 }
 
+type Active = (Arc<dyn Runtime>, Box<dyn Reader>);
+
 pub(crate) struct Interpreter {
-    runtimes: FxHashMap<BinaryId, (Arc<dyn Runtime>, Box<dyn Reader>)>,
+    runtimes: FxHashMap<BinaryId, Active>,
     /// By process image and name: a server's workers rename themselves after they start.
     services: LruCache<(u64, [u8; 16]), Option<Arc<str>>>,
 }
