@@ -11,6 +11,7 @@ use profiler_user::{Profiler, Target};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
+use crate::continuous::ContinuousArgs;
 use crate::parse;
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
@@ -49,6 +50,8 @@ pub struct AgentArgs {
     state_dir: Option<PathBuf>,
     #[command(flatten)]
     sampling: SamplingArgs,
+    #[command(flatten)]
+    continuous: ContinuousArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -73,6 +76,7 @@ impl AgentArgs {
             .filter(|mode| self.mode.contains(mode))
             .collect();
         options.labels = self.label;
+        self.continuous.apply(&mut options)?;
         options.symbols.cache_dir = self.state_dir;
         Ok(Agent {
             profiler: sampling::start(options)?,

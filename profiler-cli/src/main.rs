@@ -6,6 +6,7 @@ mod breakdown;
 mod client;
 mod collector;
 mod config;
+mod continuous;
 mod diff;
 mod doctor;
 mod import;

@@ -3,6 +3,7 @@
 pub mod api;
 mod http;
 mod ingest;
+mod peers;
 mod query;
 mod server;
 mod store;

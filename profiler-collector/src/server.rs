@@ -103,7 +103,9 @@ impl Collector {
         };
         let ingest = Ingest::new(self.store);
         let router = http::router(self.queries.clone(), Some(self.grpc.address))
-            .merge(http::import::router(ingest.clone()));
+            .merge(http::import::router(ingest.clone()))
+            .merge(crate::peers::writing(ingest.clone()))
+            .merge(crate::peers::reading(self.queries.clone()));
         let grpc = async {
             let incoming = TcpIncoming::from(self.grpc.into_tokio()?).with_nodelay(Some(true));
             Server::builder()

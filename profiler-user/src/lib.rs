@@ -26,7 +26,7 @@ mod wall;
 pub use host::cpus::CpuChoice;
 pub use options::Options;
 pub use perf::Event;
-pub use profiler::{Profiler, Progress, Summary};
+pub use profiler::{Profiler, Progress, Status, Summary};
 pub use target::Target;
 
 /// The settings of property tests: the same cases on every run.

@@ -35,6 +35,7 @@ pub struct Profiler {
     /// A selected process that was running at the last look.
     survivor: AtomicU32,
     warning: Option<&'static str>,
+    frequency: u32,
 }
 
 /// Dropping this stops the sampling thread.
@@ -61,6 +62,18 @@ impl Drop for Requests {
 pub struct Progress {
     pub samples: u64,
     pub lost: u64,
+}
+
+/// What a profiler has done and cost so far.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Status {
+    pub samples: u64,
+    pub lost: u64,
+    /// The present rate, which a limit may have lowered.
+    pub frequency: u32,
+    pub cpu_time: Duration,
+    pub memory_bytes: u64,
 }
 
 /// What a whole run did and cost.
@@ -107,6 +120,7 @@ impl Profiler {
             "wall time is measured by the clock: leave out --event {event}"
         );
         options.event = event;
+        let frequency = options.frequency;
         let files = host::descriptors::raise_limit();
         let tally = Arc::new(Tally::default());
         let (outbox, naming) = naming::start(&options, note, tally.clone())?;
@@ -136,6 +150,7 @@ impl Profiler {
             files,
             survivor: AtomicU32::new(0),
             warning: note,
+            frequency,
         })
     }
 
@@ -178,6 +193,17 @@ impl Profiler {
         Progress {
             samples: self.tally.received.load(Relaxed),
             lost: self.tally.lost.load(Relaxed),
+        }
+    }
+
+    /// The counts lag as those of [`Self::progress`] do.
+    pub fn status(&self) -> Status {
+        Status {
+            samples: self.tally.received.load(Relaxed),
+            lost: self.tally.lost.load(Relaxed),
+            frequency: self.frequency,
+            cpu_time: Duration::from_nanos(host::time::own_cpu()),
+            memory_bytes: procfs::peak_memory(std::process::id()),
         }
     }
 

@@ -1,7 +1,10 @@
 //! Pilotlight as its users meet it: the real binary, on the real kernel, with real programs.
 
+mod access;
+mod agent_status;
 mod budgets;
 mod cluster;
+mod collector_status;
 mod containers;
 mod doctor;
 mod errors;
@@ -11,11 +14,15 @@ mod go;
 mod guest;
 mod jit;
 mod jit_writers;
+mod labels;
 mod libraries;
 mod names;
 mod node;
 mod node_compiler;
+mod outages;
 mod outputs;
+mod packages;
+mod peers;
 mod php;
 mod php_faults;
 mod php_servers;
@@ -26,6 +33,7 @@ mod python;
 mod python_detection;
 mod real_programs;
 mod selection;
+mod self_limits;
 mod store_client;
 mod store_faults;
 mod store_model;

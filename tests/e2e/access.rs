@@ -1,0 +1,1 @@
+//! TLS, tokens, and the Host and Origin checks.

@@ -1,0 +1,1 @@
+//! The agent's metrics, health routes and logs.

@@ -1,0 +1,1 @@
+//! The collector's metrics and health routes, and its list of agents.

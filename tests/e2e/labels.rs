@@ -1,0 +1,1 @@
+//! Labels from systemd, containers and Kubernetes, and the rules over them.

@@ -1,0 +1,1 @@
+//! The agent and its spool, while collectors and networks fail.

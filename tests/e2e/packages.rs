@@ -1,0 +1,1 @@
+//! The tarball, the .deb and the files in `deploy/`.

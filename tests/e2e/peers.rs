@@ -1,0 +1,1 @@
+//! Other tools: the OpenTelemetry Collector, Pyroscope, Grafana and Go.

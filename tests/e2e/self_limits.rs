@@ -1,0 +1,1 @@
+//! `--max-cpu`, `--max-memory` and the least privileges.
