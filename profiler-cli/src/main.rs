@@ -69,8 +69,6 @@ fn main() -> ExitCode {
 
 fn run() -> anyhow::Result<ExitCode> {
     logging::init()?;
-    // This fails only if the process has chosen its ciphers already.
-    let _ = rustls::crypto::ring::default_provider().install_default();
 
     let definition = config::extend(Cli::command(), SERVERS);
     let arguments = config::complete(&definition, std::env::args_os().collect(), |name| {

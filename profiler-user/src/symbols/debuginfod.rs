@@ -90,8 +90,6 @@ impl Fetcher {
     }
 
     fn serve(self: Arc<Self>, queue: mpsc::Receiver<Vec<u8>>) {
-        // This fails only if the process has chosen its ciphers already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let config = ureq::Agent::config_builder()
             .timeout_global(Some(self.time_limit))
             .timeout_connect(Some(CONNECT_TIME_LIMIT))

@@ -49,8 +49,6 @@ pub(super) struct Client {
 
 impl Client {
     pub fn new(address: Address) -> Self {
-        // This fails only if the process has chosen its ciphers already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
