@@ -105,23 +105,27 @@ fn a_module_loaded_during_the_recording_is_named() {
 #[ignore = "needs a guest"]
 fn a_bpf_program_loaded_before_the_recording_is_named() {
     assert_guest();
-    let loaded = Process::gated(cmd!(program("kernel_code.c"), "bpf"));
-    assert_bpf_is_named(&recorder().follow(loaded).stacks);
+    let loaded = Process::gated(cmd!(program("kernel_code.c"), "bpf", "count_up"));
+    assert_bpf_is_named(&recorder().follow(loaded).stacks, "count_up");
 }
 
 #[test]
 #[ignore = "needs a guest"]
 fn a_bpf_program_loaded_during_the_recording_is_named() {
     assert_guest();
-    assert_bpf_is_named(&record(cmd!(program("kernel_code.c"), "bpf")).stacks);
+    // The second program is likely to get the addresses of the first.
+    let script = r#""$0" bpf count_up; "$0" bpf count_again"#;
+    let stacks = record(cmd!("sh", "-ec", script, program("kernel_code.c"))).stacks;
+    assert_bpf_is_named(&stacks, "count_up");
+    assert_bpf_is_named(&stacks, "count_again");
 }
 
 #[track_caller]
-fn assert_bpf_is_named(stacks: &Stacks) {
+fn assert_bpf_is_named(stacks: &Stacks, program: &str) {
     stacks
         .assert_path("main;in_bpf")
         .assert_often("the program", |stack| {
-            stack.kernel.iter().any(|name| name.contains("count_up"))
+            stack.kernel.iter().any(|name| name.contains(program))
         });
 }
 

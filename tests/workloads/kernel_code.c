@@ -1,4 +1,4 @@
-// kernel_code module|bpf: spends its time in code that was added to the running kernel.
+// kernel_code module|bpf NAME: spends its time in code that was added to the running kernel.
 #include "workload.h"
 #include <linux/bpf.h>
 #include <linux/if_alg.h>
@@ -17,7 +17,7 @@ FRAME void in_module(void) {
 }
 
 // Loads a program that counts to 2,000, and has the kernel run it on a dummy packet.
-FRAME void in_bpf(void) {
+FRAME void in_bpf(const char *name) {
     struct bpf_insn code[] = {
         {.code = BPF_ALU64 | BPF_MOV | BPF_K},
         {.code = BPF_ALU64 | BPF_ADD | BPF_K, .imm = 1},
@@ -29,7 +29,7 @@ FRAME void in_bpf(void) {
     load.insns = (long)code;
     load.insn_cnt = sizeof code / sizeof *code;
     load.license = (long)"Dual MIT/GPL";
-    strcpy(load.prog_name, "count_up");
+    strcpy(load.prog_name, name);
     int program = syscall(SYS_bpf, BPF_PROG_LOAD, &load, sizeof load);
     CHECK(program >= 0);
     test.test.prog_fd = program;
@@ -37,10 +37,10 @@ FRAME void in_bpf(void) {
     test.test.data_size_in = 64;
     test.test.repeat = 1000;
     GATE(1);
-    FOR_CPU_MS(600) CHECK(syscall(SYS_bpf, BPF_PROG_TEST_RUN, &test, sizeof test) == 0);
+    FOR_CPU_MS(300) CHECK(syscall(SYS_bpf, BPF_PROG_TEST_RUN, &test, sizeof test) == 0);
 }
 
 int main(int argc, char **argv) {
     if (!strcmp(argv[1], "module")) in_module();
-    else in_bpf();
+    else in_bpf(argv[2]);
 }

@@ -1,10 +1,11 @@
-//! Names for generated code, from Wasmtime's images, jitdumps and perf maps.
+//! Names for generated code, from Wasmtime's images, jitdumps and perf maps, and for BPF programs.
 //!
 //! Generated code comes and goes, and samples arrive up to a second late, so every question has a
 //! time: a name is given only if it held then. Everything here may block, and runs on a thread of
 //! its own.
 
 mod advice;
+pub(crate) mod bpf;
 mod index;
 mod jitdump;
 mod log;
@@ -15,6 +16,7 @@ mod target;
 mod tests;
 mod wasmtime;
 
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -22,7 +24,7 @@ use std::time::Duration;
 use profiler_model::Language;
 use profiler_unwind::frame::{self, Frame};
 use profiler_unwind::record::Sample;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::process::Process;
 pub(crate) use self::wasmtime::OS_ABI as WASMTIME_OS_ABI;
@@ -67,10 +69,14 @@ impl Name {
 }
 
 /// Names, in the order of their addresses.
-#[derive(Debug, Default, Hash)]
+#[derive(Clone, Debug, Default, Hash)]
 pub(crate) struct Names(Vec<(u64, Arc<Name>)>);
 
 impl Names {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn get(&self, address: u64) -> Option<&Name> {
         let found = self.0.binary_search_by_key(&address, |(at, _)| *at);
         Some(&self.0[found.ok()?].1)
@@ -85,6 +91,19 @@ pub(crate) struct Generated {
     pub names: Names,
     /// If some frames have no name: those that they have got by the next [`Jit::cut`].
     pub late: Option<Arc<OnceLock<Names>>>,
+}
+
+impl Generated {
+    /// Adds the names of kernel frames, whose addresses lie above all others.
+    pub fn with_kernel(user: Option<&Self>, kernel: Names) -> Self {
+        let mut names = user.map(|user| user.names.clone()).unwrap_or_default();
+        names.0.extend(kernel.0);
+        Self {
+            id: FxBuildHasher.hash_one(&names),
+            names,
+            late: user.and_then(|user| user.late.clone()),
+        }
+    }
 }
 
 /// A sample whose stack has generated code.
@@ -140,6 +159,8 @@ pub(crate) struct News {
     /// In order of time. With those of earlier rounds, they are all that there were before `until`.
     pub remaps: Vec<Remap>,
     pub until: u64,
+    /// With their times, in that order.
+    pub bpf: Vec<(u64, bpf::Change)>,
     /// The kernel dropped events, so remaps are missing.
     pub has_gaps: bool,
     /// Samples that wait for a binary. Their code may be gone by the time that they are finished.
@@ -148,7 +169,7 @@ pub(crate) struct News {
 
 impl News {
     pub fn is_empty(&self) -> bool {
-        self.remaps.is_empty() && self.early.is_empty() && !self.has_gaps
+        self.remaps.is_empty() && self.bpf.is_empty() && self.early.is_empty() && !self.has_gaps
     }
 }
 

@@ -9,9 +9,11 @@ use std::time::Duration;
 use profiler_model::{Language, Line, Location, LocationId, Profile, Tables};
 use rustc_hash::FxHashMap;
 
+use super::locations::kernel_addresses;
 use super::{Batch, Message, RawSample};
 use crate::CpuChoice;
-use crate::jit::{Jit, Name, Names, Sighting};
+use crate::jit::bpf::Programs;
+use crate::jit::{Generated, Jit, Name, Names, News, Sighting};
 
 const MODULE: &str = "[anonymous]";
 /// As the sampling thread's.
@@ -20,7 +22,7 @@ const NICENESS: i32 = -10;
 /// Passes messages on in their order, with [`RawSample::generated`] filled in.
 pub(super) fn relay(messages: Receiver<Message>, cpus: CpuChoice) -> io::Result<Receiver<Message>> {
     let (queue, relayed) = channel();
-    let mut jit = Jit::new();
+    let (mut jit, mut programs) = (Jit::new(), Programs::default());
     let run = move || {
         cpus.avoid_spared();
         // It takes CAP_SYS_NICE, and is only a help.
@@ -29,10 +31,14 @@ pub(super) fn relay(messages: Receiver<Message>, cpus: CpuChoice) -> io::Result<
             match messages.recv_timeout(jit.patience().unwrap_or(Duration::MAX)) {
                 Err(RecvTimeoutError::Timeout) => jit.poll(),
                 Ok(Message::Batch(mut batch)) => {
+                    programs.catch_up(&batch.jit);
                     name(&mut batch, &mut jit);
+                    name_programs(&mut batch.samples, &mut programs);
                     queue.send(Message::Batch(batch)).ok()?;
                 }
                 cut => {
+                    // The first cut comes just before sampling starts.
+                    programs.catch_up(&News::default());
                     let notes = Batch {
                         notes: jit.cut(),
                         ..Batch::default()
@@ -57,6 +63,17 @@ fn name(batch: &mut Batch, jit: &mut Jit) {
     let names = jit.name(news, &Vec::from_iter(&sightings));
     for (raw, generated) in samples.into_iter().zip(names) {
         raw.generated = generated;
+    }
+}
+
+fn name_programs(samples: &mut [RawSample], programs: &mut Programs) {
+    for raw in samples {
+        let addresses = raw.kernel.iter().flat_map(|stack| kernel_addresses(stack));
+        let names = programs.name(addresses, raw.sample.time);
+        if !names.is_empty() {
+            let generated = Generated::with_kernel(raw.generated.as_deref(), names);
+            raw.generated = Some(Arc::new(generated));
+        }
     }
 }
 

@@ -35,10 +35,18 @@ fn user_frames(raw: &RawSample) -> impl Iterator<Item = Frame> + '_ {
 }
 
 /// All but the first are return addresses, which lie one past their calls.
-fn kernel_addresses(stack: &RawStack) -> impl Iterator<Item = u64> + '_ {
+pub(super) fn kernel_addresses(stack: &RawStack) -> impl Iterator<Item = u64> + '_ {
     (0..)
         .zip(&stack.words)
         .map(|(depth, address)| address.wrapping_sub(depth.min(1)))
+}
+
+/// The BPF function that a kernel address of this sample lay in.
+fn bpf_function(raw: &RawSample, address: u64) -> Option<KernelSymbol> {
+    Some(KernelSymbol {
+        name: raw.generated.as_ref()?.names.get(address)?.function.clone(),
+        module: Some("bpf".into()),
+    })
 }
 
 impl Locations {
@@ -60,7 +68,9 @@ impl Locations {
                 .kernel
                 .iter()
                 .flat_map(|kernel| kernel_addresses(kernel));
-            addresses.extend(kernel.filter(|address| !self.kernel.contains_key(address)));
+            addresses.extend(kernel.filter(|&address| {
+                !self.kernel.contains_key(&address) && bpf_function(raw, address).is_none()
+            }));
         }
         names.fetch();
         if !addresses.is_empty() {
@@ -77,7 +87,11 @@ impl Locations {
             .kernel
             .iter()
             .flat_map(|kernel| kernel_addresses(kernel));
-        let mut locations: Vec<_> = kernel.map(|address| self.kernel[&address]).collect();
+        let location = |address| match bpf_function(raw, address) {
+            None => self.kernel[&address],
+            function => kernel_location(function, tables),
+        };
+        let mut locations: Vec<_> = kernel.map(location).collect();
         // One placeholder stands for a run of kernel frames without names.
         locations.dedup_by(|a, b| a == b && tables[*a].module.is_none());
         let mut scripts = raw.scripts.iter().flat_map(|scripts| &scripts.frames);

@@ -1,15 +1,16 @@
-//! The records of `perf_event_open(2)` that describe processes.
+//! The records of `perf_event_open(2)` that describe processes and BPF programs.
 
 use std::ffi::{CStr, OsStr};
 use std::os::unix::ffi::OsStrExt;
 
 use bytemuck::Pod;
 use perf_event_open_sys::bindings::{
-    PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_LOST,
-    PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2,
+    PERF_RECORD_COMM, PERF_RECORD_EXIT, PERF_RECORD_FORK, PERF_RECORD_KSYMBOL,
+    PERF_RECORD_KSYMBOL_TYPE_BPF, PERF_RECORD_LOST, PERF_RECORD_MISC_COMM_EXEC, PERF_RECORD_MMAP2,
 };
 
 use crate::host;
+use crate::jit::bpf::{Change, Function};
 use crate::processes::{Backing, Event, Inode, Mapping};
 
 fn at<T: Pod>(record: &[u8], offset: usize) -> Option<T> {
@@ -27,6 +28,8 @@ pub(super) fn parse(record: &[u8]) -> Option<Event> {
     let kind: u32 = at(record, 0)?;
     if kind == PERF_RECORD_LOST {
         return Some(Event::Lost);
+    } else if kind == PERF_RECORD_KSYMBOL {
+        return bpf_change(record).map(Event::Bpf);
     }
     // A task outside our PID namespace has the number 0.
     let pid = at(record, 8).filter(|&pid: &u32| pid != 0)?;
@@ -45,6 +48,19 @@ pub(super) fn parse(record: &[u8]) -> Option<Event> {
         }),
         _ => None,
     }
+}
+
+fn bpf_change(record: &[u8]) -> Option<Change> {
+    /// `PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER`
+    const UNREGISTER: u16 = 1;
+    let [kind, flags]: [u16; 2] = at(record, 20)?;
+    (u32::from(kind) == PERF_RECORD_KSYMBOL_TYPE_BPF).then_some(())?;
+    let name = CStr::from_bytes_until_nul(record.get(24..)?).ok()?;
+    let function = Function::new(at(record, 8)?, at(record, 16)?, name.to_bytes());
+    Some(match flags & UNREGISTER {
+        0 => Change::Loaded(function),
+        _ => Change::Unloaded(function),
+    })
 }
 
 fn mapping(record: &[u8]) -> Option<Mapping> {

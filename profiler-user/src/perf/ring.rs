@@ -1,4 +1,5 @@
-//! The ring in which the kernel reports one CPU's forks, execs, exits and new code mappings.
+//! The ring in which the kernel reports one CPU's forks, execs, exits, new code mappings and BPF
+//! programs.
 
 use std::mem::offset_of;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -51,6 +52,7 @@ impl Ring {
             perf_event_attr::set_comm_exec,
             perf_event_attr::set_mmap,
             perf_event_attr::set_mmap2,
+            perf_event_attr::set_ksymbol,
         ] {
             set(&mut attributes, 1);
         }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::{Mapping, Process};
+use crate::jit::bpf;
 
 /// How long a process is kept after its main thread has ended, in nanoseconds.
 const GRACE: u64 = 2_000_000_000;
@@ -27,6 +28,8 @@ pub(crate) enum Event {
     Exit {
         pid: u32,
     },
+    /// It comes in the same stream, but concerns no process.
+    Bpf(bpf::Change),
     /// Events were dropped, so nothing that is known can be trusted.
     Lost,
 }
@@ -97,6 +100,7 @@ impl Tracker {
                     self.exits.push_back((time, pid));
                 }
             }
+            Event::Bpf(_) => {}
             Event::Lost => *self = Self::default(),
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use crate::bpf::Selection;
-use crate::jit::{News, Remap};
+use crate::jit::{News, Remap, bpf};
 use crate::perf::Cpus;
 use crate::processes::{Event, Process, Tracker, procfs};
 
@@ -14,6 +14,7 @@ pub(super) struct History {
     selection: Option<Selection>,
     /// Since the last [`Self::report`].
     remaps: Vec<Remap>,
+    bpf: Vec<(u64, bpf::Change)>,
     has_gaps: bool,
 }
 
@@ -24,6 +25,7 @@ impl History {
             events: VecDeque::new(),
             selection,
             remaps: Vec::new(),
+            bpf: Vec::new(),
             has_gaps: false,
         }
     }
@@ -38,6 +40,10 @@ impl History {
 
     pub fn advance_to(&mut self, until: u64) {
         while let Some((time, event)) = self.events.pop_front_if(|(time, _)| *time <= until) {
+            if let Event::Bpf(change) = event {
+                self.bpf.push((time, change));
+                continue;
+            }
             match &event {
                 Event::Map { pid, mapping } if self.tracker.get(*pid).is_some() => {
                     self.remaps.push(Remap::new(time, *pid, mapping));
@@ -58,6 +64,7 @@ impl History {
     /// Hands over the code that has been mapped since the last call, which is all up to `now`.
     pub fn report(&mut self, now: u64, news: &mut News) {
         news.remaps = std::mem::take(&mut self.remaps);
+        news.bpf = std::mem::take(&mut self.bpf);
         news.has_gaps = std::mem::take(&mut self.has_gaps);
         news.until = now;
     }

@@ -1,7 +1,6 @@
 //! Names in the running kernel.
 
 use std::fs;
-use std::os::fd::{FromRawFd, OwnedFd};
 
 use crate::support::{privileged, symbolizer};
 
@@ -23,41 +22,4 @@ pub fn functions_of_the_image() {
         .collect();
     let vfs_read = Some(("vfs_read".to_owned(), None));
     assert_eq!(found, [vfs_read.clone(), vfs_read, None, None, None]);
-}
-
-/// Loads a socket filter that returns 0, and attaches it to nothing.
-fn load_program(name: &str) -> OwnedFd {
-    let instructions: [u64; 2] = [0xb7, 0x95];
-    let mut attribute = [0u64; 8];
-    attribute[..3].copy_from_slice(&[
-        2 << 32 | 1,
-        instructions.as_ptr() as u64,
-        c"GPL".as_ptr() as u64,
-    ]);
-    bytemuck::cast_slice_mut(&mut attribute[6..])[..name.len()].copy_from_slice(name.as_bytes());
-    // SAFETY: this is `BPF_PROG_LOAD`, whose two pointers are live. The descriptor is new.
-    unsafe {
-        let fd = libc::syscall(libc::SYS_bpf, 5, &attribute, size_of_val(&attribute));
-        assert!(fd >= 0, "{}", std::io::Error::last_os_error());
-        OwnedFd::from_raw_fd(fd as i32)
-    }
-}
-
-pub fn a_bpf_program_that_comes_and_goes() {
-    if !privileged() {
-        return;
-    }
-    let mut names = symbolizer();
-    assert_eq!(names.kernel(&[u64::MAX]), [None]);
-    let name = format!("late{}", std::process::id());
-    let program = load_program(&name);
-    let start = address_of(&format!("_{name}\t[bpf]")).unwrap();
-    let mut is_ours = |address| {
-        let found = names.kernel(&[address]).remove(0);
-        found.is_some_and(|s| s.name.ends_with(&name) && s.module.as_deref() == Some("bpf"))
-    };
-    assert!(is_ours(start + 4));
-    assert!(!is_ours(start + 256));
-    drop(program);
-    assert!(!is_ours(start + 4));
 }

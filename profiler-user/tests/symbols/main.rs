@@ -26,7 +26,6 @@ fn main() {
         go::frames_agree_with_the_runtime,
         go::cgo_frames_agree_with_the_runtime,
         kernel::functions_of_the_image,
-        kernel::a_bpf_program_that_comes_and_goes,
         languages::c_with_each_linker,
         languages::cpp,
         languages::rust_in_both_manglings,

@@ -166,16 +166,14 @@ pub fn module_at(modules: &[Module], address: u64) -> Option<&Module> {
     (address - module.base < module.size).then_some(module)
 }
 
-/// Fills in the modules that have no symbols yet, and reports each BPF function.
-pub fn read_modules(input: impl BufRead, modules: &mut [Module], mut bpf: impl FnMut(u64, &str)) {
+/// Fills in the modules that have no symbols yet.
+pub fn read_modules(input: impl BufRead, modules: &mut [Module]) {
     let mut found = vec![Vec::new(); modules.len()];
     each_line(input, |line| {
         let Some(owner) = line.module else {
             return true;
         };
-        if owner == "bpf" {
-            bpf(line.address, line.name);
-        } else if let Some(module) = module_at(modules, line.address)
+        if let Some(module) = module_at(modules, line.address)
             && module.name == owner
             && module.symbols.is_none()
             && line.is_code()
@@ -255,17 +253,16 @@ ffffffffc0010000 t bpf_prog_0011223344556677_count\t[bpf]
         fn find(modules: &[Module], address: u64) -> Option<&str> {
             module_at(modules, address)?.symbols.as_ref()?.find(address)
         }
-        let (mut modules, mut programs) = (Vec::new(), Vec::new());
+        let mut modules = Vec::new();
         update_modules(&mut modules, FUSE);
-        read_modules(KALLSYMS.as_bytes(), &mut modules, |at, _| programs.push(at));
-        assert_eq!(programs, [0xffff_ffff_c001_0000]);
+        read_modules(KALLSYMS.as_bytes(), &mut modules);
         assert_eq!(find(&modules, 0xffff_ffff_c000_10ff), Some("fuse_read"));
         assert_eq!(find(&modules, 0xffff_ffff_c000_2000), None);
         assert_eq!(find(&modules, 0xffff_ffff_c000_8000), None);
 
         update_modules(&mut modules, &[TUN, FUSE].concat());
         assert_eq!(find(&modules, 0xffff_ffff_c000_1100), Some("fuse_write"));
-        read_modules(KALLSYMS.as_bytes(), &mut modules, |_, _| {});
+        read_modules(KALLSYMS.as_bytes(), &mut modules);
         assert_eq!(find(&modules, 0xffff_ffff_c000_8000), Some("tun_poll"));
 
         update_modules(&mut modules, TUN);

@@ -1,16 +1,14 @@
-//! Names for kernel addresses: the kernel image, modules and BPF programs.
+//! Names for kernel addresses: the kernel image and modules. BPF programs are left to `jit`.
 //!
 //! `/proc/kallsyms` gives no sizes, so a name is used only within bounds known from elsewhere:
-//! `_etext` for the image, `/proc/modules` for a module, and `bpf(2)` for a program.
+//! `_etext` for the image, and `/proc/modules` for a module.
 
-mod bpf;
 mod kallsyms;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 
 use super::demangle;
-use bpf::Programs;
 use kallsyms::{Module, Symbols};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,7 +23,6 @@ pub struct Kernel {
     /// Read at first use; empty if addresses are hidden.
     image: Option<Symbols>,
     modules: Vec<Module>,
-    programs: Programs,
 }
 
 impl Kernel {
@@ -49,8 +46,6 @@ impl Kernel {
     fn find(&self, address: u64) -> Option<KernelSymbol> {
         let (name, module) = if let Some(name) = self.image.as_ref()?.find(address) {
             (name, None)
-        } else if let Some(function) = self.programs.find(address) {
-            (function.name.as_str(), Some("bpf"))
         } else {
             let module = kallsyms::module_at(&self.modules, address)?;
             (module.symbols.as_ref()?.find(address)?, Some(&*module.name))
@@ -64,21 +59,16 @@ impl Kernel {
     /// Listing what is loaded is cheap. Reading kallsyms is not, so that waits until an address
     /// lies in something new.
     fn refresh(&mut self, addresses: &[u64]) {
-        self.programs.refresh();
         let listing = fs::read("/proc/modules").unwrap_or_default();
         kallsyms::update_modules(&mut self.modules, &String::from_utf8_lossy(&listing));
-        let is_new = |&address: &u64| match self.programs.find(address) {
-            Some(function) => !function.looked_up,
-            None => kallsyms::module_at(&self.modules, address)
-                .is_some_and(|module| module.symbols.is_none()),
+        let is_new = |&address: &u64| {
+            kallsyms::module_at(&self.modules, address)
+                .is_some_and(|module| module.symbols.is_none())
         };
         if addresses.iter().any(is_new)
             && let Ok(lines) = open_kallsyms()
         {
-            kallsyms::read_modules(lines, &mut self.modules, |address, name| {
-                self.programs.rename(address, name);
-            });
-            self.programs.mark_looked_up();
+            kallsyms::read_modules(lines, &mut self.modules);
         }
     }
 }
@@ -108,7 +98,7 @@ pub fn fuzz_kallsyms(bytes: &[u8]) -> usize {
         ..Kernel::default()
     };
     kallsyms::update_modules(&mut kernel.modules, &String::from_utf8_lossy(bytes));
-    kallsyms::read_modules(bytes, &mut kernel.modules, |_, _| {});
+    kallsyms::read_modules(bytes, &mut kernel.modules);
     let mut addresses = vec![0, 0x1000, 0xffff_ffff_8100_0010, u64::MAX];
     kallsyms::each_line(bytes, |line| {
         addresses.push(line.address);

@@ -1,12 +1,12 @@
-//! Where the machine code of each loaded BPF program lies. Listing programs needs `CAP_SYS_ADMIN`;
-//! without it they have no names, since their lengths are unknown.
+//! The BPF programs that are loaded now. Listing them needs `CAP_SYS_ADMIN`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::symbols::hex;
+use super::Function;
 
 const BPF_PROG_GET_NEXT_ID: u32 = 11;
 const BPF_PROG_GET_FD_BY_ID: u32 = 13;
@@ -29,44 +29,21 @@ struct ProgramInfo {
     jited_func_lens: u64,
 }
 
-pub struct Function {
-    program: u32,
-    length: u32,
-    pub name: String,
-    /// Whether kallsyms, which has the untruncated name, has been read since the program appeared.
-    pub looked_up: bool,
+/// Each function of each program, and whether only [`full_names`] has its exact name.
+pub(super) fn loaded() -> impl Iterator<Item = (Function, bool)> {
+    let programs = std::iter::successors(next_id(0), |&id| next_id(id));
+    programs.filter_map(functions).flatten()
 }
 
-#[derive(Default)]
-pub struct Programs {
-    ids: BTreeSet<u32>,
-    functions: BTreeMap<u64, Function>,
-}
-
-impl Programs {
-    pub fn refresh(&mut self) {
-        let ids: BTreeSet<_> = std::iter::successors(next_id(0), |&id| next_id(id)).collect();
-        self.functions.retain(|_, f| ids.contains(&f.program));
-        for &id in ids.difference(&self.ids) {
-            self.functions.extend(functions(id).into_iter().flatten());
-        }
-        self.ids = ids;
-    }
-
-    pub fn find(&self, address: u64) -> Option<&Function> {
-        let (start, function) = self.functions.range(..=address).next_back()?;
-        (address - start < function.length.into()).then_some(function)
-    }
-
-    pub fn rename(&mut self, address: u64, name: &str) {
-        if let Some(function) = self.functions.get_mut(&address) {
-            name.clone_into(&mut function.name);
-        }
-    }
-
-    pub fn mark_looked_up(&mut self) {
-        (self.functions.values_mut()).for_each(|function| function.looked_up = true);
-    }
+/// The start and the name of each function. This reads all of the kernel's symbols, so it is slow.
+pub(super) fn full_names() -> impl Iterator<Item = (u64, String)> {
+    let file = File::open("/proc/kallsyms").map(|file| BufReader::with_capacity(64 << 10, file));
+    let lines = file.into_iter().flat_map(|file| file.split(b'\n'));
+    lines.map_while(Result::ok).filter_map(|line| {
+        let line = str::from_utf8(line.strip_suffix(b"\t[bpf]")?).ok()?;
+        let (address, name) = line.split_once(" t ")?;
+        Some((u64::from_str_radix(address, 16).ok()?, name.to_owned()))
+    })
 }
 
 fn next_id(after: u32) -> Option<u32> {
@@ -75,7 +52,7 @@ fn next_id(after: u32) -> Option<u32> {
     unsafe { bpf(BPF_PROG_GET_NEXT_ID, &mut attribute) }.map(|_| attribute[1])
 }
 
-fn functions(program: u32) -> Option<Vec<(u64, Function)>> {
+fn functions(program: u32) -> Option<Vec<(Function, bool)>> {
     // SAFETY: this command takes no pointers, and returns a descriptor that nothing else owns.
     let fd = unsafe { OwnedFd::from_raw_fd(bpf(BPF_PROG_GET_FD_BY_ID, &mut [program, 0, 0])?) };
     let mut starts = [0u64; MAX_FUNCTIONS];
@@ -93,16 +70,19 @@ fn functions(program: u32) -> Option<Vec<(u64, Function)>> {
     unsafe { bpf(BPF_OBJ_GET_INFO_BY_FD, &mut attribute) }?;
 
     let short_name = info.name.split(|&byte| byte == 0).next()?;
-    let short_name = String::from_utf8_lossy(short_name);
-    let name = format!("bpf_prog_{}_{short_name}", hex(&info.tag));
-    let function = |length| Function {
-        program,
-        length,
-        name: name.trim_end_matches('_').to_owned(),
-        looked_up: false,
+    // The program's name is cut to fit its field, and is only that of the first function.
+    let is_inexact = short_name.len() == info.name.len() - 1 || info.nr_jited_ksyms > 1;
+    let (tag, short_name) = (
+        u64::from_be_bytes(info.tag),
+        String::from_utf8_lossy(short_name),
+    );
+    let name = format!("bpf_prog_{tag:016x}_{short_name}");
+    let function = |(start, length)| {
+        let name = name.trim_end_matches('_').as_bytes();
+        (Function::new(start, length, name), is_inexact)
     };
     let known = starts.into_iter().zip(lengths).filter(|&(at, _)| at != 0);
-    Some(known.map(|(at, length)| (at, function(length))).collect())
+    Some(known.map(function).collect())
 }
 
 /// # Safety
