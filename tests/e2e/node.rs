@@ -227,11 +227,11 @@ macro_rules! versions {
     )*};
 }
 
-// Node.js has Maglev from 24 on, where its code gives no lines: see docs/node.md.
+// Node.js has Maglev from 24 on.
 versions! {
     v20 20 ["Turbofan"],
     v22 22 ["Turbofan"],
-    v24 24 ["Turbofan"],
+    v24 24 ["Maglev", "Turbofan"],
     v26 26 ["Maglev", "Turbofan"],
 }
 

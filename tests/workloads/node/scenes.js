@@ -5,10 +5,6 @@ const { gate, scene } = require("./common.js");
 const tiers = require("./tiers.js");
 const through = require(process.argv[2]);
 
-// The exception: Maglev in Node.js 24 gives no lines and hides what it inlines, so it is kept out.
-const limits = process.version.startsWith("v24.") ? ["--no-maglev"] : [];
-for (const flag of limits) require("node:v8").setFlagsFromString(flag);
-
 function compare(a, b) {
   let x = a;
   for (let i = 0; i < 100000; i++) x = Math.imul(x, 31) + i | 0;
@@ -23,7 +19,7 @@ function callsAddon() {
 }
 
 function child(...options) {
-  execFileSync(process.execPath, [...limits, ...options], { cwd: __dirname, stdio: "inherit" });
+  execFileSync(process.execPath, options, { cwd: __dirname, stdio: "inherit" });
 }
 
 let rounds = 0;
@@ -37,7 +33,7 @@ const flags = {
   Sparkplug: ["--max-opt=1"],
   Turbofan: [],
 };
-if (process.config.variables.v8_enable_maglev && !limits.length) flags.Maglev = ["--max-opt=2"];
+if (process.config.variables.v8_enable_maglev) flags.Maglev = ["--max-opt=2"];
 for (const [tier, options] of Object.entries(flags)) {
   child("--allow-natives-syntax", "--no-use-osr", ...options, "tiers.js", tier);
   child(...options, "calls.js");

@@ -5,12 +5,18 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Tagged};
 use profiler_unwind::runtime::v8::{CodeStamp, Tier};
 
+use super::exits;
 use super::functions::{Function, Heap};
 use super::tables::{self, SourcePosition, row_at};
 use crate::runtimes::ScriptFrame;
 
 /// `SharedFunctionInfo::function_data`: the bytecode, or baseline code that leads to it.
 const SHARED_DATA: u16 = 8;
+/// `Code::instruction_stream`
+const CODE_STREAM: u16 = 32;
+/// `InstructionStream::relocation_info`
+const STREAM_RELOCATIONS: u16 = 16;
+const MAX_CODE_BYTES: usize = 1 << 20;
 
 /// `InliningPosition`
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -124,7 +130,39 @@ impl Compiled {
         for (offset, position) in tables::positions(&table, build.version.offset_coding)? {
             self.rows.push((offset, place(position)?));
         }
+        let kind = code.field::<u16>(build.layout.code_flags, heap.memory)? & 15;
+        if build.version.maglev_by_exits && kind == build.layout.baseline_kind + 1 {
+            self.rows = heap.through(code, CODE_STREAM, |stream| {
+                // The safepoints are the first part of the metadata, which follows the code.
+                let sizes: [u32; 2] = code.field(build.layout.code_size, heap.memory)?;
+                let [size, metadata] = sizes.map(|size| size as usize);
+                if size + metadata > MAX_CODE_BYTES {
+                    return Some(Vec::new());
+                }
+                let mut bytes = vec![0; size + metadata];
+                let start = stream.address(build.layout.stream_start.into());
+                heap.memory.read_bytes(start, &mut bytes).then_some(())?;
+                let relocations = heap.table(stream, STREAM_RELOCATIONS)?;
+                let parts = (&bytes[..size], &relocations[..], &bytes[size..]);
+                let rows = exits::places(parts, place, |from, to| self.between(from, to));
+                Some(rows.unwrap_or_default())
+            })?;
+        }
         (data_of(heap)? == data).then_some(())
+    }
+
+    /// A place, and then the calls that it is inlined into.
+    fn outwards(&self, place: Place) -> impl Iterator<Item = Place> {
+        let call = |place: &Place| Some(self.inlined[usize::from(place.inlining?)].1);
+        // A longer chain would be a cycle.
+        std::iter::successors(Some(place), call).take(self.inlined.len() + 1)
+    }
+
+    /// Code between two places counts for the innermost function that both lie in.
+    fn between(&self, from: Place, to: Option<Place>) -> Place {
+        let is_shared = |to: &Place| self.outwards(from).any(|from| from.inlining == to.inlining);
+        let shared = to.and_then(|to| self.outwards(to).find(is_shared));
+        shared.or(self.outwards(from).last()).unwrap_or(from)
     }
 
     /// The functions at an offset, innermost first.

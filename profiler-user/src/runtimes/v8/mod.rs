@@ -2,6 +2,7 @@
 
 mod cache;
 mod compiled;
+mod exits;
 mod functions;
 mod reader;
 mod service;

@@ -14,6 +14,12 @@ pub(super) enum OffsetCoding {
 pub(super) struct SourcePosition(pub u64);
 
 impl SourcePosition {
+    /// Either number is -1 if there is none.
+    pub fn new(in_script: i32, inlining: i32) -> Self {
+        let [in_script, inlining] = [in_script, inlining].map(|n| n.wrapping_add(1) as u64);
+        Self((in_script & 0x3fff_ffff) << 1 | (inlining & 0xffff) << 31)
+    }
+
     /// The index of a UTF-16 unit in the script. V8's own builtins have none.
     pub fn in_script(self) -> Option<u32> {
         (self.0 & 1 == 0).then_some(())?;
@@ -27,7 +33,7 @@ impl SourcePosition {
 }
 
 /// Takes a number of seven bits to a byte, the lowest first.
-fn unsigned(bytes: &mut &[u8]) -> Option<u64> {
+pub(super) fn unsigned(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = bytes.split_off_first()?;

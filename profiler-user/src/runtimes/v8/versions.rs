@@ -20,6 +20,8 @@ pub(super) struct Version {
     /// `BytecodeArray::source_position_table`
     pub bytecode_positions: u16,
     pub offset_coding: OffsetCoding,
+    /// Maglev makes no position table, and [`super::exits`] can read what it does make.
+    pub maglev_by_exits: bool,
 }
 
 const NODE_20: Version = Version {
@@ -35,6 +37,7 @@ const NODE_20: Version = Version {
     scope_positions: None,
     bytecode_positions: 32,
     offset_coding: OffsetCoding::FlagInSign,
+    maglev_by_exits: false,
 };
 
 const NODE_22: Version = Version {
@@ -57,6 +60,7 @@ const NODE_24: Version = Version {
     code_flags: 52,
     code_size: 56,
     scope_positions: Some(32),
+    maglev_by_exits: true,
     ..NODE_22
 };
 
@@ -64,6 +68,7 @@ const NODE_26: Version = Version {
     v8: (14, 6),
     node: 26,
     offset_coding: OffsetCoding::TwoLowFlags,
+    maglev_by_exits: false,
     ..NODE_24
 };
 
