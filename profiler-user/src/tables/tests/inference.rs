@@ -148,6 +148,17 @@ fn a_second_prologue_starts_another_function() {
 }
 
 #[test]
+fn a_local_function_with_a_prologue_need_not_align_its_calls() {
+    let code = assemble(
+        "ret
+         push %rbp; mov %rsp, %rbp; push %rbx; jmp 1f
+         1: push $0; push $0; push $0; push $0; inner: call *%rsi
+         add $32, %rsp; pop %rbx; pop %rbp; ret",
+    );
+    assert_eq!(code.at_symbol("inner").cfa(), Rule::FRAME_POINTER.cfa());
+}
+
+#[test]
 fn a_case_gets_the_frame_of_its_switch() {
     let code = assemble(
         "push %rbx; test %edi, %edi; jz 1f; jmp *%rsi

@@ -91,7 +91,7 @@ impl State {
         self.rsp.map(|depth| depth % 16 == 0)
     }
 
-    fn has_frame_pointer(&self) -> bool {
+    pub fn has_frame_pointer(&self) -> bool {
         self.rbp == Some(16) && self.saved[0] == Saved::Slot(2)
     }
 

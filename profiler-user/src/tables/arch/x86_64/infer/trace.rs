@@ -130,7 +130,8 @@ impl<'a> Tracer<'a> {
         let mut returns: BTreeMap<u64, State> = all.returns.drain(..).collect();
         while let Some((after, state)) = returns.pop_first() {
             // A wrong guess makes calls look misaligned, and what follows them proves nothing.
-            if state.is_aligned() == Some(false) && !convinces(&all) {
+            // A prologue vouches for the guess: V8's builtins have one, and do not align calls.
+            if state.is_aligned() == Some(false) && !state.has_frame_pointer() && !convinces(&all) {
                 continue;
             }
             let kept = self.filled.len();
