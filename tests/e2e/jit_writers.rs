@@ -76,28 +76,36 @@ fn record_between_gates(command: Command, at_the_end: impl FnOnce(&Process)) -> 
     live.interrupt()
 }
 
-fn node(flag: &str) -> Command {
-    cmd!(
-        conda("node-22", "node"),
-        "--always-sparkplug",
-        flag,
-        "--no-turbo-inlining",
-        source("jit/hot.js")
-    )
+/// Records Node.js with a V8 whose heap Pilotlight cannot read, so that only `flag` gives names.
+fn record_unknown_node(flag: &str, options: &[&str]) -> Stacks {
+    let (node, folder) = (conda("node-22", "node"), scratch());
+    let libraries = node.parent().unwrap().with_file_name("lib");
+    let disguised = folder.path().join("libnode.so");
+    let script = r#"LC_ALL=C sed s/v8dbg_/v8xxx_/g "$0"/libnode.so.127 > "$1""#;
+    run(cmd!("sh", "-ec", script, libraries, disguised));
+    let mut command = cmd!(
+        "env",
+        format!("LD_PRELOAD={}", disguised.display()),
+        format!("LD_LIBRARY_PATH={}", libraries.display()),
+        node
+    );
+    command.args(["--always-sparkplug", "--no-turbo-inlining", flag]);
+    command.arg(source("jit/hot.js"));
+    record_in_scratch(command, options).stacks
 }
 
 #[test]
 fn node_with_a_perf_map() {
     needs_root!();
-    let stacks = record_in_scratch(node("--perf-basic-prof"), &[]).stacks;
-    assert_calls(&stacks, "outer", "inner");
+    let stacks = record_unknown_node("--perf-basic-prof", &[]);
+    assert_calls(&stacks, "outer", "JS:*inner");
 }
 
 #[test]
 fn node_with_a_jitdump_has_lines() {
     needs_root!();
-    let stacks = record_in_scratch(node("--perf-prof"), &["--lines"]).stacks;
-    let hot = assert_calls(&stacks, "outer", "inner");
+    let stacks = record_unknown_node("--perf-prof", &["--lines"]);
+    let hot = assert_calls(&stacks, "outer", "JS:*inner");
     let in_the_loop = hot.filter(|stack| stack.leaf().ends_with("hot.js:4)"));
     assert!(in_the_loop.total() * 2 > hot.total(), "{hot}");
 }
@@ -105,13 +113,21 @@ fn node_with_a_jitdump_has_lines() {
 #[test]
 fn webassembly_inside_v8() {
     needs_root!();
-    let mut command = node("--perf-basic-prof");
-    command.arg(crate::wasm::rust_guest("v0"));
-    let stacks = record_in_scratch(command, &[]).stacks;
+    // Node.js writes its logs where it runs.
+    let folder = scratch();
+    let mut command = cmd!(
+        conda("node-22", "node"),
+        "--perf-basic-prof",
+        source("jit/hot.js")
+    );
+    command
+        .arg(crate::wasm::rust_guest("v0"))
+        .current_dir(&folder);
+    let stacks = record_between_gates(command, |_| {}).stacks;
     let hot = stacks.assert_often("the guest", |stack| stack.leaf().contains("demo::inner"));
     assert_rooted(&hot);
     hot.assert_often("its caller", |stack| {
-        stack.user.iter().any(|frame| frame.contains("demo::outer"))
+        stack.user.iter().any(|frame| frame.contains("demo::outer")) && stack.has("Module._compile")
     });
 }
 

@@ -14,7 +14,10 @@ if (typeof process === "undefined") {
   noInline(outer);
   for (let round = 0; round < 4000; round++) outer(200000);
 } else {
+  const { gate } = require("../node/common.js");
   const file = process.argv[2];
   const guest = file && new WebAssembly.Instance(new WebAssembly.Module(require("fs").readFileSync(file)));
+  gate(1);
   while (process.cpuUsage().user < 1e6) guest ? guest.exports.run() : outer(1000000);
+  gate(2);
 }
