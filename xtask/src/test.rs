@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -40,18 +40,29 @@ enum Stage {
 
 pub fn run(options: Options) -> Result<()> {
     let mut report = Report::default();
-    report.time("tools", needs::for_tests);
+    let is_chosen = |stage: &Stage| options.stages.is_empty() || options.stages.contains(stage);
+    thread::scope(|scope| {
+        // Fetching leaves the CPUs idle.
+        let needs_build = [Stage::Unit, Stage::Install, Stage::Kernel, Stage::Vm];
+        let build = (needs_build.iter().any(is_chosen)).then(|| scope.spawn(build_end_to_end));
+        report.time("tools", needs::for_tests);
+        if let Some(build) = build {
+            report.time("build", || {
+                build.join().expect("the build's thread panicked").map(drop)
+            });
+        }
+    });
     ensure!(
-        report.failed.is_empty(),
+        !report.failed.iter().any(|name| name == "tools"),
         "cannot install what the tests need"
     );
 
     // The later stages test the binary that users get, which is also much the quicker.
     let mut installed = None;
-    for stage in Stage::value_variants() {
-        if !options.stages.is_empty() && !options.stages.contains(stage) {
-            continue;
-        }
+    for stage in Stage::value_variants()
+        .iter()
+        .filter(|stage| is_chosen(stage))
+    {
         report.time(&format!("{stage:?}").to_lowercase(), || match stage {
             Stage::Rust => lint_rust(),
             Stage::Scripts => lint_scripts(),

@@ -6,6 +6,7 @@ mod kernel;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use pilotlight_tests::machine::GUEST_MARK;
@@ -57,7 +58,7 @@ pub fn run(options: Options) -> Result<()> {
     )
 }
 
-/// Runs the given binaries on each kernel.
+/// Runs the given binaries on each kernel. A guest keeps about one CPU busy, so all run at once.
 pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()> {
     let filters = match options.filters.as_slice() {
         [] => TESTS.join(" "),
@@ -68,7 +69,7 @@ pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()
          e2e --include-ignored --test-threads 1 --nocapture --color never {filters}"
     ));
     let mut accelerator = None;
-    let mut failed = Vec::new();
+    let mut guests = Vec::new();
     for (series, _) in kernel::SERIES {
         if options.kernel.as_ref().is_some_and(|only| only != series) {
             continue;
@@ -78,12 +79,25 @@ pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()
         println!("Linux {series}, with {accelerator}");
         let image = Image::new(&script)?;
         image.add_tests(pilotlight, tests, &kernel)?;
-        if !succeeds(qemu(&kernel, &image.pack()?, accelerator, 1200), |line| {
-            println!("{line}")
-        })? {
-            failed.push(*series);
-        }
+        let qemu = qemu(&kernel, &image.pack()?, accelerator, 1200);
+        guests.push((*series, qemu, image));
     }
+    let failed = thread::scope(|scope| {
+        let boot = |(series, qemu, image): (&'static str, Command, Image)| {
+            scope.spawn(move || {
+                let _in_use = image;
+                let passed = succeeds(qemu, |line| println!("{series:>4}: {line}"));
+                passed.map(|passed| (!passed).then_some(series))
+            })
+        };
+        let running: Vec<_> = guests.into_iter().map(boot).collect();
+        let ended = running
+            .into_iter()
+            .map(|guest| guest.join().expect("a guest's thread panicked"));
+        ended
+            .filter_map(Result::transpose)
+            .collect::<Result<Vec<_>>>()
+    })?;
     ensure!(
         failed.is_empty(),
         "failed on Linux {}",
