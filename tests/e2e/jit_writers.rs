@@ -78,10 +78,10 @@ fn record_between_gates(command: Command, at_the_end: impl FnOnce(&Process)) -> 
 
 /// Records Node.js with a V8 whose heap Pilotlight cannot read, so that only `flag` gives names.
 fn record_unknown_node(flag: &str, options: &[&str]) -> Stacks {
-    let (node, folder) = (conda("node-22", "node"), scratch());
+    let (node, folder) = (conda("node-26", "node"), scratch());
     let libraries = node.parent().unwrap().with_file_name("lib");
     let disguised = folder.path().join("libnode.so");
-    let script = r#"LC_ALL=C sed s/v8dbg_/v8xxx_/g "$0"/libnode.so.127 > "$1""#;
+    let script = r#"LC_ALL=C sed s/v8dbg_/v8xxx_/g "$0"/libnode.so.147 > "$1""#;
     run(cmd!("sh", "-ec", script, libraries, disguised));
     let mut command = cmd!(
         "env",
@@ -89,7 +89,12 @@ fn record_unknown_node(flag: &str, options: &[&str]) -> Stacks {
         format!("LD_LIBRARY_PATH={}", libraries.display()),
         node
     );
-    command.args(["--always-sparkplug", "--no-turbo-inlining", flag]);
+    command.args([
+        "--always-sparkplug",
+        "--no-maglev",
+        "--no-turbo-inlining",
+        flag,
+    ]);
     command.arg(source("jit/hot.js"));
     record_in_scratch(command, options).stacks
 }
@@ -98,14 +103,14 @@ fn record_unknown_node(flag: &str, options: &[&str]) -> Stacks {
 fn node_with_a_perf_map() {
     needs_root!();
     let stacks = record_unknown_node("--perf-basic-prof", &[]);
-    assert_calls(&stacks, "outer", "JS:*inner");
+    assert_calls(&stacks, "outer", "inner /");
 }
 
 #[test]
 fn node_with_a_jitdump_has_lines() {
     needs_root!();
     let stacks = record_unknown_node("--perf-prof", &["--lines"]);
-    let hot = assert_calls(&stacks, "outer", "JS:*inner");
+    let hot = assert_calls(&stacks, "outer", "inner /");
     let in_the_loop = hot.filter(|stack| stack.leaf().ends_with("hot.js:4)"));
     assert!(in_the_loop.total() * 2 > hot.total(), "{hot}");
 }

@@ -158,7 +158,7 @@ pub(super) fn line(file: &File, at: u64, offset: u64) -> Option<(String, u32)> {
         let length = rows.get(16..)?.iter().position(|&byte| byte == 0)?;
         match &rows[16..16 + length] {
             [0xff] => {}
-            // Node.js 20 writes freed memory here, zeros included, so its rows are out of step.
+            // Up to Node.js 24 this may be freed memory, zeros included, which puts rows out of step.
             name if name.iter().any(u8::is_ascii_control) => return None,
             name => source = until_end(name),
         }
