@@ -1,9 +1,10 @@
 // One call chain, run in the tier that the argument names. The test finds lines by their comments.
 const { cpuMs, scene } = require("./common.js");
 
+// Nothing here can overflow, which would make V8 recompile one loop in a slower form.
 function split(n, x) {
-  for (let i = 0; i < 3 * n; i++) x = (Math.imul(x, 31) + i) ^ (x >>> 7); // three
-  for (let i = 0; i < 1 * n; i++) x = (Math.imul(x, 31) + i) ^ (x >>> 7); // one
+  for (let i = 0; i < 3 * n; i++) x = Math.imul(x, 31) ^ i ^ (x >>> 7); // three
+  for (let i = 0; i < 1 * n; i++) x = Math.imul(x, 31) ^ i ^ (x >>> 7); // one
   return x;
 }
 
