@@ -14,6 +14,10 @@ use crate::doorbell::Doorbell;
 use crate::runtimes::{self, Candidate};
 use crate::tables::{self, CompileError, Compiled};
 
+/// Until a table is ready, each sample in its binary is a copy of a stack that has to wait. So a busy
+/// host must not starve this thread. It stays behind the sampling thread.
+const NICENESS: i32 = -5;
+
 pub(super) struct Loaded {
     pub key: FileKey,
     pub image: Image,
@@ -55,6 +59,9 @@ impl Loader {
         std::thread::Builder::new()
             .name("loader".into())
             .spawn(move || {
+                // It takes CAP_SYS_NICE, and is only a help.
+                let _ =
+                    rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
                 for (opened, lease) in queue {
                     let key = opened.key;
                     let mut image = Image::read(opened, lease);
