@@ -16,12 +16,18 @@ const PAGE: u64 = PAGE_BYTES as u64;
 /// How much is copied of a second stack, and how many frames may lie before it.
 const SECOND_COPY_BYTES: u64 = 32 << 10;
 const MAX_HOPS: u32 = 64;
+/// Of a stack that is too large to copy, this much of the copy is its root end. What makes it large
+/// is often one frame, such as rustc's of 540 KB, and a walk needs only the two ends of that.
+const ROOT_BYTES: u64 = 64 << 10;
 
 /// The addresses that are being copied.
 #[repr(C)]
 pub struct Window {
     start: u64,
     end: u64,
+    /// From this address on, pages are taken from `skipped` bytes further up.
+    middle: u64,
+    skipped: u64,
     frame_pointer: u64,
 }
 
@@ -59,6 +65,7 @@ fn copy_stacks(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
         start,
         end,
         frame_pointer,
+        ..
     } = scratch.window;
     let caller: u64 = subject.read(frame_pointer.wrapping_add(8))?;
     let mm = scratch.code.mm;
@@ -83,8 +90,13 @@ fn copy_from(scratch: &mut Scratch, subject: impl Subject, from: u64, most: u64)
     if from < control_block {
         end = end.min(control_block);
     }
-    scratch.window.start = from.wrapping_sub(RED_ZONE) & !(PAGE - 1);
-    scratch.window.end = end.min(scratch.window.start.wrapping_add(most));
+    let start = from.wrapping_sub(RED_ZONE) & !(PAGE - 1);
+    let (window, limit) = (&mut scratch.window, start.wrapping_add(most));
+    (window.start, window.end, window.skipped) = (start, end.min(limit), 0);
+    window.middle = limit.wrapping_sub(ROOT_BYTES);
+    if most > ROOT_BYTES && end > limit && (end == first_frame || end == control_block) {
+        (window.end, window.skipped) = (end, (end - limit).wrapping_add(PAGE - 1) & !(PAGE - 1));
+    }
     repeat((most / PAGE) as u32, move |page| {
         copy_page(scratch, subject, page)
     });
@@ -93,7 +105,10 @@ fn copy_from(scratch: &mut Scratch, subject: impl Subject, from: u64, most: u64)
 
 #[inline(always)]
 fn copy_page(scratch: &mut Scratch, subject: impl Subject, index: u32) -> Option<()> {
-    let address = scratch.window.start.wrapping_add(u64::from(index) * PAGE);
+    let mut address = scratch.window.start.wrapping_add(u64::from(index) * PAGE);
+    if address >= scratch.window.middle {
+        address = address.wrapping_add(scratch.window.skipped);
+    }
     // Copies leave part of the buffer to samples.
     if address >= scratch.window.end || records::fuller_than(6) {
         return None;

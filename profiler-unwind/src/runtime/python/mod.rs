@@ -17,6 +17,7 @@ pub use self::function::{Details, part_key};
 use self::layout::{Layout, calls};
 use self::threads::Search;
 use super::{Next, Runtime, Visit};
+use crate::arch::Register;
 use crate::stop::Stop;
 use crate::walk::{MAX_FRAMES, Process};
 
@@ -27,6 +28,8 @@ pub mod mark {
     pub const RUNNING: u8 = 1;
     /// The call may have linked its `_PyCFrame` in, and not yet filled it.
     pub const OPENING: u8 = 2;
+    /// As [`OPENING`], and only a register has the `_PyCFrame` before it. Its number is added to this.
+    pub const LINKING: u8 = 16;
 }
 
 /// What the next step does.
@@ -145,11 +148,17 @@ impl State {
             if !holds(visit, self.next) {
                 return self.pass(self.next, visit);
             }
-            let outer: u64 = visit.field(self.next, threads.c_frame_previous)?;
+            let mark = visit.site.mark as u8;
+            let outer: u64 = if mark >= mark::LINKING {
+                visit
+                    .cursor
+                    .innermost_register(Register(mark % mark::LINKING))
+            } else {
+                visit.field(self.next, threads.c_frame_previous)?
+            };
             self.end = visit.field(outer, threads.c_frame_current)?;
             self.after = if self.end == 0 { 0 } else { outer };
-            if visit.site.mark == u64::from(mark::OPENING) {
-                // If `outer` is not written yet either, the next call will not hold it.
+            if mark != mark::RUNNING {
                 (self.next, self.phase) = (self.after, phase::SEARCH);
                 return Ok(Next::Dispatch);
             }

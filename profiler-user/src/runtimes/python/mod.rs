@@ -98,8 +98,14 @@ fn loop_marks(binary: &Candidate, layout: &Layout) -> Result<Vec<Mark>, &'static
     let mut parts = machine::cold_parts(binary, &hot, &code);
     let top = layout.threads.top.into();
     let mut opening = hot.start..hot.start;
+    let mut linking = Vec::new();
     if layout.threads.calls == calls::C_FRAMES {
         opening.end = arch::end_of_opening(&code, top).unwrap_or(hot.start);
+        if let Some((part, register)) = arch::linking(&code, top) {
+            linking.push((opening.start..part.start, mark::OPENING));
+            opening.start = part.end;
+            linking.push((part, mark::LINKING + register));
+        }
     }
     if layout.threads.calls == calls::ONE_FRAME {
         let decode = |part| machine::decode(binary, part).unwrap_or_default();
@@ -110,6 +116,7 @@ fn loop_marks(binary: &Candidate, layout: &Layout) -> Result<Vec<Mark>, &'static
     }
     let parts = parts.into_iter().map(|part| (part, mark::RUNNING));
     let marks = parts
+        .chain(linking)
         .chain([(opening, mark::OPENING)])
         .filter_map(|(part, mark)| {
             let start = binary.elf.offset_of(part.start)?;

@@ -43,6 +43,31 @@ pub(super) fn end_of_opening(code: &[Instruction], member: u64) -> Option<u64> {
         .map(Instruction::ip)
 }
 
+/// The instructions that run after the loop has stored its `_PyCFrame` in the thread state and while
+/// the one before it is only in a register, and that register's DWARF number.
+pub(super) fn linking(code: &[Instruction], member: u64) -> Option<(Range<u64>, u8)> {
+    use Register::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+    const BY_NUMBER: [Register; 16] = [
+        RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
+    ];
+    let link = (code.iter().take(MAX_OPENING)).position(|step| is_store(step, member))?;
+    let load = code[..link].iter().rposition(|step| {
+        (step.code(), step.op1_kind()) == (Code::Mov_r64_rm64, OpKind::Memory)
+            && step.memory_displacement64() == member
+    })?;
+    let register = code[load].op0_register();
+    let mut run = code[load + 1..].iter().take_while(|step| {
+        step.flow_control() == FlowControl::Next && step.op0_register().full_register() != register
+    });
+    let save = run.find(|step| {
+        (step.code(), step.op0_kind()) == (Code::Mov_rm64_r64, OpKind::Memory)
+            && step.op1_register() == register
+    })?;
+    let number = BY_NUMBER.iter().position(|&known| known == register)?;
+    Some((code[link].next_ip()..save.next_ip(), number as u8))
+        .filter(|(range, _)| !range.is_empty())
+}
+
 /// The loop's code, less what runs before it stores its frame in the thread state and after it has
 /// put the caller's back. `member` is that member's offset, and `code` starts at the entry.
 ///
