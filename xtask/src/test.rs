@@ -219,6 +219,11 @@ fn install() -> Result<PathBuf> {
         .args(["commit", "--quiet", "--no-verify", "--message=Snapshot"])
         .run()?;
 
+    // Cargo never looks for changes in a git checkout, and would install the last snapshot's build.
+    cargo()
+        .args(["clean", "--quiet", "--release", "--workspace"])
+        .run()?;
+
     // The linker may share its folder with cargo, so it is masked by one that fails.
     let masks = folder.join("masks");
     fs::create_dir(&masks)?;
