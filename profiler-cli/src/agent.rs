@@ -2,18 +2,25 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
+use profiler_collector::status::StatusServer;
 use profiler_model::{Mode, Profile};
-use profiler_user::export::Exporter;
+use profiler_user::export::{
+    Destination, Endpoint, Exporter, Prepared, Protocol, Reporter, SpoolOptions,
+};
 use profiler_user::{Profiler, Target};
-use tokio::task::block_in_place;
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
+use crate::agent_status::{self, AgentStatus};
 use crate::continuous::ContinuousArgs;
+use crate::logging::{LogArgs, announce};
 use crate::parse;
 use crate::sampling::{self, SamplingArgs, TargetArgs};
+use crate::security::ClientArgs;
 use crate::shutdown::Shutdown;
 
 /// How long the last profiles may take to reach the collector.
@@ -21,11 +28,25 @@ const FLUSH: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
-    /// The collector's gRPC address, such as http://127.0.0.1:4317
+    /// The collector's gRPC address, such as http://127.0.0.1:4317, or that of any receiver of OTLP
     #[arg(long, value_name = "URL")]
     collector: String,
+    /// How to send: grpc, or http/protobuf to the collector's HTTP address
+    #[arg(long, default_value = "grpc")]
+    protocol: Protocol,
+    /// Add a header to every request. May be repeated
+    // Not parsed by clap, whose errors would quote a secret.
+    #[arg(long, value_name = "K=V")]
+    header: Vec<String>,
+    /// Serve /metrics, /healthz and /readyz on this address; port 0 picks a free one
+    #[arg(long, value_name = "ADDR")]
+    http: Option<String>,
+    #[command(flatten)]
+    pub log: LogArgs,
     #[command(flatten)]
     agent: AgentArgs,
+    #[command(flatten)]
+    security: ClientArgs,
 }
 
 /// The options that `up` has too.
@@ -45,9 +66,12 @@ pub struct AgentArgs {
     /// Add a label to every sample, or replace one such as `host`. May be repeated
     #[arg(long, value_name = "K=V", value_parser = parse::label)]
     label: Vec<(String, String)>,
-    /// Where the agent keeps its files [default: pilotlight in the user's cache folder]
+    /// Where the agent keeps its spool and its downloads. Without it, unsent profiles end with the process
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
+    /// The most that unsent profiles may take. Past it the oldest go
+    #[arg(long, value_name = "SIZE", default_value = "256MiB", value_parser = parse::size)]
+    spool_size: u64,
     #[command(flatten)]
     sampling: SamplingArgs,
     #[command(flatten)]
@@ -55,9 +79,29 @@ pub struct AgentArgs {
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let exporter = Exporter::start(&args.collector)?;
+    let mut endpoint = Endpoint::new(args.collector);
+    endpoint.protocol = args.protocol;
+    endpoint.credentials = args.security.credentials();
+    for header in &args.header {
+        let pair = header.split_once(['=', ':']);
+        let (name, value) =
+            pair.context("--header takes a name and a value, such as X-Scope-OrgID=shop")?;
+        endpoint.headers.push((name.into(), value.into()));
+    }
+    let exporter = Prepared::new(Destination::Remote(endpoint), &args.agent.spool())?;
+    let server = args.http.as_deref().map(StatusServer::bind).transpose()?;
     let shutdown = Shutdown::listen()?;
-    args.agent.start()?.run(exporter, shutdown).await?;
+    let agent = args.agent.start()?;
+    let exporter = exporter.start(Some(agent.reporter()))?;
+    if let Some(server) = server {
+        announce(&format!("http: {}", server.url()));
+        let status = AgentStatus {
+            profiler: agent.profiler.monitor(),
+            exporter: exporter.watch(),
+        };
+        tokio::spawn(server.serve(Arc::new(status)));
+    }
+    agent.run(exporter, shutdown).await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -65,9 +109,17 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 pub struct Agent {
     profiler: Profiler,
     interval: Duration,
+    host: String,
 }
 
 impl AgentArgs {
+    pub fn spool(&self) -> SpoolOptions {
+        SpoolOptions {
+            state_dir: self.state_dir.clone(),
+            max_bytes: self.spool_size,
+        }
+    }
+
     pub fn start(self) -> anyhow::Result<Agent> {
         let target = self.target.target().unwrap_or(Target::All);
         let mut options = self.sampling.options(target, self.frequency);
@@ -79,6 +131,7 @@ impl AgentArgs {
         self.continuous.apply(&mut options)?;
         options.symbols.cache_dir = self.state_dir;
         Ok(Agent {
+            host: options.host(),
             profiler: sampling::start(options)?,
             interval: self.interval,
         })
@@ -86,6 +139,11 @@ impl AgentArgs {
 }
 
 impl Agent {
+    pub fn reporter(&self) -> Reporter {
+        let (monitor, host) = (self.profiler.monitor(), self.host.clone());
+        Arc::new(move || agent_status::report(&host, monitor.status()))
+    }
+
     /// Sends a profile in each interval, and the last one when asked to stop.
     pub async fn run(self, exporter: Exporter, shutdown: Shutdown) -> anyhow::Result<()> {
         let send = |profiles: Vec<Profile>| {
@@ -98,13 +156,14 @@ impl Agent {
         loop {
             tokio::select! {
                 () = shutdown.clone().requested() => break,
-                _ = ticks.tick() => match block_in_place(|| self.profiler.take()) {
+                _ = ticks.tick() => match self.profiler.take().await {
                     Ok(profiles) => send(profiles),
                     Err(_) => break,
                 },
             }
         }
-        let last = block_in_place(|| self.profiler.stop()).map(|(profiles, _)| send(profiles));
+        let last = spawn_blocking(|| self.profiler.stop()).await?;
+        let last = last.map(|(profiles, _)| send(profiles));
         let sent = exporter.shutdown(FLUSH).await;
         last?;
         if sent.dropped > 0 {
@@ -115,6 +174,12 @@ impl Agent {
             );
         }
         tracing::info!("{} samples were sent", sent.sent);
+        if sent.spooled > 0 {
+            tracing::warn!(
+                "{} samples wait in the spool for the next start",
+                sent.spooled
+            );
+        }
         Ok(())
     }
 }

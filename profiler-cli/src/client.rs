@@ -1,30 +1,26 @@
 //! Asks a collector's HTTP address, for the commands that read from one.
 
-use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use profiler_collector::{api, unix_nanos};
 use profiler_model::{Measure, Mode, Profile, Selector};
 use profiler_proto::ExportRequest;
 use prost::Message;
 use serde_json::Value;
-use ureq::http::Uri;
 
 use crate::parse;
+use crate::remote::Remote;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Only a guard against a hang: the collector has its own, shorter limit.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(900);
 const MAX_ANSWER_BYTES: u64 = 1 << 30;
-const ADVICE: &str = "--url takes the address that the collector prints after `ui:`";
 
 /// A collector, and which of its samples to look at.
 #[derive(clap::Args)]
 pub struct Client {
-    /// The collector's HTTP address
-    #[arg(long, default_value = "http://127.0.0.1:4040")]
-    url: String,
+    #[command(flatten)]
+    remote: Remote,
 
     /// The start of the range: RFC 3339, `now` or `now-15m` [default: an hour before --to]
     #[arg(long, value_name = "T", value_parser = parse::time)]
@@ -89,43 +85,21 @@ impl Client {
     }
 
     fn get(&self, route: &str, query: &api::Query, media_type: &str) -> anyhow::Result<Vec<u8>> {
-        let url = self.url.trim_end_matches('/');
-        let scheme = if url.contains("://") { "" } else { "http://" };
-        let route = format!("{scheme}{url}/api/v1/{route}").parse();
-        let route: Uri = route.with_context(|| format!("{url:?} is not a URL ({ADVICE})"))?;
-
-        let mut config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .timeout_connect(Some(CONNECT_TIMEOUT))
-            .timeout_global(Some(ANSWER_TIMEOUT));
-        if route.host().is_some_and(is_loopback) {
-            config = config.proxy(None);
-        }
-        let mut response = ureq::Agent::from(config.build())
-            .get(route)
-            .query_pairs(parameters(query)?)
-            .call()
-            .with_context(|| {
-                format!("cannot reach a collector at {url} (is it running? {ADVICE})")
-            })?;
-
+        let request = self
+            .remote
+            .request(ureq::Agent::get, route, ANSWER_TIMEOUT)?;
+        let response = request.query_pairs(parameters(query)?).call();
+        let mut response = response.map_err(|error| self.remote.unreachable(&error))?;
         let notes = response.headers().get_all("pilotlight-note");
         for note in notes.iter().filter_map(|note| note.to_str().ok()) {
             tracing::warn!("{note}");
         }
-        let status = response.status();
-        let body = response.body_mut();
-        match body.mime_type() {
-            Some(found) if found == media_type && status.is_success() => {
-                let bytes = body.with_config().limit(MAX_ANSWER_BYTES).read_to_vec();
-                bytes.context("the collector's answer was cut short")
-            }
-            Some("text/plain") if !status.is_success() => {
-                let reason = body.read_to_string()?.replace(char::is_control, " ");
-                bail!("the collector refused the query ({status}): {reason}")
-            }
-            _ => bail!("{url} does not answer like a collector ({status}): {ADVICE}"),
+        if !response.status().is_success() || response.body().mime_type() != Some(media_type) {
+            return Err(self.remote.refusal("the query", response));
         }
+        let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES);
+        body.read_to_vec()
+            .context("the collector's answer was cut short")
     }
 }
 
@@ -141,9 +115,4 @@ fn parameters(query: &api::Query) -> serde_json::Result<Vec<(String, String)>> {
         other => other.to_string(),
     };
     Ok(set.map(|(name, value)| (name, text(value))).collect())
-}
-
-fn is_loopback(host: &str) -> bool {
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost" || address.is_ok_and(|address| address.is_loopback())
 }

@@ -6,6 +6,8 @@ use std::process::ExitCode;
 use profiler_collector::{Collector, Config};
 
 use crate::limits::Limits;
+use crate::logging::{LogArgs, announce};
+use crate::security::ServerArgs;
 use crate::shutdown::Shutdown;
 
 // The explicit id lets `up` flatten this beside another struct of the same name.
@@ -31,6 +33,16 @@ pub struct Args {
 
     #[command(flatten)]
     limits: Limits,
+
+    #[command(flatten)]
+    pub log: LogArgs,
+
+    #[command(flatten)]
+    security: ServerArgs,
+
+    /// The tokens that may send profiles, one a line
+    #[arg(long, value_name = "FILE", help_heading = "Security")]
+    write_token_file: Option<PathBuf>,
 }
 
 impl Args {
@@ -40,9 +52,12 @@ impl Args {
         let store = self.store.as_deref().map(str::parse).transpose();
         config.clickhouse = store.map_err(|error| anyhow::anyhow!("bad --store: {error}"))?;
         self.limits.apply(&mut config);
+        config.access = self.security.access();
+        config.access.write_token_file = self.write_token_file.clone();
         let collector = Collector::bind(&config)?;
-        eprintln!("grpc: http://{}", collector.grpc_addr());
-        eprintln!("ui: http://{}", collector.http_addr());
+        let [grpc, ui] = collector.urls();
+        announce(&format!("grpc: {grpc}"));
+        announce(&format!("ui: {ui}"));
         Ok(collector)
     }
 }

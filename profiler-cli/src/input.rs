@@ -8,7 +8,7 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use profiler_model::format::{self, MAX_FILE_BYTES};
-use profiler_model::{LabelsId, Mode, Profile, Tables, Window, label};
+use profiler_model::{Mode, Profile, Window, label};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -68,31 +68,16 @@ pub fn add_labels(profile: &mut Profile, path: &Path, labels: &[(String, String)
     let stem = file
         .split('.')
         .find(|part| !part.is_empty() && *part != "-");
-    let tables = &mut profile.tables;
-    let mut known = HashMap::new();
+    let (tables, mut known) = (&mut profile.tables, HashMap::new());
     for sample in &mut profile.samples {
-        let (process, own) = (sample.process, sample.labels);
-        (sample.process, sample.labels) = *known.entry((process, own)).or_insert_with(|| {
+        sample.process = *known.entry(sample.process).or_insert_with_key(|&process| {
             let service = tables.label(process, label::PROCESS_NAME).or(stem);
-            let service = (
-                label::SERVICE_NAME.into(),
-                service.unwrap_or("import").into(),
-            );
-            let process = [vec![service], pairs(tables, process), labels.to_vec()].concat();
-            let mut own = pairs(tables, own);
-            own.retain(|(name, _)| {
-                labels
-                    .iter()
-                    .all(|given| label::normalize(&given.0) != *name)
-            });
-            (tables.add_labels(process), tables.add_labels(own))
+            let service = [(label::SERVICE_NAME, service.unwrap_or("import"))];
+            let all = service.into_iter().chain(tables.labels(process));
+            tables.add_labels(Vec::from_iter(
+                all.map(|(name, value)| (name.to_owned(), value.to_owned())),
+            ))
         });
     }
-}
-
-fn pairs(tables: &Tables, id: LabelsId) -> Vec<(String, String)> {
-    tables
-        .labels(id)
-        .map(|(name, value)| (name.into(), value.into()))
-        .collect()
+    profile.set_labels(labels);
 }

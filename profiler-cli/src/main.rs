@@ -1,6 +1,7 @@
 //! The `pilotlight` command: arguments in, libraries called.
 
 mod agent;
+mod agent_status;
 mod answers;
 mod breakdown;
 mod client;
@@ -13,11 +14,14 @@ mod import;
 mod input;
 mod limits;
 mod logging;
+mod manuals;
 mod output;
 mod parse;
 mod query;
 mod record;
+mod remote;
 mod sampling;
+mod security;
 mod shutdown;
 mod up;
 mod view;
@@ -25,6 +29,7 @@ mod view;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 /// A continuous profiler for Linux.
 #[derive(Parser)]
@@ -54,6 +59,10 @@ enum Command {
     Diff(diff::Args),
     /// Say what this host supports, and what to change
     Doctor(doctor::Args),
+    /// Print a shell's completions
+    Completions(manuals::CompletionsArgs),
+    /// Write the man pages
+    Manual(manuals::ManualArgs),
 }
 
 /// The commands whose options also come from `PILOTLIGHT_*` variables and a `--config` file.
@@ -62,20 +71,34 @@ const SERVERS: &[&str] = &["agent", "collector", "up"];
 fn main() -> ExitCode {
     profiler_user::symbols::run_helper_if_asked();
     run().unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        logging::fail(&error);
         ExitCode::FAILURE
     })
 }
 
-fn run() -> anyhow::Result<ExitCode> {
-    logging::init()?;
+fn definition() -> clap::Command {
+    config::extend(Cli::command(), SERVERS)
+}
 
-    let definition = config::extend(Cli::command(), SERVERS);
+fn run() -> anyhow::Result<ExitCode> {
+    let definition = definition();
     let arguments = config::complete(&definition, std::env::args_os().collect(), |name| {
         std::env::var_os(name)
     })?;
     let cli = Cli::from_arg_matches(&definition.get_matches_from(arguments))?;
-    let runtime = tokio::runtime::Runtime::new()?;
+    logging::init(match &cli.command {
+        Command::Up(args) => args.collector.log.log_format,
+        Command::Agent(args) => args.log.log_format,
+        Command::Collector(args) => args.log.log_format,
+        _ => logging::Format::Text,
+    })?;
+    // The agent's work is on threads of its own. Several here would only wake each other.
+    let runtime = match cli.command {
+        Command::Agent(_) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    }
+    .enable_all()
+    .build()?;
     let result = runtime.block_on(dispatch(cli.command));
     // Each command has flushed what matters. Abandoned work must not hold up the exit.
     runtime.shutdown_background();
@@ -93,5 +116,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::View(args) => view::run(args).await,
         Command::Diff(args) => diff::run(args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Completions(args) => manuals::completions(&args, definition()),
+        Command::Manual(args) => manuals::manual(&args, definition()),
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use profiler_user::{CpuChoice, Event, Options, Profiler, Target};
 
-use crate::parse;
+use crate::{logging, parse};
 
 #[derive(clap::Args, Debug)]
 #[group(id = "target", multiple = false)]
@@ -104,6 +104,6 @@ pub fn start(options: Options) -> anyhow::Result<Profiler> {
     if let Some(warning) = profiler.warning() {
         tracing::warn!("{warning}");
     }
-    eprintln!("{announcement}");
+    logging::announce(&announcement);
     Ok(profiler)
 }

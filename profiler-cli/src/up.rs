@@ -1,9 +1,8 @@
 //! `pilotlight up`: an agent and a collector in one process.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
 
-use profiler_user::export::Exporter;
+use profiler_user::export::{Destination, Prepared};
 use tokio::sync::oneshot;
 
 use crate::agent::AgentArgs;
@@ -13,7 +12,7 @@ use crate::shutdown::Shutdown;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    collector: collector::Args,
+    pub collector: collector::Args,
     #[command(flatten)]
     agent: AgentArgs,
 }
@@ -21,9 +20,11 @@ pub struct Args {
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shutdown = Shutdown::listen()?;
     // The agent comes first, so that a run without privileges leaves no data folder behind.
+    let spool = args.agent.spool();
     let agent = args.agent.start()?;
     let collector = args.collector.bind()?;
-    let exporter = Exporter::start(&format!("http://{}", reachable(collector.grpc_addr())))?;
+    let exporter = Prepared::new(Destination::Local(collector.intake()), &spool)?;
+    let exporter = exporter.start(Some(agent.reporter()))?;
     // The collector outlives the agent, which sends it one last profile.
     let (running, stopped) = oneshot::channel::<()>();
     let profile = async {
@@ -34,16 +35,4 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let server = tokio::spawn(collector.serve(async { drop(stopped.await) }));
     tokio::try_join!(profile, async { anyhow::Ok(server.await??) })?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Where to connect to a server that listens on `address`.
-fn reachable(mut address: SocketAddr) -> SocketAddr {
-    if address.ip().is_unspecified() {
-        address.set_ip(if address.is_ipv4() {
-            Ipv4Addr::LOCALHOST.into()
-        } else {
-            Ipv6Addr::LOCALHOST.into()
-        });
-    }
-    address
 }

@@ -7,6 +7,7 @@ use profiler_collector::Viewer;
 use profiler_model::Mode;
 
 use crate::input;
+use crate::security::ServerArgs;
 use crate::shutdown::Shutdown;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -23,6 +24,9 @@ pub struct Args {
     /// What folded text holds: samples (cpu) or microseconds (wall)
     #[arg(long, value_name = "cpu|wall", default_value_t)]
     mode: Mode,
+
+    #[command(flatten)]
+    security: ServerArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -38,9 +42,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let page = format!("?from={from}&to={to}&mode={}&event={event}", main.mode);
 
     let shutdown = Shutdown::listen()?;
-    let viewer = Viewer::bind(&args.http, profiles)?;
-    eprintln!("ui: http://{}", viewer.http_addr());
-    eprintln!("open: http://{}/{page}", viewer.http_addr());
+    let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?;
+    eprintln!("ui: {}", viewer.url());
+    eprintln!("open: {}/{page}", viewer.url());
     viewer.serve(shutdown.requested()).await?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,15 +1,21 @@
-//! The collector: takes OTLP Profiles over gRPC, stores them, and answers queries and the web UI.
+//! The collector: takes OTLP Profiles, stores them, and answers queries and the web UI.
 
+mod access;
+mod agents;
 pub mod api;
+mod health;
 mod http;
 mod ingest;
 mod peers;
+mod port;
 mod query;
 mod server;
+pub mod status;
 mod store;
 mod time;
 mod viewer;
 
+pub use access::{Access, Tls};
 pub use query::functions::difference;
 pub use server::{Collector, Config, Error};
 pub use store::ClickHouseAddress;

@@ -1,19 +1,22 @@
 //! Binds the ports, opens the store, and serves until told to stop.
 
-use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use profiler_proto::ProfilesService;
 use tokio::sync::watch;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
-use crate::http;
+use crate::access::{Access, Guarded, Role, guard};
+use crate::health::Health;
 use crate::ingest::Ingest;
+use crate::port::Port;
 use crate::query::{Queries, QueryService};
 use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Retention, Settings, Store};
+use crate::{http, peers, status};
 
 /// How long requests under way get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
@@ -37,6 +40,7 @@ pub struct Config {
     /// The bytes that one query's answer may take in memory.
     pub query_memory: u64,
     pub storage: Settings,
+    pub access: Access,
 }
 
 impl Config {
@@ -53,6 +57,7 @@ impl Config {
             query_timeout: Duration::from_secs(60),
             query_memory: 256 << 20,
             storage: Settings::default(),
+            access: Access::default(),
         }
     }
 }
@@ -68,19 +73,21 @@ pub struct Collector {
     http: Port,
     store: Arc<dyn Store>,
     queries: Queries,
+    ingest: Ingest,
 }
 
 impl Collector {
     /// Does everything that can fail at start-up.
     pub fn bind(config: &Config) -> Result<Self, Error> {
-        let grpc = Port::bind(&config.grpc, "--grpc")?;
-        let http = Port::bind(&config.http, "--http")?;
+        let grpc = Port::bind(&config.grpc, &config.access, Role::Write)?;
+        let http = Port::bind(&config.http, &config.access, Role::Read)?;
         let store = open_store(config)?;
         let memory = usize::try_from(config.query_memory).unwrap_or(usize::MAX);
         Ok(Self {
             grpc,
             http,
             queries: Queries::new(store.clone(), config.query_timeout, memory),
+            ingest: Ingest::new(store.clone()),
             store,
         })
     }
@@ -95,38 +102,61 @@ impl Collector {
         self.http.address
     }
 
+    /// Where agents send, and where the UI is, with `http://` or `https://`.
+    pub fn urls(&self) -> [String; 2] {
+        [self.grpc.url(), self.http.url()]
+    }
+
+    /// Takes profiles from this process, which needs no token.
+    pub fn intake(&self) -> Arc<dyn ProfilesService> {
+        Arc::new(self.ingest.clone())
+    }
+
+    fn routes(&self) -> axum::Router {
+        let (ingest, queries, gate) = (&self.ingest, &self.queries, &self.http.gate);
+        let reading = http::reading(
+            queries.clone(),
+            Some(self.grpc.address),
+            ingest.agents.clone(),
+        )
+        .merge(peers::reading(queries.clone()));
+        let writing = http::writing(ingest.clone()).merge(peers::writing(ingest.clone()));
+        let health = Health {
+            store: self.store.clone(),
+            ingest: ingest.clone(),
+            queries: queries.clone(),
+            gates: [self.grpc.gate.clone(), gate.clone()],
+            probed: Default::default(),
+        };
+        let routes = guard(reading, gate, Role::Read).merge(guard(writing, gate, Role::Write));
+        http::harden(routes.merge(status::router(Arc::new(health), gate)))
+    }
+
     /// Serves until `shutdown` resolves, then gives requests under way a few seconds to finish.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
         let (stop, stopping) = watch::channel(());
         let stopped = |mut stopping: watch::Receiver<()>| async move {
             let _ = stopping.changed().await;
         };
-        let ingest = Ingest::new(self.store);
-        let router = http::router(self.queries.clone(), Some(self.grpc.address))
-            .merge(http::import::router(ingest.clone()))
-            .merge(crate::peers::writing(ingest.clone()))
-            .merge(crate::peers::reading(self.queries.clone()));
+        let routes = self.routes();
+        let services = QueryService {
+            queries: self.queries,
+            rest: self.ingest,
+        };
+        let services = Guarded(self.grpc.gate.clone(), services);
         let grpc = async {
-            let incoming = TcpIncoming::from(self.grpc.into_tokio()?).with_nodelay(Some(true));
             Server::builder()
                 .max_concurrent_streams(STREAMS_PER_CONNECTION)
                 .http2_keepalive_interval(Some(KEEPALIVE))
                 .serve_with_incoming_shutdown(
-                    QueryService {
-                        queries: self.queries,
-                        rest: ingest,
-                    },
-                    incoming,
+                    services,
+                    self.grpc.listen()?,
                     stopped(stopping.clone()),
                 )
                 .await
                 .map_err(io::Error::other)
         };
-        let http = async {
-            axum::serve(self.http.into_tokio()?, router)
-                .with_graceful_shutdown(stopped(stopping.clone()))
-                .await
-        };
+        let http = self.http.serve(routes, stopped(stopping.clone()));
         let deadline = async {
             shutdown.await;
             stop.send_replace(());
@@ -158,42 +188,4 @@ fn open_store(config: &Config) -> Result<Arc<dyn Store>, Error> {
         ))
     })?;
     Ok(Arc::new(store))
-}
-
-pub(crate) struct Port {
-    listener: TcpListener,
-    pub address: SocketAddr,
-}
-
-impl Port {
-    pub fn bind(address: &str, flag: &str) -> Result<Self, Error> {
-        let bound = TcpListener::bind(address).and_then(|listener| {
-            Ok(Self {
-                address: listener.local_addr()?,
-                listener,
-            })
-        });
-        let port = bound.map_err(|error| {
-            let advice = match error.kind() {
-                ErrorKind::AddrInUse => "stop the program that uses that port, or choose another",
-                ErrorKind::PermissionDenied => "choose a port above 1023",
-                _ => "give an address of this host as HOST:PORT",
-            };
-            Error(format!(
-                "cannot listen on {address}: {error}; {advice} with {flag}"
-            ))
-        })?;
-        if !port.address.ip().is_loopback() {
-            tracing::warn!(
-                "{} has no authentication: anyone who can reach it can use it",
-                port.address
-            );
-        }
-        Ok(port)
-    }
-
-    pub fn into_tokio(self) -> io::Result<tokio::net::TcpListener> {
-        self.listener.set_nonblocking(true)?;
-        tokio::net::TcpListener::from_std(self.listener)
-    }
 }

@@ -1,14 +1,15 @@
 //! Serves the UI and the queries for profiles in memory: no folder, and no port for ingest.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use profiler_model::Profile;
 
+use crate::access::{Access, Role, guard};
 use crate::http;
+use crate::port::Port;
 use crate::query::Queries;
-use crate::server::{Error, Port};
+use crate::server::Error;
 use crate::store::MemoryStore;
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -21,23 +22,24 @@ pub struct Viewer {
 
 impl Viewer {
     /// `address` is `HOST:PORT`. No two `profiles` may have the same mode and event.
-    pub fn bind(address: &str, profiles: Vec<Profile>) -> Result<Self, Error> {
+    pub fn bind(address: &str, access: &Access, profiles: Vec<Profile>) -> Result<Self, Error> {
         Ok(Self {
-            port: Port::bind(address, "--http")?,
+            port: Port::bind(address, access, Role::Read)?,
             queries: Queries::new(Arc::new(MemoryStore(profiles)), QUERY_TIMEOUT, usize::MAX),
         })
     }
 
     /// The address of the UI.
-    pub fn http_addr(&self) -> SocketAddr {
-        self.port.address
+    pub fn url(&self) -> String {
+        self.port.url()
     }
 
     /// Serves until `shutdown` resolves.
     pub async fn serve(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
-        let router = http::router(self.queries, None);
+        let router = http::reading(self.queries, None, Arc::default());
+        let router = http::harden(guard(router, &self.port.gate, Role::Read));
         tokio::select! {
-            result = async { axum::serve(self.port.into_tokio()?, router).await } => {
+            result = self.port.serve(router, std::future::pending()) => {
                 result.map_err(|error| Error(format!("the viewer stopped: {error}")))
             }
             () = shutdown => Ok(()),

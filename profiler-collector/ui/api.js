@@ -6,8 +6,11 @@
  * @typedef {{value: string, total: number, values: number[]}} Line
  * @typedef {{from_ms: number, to_ms: number, step_ms: number, series: Line[], other: number[], notes: string[]}} Series
  * @typedef {{name: string, kind: string, self: number, total: number}} Row
+ * @typedef {"frequency" | "asked_frequency" | "samples" | "lost" | "dropped" | "spool_bytes" | "uptime_ms" | "memory_bytes" | "cores" | "last_report_ms_ago"} Figure
+ * @typedef {{host: string, version: string, silent: boolean} & Record<Figure, number>} Agent
  *
  * @typedef {object} Answers By route.
+ * @property {{total: number, agents: Agent[]}} agents
  * @property {{grpc?: string | null}} status `pilotlight view` takes no profiles, and has no gRPC address.
  * @property {{measures: Measure[]}} measures
  * @property {{names: string[]}} labels

@@ -1,5 +1,6 @@
 // The collector's web UI: finds the data, and shows the page that the state asks for.
 
+import { AgentsPage } from "./agents.js";
 import { ask, askValues, forgetAnswers } from "./api.js";
 import { ComparePage } from "./compare.js";
 import { element, notice } from "./dom.js";
@@ -15,7 +16,7 @@ import { hideTooltip } from "./tooltip.js";
 
 const POLL_MILLISECONDS = 2000;
 
-const pages = { services: new OverviewPage(), profile: new ServicePage(), compare: new ComparePage() };
+const pages = { services: new OverviewPage(), profile: new ServicePage(), compare: new ComparePage(), agents: new AgentsPage() };
 const header = new Header(refresh);
 /** @type {HTMLElement} */
 let main = alone(element("div", { className: "notice loading", role: "status" }, "Loading…"));
@@ -58,7 +59,7 @@ async function render() {
   const asked = /** @type {(keyof typeof pages)[]} */ (Object.keys(pages)).find((name) => name === state.get("page"));
   try {
     const scope = await found.scope;
-    const advice = scope.empty && (await howToSend(scope, state));
+    const advice = scope.empty && asked !== "agents" && (await howToSend(scope, state));
     if (turn !== renders) return;
     // One service or none, as in a single file, leaves nothing to choose from.
     const name = asked ?? (state.has("service") || scope.oneService ? "profile" : "services");
@@ -103,7 +104,7 @@ async function howToSend({ measure, measures }, state) {
   return notice(
     `${title} ${state.has("from") ? "in this range" : "yet"}`,
     element("p", "", "To profile a host, start an agent on it:"),
-    element("pre", "", `sudo pilotlight agent --collector http://${target}${wall ? " --mode cpu,wall" : ""}`),
+    element("pre", "", `sudo pilotlight agent --collector ${location.protocol}//${target}${wall ? " --mode cpu,wall" : ""}`),
     element("p", "", "Or send a profile that you already have:"),
     element("pre", "", `pilotlight import --url ${new URL(".", location.href).href} FILE`),
     element("p", "", "This page fills in when the first batch arrives.", state.has("from") && " For older data, choose another range."),

@@ -55,6 +55,7 @@ export class Header {
       ["services", "Services", pageAddress({ page: "services" })],
       ["profile", "Profile", address({ page: "profile", base_where: null, ...select(undefined, "base_") })],
       ["compare", "Compare", address({ page: "compare", ...(page !== "compare" && sameAsProfile) })],
+      ["agents", "Agents", pageAddress({ page: "agents" })],
     ];
     fill(this.#pages, ...pages.map(([name, text, href]) => element("a", { href, name, ariaCurrent: name === page ? "page" : null }, text)));
 

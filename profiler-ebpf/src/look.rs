@@ -11,7 +11,7 @@ use crate::maps::{self, config};
 use crate::memory::{RestingTask, Subject};
 use crate::scratch::Scratch;
 use crate::task::Task;
-use crate::{records, sample};
+use crate::{records, rules, sample};
 
 const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 const TASK_WAKING: u32 = 0x200;
@@ -33,6 +33,7 @@ pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
     let last_seen = core::mem::take(resting);
     let cpu: u32 = task.0.get_if_known(Field::TaskCpu).unwrap_or(0);
     is_chosen(cpu).then_some(())?;
+    rules::admit(scratch)?;
 
     scratch.switches = task.switches()?;
     let glimpse = &mut scratch.glimpse;
@@ -65,7 +66,7 @@ pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
         .fill(|words, bytes| unsafe { bpf_get_task_stack(typed, words, bytes, 0) });
     sample::take(scratch, subject, ids, counters)?;
     let stop = scratch.user.header.stop;
-    if stop != Stop::Handover as u32 && stop != Stop::Woke as u32 {
+    if stop != Stop::Handover as u32 && stop != Stop::Woke as u32 && scratch.undecided == 0 {
         *resting = stamp;
     }
     Some(())

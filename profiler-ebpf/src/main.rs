@@ -3,6 +3,7 @@
 #![no_std]
 #![no_main]
 
+mod cgroup;
 mod handover;
 mod kernel;
 mod look;
@@ -12,6 +13,7 @@ mod process;
 mod records;
 mod repeat;
 mod replay;
+mod rules;
 mod sample;
 mod scratch;
 mod steps;
@@ -47,6 +49,8 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let scratch = Scratch::of(cpu)?;
+    scratch.task = Task::current().0.0;
+    rules::admit(scratch)?;
     let sample = &mut scratch.sample;
     (sample.cpu, sample.slot, sample.state) = (cpu, cpu, state::RUNNING);
     // SAFETY: the helper has no preconditions, and the context is the event's.
@@ -64,7 +68,11 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
         0 => unsafe { bpf_get_stack(context.as_ptr(), words, bytes, 0) },
         _ => 0,
     });
-    sample::take(scratch, CurrentTask, ids, maps::counters(counters::CLOCKS)?)
+    let counters = maps::counters(counters::CLOCKS)?;
+    let _ = sample::take(scratch, CurrentTask, ids, counters);
+    // SAFETY: the helper has no preconditions.
+    counters.nanos += unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
+    Some(())
 }
 
 /// `struct bpf_iter__task`
@@ -136,6 +144,7 @@ fn probe_self(address: u64) -> Option<()> {
     let out = maps::entry(&maps::PROBE, 0)?;
     out.start = 0;
     (out.level, out.namespace, out.pid) = task.own_namespace()?;
+    out.membership = cgroup::locate(task)?.2;
     let search = maps::entry(&maps::PROBE_SEARCH, 0)?;
     let vma = search.find(task.mm()?, address)?;
     out.file = FileKey::NONE;

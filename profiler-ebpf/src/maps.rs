@@ -47,6 +47,9 @@ pub static RUNTIMES: HashMap<BinaryId, RuntimeInfo> =
 /// What steps remember from one sample to the next.
 #[map]
 pub static HINTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(8192, 0);
+/// See [`verdict`](profiler_unwind::kernel::verdict).
+#[map]
+pub static VERDICTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(1, 0);
 /// IDs that the agent has the frames of. A collision costs only a second sending.
 #[map]
 pub static SENT: Array<u64> = Array::with_max_entries(SENT_SLOTS, 0);

@@ -1,15 +1,15 @@
 //! One sample, from the walk of its user stack to its records.
 
 use profiler_unwind::kernel::{Counters, Field};
-use profiler_unwind::mix;
 use profiler_unwind::record::{PAGE_BYTES, StackId, tag};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::Thread;
+use profiler_unwind::{mix, opaque};
 
 use crate::scratch::{Scratch, StackBuffer};
 use crate::steps::Walkable;
 use crate::task::Ids;
-use crate::{handover, records};
+use crate::{cgroup, handover, maps, records};
 
 /// Completes and sends a sample whose time, place and kernel stack are already in `scratch`.
 #[inline(always)]
@@ -42,7 +42,9 @@ fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
         scratch.sample.kernel_stack,
         scratch.sample.user_stack,
         scratch.urgent,
-    ) = (0, 0, 0);
+    ) = (0, 0, scratch.undecided | maps::CONTROL.get(0)?.dozing);
+    // SAFETY: it comes from a reference.
+    (opaque(unsafe { cgroup::describe_cgroup(scratch) } as usize) != 0).then_some(())?;
     scratch.user.header.stop = Stop::Root as u32;
     let mut has_user_stack = walk(scratch, subject).is_some();
     if scratch.user.header.stop == Stop::Handover as u32 {
@@ -77,7 +79,10 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
         return None;
     }
     scratch.user.clear();
-    if scratch.registers.is_compat() {
+    if scratch.undecided != 0 {
+        scratch.user.header.stop = Stop::AwaitingRules as u32;
+        return Some(());
+    } else if scratch.registers.is_compat() {
         scratch.user.header.stop = Stop::Compat as u32;
         return Some(());
     }

@@ -21,10 +21,12 @@ const KERNEL_WORDS: usize = 128;
 pub struct Scratch {
     pub sample: Sample,
     pub glimpse: Glimpse,
-    /// The address of the task that is looked at.
+    /// The address of the task that is sampled.
     pub task: u64,
     /// How often it had left a CPU when the look began.
     pub switches: u64,
+    /// See [`admit`](crate::rules::admit).
+    pub undecided: u64,
     pub window: Window,
     pub registers: TrapRegisters,
     /// Holds the walk from its start, so that it is ready to send.

@@ -9,7 +9,7 @@ use crate::records;
 #[repr(C)]
 pub struct TextBuffer {
     header: TextHeader,
-    bytes: [u8; MAX_TEXT_BYTES],
+    pub bytes: [u8; MAX_TEXT_BYTES],
 }
 
 impl TextBuffer {
@@ -20,12 +20,19 @@ impl TextBuffer {
             subject
                 .read_bytes(address, self.bytes.get_mut(..length)?)
                 .then_some(())?;
-            (self.header.tag, self.header.key) = (tag::TEXT, key);
-            let start = core::ptr::from_ref(self).cast::<u8>();
-            // SAFETY: `bytes` directly follows `header`, and has just held `length` bytes.
-            let record =
-                unsafe { core::slice::from_raw_parts(start, size_of::<TextHeader>() + length) };
-            records::send(record, false)
+            self.send(key, length)
         });
+    }
+
+    /// Sends the first `length` bytes.
+    #[inline(always)]
+    pub fn send(&mut self, key: u64, length: usize) -> Option<()> {
+        let length = opaque(length).min(MAX_TEXT_BYTES);
+        (self.header.tag, self.header.key) = (tag::TEXT, key);
+        let start = core::ptr::from_ref(self).cast::<u8>();
+        // SAFETY: `bytes` directly follows `header`, and holds `length` bytes.
+        let record =
+            unsafe { core::slice::from_raw_parts(start, size_of::<TextHeader>() + length) };
+        records::send(record, false)
     }
 }

@@ -14,6 +14,20 @@ pub const PROCESS_EXECUTABLE_NAME: &str = "process_executable_name";
 pub const PROCESS_NAME: &str = "process_name";
 /// Of a process: the container that it runs in.
 pub const CONTAINER_ID: &str = "container_id";
+/// Of a process: the script, module or pool that it runs, where its service has another name.
+pub const PROCESS_SCRIPT: &str = "process_script";
+/// Of a process: the innermost systemd unit that it runs in.
+pub const SYSTEMD_UNIT: &str = "systemd_unit";
+/// Of a process in Kubernetes: its pod.
+pub const K8S_POD: &str = "k8s_pod_name";
+/// Of a process in Kubernetes: its pod's namespace.
+pub const K8S_NAMESPACE: &str = "k8s_namespace_name";
+/// Of a process in Kubernetes: its container's name in the pod.
+pub const K8S_CONTAINER: &str = "k8s_container_name";
+/// Of a process in Kubernetes: the Deployment, Job or the like that owns its pod, or else the pod.
+pub const K8S_WORKLOAD: &str = "k8s_workload_name";
+/// Of a process in Kubernetes: what the workload is, such as `Deployment`.
+pub const K8S_WORKLOAD_KIND: &str = "k8s_workload_kind";
 /// Of a sample: the thread's name.
 pub const THREAD_NAME: &str = "thread_name";
 /// Of a sample: the thread's id.

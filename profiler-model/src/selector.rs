@@ -42,6 +42,22 @@ impl Selector {
         matchers.all(|matcher| matcher.accepts(lookup(&matcher.name).unwrap_or("")))
     }
 
+    /// Adds the condition that a label has exactly this value.
+    pub fn and(mut self, name: &str, value: &str) -> Self {
+        self.matchers.push(Matcher {
+            name: name.into(),
+            negated: false,
+            pattern: Pattern::Exact(value.into()),
+        });
+        self
+    }
+
+    /// Removes the conditions on a label whose value is known, and tells whether they hold.
+    pub fn settle(&mut self, name: &str, value: &str) -> bool {
+        let settled = self.matchers.extract_if(.., |matcher| matcher.name == name);
+        settled.filter(|matcher| !matcher.accepts(value)).count() == 0
+    }
+
     pub fn matchers(&self) -> &[Matcher] {
         &self.matchers
     }

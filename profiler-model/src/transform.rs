@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use crate::copy::Copier;
-use crate::{LocationId, Measure, Mode, Profile, Sample, Selector, StackId, Tables, Window};
+use crate::{LocationId, Measure, Mode, Profile, Sample, Selector, StackId, Tables, Window, label};
 
 const MIXED_RATES: &str = "Merged from several sampling rates: values are scaled to the highest.";
 
@@ -114,6 +114,22 @@ impl Profile {
                     self.tables.add_labels(labels)
                 });
             }
+        }
+    }
+
+    /// Gives every sample's process these labels, in place of any of the same names.
+    pub fn set_labels(&mut self, labels: &[(String, String)]) {
+        let is_set = |name: &str| labels.iter().any(|(set, _)| label::normalize(set) == name);
+        let (tables, mut known) = (&mut self.tables, FxHashMap::default());
+        for sample in &mut self.samples {
+            let old = [sample.process, sample.labels];
+            [sample.process, sample.labels] = *known.entry(old).or_insert_with(|| {
+                let [process, own] = old.map(|id| {
+                    let kept = tables.labels(id).filter(|(name, _)| !is_set(name));
+                    Vec::from_iter(kept.map(|(name, value)| (name.to_owned(), value.to_owned())))
+                });
+                [[process, labels.to_vec()].concat(), own].map(|set| tables.add_labels(set))
+            });
         }
     }
 

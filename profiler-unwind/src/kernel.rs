@@ -44,9 +44,13 @@ fields! {
     PidLevel: "pid.level",
     PidNumbers: "pid.numbers",
     SetCgroup: "css_set.dfl_cgrp",
+    SetStates: "css_set.subsys",
+    StateSerial: "cgroup_subsys_state.serial_nr",
     CgroupParent: "cgroup.self.parent",
     CgroupNode: "cgroup.kn",
     NodeId: "kernfs_node.id",
+    NodeName: "kernfs_node.name",
+    MmExecutable: "mm_struct.exe_file",
     MmTreeRoot: "mm_struct.mm_mt.ma_root",
     MmStartCode: "mm_struct.start_code",
     MmStartStack: "mm_struct.start_stack",
@@ -91,6 +95,12 @@ pub mod selected {
     pub const PIDS: usize = 1 << 22;
 }
 
+/// The `VERDICTS` map is keyed by a hash of a process's cgroups, executable and name. Any value but
+/// this one is the monotonic time until which such processes are left alone.
+pub mod verdict {
+    pub const INCLUDED: u64 = u64::MAX;
+}
+
 pub const CPU_WORDS: usize = 16;
 /// The size of the `RESTING` map in wall mode. Threads that share a slot are walked at every look.
 pub const RESTING_SLOTS: u32 = 1 << 16;
@@ -106,7 +116,8 @@ pub struct Config {
     pub spared_cpus: [u64; CPU_WORDS],
     /// One more than the highest CPU number.
     pub cpu_limit: u32,
-    pub unused: u32,
+    /// Not zero if each process needs a [`verdict`].
+    pub has_rules: u32,
     pub buffer_bytes: u32,
     /// One of [`select`].
     pub select: u32,
@@ -123,6 +134,8 @@ pub struct Control {
     /// The kernel's address of the agent's PID namespace, and how deeply that is nested.
     pub namespace: u64,
     pub level: u64,
+    /// Not zero while the agent is to be woken by any sample.
+    pub dozing: u64,
 }
 
 /// What the `probe` program, run by the agent, finds out about the agent and one of its addresses.
@@ -132,6 +145,8 @@ pub struct Probe {
     pub namespace: u64,
     pub level: u64,
     pub pid: u64,
+    /// See [`Sample::membership`](crate::record::Sample::membership).
+    pub membership: u64,
     /// The mapping that holds the address; zero if none was found.
     pub start: u64,
     pub file: FileKey,
@@ -180,4 +195,6 @@ pub struct Counters {
     pub taken: u64,
     /// Those of them that did not fit into the ring buffer.
     pub buffer_full: u64,
+    /// The time that the clocks' program has spent on them.
+    pub nanos: u64,
 }

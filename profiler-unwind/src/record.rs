@@ -47,6 +47,12 @@ pub struct Sample {
     pub tid: u32,
     /// See [`Thread::image`](crate::walk::Thread::image).
     pub image: u64,
+    /// The key of a text with the names of its cgroup v2 and those above, each ending in a zero byte.
+    pub cgroup: u64,
+    /// A hash that differs between tasks that are apart in any cgroup hierarchy, v1 included.
+    pub membership: u64,
+    /// Its key in the `VERDICTS` map, if there are rules.
+    pub identity: u64,
     pub user_stack: StackId,
     pub kernel_stack: StackId,
     pub process_name: [u8; 16],

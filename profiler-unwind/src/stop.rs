@@ -48,4 +48,6 @@ stops! {
     RuntimeUnread => "interpreter not read yet",
     /// An interpreter's own structures were not resident, or made no sense.
     RuntimeUnreadable => "interpreter frames not readable",
+    /// The agent has not said yet whether its rules allow this process's memory to be read.
+    AwaitingRules => "rules not applied yet",
 }

@@ -8,14 +8,18 @@ mod doorbell;
 pub mod export;
 #[doc(hidden)]
 pub mod golang;
+mod governor;
 mod host;
 #[doc(hidden)]
 pub mod jit;
+mod monitor;
 mod naming;
 mod options;
 mod perf;
+mod places;
 mod processes;
 mod profiler;
+mod rules;
 mod runtimes;
 mod sampler;
 pub mod symbols;
@@ -24,9 +28,12 @@ mod target;
 mod wall;
 
 pub use host::cpus::CpuChoice;
+pub use monitor::{Monitor, Status};
 pub use options::Options;
 pub use perf::Event;
-pub use profiler::{Profiler, Progress, Status, Summary};
+pub use places::Kubernetes;
+pub use profiler::{Profiler, Progress, Summary};
+pub use rules::Rule;
 pub use target::Target;
 
 /// The settings of property tests: the same cases on every run.

@@ -1,13 +1,13 @@
 //! What to profile, and within which limits.
 
-use profiler_model::{Measure, Mode};
+use profiler_model::{Measure, Mode, label};
 
 use crate::symbols::SymbolOptions;
 use crate::target::Target;
-use crate::{CpuChoice, Event};
+use crate::{CpuChoice, Event, Kubernetes, Rule, host};
 
 /// The kernel gives each block of an unwind table a page.
-const BLOCK_COST: u64 = 4096;
+pub(crate) const BLOCK_COST: u64 = 4096;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -24,6 +24,15 @@ pub struct Options {
     pub wall_budget: f64,
     /// Added to every process's labels. They replace those of the same name.
     pub labels: Vec<(String, String)>,
+    pub rules: Vec<Rule>,
+    /// Labels the processes of this node's pods.
+    pub kubernetes: Option<Kubernetes>,
+    /// The share of one CPU above which the rate is lowered.
+    pub max_cpu: Option<f64>,
+    /// The bytes above which caches are emptied.
+    pub max_memory: Option<u64>,
+    /// Sleeps for seconds while there are no samples, and so notices a new CPU that much later.
+    pub may_doze: bool,
     /// The size of the sample buffer. By default it grows with the number of CPUs.
     pub buffer_bytes: Option<u64>,
     /// The most kernel memory for unwind tables.
@@ -49,12 +58,34 @@ impl Options {
             cpus: CpuChoice::default(),
             wall_budget: 0.003,
             labels: Vec::new(),
+            rules: Vec::new(),
+            kubernetes: None,
+            max_cpu: None,
+            max_memory: None,
+            may_doze: false,
             buffer_bytes: None,
             table_bytes: 64 << 20,
             symbols: SymbolOptions::default(),
             preload: Vec::new(),
             measure_cost: false,
             allow_unsafe_kernel: false,
+        }
+    }
+
+    /// The `host` label, before any rule.
+    pub fn host(&self) -> String {
+        let given = self
+            .labels
+            .iter()
+            .rfind(|(name, _)| label::normalize(name) == label::HOST);
+        given.map_or_else(host::name, |(_, value)| value.clone())
+    }
+
+    /// Leaves no cache room to pass [`Self::max_memory`] by itself.
+    pub(crate) fn share_out_memory(&mut self) {
+        if let Some(limit) = self.max_memory {
+            self.table_bytes = self.table_bytes.min(limit / 2);
+            self.symbols.memory_limit = self.symbols.memory_limit.min(limit.max(32 << 20));
         }
     }
 

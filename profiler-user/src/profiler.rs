@@ -3,7 +3,6 @@
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
@@ -16,26 +15,26 @@ use rustix::process::{Resource, Rlimit};
 
 use crate::bpf::Selection;
 use crate::doorbell::Doorbell;
-use crate::naming::{self, Last, Tally};
+use crate::naming::{self, Last};
 use crate::processes::procfs;
+use crate::rules::Rules;
 use crate::sampler::{Request, Sampler, Totals};
-use crate::{Event, Options, host};
+use crate::{Event, Monitor, Options, host};
 
-/// Samples from the moment that it is started. Its methods block; none needs an async runtime.
+/// Samples from the moment that it is started. None of its methods needs an async runtime.
 ///
 /// The program must call [`run_helper_if_asked`](crate::symbols::run_helper_if_asked) first thing.
 pub struct Profiler {
     requests: Requests,
     sampler: JoinHandle<Result<Option<Totals>>>,
     naming: JoinHandle<Last>,
-    tally: Arc<Tally>,
+    monitor: Monitor,
     selection: Option<Selection>,
     /// The limit on open files before it was raised.
     files: Rlimit,
     /// A selected process that was running at the last look.
     survivor: AtomicU32,
     warning: Option<&'static str>,
-    frequency: u32,
 }
 
 /// Dropping this stops the sampling thread.
@@ -62,18 +61,6 @@ impl Drop for Requests {
 pub struct Progress {
     pub samples: u64,
     pub lost: u64,
-}
-
-/// What a profiler has done and cost so far.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Status {
-    pub samples: u64,
-    pub lost: u64,
-    /// The present rate, which a limit may have lowered.
-    pub frequency: u32,
-    pub cpu_time: Duration,
-    pub memory_bytes: u64,
 }
 
 /// What a whole run did and cost.
@@ -112,6 +99,7 @@ impl Profiler {
             !options.modes.is_empty() && options.wall_budget > 0.0,
             "a mode and a budget are needed"
         );
+        Rules::new(&options).check(options.kubernetes.is_some())?;
         check_host(&options)?;
         options.cpus.check()?;
         let (event, note) = options.event.or_fallback()?;
@@ -120,10 +108,10 @@ impl Profiler {
             "wall time is measured by the clock: leave out --event {event}"
         );
         options.event = event;
-        let frequency = options.frequency;
+        options.share_out_memory();
         let files = host::descriptors::raise_limit();
-        let tally = Arc::new(Tally::default());
-        let (outbox, naming) = naming::start(&options, note, tally.clone())?;
+        let monitor = Monitor::new(options.frequency);
+        let (outbox, naming) = naming::start(&options, note, monitor.tally.clone())?;
         let (requests, queue) = channel();
         let doorbell = Doorbell::new()?;
         let requests = Requests(Some(requests), doorbell.clone());
@@ -145,12 +133,11 @@ impl Profiler {
             requests,
             sampler,
             naming,
-            tally,
+            monitor,
             selection,
             files,
             survivor: AtomicU32::new(0),
             warning: note,
-            frequency,
         })
     }
 
@@ -191,27 +178,20 @@ impl Profiler {
     pub fn progress(&self) -> Progress {
         self.requests.send(Request::Hurry);
         Progress {
-            samples: self.tally.received.load(Relaxed),
-            lost: self.tally.lost.load(Relaxed),
+            samples: self.monitor.tally.received.load(Relaxed),
+            lost: self.monitor.tally.lost.load(Relaxed),
         }
     }
 
-    /// The counts lag as those of [`Self::progress`] do.
-    pub fn status(&self) -> Status {
-        Status {
-            samples: self.tally.received.load(Relaxed),
-            lost: self.tally.lost.load(Relaxed),
-            frequency: self.frequency,
-            cpu_time: Duration::from_nanos(host::time::own_cpu()),
-            memory_bytes: procfs::peak_memory(std::process::id()),
-        }
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
     }
 
     /// A profile for each mode, since the start or the last call. After an error, [`Self::stop`] gives its cause.
-    pub fn take(&self) -> Result<Vec<Profile>> {
-        let (reply, profile) = channel();
+    pub async fn take(&self) -> Result<Vec<Profile>> {
+        let (reply, profiles) = tokio::sync::oneshot::channel();
         self.requests.send(Request::Cut(reply));
-        profile.recv().map_err(|_| stopped())
+        profiles.await.map_err(|_| stopped())
     }
 
     /// Stops sampling, and returns whatever [`Self::take`] has not.

@@ -1,10 +1,14 @@
 //! OTLP Profiles (`v1development`, in the layout of release 1.10), to and from the model.
 
+mod codec;
 mod decode;
 mod encode;
 mod keys;
+mod report;
 mod retry;
+pub mod secret;
 
+pub use codec::Unparsed;
 pub use decode::{DecodeError, Origin, decode, decode_trusted, decode_with_origins, parse};
 pub use encode::{Part, encode, encode_all, split};
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::{
@@ -13,10 +17,19 @@ pub use opentelemetry_proto::tonic::collector::profiles::v1development::{
     profiles_service_client::ProfilesServiceClient,
     profiles_service_server::{ProfilesService, ProfilesServiceServer},
 };
-pub use retry::retry_delay;
+pub use report::AgentReport;
+pub use retry::{Refusal, retry_delay};
 
 use opentelemetry_proto::tonic::common::v1 as common;
 use opentelemetry_proto::tonic::profiles::v1development as wire;
+
+/// The path of the one gRPC method.
+pub const GRPC_METHOD: &str =
+    "/opentelemetry.proto.collector.profiles.v1development.ProfilesService/Export";
+/// Where OTLP over HTTP posts profiles.
+pub const HTTP_PATH: &str = "/v1development/profiles";
+/// The media type of OTLP over HTTP.
+pub const PROTOBUF: &str = "application/x-protobuf";
 
 /// What to keep a request under: gRPC's usual limit of 4 MiB, less room for framing.
 pub const MAX_SEND_BYTES: usize = (4 << 20) - (64 << 10);

@@ -67,6 +67,15 @@ fn asked_delay(status: &Status) -> Option<Duration> {
     ))
 }
 
+/// The body of a refusal over HTTP: a `google.rpc.Status`.
+#[derive(Message)]
+pub struct Refusal {
+    #[prost(int32, tag = "1")]
+    pub code: i32,
+    #[prost(string, tag = "2")]
+    pub message: String,
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

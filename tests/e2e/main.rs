@@ -1,10 +1,8 @@
 //! Pilotlight as its users meet it: the real binary, on the real kernel, with real programs.
 
 mod access;
-mod agent_status;
 mod budgets;
 mod cluster;
-mod collector_status;
 mod containers;
 mod doctor;
 mod errors;
@@ -34,6 +32,7 @@ mod python_detection;
 mod real_programs;
 mod selection;
 mod self_limits;
+mod status;
 mod store_client;
 mod store_faults;
 mod store_model;

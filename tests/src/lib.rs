@@ -3,11 +3,16 @@
 //! Everything here panics on failure, with the output of the program that failed.
 
 pub mod browser;
+pub mod certificates;
+pub mod cgroup;
 pub mod clickhouse;
+pub mod kubernetes;
 pub mod machine;
 mod process;
 pub mod real;
 mod record;
+pub mod relay;
+pub mod sandbox;
 pub mod servers;
 mod stacks;
 pub mod workload;

@@ -115,6 +115,13 @@ impl Process {
         }
     }
 
+    /// Waits until standard error holds this text.
+    #[track_caller]
+    pub fn wait_for_message(&self, text: &str) {
+        let said = wait_until(|| self.stderr().contains(text).then_some(()));
+        said.unwrap_or_else(|| panic!("{} never said {text:?}:\n{}", self.line, self.stderr()));
+    }
+
     /// Waits for the program to end by itself.
     #[track_caller]
     pub fn finish(mut self) -> Finished {

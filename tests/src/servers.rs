@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::machine::rate;
+use crate::machine::{rate, tool};
 use crate::{Process, Stacks, cmd, pilotlight, run, wait_until};
 
 /// Lets the system choose a port.
@@ -70,4 +70,39 @@ pub fn agent(collector: &str, options: &[&str]) -> Process {
     let mut process = Process::start(command);
     process.wait_for_line("sampling ");
     process
+}
+
+/// Asks with curl, and returns the status and the body. The status is 0 where there is no answer.
+pub fn curl(url: &str, options: &[&str]) -> (u16, String) {
+    let mut curl = cmd!(
+        tool("curl"),
+        "--disable",
+        "--silent",
+        "--show-error",
+        "--noproxy",
+        "*"
+    );
+    curl.args(["--write-out", "\n%{http_code}"])
+        .args(options)
+        .arg(url);
+    let output = Process::start(curl).finish();
+    let (body, status) = output.stdout.rsplit_once('\n').unwrap();
+    (status.parse().unwrap(), body.to_owned() + &output.stderr)
+}
+
+/// One value from the `/metrics` of a server.
+#[track_caller]
+pub fn metric(server: &str, name: &str) -> f64 {
+    let (_, text) = curl(&format!("{server}/metrics"), &[]);
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());
+    value.unwrap_or_else(|| panic!("no {name} in:\n{text}"))
+}
+
+/// Waits until a metric is at least `least`, and returns it.
+#[track_caller]
+pub fn metric_reaches(server: &str, name: &str, least: f64) -> f64 {
+    let reached = wait_until(|| Some(metric(server, name)).filter(|&value| value >= least));
+    reached.unwrap_or_else(|| panic!("{name} stays below {least}"))
 }

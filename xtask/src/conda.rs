@@ -11,6 +11,11 @@ use crate::shell::{self, Run, command};
 
 /// Each environment's name, and the packages in it.
 const ENVIRONMENTS: &[(&str, &[&str])] = &[
+    ("go", &["go-nocgo=1.26"]),
+    (
+        "kubernetes",
+        &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"],
+    ),
     ("node-22", &["nodejs=22"]),
     ("openjdk-21", &["openjdk=21"]),
     ("php-7.4", &["php=7.4"]),

@@ -2,9 +2,12 @@
 
 mod bench;
 mod conda;
+mod dist;
 mod ebpf;
+mod meter;
 mod needs;
 mod shell;
+mod soak;
 mod test;
 mod up;
 mod vm;
@@ -21,8 +24,12 @@ enum Task {
     Test(test::Options),
     /// Run the kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
     Vm(vm::Options),
-    /// Measure Pilotlight beside perf
+    /// Measure Pilotlight beside other profilers
     Bench(bench::Options),
+    /// Run an agent and a collector under process churn, and check that neither grows
+    Soak(soak::Options),
+    /// Make a tarball and a .deb
+    Dist(dist::Options),
     /// Rebuild the committed eBPF object from its sources
     BuildEbpf,
 }
@@ -33,6 +40,8 @@ fn main() -> anyhow::Result<()> {
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
         Task::Bench(options) => bench::run(options),
+        Task::Soak(options) => soak::run(options),
+        Task::Dist(options) => dist::run(options),
         Task::BuildEbpf => ebpf::run(),
     }
 }

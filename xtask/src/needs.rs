@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use pilotlight_tests::machine::find;
+use pilotlight_tests::machine::{conda, find};
 
 use crate::shell::{self, Run, command};
 
@@ -34,9 +34,11 @@ pub const REAL_PROGRAMS: &[Package] = &[
 pub const TESTS: &[Package] = &[
     ("chromium", "chromium"),
     ("clickhouse-server", "clickhouse-server"),
+    ("curl", "curl"),
     ("dwz", "dwz"),
     ("g++", "build-essential"),
     ("git", "git"),
+    ("ip", "iproute2"),
     ("jsc", "libjavascriptcoregtk-4.0-bin"),
     ("ld.gold", "binutils-gold"),
     ("ld.lld", "lld"),
@@ -48,6 +50,7 @@ pub const TESTS: &[Package] = &[
     ("php8.2", "php8.2-cli"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
+    ("systemd-analyze", "systemd"),
     ("xz", "xz-utils"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),
@@ -56,6 +59,23 @@ pub const TESTS: &[Package] = &[
 
 /// With libc's symbols, perf can name the first frame of a thread.
 pub const BENCHMARKS: &[Package] = &[("perf", "linux-perf"), (PACKAGE_ITSELF, "libc6-dbg")];
+
+/// The interpreters of the soak, and of the benchmarks' mix of services.
+pub const SERVICES: &[Package] = &[
+    ("gcc", "build-essential"),
+    ("node", "nodejs"),
+    ("php8.2", "php8.2-cli"),
+    (PACKAGE_ITSELF, "python3"),
+];
+
+/// What lightswitch is built with.
+pub const RIVALS: &[Package] = &[
+    ("clang", "clang"),
+    ("pkg-config", "pkg-config"),
+    (PACKAGE_ITSELF, "libclang-dev"),
+    (PACKAGE_ITSELF, "libelf-dev"),
+    (PACKAGE_ITSELF, "zlib1g-dev"),
+];
 
 pub const BROWSER: &[Package] = &[("chromium", "chromium"), ("npm", "npm")];
 
@@ -72,7 +92,9 @@ const PYPI: &[&str] = &[
     "gunicorn==23.*",
     "mypy==1.*",
     "opentelemetry-proto==1.46.*",
+    "prometheus-client==0.*",
     "py-spy==0.4.*",
+    "pyroscope-io==1.*",
     "ruff==0.14.*",
     "types-grpcio",
     "types-protobuf",
@@ -95,7 +117,21 @@ pub fn for_tests() -> Result<()> {
     python()?;
     wasm_target()?;
     node_modules()?;
+    go_peers()?;
     pprof()
+}
+
+/// Builds the programs of `tests/peers/go`: an OpenTelemetry Collector, and a client of Pyroscope.
+fn go_peers() -> Result<()> {
+    command(conda("go", "go"))
+        .args(["-C", "tests/peers/go", "build", "-buildvcs=false"])
+        // They only have to work, and this takes a third off the time to build them.
+        .args(["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"])
+        .arg(shell::cache()?.join("bin/"))
+        .arg("./...")
+        .env("CGO_ENABLED", "0")
+        .env_remove("GOROOT")
+        .run()
 }
 
 /// Installs what `package-lock.json` lists: the linters, and the driver of the browser.

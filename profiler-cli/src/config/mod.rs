@@ -109,9 +109,19 @@ fn repeats(option: &Arg) -> bool {
     matches!(option.get_action(), ArgAction::Append)
 }
 
+/// Splits at the commas that are outside a selector's braces.
+fn split_list(list: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let items = list.split(move |c| {
+        depth += i32::from(c == '{') - i32::from(c == '}');
+        c == ',' && depth <= 0
+    });
+    items.map(str::trim)
+}
+
 fn from_variable<'a>(long: &str, option: &'a Arg, value: OsString) -> Setting<'a> {
     let values = match value.to_str() {
-        Some(list) if repeats(option) => list.split(',').map(|item| item.trim().into()).collect(),
+        Some(list) if repeats(option) => split_list(list).map(OsString::from).collect(),
         _ => vec![value],
     };
     Setting {

@@ -1,24 +1,39 @@
 //! The query routes. An error is a status and one line of plain text.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::agents::Agents;
 use crate::api;
 use crate::query::{self, Call, Failure, Queries, functions, totals};
 
+const DEFAULT_AGENTS: usize = 500;
 const MAX_NOTE_HEADERS: usize = 14;
 const MAX_NOTE_HEADER_BYTES: usize = 200;
 
-pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>) -> Router {
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AgentParams {
+    #[serde(default)]
+    host: String,
+    limit: Option<usize>,
+}
+
+pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Agents>) -> Router {
     let status = json!({ "version": env!("CARGO_PKG_VERSION"), "grpc": grpc });
+    let list = async move |Query(AgentParams { host, limit }): Query<AgentParams>| {
+        Json(agents.list(&host, limit.unwrap_or(DEFAULT_AGENTS)))
+    };
     Router::new()
+        .route("/agents", get(list))
         .route("/status", get(|| async { Json(status) }))
         .route("/measures", json(totals::measures))
         .route("/labels", json(totals::label_names))

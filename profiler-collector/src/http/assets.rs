@@ -11,6 +11,7 @@ macro_rules! files {
 
 /// They share one folder with the viewer's files, and name each other by relative addresses.
 const PAGE_FILES: &[(&str, &str)] = files![
+    "agents.js",
     "api.js",
     "app.css",
     "app.js",

@@ -1,27 +1,35 @@
-//! The HTTP side: query routes, and the page that is built into the binary.
+//! The HTTP side: routes for queries and for OTLP, and the page that is built into the binary.
 
 mod api;
 mod assets;
-pub(crate) mod import;
+pub(crate) mod body;
+mod otlp;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 
+pub(crate) use self::otlp::router as writing;
+use crate::agents::Agents;
 use crate::query::Queries;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
                       connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'";
 
-pub(crate) fn router(queries: Queries, grpc: Option<SocketAddr>) -> Router {
-    let router = assets::router().nest("/api/v1", api::router(queries, grpc));
-    router.layer(axum::middleware::map_response(guard))
+pub(crate) fn reading(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Agents>) -> Router {
+    assets::router().nest("/api/v1", api::router(queries, grpc, agents))
 }
 
-async fn guard(mut response: Response) -> Response {
+/// Tells browsers to take every answer for no more than it says it is.
+pub(crate) fn harden(router: Router) -> Router {
+    router.layer(axum::middleware::map_response(add_headers))
+}
+
+async fn add_headers(mut response: Response) -> Response {
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -1,16 +1,10 @@
-//! The HTTP routes of other tools' protocols.
+//! Pyroscope's APIs: the push of its SDKs, and the methods that Grafana's data source calls.
 
-use axum::Router;
+mod connect;
+mod flame;
+mod messages;
+mod push;
+mod querier;
 
-use crate::ingest::Ingest;
-use crate::query::Queries;
-
-/// The routes that take profiles.
-pub(crate) fn writing(_ingest: Ingest) -> Router {
-    Router::new()
-}
-
-/// The routes that give out profiles.
-pub(crate) fn reading(_queries: Queries) -> Router {
-    Router::new()
-}
+pub(crate) use self::push::router as writing;
+pub(crate) use self::querier::router as reading;

@@ -92,15 +92,16 @@ impl<T: Send + 'static> UnaryService<api::Query> for Method<T> {
 
     fn call(&mut self, request: Request<api::Query>) -> Self::Future {
         let answer = self.0.clone().run(request.into_inner(), self.1);
-        Box::pin(async move {
-            answer
-                .await
-                .map(Response::new)
-                .map_err(|failure| match failure {
-                    Failure::Invalid(reason) => Status::invalid_argument(reason),
-                    Failure::Limit(reason) => Status::resource_exhausted(reason),
-                    Failure::Unavailable(reason) => Status::unavailable(reason),
-                })
-        })
+        Box::pin(async move { Ok(Response::new(answer.await?)) })
+    }
+}
+
+impl From<Failure> for Status {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Invalid(reason) => Self::invalid_argument(reason),
+            Failure::Limit(reason) => Self::resource_exhausted(reason),
+            Failure::Unavailable(reason) => Self::unavailable(reason),
+        }
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod profile;
 pub(crate) mod totals;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
@@ -52,6 +53,14 @@ impl From<StoreError> for Failure {
     }
 }
 
+/// Of the queries that have reached a worker.
+#[derive(Default)]
+pub(crate) struct Counts {
+    pub answered: AtomicU64,
+    pub failed: AtomicU64,
+    pub nanos: AtomicU64,
+}
+
 /// Runs queries on a store, within their limits.
 #[derive(Clone)]
 pub(crate) struct Queries {
@@ -59,6 +68,7 @@ pub(crate) struct Queries {
     workers: Arc<Semaphore>,
     time_limit: Duration,
     max_bytes: usize,
+    pub counts: Arc<Counts>,
 }
 
 impl Queries {
@@ -69,6 +79,7 @@ impl Queries {
             // The sum of an `Instant` and this must not overflow.
             time_limit: time_limit.min(Duration::from_secs(u32::MAX.into())),
             max_bytes,
+            counts: Arc::default(),
         }
     }
 
@@ -84,8 +95,18 @@ impl Queries {
             .await
             .map_err(|_| Failure::unavailable("the collector is busy with other queries"))?;
         let task = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            work(&call)
+            let (_permit, start, counts) = (permit, Instant::now(), self.counts);
+            let answer = work(&call);
+            counts
+                .nanos
+                .fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+            let count = if answer.is_ok() {
+                &counts.answered
+            } else {
+                &counts.failed
+            };
+            count.fetch_add(1, Relaxed);
+            answer
         });
         task.await.map_err(Failure::unavailable)?
     }

@@ -40,6 +40,12 @@ struct Frame {
 }
 
 impl FlameGraph {
+    /// The depth, name and total value of each node, each before its children.
+    pub fn nodes(&self) -> impl Iterator<Item = (usize, &str, u64)> {
+        let nodes = self.nodes.iter();
+        nodes.map(|&(depth, frame, total)| (depth, self.frames[frame].name.as_str(), total))
+    }
+
     pub fn new(profile: &Profile, options: Options) -> Self {
         let paths = Paths::with_marks(profile, options);
         let mut nodes: Vec<(usize, usize, u64)> = Vec::new();

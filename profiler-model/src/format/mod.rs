@@ -14,7 +14,7 @@ use std::io::{self, Write};
 
 pub use flame::FlameGraph;
 pub use html::VIEWER_FILES;
-pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as};
+pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as, read_pprof};
 
 use crate::Profile;
 

@@ -22,6 +22,7 @@ pub(crate) use self::image::{Image, Lease};
 use self::loader::{Loaded, Loader, Outcome};
 use crate::bpf::{Prober, Tables};
 use crate::doorbell::Doorbell;
+use crate::options::BLOCK_COST;
 use crate::processes::{MappedFile, Mapping, Process, procfs};
 use crate::tables::Compiled;
 
@@ -310,6 +311,16 @@ impl Binaries {
         } else {
             IDLE
         }) {}
+    }
+
+    /// Drops every binary that is not in use right now. Call it when no walk is under way.
+    pub fn shed(&mut self) {
+        while self.remove_oldest(HOT) {}
+    }
+
+    /// The kernel memory of the tables.
+    pub fn table_bytes(&self) -> u64 {
+        u64::from(self.blocks) * BLOCK_COST
     }
 
     fn is_crowded(&self) -> bool {

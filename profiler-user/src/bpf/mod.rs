@@ -7,6 +7,7 @@ mod iterator;
 mod probe;
 mod selection;
 mod tables;
+mod verdicts;
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
@@ -26,9 +27,11 @@ pub(crate) use iterator::TaskIterator;
 pub(crate) use probe::Prober;
 pub(crate) use selection::Selection;
 pub(crate) use tables::Tables;
+pub(crate) use verdicts::Verdicts;
 
 use crate::host;
 use crate::options::Options;
+use crate::rules::Rules;
 use crate::target::Filter;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
@@ -56,6 +59,9 @@ pub(crate) struct Loaded {
     pub records: RingBuf<MapData>,
     pub tables: Tables,
     pub prober: Prober,
+    pub verdicts: Verdicts,
+    /// The agent's own [`membership`](profiler_unwind::record::Sample::membership).
+    pub membership: u64,
     /// Present when processes are selected by PID.
     pub selection: Option<Selection>,
 }
@@ -84,6 +90,8 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
     config.seed = fastrand::u64(..);
     config.buffer_bytes = options.record_buffer_bytes(cpus);
     config.cpu_limit = cpus;
+    let has_rules = Rules::new(options).selects();
+    config.has_rules = has_rules.into();
     for cpu in (0..cpus).filter(|&cpu| !options.cpus.includes(cpu)) {
         if let Some(word) = config.spared_cpus.get_mut(cpu as usize / 64) {
             *word |= 1 << (cpu % 64);
@@ -108,6 +116,7 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
             "RESTING",
             if options.has_wall() { RESTING_SLOTS } else { 1 },
         )
+        .map_max_entries("VERDICTS", if has_rules { Verdicts::CAPACITY } else { 1 })
         .map_max_entries("FILES", Tables::MAX_FILES)
         .map_max_entries("BLOCKS", options.table_blocks())
         .map_max_entries(
@@ -139,6 +148,7 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
     let counters = take(&mut ebpf, "COUNTERS")?;
     let records = take(&mut ebpf, "RECORDS")?;
     let answer = take(&mut ebpf, "PROBE")?;
+    let verdicts = Verdicts(take(&mut ebpf, "VERDICTS")?);
     let tables = Tables::new(&mut ebpf)?;
     let selection = by_pid.then(|| Selection::new(&ebpf)).transpose()?;
     let ebpf = Rc::new(ebpf);
@@ -151,9 +161,9 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
     control.set(
         0,
         Plain(Control {
-            epoch: 0,
             namespace: own.namespace,
             level: own.level,
+            ..Control::default()
         }),
         0,
     )?;
@@ -175,8 +185,33 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
         records,
         tables,
         prober,
+        verdicts,
+        membership: own.membership,
         selection,
     })
+}
+
+/// The memory of this process's maps that neither grow nor are mapped into it.
+pub(crate) fn fixed_map_bytes() -> u64 {
+    /// Arrays, per-CPU arrays and LRU hash maps.
+    const KINDS: [u64; 3] = [2, 6, 9];
+    let files = std::fs::read_dir("/proc/self/fdinfo")
+        .into_iter()
+        .flatten()
+        .flatten();
+    let maps = files.filter_map(|file| {
+        let text = std::fs::read_to_string(file.path()).ok()?;
+        let field = |name| {
+            text.lines()
+                .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+        };
+        KINDS
+            .contains(&field("map_type:")?)
+            .then(|| field("map_id:").zip(field("memlock:")))?
+    });
+    std::collections::HashMap::<u64, u64>::from_iter(maps)
+        .values()
+        .sum()
 }
 
 fn program<'a, P>(ebpf: &'a Ebpf, name: &str) -> Result<&'a P>
@@ -228,20 +263,24 @@ impl Programs {
         Ok(Counters {
             taken: each.iter().map(|cpu| cpu.0.taken).sum(),
             buffer_full: each.iter().map(|cpu| cpu.0.buffer_full).sum(),
+            nanos: each.iter().map(|cpu| cpu.0.nanos).sum(),
         })
     }
 
     /// Makes the kernel send again whatever it sends only once.
     pub fn next_epoch(&mut self) -> Result<()> {
-        let Plain(control) = self.control.get(&0, 0)?;
-        Ok(self.control.set(
-            0,
-            Plain(Control {
-                epoch: control.epoch + 1,
-                ..control
-            }),
-            0,
-        )?)
+        self.change_control(|control| control.epoch += 1)
+    }
+
+    /// While the agent dozes, any sample wakes it.
+    pub fn set_dozing(&mut self, is_dozing: bool) -> Result<()> {
+        self.change_control(|control| control.dozing = is_dozing.into())
+    }
+
+    fn change_control(&mut self, change: impl FnOnce(&mut Control)) -> Result<()> {
+        let mut control = self.control.get(&0, 0)?;
+        change(&mut control.0);
+        Ok(self.control.set(0, control, 0)?)
     }
 
     pub fn flush_log(&mut self) {

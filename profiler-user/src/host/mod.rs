@@ -35,6 +35,15 @@ pub(crate) fn be_prompt() {
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
 }
 
+/// Returns the heap's free pages to the system.
+pub(crate) fn release_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// The kernel gives PIDs as our namespace numbers them, so `/proc` has to do the same.
 pub(crate) fn check_proc() -> Result<()> {
     let own = std::fs::read_link("/proc/self").ok();

@@ -10,6 +10,7 @@ use super::labels::Labels;
 use super::locations::Locations;
 use super::names::Names;
 use super::{LOST_IN_LOOK, RawSample};
+use crate::rules::Rules;
 use crate::{Options, host};
 
 /// The IDs of a user stack, with the names of its interpreted and generated frames, and of a
@@ -48,7 +49,7 @@ impl Builder {
         Self {
             profile: empty(options.measure(mode), host::time::unix()),
             note: note.map(String::from),
-            labels: Labels::new(options.labels.clone()),
+            labels: Labels::new(Rules::new(options)),
             locations: Locations::default(),
             stacks: FxHashMap::default(),
             late: Late::default(),
@@ -114,7 +115,7 @@ impl Builder {
                 .of_thread(raw, is_wall, &mut self.profile.tables);
             let value = match self.profile.measure.unit.as_str() {
                 _ if is_wall => raw.wall_time,
-                Measure::NANOSECONDS => 1,
+                Measure::NANOSECONDS => raw.weight,
                 _ => raw.sample.period,
             };
             self.late.watch(raw, &self.profile);

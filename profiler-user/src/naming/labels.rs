@@ -6,29 +6,24 @@ use profiler_model::{LabelsId, Tables, label};
 use rustc_hash::FxHashMap;
 
 use super::RawSample;
-use crate::{host, wall};
+use crate::places::Place;
+use crate::rules::{Facts, Rules, task_name};
+use crate::wall;
 
 type Name = [u8; 16];
-/// A PID, then the names of the process, its executable and its service.
-type ProcessKey = (u32, Name, Option<Arc<str>>, Option<Arc<str>>);
+/// A PID, then the names of the process, its executable and its service, and its place.
+type ProcessKey = (u32, Name, Option<Arc<str>>, Option<Arc<str>>, Arc<Place>);
 
 pub(super) struct Labels {
-    host: String,
-    extra: Vec<(String, String)>,
+    rules: Rules,
     processes: FxHashMap<ProcessKey, LabelsId>,
     threads: FxHashMap<(u32, Name, u32, u32), LabelsId>,
 }
 
-/// The kernel cuts names at 15 bytes, even inside a character.
-fn text(name: &Name) -> String {
-    String::from_utf8_lossy(name.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-}
-
 impl Labels {
-    pub fn new(extra: Vec<(String, String)>) -> Self {
+    pub fn new(rules: Rules) -> Self {
         Self {
-            host: host::name(),
-            extra,
+            rules,
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
         }
@@ -41,39 +36,23 @@ impl Labels {
     }
 
     pub fn of_process(&mut self, raw: &RawSample, tables: &mut Tables) -> LabelsId {
+        let (pid, name) = (raw.sample.pid, &raw.sample.process_name);
         let key = (
-            raw.sample.pid,
-            raw.sample.process_name,
+            pid,
+            *name,
             raw.executable.clone(),
             raw.service.clone(),
+            raw.place.clone(),
         );
-        *self
-            .processes
-            .entry(key)
-            .or_insert_with_key(|(pid, name, executable, service)| {
-                let (pid, name) = (pid.to_string(), text(name));
-                // Kernel threads have no executable, and number themselves after a slash.
-                let service = service
-                    .as_deref()
-                    .or(executable.as_deref())
-                    .or(name.split('/').next())
-                    .unwrap_or_default();
-                let own = [
-                    (label::HOST, self.host.as_str()),
-                    (label::SERVICE_NAME, service),
-                    (label::PROCESS_PID, &pid),
-                    (label::PROCESS_NAME, &name),
-                    (
-                        label::PROCESS_EXECUTABLE_NAME,
-                        executable.as_deref().unwrap_or_default(),
-                    ),
-                ];
-                let extra = self
-                    .extra
-                    .iter()
-                    .map(|(name, value)| (name.as_str(), value.as_str()));
-                tables.add_labels(own.into_iter().chain(extra))
-            })
+        *self.processes.entry(key).or_insert_with(|| {
+            tables.add_labels(self.rules.labels(&Facts {
+                pid,
+                name,
+                executable: raw.executable.as_deref(),
+                script: raw.service.as_deref(),
+                place: &raw.place,
+            }))
+        })
     }
 
     pub fn of_thread(
@@ -94,7 +73,7 @@ impl Labels {
             .or_insert_with_key(|(tid, name, cpu, state)| {
                 tables.add_labels([
                     (label::THREAD_ID, tid.to_string()),
-                    (label::THREAD_NAME, text(name)),
+                    (label::THREAD_NAME, task_name(name)),
                     (label::CPU, cpu.to_string()),
                     (
                         label::STATE,

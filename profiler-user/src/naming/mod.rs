@@ -8,7 +8,7 @@ mod names;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -18,11 +18,13 @@ use profiler_unwind::record::Sample;
 
 use self::builder::Builder;
 use self::names::Names;
-use crate::Options;
 use crate::binaries::Change;
 use crate::jit::{Generated, News};
+use crate::monitor::Tally;
+use crate::places::Place;
 use crate::runtimes::Scripts;
 use crate::sampler::RawStack;
+use crate::{Options, host};
 
 /// The most samples that wait for their names, at about 100 bytes each.
 const MAX_BACKLOG: u64 = 200_000;
@@ -36,12 +38,15 @@ pub(crate) struct RawSample {
     pub executable: Option<Arc<str>>,
     /// A runtime's name for the service.
     pub service: Option<Arc<str>>,
+    pub place: Arc<Place>,
     pub user: Option<Arc<RawStack>>,
     pub scripts: Option<Arc<Scripts>>,
     pub generated: Option<Arc<Generated>>,
     pub kernel: Option<Arc<RawStack>>,
     /// More than one where several looks found a thread unchanged.
     pub count: u64,
+    /// The periods of the clock that it stands for.
+    pub weight: u64,
     /// What it stands for in a wall-time profile, in nanoseconds.
     pub wall_time: u64,
 }
@@ -53,8 +58,11 @@ pub(crate) struct Batch {
     pub after: Vec<Change>,
     pub samples: Vec<RawSample>,
     pub lost: Vec<(&'static str, u64)>,
+    pub excluded: u64,
     pub jit: News,
     pub notes: Vec<String>,
+    /// Asks that the caches be emptied, once the samples have their names.
+    pub shed: bool,
 }
 
 impl Batch {
@@ -65,23 +73,17 @@ impl Batch {
     }
 }
 
+pub(crate) type Reply = tokio::sync::oneshot::Sender<Vec<Profile>>;
+
 enum Message {
     Batch(Batch),
-    Cut(Sender<Vec<Profile>>),
-}
-
-/// Counts of samples since the start.
-#[derive(Default)]
-pub(crate) struct Tally {
-    pub received: AtomicU64,
-    pub lost: AtomicU64,
-    named: AtomicU64,
+    Cut(Reply),
 }
 
 /// The sampling thread's end of the queue.
 pub(crate) struct Outbox {
     queue: Sender<Message>,
-    tally: Arc<Tally>,
+    pub tally: Arc<Tally>,
 }
 
 impl Outbox {
@@ -99,8 +101,10 @@ impl Outbox {
         self.tally
             .lost
             .fetch_add(batch.lost.iter().map(|(_, count)| count).sum(), Relaxed);
+        self.tally.excluded.fetch_add(batch.excluded, Relaxed);
         if batch.before.len() + batch.after.len() + batch.samples.len() + batch.lost.len() > 0
             || !batch.jit.is_empty()
+            || batch.shed
         {
             // If the thread has died, joining it says so.
             let _ = self.queue.send(Message::Batch(batch));
@@ -109,10 +113,10 @@ impl Outbox {
 
     /// Starts the first profile's window now.
     pub fn begin(&self) {
-        self.cut(channel().0);
+        self.cut(tokio::sync::oneshot::channel().0);
     }
 
-    pub fn cut(&self, reply: Sender<Vec<Profile>>) {
+    pub fn cut(&self, reply: Reply) {
         let _ = self.queue.send(Message::Cut(reply));
     }
 }
@@ -161,6 +165,11 @@ pub(crate) fn start(
                             builder.add_notes(&batch.notes);
                         }
                         names.apply(batch.after);
+                        if batch.shed {
+                            names.shed();
+                            host::release_memory();
+                        }
+                        names.account(&tally);
                         tally.named.fetch_add(batch.samples.len() as u64, Relaxed);
                     }
                 }

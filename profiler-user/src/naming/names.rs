@@ -1,12 +1,14 @@
 //! The names of frames in binaries: asked for in bulk, and remembered across profiles.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use profiler_unwind::frame::{BinaryId, FileOffset};
 use rustc_hash::FxHashMap;
 
 use crate::binaries::{Change, Image};
+use crate::monitor::Tally;
 use crate::processes::procfs;
 use crate::runtimes::Runtime;
 use crate::symbols::{KernelSymbol, Symbol, SymbolOptions, Symbolizer};
@@ -66,12 +68,31 @@ impl Names {
         let generation = self.symbolizer.generation();
         let improved = std::mem::replace(&mut self.generation, generation) != generation;
         if improved || self.bytes > MAX_BYTES {
-            self.binaries
-                .values_mut()
-                .for_each(|known| known.symbols = FxHashMap::default());
-            self.bytes = 0;
+            self.forget();
         }
         improved
+    }
+
+    fn forget(&mut self) {
+        self.binaries
+            .values_mut()
+            .for_each(|known| known.symbols = FxHashMap::default());
+        self.bytes = 0;
+    }
+
+    /// Gives up all that can be read again.
+    pub fn shed(&mut self) {
+        self.forget();
+        self.symbolizer.stop_helper();
+    }
+
+    pub fn account(&self, tally: &Tally) {
+        tally
+            .helper_pid
+            .store(self.symbolizer.helper_pid().unwrap_or(0), Relaxed);
+        tally
+            .helper_nanos
+            .store(self.symbolizer.cpu_time().as_nanos() as u64, Relaxed);
     }
 
     /// Has the next [`Self::fetch`] name this frame.

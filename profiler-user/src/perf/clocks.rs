@@ -41,7 +41,7 @@ fn draw(frequency: f64) -> [u64; CLOCKS] {
 }
 
 impl Clocks {
-    pub fn start(cpu: u32, event: Event, frequency: u32, program: BorrowedFd) -> io::Result<Self> {
+    pub fn start(cpu: u32, event: Event, frequency: f64, program: BorrowedFd) -> io::Result<Self> {
         let is_clock = event == Event::CPU_CLOCK;
         let start = |period_or_frequency| {
             let mut attributes = event.attributes();
@@ -55,7 +55,7 @@ impl Clocks {
         };
         let mut clocks = Self {
             events: Vec::new(),
-            frequency: frequency.into(),
+            frequency,
             next_draw: u64::MAX,
         };
         if is_clock {
@@ -65,7 +65,7 @@ impl Clocks {
                 .collect::<io::Result<_>>()?;
             clocks.schedule(time::monotonic());
         } else {
-            clocks.events.push(start(frequency.into())?);
+            clocks.events.push(start(frequency as u64)?);
         }
         Ok(clocks)
     }
@@ -79,10 +79,25 @@ impl Clocks {
         if now < self.next_draw {
             return;
         }
-        for (event, period) in self.events.iter().zip(draw(self.frequency)) {
-            // SAFETY: the request reads one `u64`. On failure the old period stays, which is harmless.
+        self.set_periods(draw(self.frequency));
+        self.schedule(now);
+    }
+
+    pub fn set_frequency(&mut self, frequency: f64, now: u64) {
+        self.frequency = frequency;
+        if self.events.len() == CLOCKS {
+            self.next_draw = now;
+            self.vary(now);
+        } else {
+            // The kernel takes the number as the event was opened: as a frequency.
+            self.set_periods([frequency as u64]);
+        }
+    }
+
+    fn set_periods(&self, periods: impl IntoIterator<Item = u64>) {
+        for (event, period) in self.events.iter().zip(periods) {
+            // SAFETY: the request reads one `u64`. It fails only on a CPU that has gone.
             unsafe { ioctls::PERIOD(event.as_raw_fd(), (&raw const period) as u64) };
         }
-        self.schedule(now);
     }
 }

@@ -43,7 +43,7 @@ struct Cpu {
 pub(crate) struct Cpus {
     cpus: BTreeMap<u32, Cpu>,
     ring_bytes: usize,
-    frequency: u32,
+    frequency: f64,
     event: Event,
     choice: CpuChoice,
     /// The program that the clocks run, while sampling is on.
@@ -58,7 +58,7 @@ impl Cpus {
         let mut cpus = Self {
             cpus: BTreeMap::new(),
             ring_bytes: options.event_buffer_bytes(),
-            frequency: options.frequency,
+            frequency: options.frequency.into(),
             event: options.event,
             choice: options.cpus.clone(),
             program: None,
@@ -101,6 +101,12 @@ impl Cpus {
     pub fn vary_periods(&mut self, now: u64) {
         let clocks = self.cpus.values_mut().filter_map(|cpu| cpu.clocks.as_mut());
         clocks.for_each(|clocks| clocks.vary(now));
+    }
+
+    pub fn set_frequency(&mut self, frequency: f64, now: u64) {
+        self.frequency = frequency;
+        let clocks = self.cpus.values_mut().filter_map(|cpu| cpu.clocks.as_mut());
+        clocks.for_each(|clocks| clocks.set_frequency(frequency, now));
     }
 
     /// Covers CPUs that have come online. A CPU's events end for good when it goes offline.

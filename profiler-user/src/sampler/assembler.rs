@@ -10,11 +10,14 @@ use profiler_unwind::stop::Stop;
 
 use super::copy::PagePool;
 use super::finish::{self, Unfinished};
+use super::gate::{Admission, Gate};
 use super::history::History;
 use super::inbox::{Arrival, Rest};
 use super::stacks::{RawStack, Stacks};
 use crate::binaries::{Binaries, Change};
+use crate::governor::Weights;
 use crate::naming::{Batch, RawSample};
+use crate::places::Places;
 use crate::processes::{Process, procfs};
 use crate::runtimes::{Interpreter, Scripts};
 use crate::wall::Wall;
@@ -29,7 +32,10 @@ pub(super) struct Assembler {
     pub history: History,
     pub with_user_stack: u64,
     pub finished_in_agent: u64,
-    binaries: Binaries,
+    pub weights: Weights,
+    pub binaries: Binaries,
+    places: Places,
+    gate: Option<Gate>,
     interpreter: Interpreter,
     waiting: Vec<Unfinished>,
     pages: PagePool,
@@ -40,13 +46,22 @@ pub(super) struct Assembler {
 }
 
 impl Assembler {
-    pub fn new(history: History, binaries: Binaries, wall: Option<Wall>) -> Self {
+    pub fn new(
+        history: History,
+        binaries: Binaries,
+        places: Places,
+        gate: Option<Gate>,
+        wall: Option<Wall>,
+    ) -> Self {
         Self {
             stacks: Stacks::default(),
             history,
             with_user_stack: 0,
             finished_in_agent: 0,
+            weights: Weights::default(),
             binaries,
+            places,
+            gate,
             interpreter: Interpreter::new(),
             waiting: Vec::new(),
             pages: PagePool::default(),
@@ -191,6 +206,23 @@ impl Assembler {
             .map(|rest| rest.handover.walk.cursor.code_address());
         let process = self.history.process(pid, tid, code);
         let executable = process.and_then(|process| process.executable.clone());
+        let place = self.places.of(&sample, || self.stacks.text(sample.cgroup));
+        if let Some(gate) = &mut self.gate {
+            let is_question = user
+                .as_ref()
+                .is_none_or(|user| user.stop == Stop::AwaitingRules);
+            match gate.judge(&sample, executable.as_deref(), &place, is_question) {
+                Admission::Included => {}
+                Admission::Excluded => {
+                    batch.excluded += 1;
+                    return Some(());
+                }
+                Admission::Undecided => {
+                    batch.lose("pod not known yet", 1);
+                    return Some(());
+                }
+            }
+        }
         // A runtime in the executable is the only way to tell whose anonymous code this is.
         if let (Some(process), Some(user)) = (process, &user)
             && matches!(
@@ -201,16 +233,22 @@ impl Assembler {
             finish::load_executable(process, &mut self.binaries);
         }
         let process = rest.as_ref().and(process).cloned();
+        let weight = self.weights.at(sample.time);
         let mut raw = RawSample {
             sample,
             executable,
             service: None,
+            place,
+            weight,
             user,
             scripts: None,
             generated: None,
             kernel,
             count: 1,
-            wall_time: self.wall.as_mut().map_or(0, |wall| wall.weigh(&sample)),
+            wall_time: self
+                .wall
+                .as_mut()
+                .map_or(0, |wall| wall.weigh(&sample, weight)),
         };
         raw.scripts = self.scripts(&raw);
         match rest {

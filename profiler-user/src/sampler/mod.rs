@@ -5,36 +5,43 @@
 mod assembler;
 mod copy;
 mod finish;
+mod gate;
 mod history;
 mod inbox;
+mod limiter;
 #[cfg(test)]
 mod recorded;
 mod stacks;
 
 use std::os::fd::AsFd;
-use std::sync::mpsc::{Receiver, Sender, TryRecvError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use profiler_model::Profile;
-use profiler_unwind::kernel::counters;
+use profiler_unwind::kernel::{Counters, counters};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use self::assembler::Assembler;
+use self::gate::Gate;
 use self::history::History;
 use self::inbox::Inbox;
 pub(crate) use self::stacks::{RawStack, Stacks};
 use crate::binaries::Binaries;
 use crate::bpf::{self, Programs, Selection};
 use crate::doorbell::Doorbell;
-use crate::naming::{LOST_IN_LOOK, Outbox};
+use crate::governor::Governor;
+use crate::naming::{LOST_IN_LOOK, Outbox, Reply};
 use crate::perf::Cpus;
+use crate::places::Places;
+use crate::rules::Rules;
 use crate::wall::{Looker, Wall};
 use crate::{CpuChoice, Options, Target, host, jit};
 
 /// The longest that samples wait in the kernel.
 const ROUND: Duration = Duration::from_secs(1);
-const HOTPLUG_CHECK: Duration = Duration::from_secs(1);
+/// The longest sleep while there are none, if [`Options::may_doze`] is set.
+const DOZE: Duration = Duration::from_secs(15);
 /// How long sampling may be put off for the binaries of a chosen target. A stack copy lets the
 /// agent finish native frames later, but not an interpreter's.
 const FIRST_WAIT: Duration = Duration::from_secs(30);
@@ -47,7 +54,7 @@ pub(crate) enum Request {
     /// Reads the kernel's buffers now.
     Hurry,
     /// Asks for the profile so far, and starts a new one.
-    Cut(Sender<Vec<Profile>>),
+    Cut(Reply),
 }
 
 /// What the kernel side did, in all.
@@ -69,6 +76,12 @@ pub(crate) struct Sampler {
     /// By the keys of [`counters`].
     buffer_full: [u64; 2],
     hotplug_checked: Instant,
+    may_doze: bool,
+    is_dozing: bool,
+    governor: Option<Governor>,
+    /// As it was asked for.
+    frequency: u32,
+    fixed_map_bytes: u64,
 }
 
 impl Sampler {
@@ -101,6 +114,8 @@ impl Sampler {
         let mut assembler = Assembler::new(
             History::new(loaded.selection.clone()),
             binaries,
+            Places::new(options.kubernetes.as_ref(), loaded.membership)?,
+            Gate::new(Rules::new(options), loaded.verdicts),
             options.has_wall().then(wall),
         );
         // Events are on by now, so nothing falls between them and what is read here.
@@ -125,6 +140,11 @@ impl Sampler {
             looker: None,
             buffer_full: [0; 2],
             hotplug_checked: Instant::now(),
+            may_doze: options.may_doze,
+            is_dozing: false,
+            governor: Governor::new(options),
+            frequency: options.frequency,
+            fixed_map_bytes: bpf::fixed_map_bytes(),
         };
         let deadline = Instant::now() + FIRST_WAIT;
         while sampler.assembler.is_loading() && Instant::now() < deadline {
@@ -139,8 +159,11 @@ impl Sampler {
                 iterator,
                 options.frequency,
                 options.wall_budget,
+                sampler.outbox.tally.clone(),
             )?);
         }
+        sampler.outbox.tally.is_sampling.store(true, Relaxed);
+        host::release_memory();
         Ok((sampler, loaded.selection))
     }
 
@@ -164,6 +187,7 @@ impl Sampler {
 
     fn stop(mut self) -> Result<Totals> {
         self.cpus.stop_sampling();
+        self.outbox.tally.is_sampling.store(false, Relaxed);
         self.looker = None;
         self.round(true)?;
         let deadline = Instant::now() + LAST_WAIT;
@@ -181,6 +205,12 @@ impl Sampler {
         })
     }
 
+    fn next_epoch(&mut self) -> Result<()> {
+        self.programs.next_epoch()?;
+        self.assembler.stacks.next_generation();
+        Ok(())
+    }
+
     fn wait(&self) {
         let sources = [self.doorbell.as_fd(), self.inbox.as_fd()]
             .into_iter()
@@ -188,8 +218,9 @@ impl Sampler {
         let mut sources: Vec<_> = sources
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
+        let patience = if self.is_dozing { DOZE } else { ROUND };
         // An interrupted wait only makes for an early round.
-        let _ = rustix::event::poll(&mut sources, Timespec::try_from(ROUND).ok().as_ref());
+        let _ = rustix::event::poll(&mut sources, Timespec::try_from(patience).ok().as_ref());
         if !sources[0].revents().is_empty() {
             self.doorbell.silence();
         }
@@ -198,26 +229,37 @@ impl Sampler {
     fn round(&mut self, flush: bool) -> Result<()> {
         let now = host::time::monotonic();
         let arrivals = self.inbox.read(now, &mut self.assembler.stacks);
+        let may_doze = self.may_doze && arrivals.is_empty() && !self.assembler.is_waiting();
+        if std::mem::replace(&mut self.is_dozing, may_doze) != may_doze {
+            self.programs.set_dozing(may_doze)?;
+        }
         self.assembler.history.collect(&mut self.cpus, now);
         let mut batch = self.assembler.assemble(arrivals, now, flush);
         for (key, reason) in [
             (counters::CLOCKS, "buffer full"),
             (counters::LOOKS, LOST_IN_LOOK),
         ] {
-            let total = self.programs.counters(key)?.buffer_full;
+            let Counters {
+                buffer_full: total,
+                nanos,
+                ..
+            } = self.programs.counters(key)?;
+            self.outbox.tally.bpf_nanos.fetch_max(nanos, Relaxed);
             batch.lose(
                 reason,
                 total - std::mem::replace(&mut self.buffer_full[key as usize], total),
             );
         }
+        let map_bytes = self.fixed_map_bytes + self.assembler.binaries.table_bytes();
+        self.outbox.tally.map_bytes.store(map_bytes, Relaxed);
+        self.keep_to_limits(&mut batch)?;
+        if self.assembler.stacks.is_full() {
+            self.next_epoch()?;
+        }
         self.outbox.send(batch);
 
-        if self.assembler.stacks.is_full() {
-            self.programs.next_epoch()?;
-            self.assembler.stacks.next_generation();
-        }
         self.cpus.vary_periods(now);
-        if self.hotplug_checked.elapsed() >= HOTPLUG_CHECK {
+        if self.hotplug_checked.elapsed() >= if self.may_doze { DOZE } else { ROUND } {
             self.hotplug_checked = Instant::now();
             self.programs.flush_log();
             if self.cpus.follow_hotplug() {

@@ -151,7 +151,7 @@ impl Symbolizer {
     }
 
     /// The kernel function at each address. An answer with a module, or no answer, can change as
-    /// modules and BPF programs come and go.
+    /// modules come and go.
     pub fn kernel(&mut self, addresses: &[u64]) -> Vec<Option<KernelSymbol>> {
         self.kernel.name(addresses)
     }
@@ -274,7 +274,8 @@ impl Symbolizer {
         Ok(self.helper.insert(helper))
     }
 
-    fn stop_helper(&mut self) {
+    /// Frees the helper's memory. The next question starts another.
+    pub fn stop_helper(&mut self) {
         if let Some(helper) = self.helper.take() {
             self.dead_helpers_cpu += helper.stop();
         }

@@ -1,12 +1,15 @@
 //! The thread that has the kernel look at every selected thread, at random times.
 
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crate::bpf::TaskIterator;
 use crate::host;
+use crate::monitor::Tally;
 
 /// No gap is longer than this many mean gaps. One in 400 would be.
 const LONGEST_GAP: f64 = 6.0;
@@ -19,7 +22,13 @@ pub(crate) struct Looker {
 
 impl Looker {
     /// Looks `frequency` times a second, or as often as `budget`, a share of one CPU, pays for.
-    pub fn start(iterator: TaskIterator, frequency: u32, budget: f64) -> io::Result<Self> {
+    /// Both halve with the rate in `tally`.
+    pub fn start(
+        iterator: TaskIterator,
+        frequency: u32,
+        budget: f64,
+        tally: Arc<Tally>,
+    ) -> io::Result<Self> {
         // The first look starts every account, so it comes before sampling is said to be on.
         iterator.run()?;
         let (stop, stopped) = channel();
@@ -31,7 +40,8 @@ impl Looker {
                     (0.0, host::time::thread_cpu(), Instant::now());
                 loop {
                     // Exponential gaps: no pattern of work can be in step with them.
-                    let mean = f64::max(1.0 / f64::from(frequency), cost / budget);
+                    let mean = f64::max(1.0 / f64::from(frequency), cost / budget)
+                        * f64::from(1 << tally.halvings.load(Relaxed));
                     let gap = mean * (-(1.0 - fastrand::f64()).ln()).min(LONGEST_GAP);
                     next = next.max(Instant::now() - Duration::from_secs_f64(mean))
                         + Duration::from_secs_f64(gap);

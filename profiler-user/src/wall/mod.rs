@@ -100,14 +100,16 @@ impl Wall {
     }
 
     /// The time that a sample stands for.
-    pub fn weigh(&mut self, sample: &Sample) -> u64 {
+    pub fn weigh(&mut self, sample: &Sample, periods: u64) -> u64 {
         let thread = self.threads.entry(sample.tid).or_insert_with(|| Thread {
             seen: self.looks,
             ..Thread::default()
         });
         match sample.state {
-            state::RUNNING if self.sees_all_cpus => thread.account.pay_running(self.period),
-            state::RUNNING => self.period,
+            state::RUNNING if self.sees_all_cpus => {
+                thread.account.pay_running(periods * self.period)
+            }
+            state::RUNNING => periods * self.period,
             _ => thread.due,
         }
     }

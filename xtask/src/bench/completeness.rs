@@ -43,7 +43,8 @@ pub fn run(pilotlight: &Path) -> Result<()> {
 
 fn share_with_perf(scenario: &Scenario) -> Result<f64> {
     let folder = scratch();
-    let mut samples = perf::record(&scenario.command(folder.path(), SECONDS), RATE)?.samples()?;
+    let mut samples =
+        perf::record(&scenario.command(folder.path(), SECONDS), perf::DWARF, RATE)?.samples()?;
     samples.retain(|sample| sample.has_user_stack && scenario.counts(&sample.process));
     let complete = samples.iter().filter(|sample| sample.reached_root).count();
     Ok(complete as f64 / samples.len() as f64)

@@ -13,6 +13,7 @@ use pilotlight_tests::workload::program;
 use pilotlight_tests::{Recorder, cmd};
 
 use super::perf;
+use crate::meter::print_rounds;
 
 const ROUNDS: usize = 5;
 const RATES: [u32; 2] = [99, 4999];
@@ -53,8 +54,8 @@ fn pilotlight_costs(pilotlight: &Path) -> Result<[f64; 2]> {
 }
 
 /// Microseconds for one more sample: with a plain `perf script`, and with a lean one.
-fn perf_costs() -> Result<[f64; 2]> {
-    let [low, high] = RATES.map(|rate| perf::record(&workload(), rate));
+fn perf_costs(unwinding: &str) -> Result<[f64; 2]> {
+    let [low, high] = RATES.map(|rate| perf::record(&workload(), unwinding, rate));
     let runs = [low?, high?];
     let cost = |options| -> Result<f64> {
         let [low, high] = runs.each_ref().map(|run| -> Result<_> {
@@ -72,7 +73,9 @@ fn perf_costs() -> Result<[f64; 2]> {
 pub fn run(pilotlight: &Path) -> Result<()> {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let ([ebpf, agent], [plain, lean]) = (pilotlight_costs(pilotlight)?, perf_costs()?);
+        let ([ebpf, agent], [plain, lean]) =
+            (pilotlight_costs(pilotlight)?, perf_costs(perf::DWARF)?);
+        let [pointers, _] = perf_costs(perf::FRAME_POINTERS)?;
         let both = ebpf + agent;
         rounds.push([
             ("Pilotlight, eBPF (us)", ebpf),
@@ -80,17 +83,43 @@ pub fn run(pilotlight: &Path) -> Result<()> {
             ("Pilotlight, both (us)", both),
             ("perf (us)", plain),
             ("perf, lean (us)", lean),
+            ("perf -g, which stops at the first frame (us)", pointers),
             ("Pilotlight / perf", both / plain),
             ("Pilotlight / perf, lean", both / lean),
         ]);
     }
+    print_rounds("One more 25-frame sample", &rounds);
+    Ok(())
+}
 
-    println!("| One more 25-frame sample | Median of {ROUNDS} | Range |\n|---|---|---|");
-    for (row, (title, _)) in rounds[0].iter().enumerate() {
-        let mut values: Vec<_> = rounds.iter().map(|round| round[row].1).collect();
-        values.sort_by(f64::total_cmp);
-        let (least, median, most) = (values[0], values[ROUNDS / 2], values[ROUNDS - 1]);
-        println!("| {title} | {median:.2} | {least:.2} to {most:.2} |");
+/// The eBPF time of a whole sample of 100 frames, over 100, beside the least that a frame could take.
+pub fn frame(pilotlight: &Path) -> Result<()> {
+    const RATE: u32 = 999;
+    let bare = |rounds: &str| -> Result<f64> {
+        Ok(pilotlight_tests::run(cmd!(
+            program("bare_reads.c"),
+            RATE.to_string(),
+            "1000",
+            rounds
+        ))
+        .trim()
+        .parse()?)
+    };
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let run = Recorder::with(cmd!(pilotlight)).rate(RATE).command(cmd!(
+            program("deep.c"),
+            "95",
+            "2000"
+        ));
+        let ours = run.stat("bpf_cpu_seconds") * 1e9 / run.stat("samples") / 100.0;
+        let least = (bare("100")? - bare("0")?) / 100.0;
+        rounds.push([
+            ("Pilotlight (ns)", ours),
+            ("A bare read and lookup (ns)", least),
+            ("Pilotlight / bare", ours / least),
+        ]);
     }
+    print_rounds("A frame of a 100-frame stack", &rounds);
     Ok(())
 }

@@ -29,19 +29,6 @@ const EVERYTHING: &str = "/api/v1/profile?from=0&to=2100-01-01T00:00:00Z";
 const HALF: &str = "&selector=host%3D~%22.*%5B0-4%5D%22";
 const LOG_HEADER_BYTES: u64 = 16;
 
-/// Builds the program that plays the agents.
-pub fn build_simulator() -> Result<PathBuf> {
-    let built = shell::build(&[
-        "build",
-        "--release",
-        "--package",
-        "pilotlight",
-        "--example",
-        "fleet",
-    ])?;
-    built.executable("fleet").map(Path::to_owned)
-}
-
 pub fn run(pilotlight: &Path, simulator: &Path, samples: u64) -> Result<()> {
     let folder = scratch();
     let recordings = PROGRAMS.map(|program| {

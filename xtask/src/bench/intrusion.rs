@@ -1,7 +1,7 @@
 //! What the agent takes from programs that feel every interruption, and what wall mode costs.
 
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::{Context, Result};
@@ -9,6 +9,8 @@ use pilotlight_tests::machine::scratch;
 use pilotlight_tests::servers::Collector;
 use pilotlight_tests::workload::program;
 use pilotlight_tests::{Process, cmd, real};
+
+use crate::meter::{Cost, spread};
 
 const PAIRS: usize = 9;
 const SETTLE: Duration = Duration::from_millis(1500);
@@ -78,34 +80,14 @@ pub fn throughput_lost(pilotlight: &Path) -> Result<()> {
                 (alone, profiled)
             })
             .collect();
-        let sorted = |value: fn(&(f64, f64)) -> f64| {
-            let mut values: Vec<_> = pairs.iter().map(value).collect();
-            values.sort_by(f64::total_cmp);
-            values
-        };
-        let [alone, profiled] =
-            [sorted(|pair| pair.0), sorted(|pair| pair.1)].map(|values| values[PAIRS / 2]);
-        let lost = sorted(|(alone, profiled)| 100.0 * (1.0 - profiled / alone));
-        let (least, median, most) = (lost[0], lost[PAIRS / 2], lost[PAIRS - 1]);
+        let of = |value: fn(&(f64, f64)) -> f64| spread(pairs.iter().map(value));
+        let (alone, profiled) = (of(|pair| pair.0)[1], of(|pair| pair.1)[1]);
+        let [least, median, most] = of(|(alone, profiled)| 100.0 * (1.0 - profiled / alone));
         println!(
             "| {title} | {mode} | {alone:.0} | {profiled:.0} | {median:.2}% | {least:.2}% to {most:.2}% |"
         );
     }
     Ok(())
-}
-
-/// The nanoseconds that a process's threads have run. The looks run in one of them.
-fn cpu_time(process: &Process) -> Result<f64> {
-    let mut total = 0.0;
-    for thread in fs::read_dir(format!("/proc/{}/task", process.pid()))? {
-        let counts = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
-        total += counts
-            .split(' ')
-            .next()
-            .and_then(|ran| ran.parse::<f64>().ok())
-            .unwrap_or(0.0);
-    }
-    Ok(total)
 }
 
 /// How often the thread that looks has slept, which it does once between two looks.
@@ -131,13 +113,10 @@ pub fn idle_threads(pilotlight: &Path) -> Result<()> {
         workload.wait_for_line("idle");
         let agent = agent(pilotlight, &collector, &workload, "cpu,wall");
         thread::sleep(MEASURE);
-        let (began, ran, looked) = (Instant::now(), cpu_time(&agent)?, looks(&agent)?);
-        thread::sleep(IDLE_MEASURE);
-        let seconds = began.elapsed().as_secs_f64();
-        let (share, rate) = (
-            (cpu_time(&agent)? - ran) / 1e7 / seconds,
-            (looks(&agent)? - looked) / seconds,
-        );
+        let looked = looks(&agent)?;
+        // The looks run in one of the agent's threads, so its CPU time holds their eBPF time.
+        let share = 100.0 * Cost::watch(agent.pid().parse()?, IDLE_MEASURE, 1)?[0].cpu;
+        let rate = (looks(&agent)? - looked) / IDLE_MEASURE.as_secs_f64();
         println!("| {threads} | {share:.2}% | {rate:.1} |");
         agent.stop();
     }

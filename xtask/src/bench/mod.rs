@@ -1,11 +1,14 @@
-//! `cargo xtask bench`: Pilotlight beside perf, in one run. Each benchmark is a module.
+//! `cargo xtask bench`: Pilotlight beside its peers, in one run.
 
 mod completeness;
 mod cost;
 mod fleet;
+mod host;
 mod intrusion;
 mod perf;
 mod python;
+mod rivals;
+mod start;
 mod viewer;
 
 use std::env;
@@ -15,8 +18,8 @@ use anyhow::Result;
 use clap::ValueEnum;
 use pilotlight_tests::machine::search_path;
 
-use crate::needs;
 use crate::shell::{self, Run};
+use crate::{meter, needs};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,21 +31,37 @@ pub struct Options {
     /// The samples that `fleet` stores
     #[arg(long, value_name = "N", default_value_t = 10_000_000)]
     fleet_samples: u64,
-    /// Let this program play the fleet, in place of a release build of the example `fleet`
-    #[arg(long, value_name = "PATH")]
-    fleet_simulator: Option<PathBuf>,
+    /// The folder of the release builds of the examples, if all has been installed and built
+    #[arg(long, hide = true)]
+    examples: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Benchmark {
     /// The CPU time of one more 25-frame sample
     Cost,
+    /// The eBPF time for a frame, beside a bare read and lookup
+    Frame,
+    /// The agent on a host that is busy with services, and its bytes on the wire
+    Services,
+    /// The agent on one process, beside lightswitch and profile-bee
+    Rivals,
+    /// The agent on an idle host
+    Idle,
+    /// The agent during a parallel C build
+    Build,
+    /// The agent with ten times the processes, and ten times the stacks
+    Scale,
+    /// The size of unwind tables
+    Tables,
+    /// A recording of `true`, beside perf
+    Start,
     /// The share of stacks that reach their root, in well-known programs
     Completeness,
     /// The throughput that testpmd and a pipe ping-pong lose to the agent
     Throughput,
     /// The cost of wall mode with many idle threads
-    Idle,
+    Threads,
     /// The time to draw and to zoom a profile of 100,000 nodes
     Viewer,
     /// The embedded store's ingest, size and query time, beside DuckDB
@@ -52,28 +71,17 @@ enum Benchmark {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    needs::apt(&[needs::BENCHMARKS, needs::REAL_PROGRAMS].concat())?;
-    let binary = match &options.binary {
-        Some(binary) => std::path::absolute(binary)?,
-        None => shell::build_release()?,
-    };
     let chosen = match options.names.as_slice() {
         [] => Benchmark::value_variants(),
         names => names,
     };
-    if chosen.contains(&Benchmark::Viewer) {
-        viewer::install()?;
-    }
-    let simulator = match &options.fleet_simulator {
-        Some(simulator) => std::path::absolute(simulator)?,
-        None if chosen.contains(&Benchmark::Fleet) => fleet::build_simulator()?,
-        None => binary.clone(),
+    let binary = match &options.binary {
+        Some(binary) => std::path::absolute(binary)?,
+        None => shell::build_release()?,
     };
-    if chosen.contains(&Benchmark::Python) {
-        needs::python()?;
-    }
+    let examples = options.examples.map_or_else(|| prepare(chosen), Ok)?;
     if !rustix::process::geteuid().is_root() {
-        return again_as_root(chosen, &binary, &simulator, options.fleet_samples);
+        return again_as_root(chosen, &binary, &examples, options.fleet_samples);
     }
 
     let kernel = rustix::system::uname();
@@ -81,24 +89,59 @@ pub fn run(options: Options) -> Result<()> {
     println!("Linux {}, {cpus} CPUs", kernel.release().to_string_lossy());
     for benchmark in chosen {
         println!();
+        // Timing slows each program a little, which is not the agent's doing.
+        let _timing = (*benchmark != Benchmark::Throughput)
+            .then(meter::time_ebpf)
+            .transpose()?;
         match benchmark {
-            Benchmark::Fleet => fleet::run(&binary, &simulator, options.fleet_samples)?,
-            Benchmark::Cost => cost::run(&binary)?,
-            Benchmark::Completeness => completeness::run(&binary)?,
-            Benchmark::Throughput => intrusion::throughput_lost(&binary)?,
-            Benchmark::Idle => intrusion::idle_threads(&binary)?,
-            Benchmark::Viewer => viewer::run(&binary)?,
-            Benchmark::Python => python::run(&binary)?,
-        }
+            Benchmark::Cost => cost::run(&binary),
+            Benchmark::Frame => cost::frame(&binary),
+            Benchmark::Services => host::services(&binary),
+            Benchmark::Rivals => rivals::run(&binary),
+            Benchmark::Idle => host::idle(&binary),
+            Benchmark::Build => host::build(&binary),
+            Benchmark::Scale => host::scale(&binary),
+            Benchmark::Tables => start::tables(&binary, &examples.join("unwind_table")),
+            Benchmark::Start => start::nothing(&binary),
+            Benchmark::Completeness => completeness::run(&binary),
+            Benchmark::Throughput => intrusion::throughput_lost(&binary),
+            Benchmark::Threads => intrusion::idle_threads(&binary),
+            Benchmark::Viewer => viewer::run(&binary),
+            Benchmark::Fleet => fleet::run(&binary, &examples.join("fleet"), options.fleet_samples),
+            Benchmark::Python => python::run(&binary),
+        }?;
     }
     Ok(())
+}
+
+/// Installs and builds what the chosen benchmarks need. Returns the folder of the examples.
+fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
+    needs::apt(&[needs::BENCHMARKS, needs::REAL_PROGRAMS, needs::SERVICES].concat())?;
+    for benchmark in chosen {
+        let example = |name| {
+            let packages = ["--package=pilotlight", "--package=profiler-user"];
+            shell::cargo()
+                .args(["build", "--release", "--example", name])
+                .args(packages)
+                .run()
+        };
+        match benchmark {
+            Benchmark::Rivals => rivals::install(),
+            Benchmark::Tables => example("unwind_table"),
+            Benchmark::Viewer => viewer::install(),
+            Benchmark::Fleet => needs::python().and_then(|()| example("fleet")),
+            Benchmark::Python => needs::python(),
+            _ => Ok(()),
+        }?;
+    }
+    Ok(shell::target().join("release/examples"))
 }
 
 /// The build was the user's; only the measuring is root's.
 fn again_as_root(
     chosen: &[Benchmark],
     binary: &Path,
-    simulator: &Path,
+    examples: &Path,
     fleet_samples: u64,
 ) -> Result<()> {
     let mut variables = shell::toolchain_variables();
@@ -107,8 +150,8 @@ fn again_as_root(
     shell::as_root(env::current_exe()?, &variables)?
         .args(["bench", "--binary"])
         .arg(binary)
-        .arg("--fleet-simulator")
-        .arg(simulator)
+        .arg("--examples")
+        .arg(examples)
         .arg(format!("--fleet-samples={fleet_samples}"))
         .args(names.map(|name| name.get_name().to_owned()))
         .run()

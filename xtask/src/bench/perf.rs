@@ -43,7 +43,11 @@ pub struct Recording {
 /// The options with which `perf script` does the least that still names each frame.
 pub const LEAN: &[&str] = &["--no-inline", "-F", "comm,ip,sym"];
 
-pub fn record(workload: &Command, rate: u32) -> Result<Recording> {
+/// The values of `--call-graph`. The second is what `-g` means.
+pub const DWARF: &str = "dwarf";
+pub const FRAME_POINTERS: &str = "fp";
+
+pub fn record(workload: &Command, unwinding: &str, rate: u32) -> Result<Recording> {
     let folder = scratch();
     let mut record = cmd!(
         "perf",
@@ -57,7 +61,7 @@ pub fn record(workload: &Command, rate: u32) -> Result<Recording> {
         "-e",
         "cpu-clock",
         "--call-graph",
-        "dwarf",
+        unwinding,
         "-F",
         &rate.to_string(),
         "--",

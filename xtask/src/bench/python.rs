@@ -65,20 +65,12 @@ pub fn run(pilotlight: &Path) -> Result<()> {
         let own = marginal([low?, high?]);
         let [low, high] = PEER_RATES.map(py_spy);
         let peer = marginal([low?, high?]);
-        rounds.push([own, peer, own / peer]);
+        rounds.push([
+            ("Pilotlight, eBPF and agent (us)", own),
+            ("py-spy --native (us)", peer),
+            ("Pilotlight / py-spy", own / peer),
+        ]);
     }
-
-    println!("| One more sample of 25 Python frames | Median of {ROUNDS} | Range |\n|---|---|---|");
-    let titles = [
-        "Pilotlight, eBPF and agent (us)",
-        "py-spy --native (us)",
-        "Pilotlight / py-spy",
-    ];
-    for (row, title) in titles.iter().enumerate() {
-        let mut values: Vec<_> = rounds.iter().map(|round| round[row]).collect();
-        values.sort_by(f64::total_cmp);
-        let (least, median, most) = (values[0], values[ROUNDS / 2], values[ROUNDS - 1]);
-        println!("| {title} | {median:.3} | {least:.3} to {most:.3} |");
-    }
+    crate::meter::print_rounds("One more sample of 25 Python frames", &rounds);
     Ok(())
 }

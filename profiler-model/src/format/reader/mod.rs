@@ -78,6 +78,19 @@ pub fn read_as(bytes: &[u8], name: &str, folded_mode: Mode) -> Result<Vec<Profil
     })
 }
 
+/// Reads pprof alone, which may be gzipped, and may have no samples. Its size after decompression
+/// is taken from `room`, and may not exceed it.
+pub fn read_pprof(bytes: &[u8], name: &str, room: &mut usize) -> Result<Vec<Profile>, ReadError> {
+    let profiles = bytes::unpack(bytes, *room).and_then(|bytes| {
+        *room -= bytes.len();
+        pprof::read(&bytes)
+    });
+    profiles.map_err(|cause| ReadError {
+        file: name.to_owned(),
+        fault: cause.into(),
+    })
+}
+
 fn read_any(bytes: &[u8], folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
     let bytes = bytes::unpack(bytes, MAX_FILE_BYTES)?;
     let mut profiles = match bytes::text(&bytes)? {

@@ -1,0 +1,330 @@
+//! `querier.v1.QuerierService`: the five methods that Grafana's Pyroscope data source calls.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::HeaderMap;
+use axum::routing::{MethodRouter, post};
+use profiler_model::{Measure, Selector, label};
+use prost::Message;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tonic::Status;
+
+use super::messages::{
+    AllSeries, Label, Names, NamesQuery, Point, Series, SeriesQuery, StackSelector, Stacks,
+    StacksQuery, Type, Types, TypesQuery, ValuesQuery,
+};
+use super::{connect, flame};
+use crate::api;
+use crate::query::{Call, Failure, Queries};
+use crate::store::{Grouping, MILLISECOND, Query};
+
+const MAX_QUERY_BYTES: usize = 256 << 10;
+const MAX_MATCHERS: usize = 16;
+const MAX_GROUP_LABELS: usize = 8;
+const MAX_STEPS: u64 = 100_000;
+const DEFAULT_STEPS: u64 = 120;
+const DEFAULT_SERIES: usize = 1000;
+const DEFAULT_NODES: usize = 16_384;
+/// Labels that stand for the profile's type: all of its id, and the first part.
+const TYPE_LABEL: &str = "__profile_type__";
+const NAME_LABEL: &str = "__name__";
+
+pub(crate) fn router(queries: Queries) -> Router {
+    let methods = Router::new()
+        .route(
+            "/ProfileTypes",
+            method(|it: &TypesQuery| [it.start, it.end], types),
+        )
+        .route(
+            "/LabelNames",
+            method(|it: &NamesQuery| [it.start, it.end], label_names),
+        )
+        .route(
+            "/LabelValues",
+            method(|it: &ValuesQuery| [it.start, it.end], label_values),
+        )
+        .route(
+            "/SelectSeries",
+            method(|it: &SeriesQuery| [it.start, it.end], series),
+        )
+        .route(
+            "/SelectMergeStacktraces",
+            method(|it: &StacksQuery| [it.start, it.end], stacks),
+        );
+    Router::new()
+        .nest("/querier.v1.QuerierService", methods)
+        .layer(DefaultBodyLimit::max(MAX_QUERY_BYTES))
+        .with_state(queries)
+}
+
+/// `range` is in Unix milliseconds, where 0 asks for the default.
+fn method<Q, A>(
+    range: fn(&Q) -> [i64; 2],
+    work: fn(&Call, Q) -> Result<A, Failure>,
+) -> MethodRouter<Queries>
+where
+    Q: Message + Default + DeserializeOwned + 'static,
+    A: Message + Serialize + 'static,
+{
+    post(
+        move |State(queries): State<Queries>, headers: HeaderMap, body: Bytes| async move {
+            let (call, encoding) = connect::Call::new(headers, body)?;
+            let answer = async move {
+                let request = call.parse(MAX_QUERY_BYTES).map_err(Failure::Invalid)?;
+                let [from, to] = range(&request).map(|it| {
+                    if it > 0 {
+                        it.to_string()
+                    } else {
+                        String::new()
+                    }
+                });
+                let params = api::Query {
+                    from,
+                    to,
+                    ..api::Query::default()
+                };
+                queries.run(params, move |call| work(call, request)).await
+            };
+            axum::response::Result::<_>::Ok(encoding.answer(answer.await.map_err(Status::from)))
+        },
+    )
+}
+
+fn type_of(measure: &Measure) -> Type {
+    let (name, kind) = match measure.event.as_str() {
+        Measure::CPU_CLOCK => ("process_cpu".into(), "cpu".into()),
+        Measure::WALL_CLOCK => ("wall".into(), "wall".into()),
+        event => (label::normalize(event), label::normalize(event)),
+    };
+    let unit = label::normalize(&measure.unit);
+    Type {
+        id: format!("{name}:{kind}:{unit}:{kind}:{unit}"),
+        name: name.into(),
+        sample_type: kind.to_string(),
+        sample_unit: unit.to_string(),
+        period_type: kind.into(),
+        period_unit: unit.into(),
+    }
+}
+
+/// The query for a selector's samples of one measure, unless the selector asks for another type.
+fn select(call: &Call, selector: &str, measure: &Measure) -> Result<Option<Query>, Failure> {
+    let mut selector: Selector = selector.parse().map_err(Failure::invalid)?;
+    let kind = type_of(measure);
+    let is_wanted =
+        selector.settle(TYPE_LABEL, &kind.id) && selector.settle(NAME_LABEL, &kind.name);
+    Ok(is_wanted.then(|| Query {
+        selector,
+        measure: measure.clone(),
+        ..call.query.clone()
+    }))
+}
+
+/// A query for each measure and each of `matchers`, which are alternatives.
+fn select_any(call: &Call, matchers: &[String]) -> Result<Vec<Query>, Failure> {
+    if matchers.len() > MAX_MATCHERS {
+        return Err(Failure::Limit(format!(
+            "the query has over {MAX_MATCHERS} matchers"
+        )));
+    }
+    let (everything, mut queries) = ([String::new()], Vec::new());
+    for measure in call.store.measures(&call.query)? {
+        for selector in if matchers.is_empty() {
+            &everything
+        } else {
+            matchers
+        } {
+            queries.extend(select(call, selector, &measure)?);
+        }
+    }
+    Ok(queries)
+}
+
+/// The query for one type. `None` if nothing in the range has that type.
+fn select_type(
+    call: &Call,
+    id: &str,
+    selector: &str,
+    stacks: Option<StackSelector>,
+) -> Result<Option<Query>, Failure> {
+    if stacks.is_some() {
+        return Err(Failure::invalid("stack trace selectors are not supported"));
+    } else if id.split(':').count() != 5 {
+        let example = type_of(&Measure::cpu_clock(0)).id;
+        return Err(Failure::Invalid(format!(
+            "a profile type has five parts, such as {example}"
+        )));
+    }
+    selector.parse::<Selector>().map_err(Failure::invalid)?;
+    let measures = call.store.measures(&call.query)?;
+    match measures.iter().find(|measure| type_of(measure).id == id) {
+        Some(measure) => select(call, selector, measure),
+        None => Ok(None),
+    }
+}
+
+fn types(call: &Call, _: TypesQuery) -> Result<Types, Failure> {
+    let mut profile_types = Vec::from_iter(call.store.measures(&call.query)?.iter().map(type_of));
+    profile_types.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(Types { profile_types })
+}
+
+fn label_names(call: &Call, request: NamesQuery) -> Result<Names, Failure> {
+    let mut names = BTreeSet::new();
+    for query in select_any(call, &request.matchers)? {
+        names.extend(call.store.label_names(&query)?);
+    }
+    Ok(Names {
+        names: names.into_iter().collect(),
+    })
+}
+
+fn label_values(call: &Call, request: ValuesQuery) -> Result<Names, Failure> {
+    let (name, mut values) = (label::normalize(&request.name), BTreeSet::new());
+    for query in select_any(call, &request.matchers)? {
+        let grouping = Grouping {
+            label: Some(&name),
+            ..Grouping::default()
+        };
+        let found = call.store.totals(&query, grouping)?.groups.into_keys();
+        values.extend(found.map(|value| match &*name {
+            TYPE_LABEL => type_of(&query.measure).id,
+            NAME_LABEL => type_of(&query.measure).name,
+            _ => value,
+        }));
+    }
+    values.remove("");
+    Ok(Names {
+        names: values.into_iter().collect(),
+    })
+}
+
+/// Labels, and amounts by step.
+type Group = (Vec<Label>, BTreeMap<u64, u64>);
+
+/// A store groups by one label, so each further one takes a query for each group so far.
+fn groups(
+    call: &Call,
+    query: &Query,
+    by: &[String],
+    step: u64,
+    limit: usize,
+) -> Result<Vec<Group>, Failure> {
+    let name = by.first().map(|name| label::normalize(name));
+    let grouping = Grouping {
+        label: name.as_deref(),
+        step: Some(step),
+        function: None,
+    };
+    let found = call.store.totals(query, grouping)?.groups;
+    let mut all = Vec::new();
+    for (value, steps) in largest(found.into_iter().collect(), limit) {
+        let label = name.as_deref().map(|name| Label {
+            name: name.into(),
+            value,
+        });
+        let mut parts = vec![(Vec::new(), steps)];
+        if let (Some(Label { name, value }), [_, _, ..]) = (&label, by) {
+            let selector = query.selector.clone().and(name, value);
+            parts = groups(
+                call,
+                &Query {
+                    selector,
+                    ..query.clone()
+                },
+                &by[1..],
+                step,
+                limit,
+            )?;
+        }
+        for (labels, _) in &mut parts {
+            labels.splice(..0, label.clone().filter(|label| !label.value.is_empty()));
+        }
+        all.extend(parts);
+        all = largest(all, limit);
+    }
+    Ok(all)
+}
+
+fn largest<K>(
+    mut groups: Vec<(K, BTreeMap<u64, u64>)>,
+    limit: usize,
+) -> Vec<(K, BTreeMap<u64, u64>)> {
+    groups.sort_by_cached_key(|(_, steps)| {
+        Reverse(steps.values().map(|&it| u128::from(it)).sum::<u128>())
+    });
+    groups.truncate(limit);
+    groups
+}
+
+fn positive(number: i64, default: usize) -> usize {
+    usize::try_from(number)
+        .ok()
+        .filter(|&it| it > 0)
+        .unwrap_or(default)
+}
+
+fn series(call: &Call, request: SeriesQuery) -> Result<AllSeries, Failure> {
+    let range = call.query.range;
+    let length_ms = range.duration() / MILLISECOND;
+    let step_ms = match (request.step * 1e3).round() as u64 {
+        0 => length_ms.div_ceil(DEFAULT_STEPS),
+        step => step.min(length_ms),
+    };
+    if length_ms.div_ceil(step_ms) > MAX_STEPS || request.group_by.len() > MAX_GROUP_LABELS {
+        return Err(Failure::Limit(format!(
+            "the query has over {MAX_STEPS} steps, or groups by over {MAX_GROUP_LABELS} labels"
+        )));
+    }
+    let Some(query) = select_type(
+        call,
+        &request.kind,
+        &request.label_selector,
+        request.stack_trace_selector,
+    )?
+    else {
+        return Ok(AllSeries::default());
+    };
+    let limit = positive(request.limit, DEFAULT_SERIES);
+    let groups = groups(
+        call,
+        &query,
+        &request.group_by,
+        step_ms * MILLISECOND,
+        limit,
+    )?;
+    // A point is at the end of its step.
+    let point = |(step, amount): (u64, u64)| Point {
+        value: amount as f64,
+        timestamp: (range.start / MILLISECOND + length_ms.min((step + 1) * step_ms)) as i64,
+    };
+    let series = groups.into_iter().map(|(labels, steps)| Series {
+        labels,
+        points: steps.into_iter().map(point).collect(),
+    });
+    Ok(AllSeries {
+        series: series.collect(),
+    })
+}
+
+fn stacks(call: &Call, request: StacksQuery) -> Result<Stacks, Failure> {
+    let profile = match select_type(
+        call,
+        &request.kind,
+        &request.label_selector,
+        request.stack_trace_selector,
+    )? {
+        Some(query) => call.profile(&query)?,
+        None => profiler_model::Profile::new(Measure::cpu_clock(0)),
+    };
+    let flamegraph = Some(flame::convert(
+        &profile,
+        positive(request.max_nodes, DEFAULT_NODES),
+    ));
+    Ok(Stacks { flamegraph })
+}

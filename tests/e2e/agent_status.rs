@@ -1,1 +1,0 @@
-//! The agent's metrics, health routes and logs.

@@ -1,1 +1,0 @@
-//! The collector's metrics and health routes, and its list of agents.

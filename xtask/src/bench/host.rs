@@ -1,0 +1,204 @@
+//! The agent at its defaults, on a whole host: busy with services, idle, building, or crowded.
+//!
+//! The host is a PID namespace of its own. The collector is outside it, and is not counted.
+
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::Result;
+use pilotlight_tests::machine::{scratch, tool};
+use pilotlight_tests::relay::Relay;
+use pilotlight_tests::sandbox::{self, Sandbox};
+use pilotlight_tests::servers::{ANY_PORT, Collector, curl};
+use pilotlight_tests::workload::{program, source};
+use pilotlight_tests::{Process, Stacks, cmd, real};
+use tempfile::TempDir;
+
+use crate::meter::{Cost, print_rounds, spread};
+
+/// The agent's interval, so that each window has one profile to send.
+pub const WINDOW: Duration = Duration::from_secs(10);
+const WINDOWS: usize = 5;
+/// Ends halfway between two profiles.
+const WARM_UP: Duration = Duration::from_secs(25);
+
+struct Host {
+    agent: Process,
+    pid: u32,
+    workloads: Vec<Process>,
+    sandbox: Sandbox,
+    relay: Relay,
+    collector: Collector,
+    folder: TempDir,
+}
+
+impl Host {
+    fn start(pilotlight: &Path, workloads: Vec<Command>) -> Result<Self> {
+        let (folder, sandbox) = (scratch(), Sandbox::create());
+        let collector = Collector::with(cmd!(pilotlight, "collector"), &folder.path().join("data"));
+        let relay = Relay::start(std::net::TcpListener::bind(ANY_PORT)?, &collector.grpc);
+        let workloads = workloads
+            .into_iter()
+            .map(|it| Process::start(sandbox.command(it)))
+            .collect();
+        let agent = cmd!(
+            pilotlight,
+            "agent",
+            "--collector",
+            relay.url,
+            "--state-dir",
+            folder.path().join("state")
+        );
+        let mut agent = Process::start(sandbox.command(agent));
+        agent.wait_for_line("sampling ");
+        Ok(Self {
+            pid: sandbox::inner_pid(&agent),
+            agent,
+            workloads,
+            sandbox,
+            relay,
+            collector,
+            folder,
+        })
+    }
+
+    /// All that was sampled, once the agent has ended.
+    fn stacks(self) -> Stacks {
+        drop(self.workloads);
+        sandbox::end(self.agent, rustix::process::Signal::TERM).succeeded();
+        Stacks::parse(
+            &curl(
+                &format!("{}/api/v1/profile?format=folded", self.collector.ui),
+                &[],
+            )
+            .1,
+        )
+    }
+}
+
+fn print_costs(heading: &str, windows: &[Cost], cpus: f64, whole: &str) {
+    let titles = ["CPU in all", "CPU in eBPF"].map(|it| format!("{it} (% of {whole})"));
+    let rounds = Vec::from_iter(windows.iter().map(|cost| {
+        [
+            (&*titles[0], 100.0 * cost.all_cpu() / cpus),
+            (&titles[1], 100.0 * cost.ebpf / cpus),
+            ("Memory in all (MB)", cost.all_megabytes()),
+            ("Memory in maps (MB)", cost.map_megabytes),
+            ("Memory in heaps (MB)", cost.heap_megabytes),
+        ]
+    }));
+    print_rounds(heading, &rounds);
+}
+
+fn cpus() -> Result<f64> {
+    Ok(thread::available_parallelism()?.get() as f64)
+}
+
+fn print_completeness(stacks: &Stacks) {
+    let (samples, share) = (
+        stacks.with_user_stack().total(),
+        100.0 * stacks.complete_share(),
+    );
+    println!(
+        "\n{share:.2}% of {samples} user stacks are complete. The rest: {:?}",
+        stacks.stops()
+    );
+}
+
+pub fn services(pilotlight: &Path) -> Result<()> {
+    let site = scratch();
+    let host = Host::start(
+        pilotlight,
+        vec![
+            real::NGINX.command(site.path(), 3600),
+            cmd!(
+                tool("php8.2"),
+                "-n",
+                source("storefront.php"),
+                "1",
+                "3600000"
+            ),
+            cmd!("/usr/bin/python3", source("service.py")),
+            cmd!(tool("node"), source("service.js"), "3600000"),
+        ],
+    )?;
+    thread::sleep(WARM_UP);
+    let (mut windows, mut bytes) = (Vec::new(), Vec::new());
+    for _ in 0..WINDOWS {
+        let before = host.relay.bytes_sent();
+        windows.extend(Cost::watch(host.pid, WINDOW, 1)?);
+        let sent = (host.relay.bytes_sent() - before) as f64;
+        // The profile that has just been sent covers the ten seconds before the last five.
+        let (file, route) = (
+            host.folder.path().join("pprof"),
+            "api/v1/profile?from=now-15s&all_labels=true",
+        );
+        let url = format!("{}/{route}&runtime_frames=true&format=", host.collector.ui);
+        curl(
+            &format!("{url}pprof"),
+            &["--output", &file.to_string_lossy()],
+        );
+        let samples = Stacks::parse(&curl(&format!("{url}folded"), &[]).1).total() as f64;
+        let pprof = fs::metadata(file)?.len() as f64;
+        bytes.push([
+            ("On the wire", sent / samples),
+            ("As gzipped pprof", pprof / samples),
+            ("Wire / pprof", sent / pprof),
+        ]);
+    }
+    print_costs("nginx, PHP, Python and Node", &windows, cpus()?, "the host");
+    println!();
+    print_rounds("Bytes for a sample", &bytes);
+    print_completeness(&host.stacks());
+    Ok(())
+}
+
+pub fn idle(pilotlight: &Path) -> Result<()> {
+    let host = Host::start(pilotlight, Vec::new())?;
+    thread::sleep(WARM_UP);
+    // A whole minute holds one heartbeat.
+    let windows = Cost::watch(host.pid, 2 * WINDOW, 3)?;
+    print_costs("An idle host", &windows, 1.0, "one core");
+    Ok(())
+}
+
+pub fn build(pilotlight: &Path) -> Result<()> {
+    let script = r#"seq 1000000 | xargs -P "$(nproc)" -I N gcc -O2 -c "$0" -o /dev/null"#;
+    let host = Host::start(
+        pilotlight,
+        vec![cmd!("sh", "-c", script, source("basic.c"))],
+    )?;
+    let windows = Cost::watch(host.pid, WINDOW, WINDOWS)?;
+    print_costs("A parallel C build", &windows, cpus()?, "the host");
+    let last = pilotlight_tests::run(host.sandbox.command(cmd!("sh", "-c", "echo $$")));
+    println!("\n{} processes ran.", last.trim());
+    print_completeness(&host.stacks());
+    Ok(())
+}
+
+pub fn scale(pilotlight: &Path) -> Result<()> {
+    println!(
+        "| Processes | Distinct stacks | CPU (% of the host) | Range | Against the first | Memory (MB) |"
+    );
+    println!("|---|---|---|---|---|---|");
+    let mut first = None;
+    for (processes, stacks) in [("100", "100"), ("1000", "100"), ("100", "1000")] {
+        let host = Host::start(
+            pilotlight,
+            vec![cmd!(program("crowd.c"), processes, stacks)],
+        )?;
+        thread::sleep(WINDOW / 2);
+        let (windows, cpus) = (Cost::watch(host.pid, WINDOW, 3)?, cpus()?);
+        let [least, median, most] = spread(windows.iter().map(|it| 100.0 * it.all_cpu() / cpus));
+        let (ratio, memory) = (
+            median / *first.get_or_insert(median),
+            windows[2].all_megabytes(),
+        );
+        println!(
+            "| {processes} | {stacks} | {median:.3} | {least:.3} to {most:.3} | {ratio:.2} | {memory:.1} |"
+        );
+    }
+    Ok(())
+}
