@@ -66,7 +66,8 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, SYS_NICE, IPC_LOCK]
+              # SYS_ADMIN is needed only on nodes where kernel.perf_event_paranoid is above 2.
+              add: [BPF, PERFMON, SYS_PTRACE, DAC_READ_SEARCH, CHECKPOINT_RESTORE, SYSLOG, SYS_NICE, IPC_LOCK, SYS_ADMIN]
             # The runtimes' default profiles forbid bpf() or reading other containers' processes.
             seccompProfile: { type: Unconfined }
             appArmorProfile: { type: Unconfined }

@@ -43,7 +43,7 @@ pub struct ContinuousArgs {
 
 impl ContinuousArgs {
     pub fn apply(self, options: &mut Options) -> anyhow::Result<()> {
-        options.may_doze = true;
+        options.is_continuous = true;
         options.max_cpu = self.max_cpu;
         options.max_memory = self.max_memory;
         options.rules = self.rule;

@@ -41,7 +41,7 @@ fn resident_bytes(pid: u32) -> Option<u64> {
     Some(text.split(' ').nth(1)?.parse::<u64>().ok()? * rustix::param::page_size() as u64)
 }
 
-/// The counts lag by up to a second.
+/// The counts lag by up to a second, and the kernel's until the next profile.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Status {

@@ -31,8 +31,8 @@ pub struct Options {
     pub max_cpu: Option<f64>,
     /// The bytes above which caches are emptied.
     pub max_memory: Option<u64>,
-    /// Sleeps for seconds while there are no samples, and so notices a new CPU that much later.
-    pub may_doze: bool,
+    /// Saves CPU by doing in bulk what can wait: counts lag, and a new CPU is noticed, by seconds.
+    pub is_continuous: bool,
     /// The size of the sample buffer. By default it grows with the number of CPUs.
     pub buffer_bytes: Option<u64>,
     /// The most kernel memory for unwind tables.
@@ -62,7 +62,7 @@ impl Options {
             kubernetes: None,
             max_cpu: None,
             max_memory: None,
-            may_doze: false,
+            is_continuous: false,
             buffer_bytes: None,
             table_bytes: 64 << 20,
             symbols: SymbolOptions::default(),

@@ -109,6 +109,7 @@ impl Profiler {
         );
         options.event = event;
         options.share_out_memory();
+        host::keep_heap_small();
         let files = host::descriptors::raise_limit();
         let monitor = Monitor::new(options.frequency);
         let (outbox, naming) = naming::start(&options, note, monitor.tally.clone())?;

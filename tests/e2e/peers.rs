@@ -37,6 +37,7 @@ fn profiles_pass_through_an_opentelemetry_collector() {
     let mut otelcol = cmd!(tool("otelcol"), gate, "--config", path);
     otelcol.env("NO_PROXY", "*");
     let otelcol = Process::start(otelcol);
+    otelcol.wait_for_message("Everything is ready");
 
     for (address, protocol) in [(&grpc, "grpc"), (&http, "http/protobuf")] {
         let mut workload = Process::gated(cmd!(program("basic.c"), "300"));

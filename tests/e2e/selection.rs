@@ -1,8 +1,8 @@
 //! The chosen processes are sampled, and no others.
 
 use std::fs;
-use std::path::PathBuf;
 
+use pilotlight_tests::cgroup::Cgroup;
 use pilotlight_tests::workload::{basic, program};
 use pilotlight_tests::{Process, cmd, needs_root, record, recorder};
 
@@ -56,46 +56,15 @@ fn a_duration_ends_the_recording_and_leaves_the_target_running() {
     assert!(status.contains("R (running)"), "{status}");
 }
 
-/// A new cgroup with one below it, removed when dropped.
-struct Cgroup(PathBuf);
-
-impl Cgroup {
-    fn new() -> Self {
-        let mounts = fs::read_to_string("/proc/mounts").unwrap();
-        let mut mounts = mounts
-            .lines()
-            .map(|line| line.split(' ').collect::<Vec<_>>());
-        let root = mounts
-            .find(|fields| fields[2] == "cgroup2")
-            .expect("no cgroup v2")[1];
-        let path = PathBuf::from(format!("{root}/pilotlight-test-{}", std::process::id()));
-        fs::create_dir_all(path.join("below")).unwrap();
-        Self(path)
-    }
-
-    /// Starts a workload, and moves it to a folder under this one.
-    fn admit(&self, name: &str, folder: &str) -> Process {
-        let process = Process::gated(cmd!(basic(name).finish(), "200"));
-        fs::write(self.0.join(folder).join("cgroup.procs"), process.pid()).unwrap();
-        process
-    }
-}
-
-impl Drop for Cgroup {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir(self.0.join("below"));
-        let _ = fs::remove_dir(&self.0);
-    }
-}
-
 #[test]
 fn a_cgroup_brings_its_members_and_those_below() {
     needs_root!();
-    let cgroup = Cgroup::new();
+    let cgroup = Cgroup::create();
     let _bystander = bystander();
-    let early = cgroup.admit("first", ".");
-    let live = recorder().attach(&["--cgroup", cgroup.0.to_str().unwrap()]);
-    for mut member in [early, cgroup.admit("second", "below")] {
+    let admit = |name, below| cgroup.admit(cmd!(basic(name).finish(), "200"), below);
+    let early = admit("first", ".");
+    let live = recorder().attach(&["--cgroup", cgroup.path()]);
+    for mut member in [early, admit("second", "below")] {
         member.release();
         member.finish().succeeded();
     }

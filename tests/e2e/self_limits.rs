@@ -115,8 +115,15 @@ fn the_documented_capabilities_are_enough() {
     let binary = folder.path().join("pilotlight");
     copy(&pilotlight(), &binary);
 
-    for capabilities in [least, &granted] {
-        let script = r#""$0" 300; GATED= "$1" -n "$2" 1 300"#.replace("GATED=", "env -u GATED");
+    let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let for_debian = if paranoid.trim().parse::<i32>().unwrap() > 2 {
+        ",+sys_admin"
+    } else {
+        ""
+    };
+
+    for capabilities in [least, &granted].map(|set| set.to_owned() + for_debian) {
+        let script = r#""$0" 300; env -u GATED "$1" -n "$2" 1 300"#;
         let workload = cmd!(
             "sh",
             "-c",

@@ -75,7 +75,7 @@ impl ApiServer {
             "--token-auth-file=users.csv",
             "--authorization-mode=RBAC",
             "--service-account-issuer=pilotlight-tests",
-            "--service-account-key-file=ca.key",
+            "--service-account-key-file=ca.pem",
             "--service-account-signing-key-file=ca.key",
             "--service-cluster-ip-range=10.0.0.0/24",
             // It waits for an account that only the controller manager makes.

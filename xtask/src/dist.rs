@@ -156,7 +156,15 @@ fn libraries(binary: &Path) -> Result<String> {
         "Source: pilotlight\n",
     )?;
     let mut tool = command("dpkg-shlibdeps");
-    let found = tool.arg("-O").arg(binary).current_dir(&source).read();
+    fs::copy(
+        binary,
+        place(source.path(), "debian/pilotlight/usr/bin/pilotlight")?,
+    )?;
+    fs::create_dir(source.path().join("debian/pilotlight/DEBIAN"))?;
+    let found = tool
+        .args(["-O", "debian/pilotlight/usr/bin/pilotlight"])
+        .current_dir(&source)
+        .read();
     let found = found.context("a .deb needs dpkg-shlibdeps, from the package dpkg-dev")?;
     Ok(found
         .trim()

@@ -59,6 +59,13 @@ fn cpu_seconds(pid: u32) -> Option<f64> {
     Some(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9 + reaped)
 }
 
+/// A map that a process has mapped is in its resident size too, and a ring buffer twice.
+fn mapped_map_megabytes(pid: u32) -> f64 {
+    let mappings = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
+    let maps = mappings.split("anon_inode:bpf-map").skip(1);
+    maps.filter_map(|rest| field(rest, "Rss:")).sum::<u64>() as f64 * 1024.0 / 1e6
+}
+
 impl Cost {
     pub fn of(pid: u32) -> Result<Self> {
         let mut cost = Self::default();
@@ -68,7 +75,7 @@ impl Cost {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
             let megabytes = |name| field(&status, name).unwrap_or(0) as f64 * 1024.0 / 1e6;
             cost.cpu += cpu_seconds(pid).unwrap_or(0.0);
-            cost.resident_megabytes += megabytes("VmRSS:");
+            cost.resident_megabytes += megabytes("VmRSS:") - mapped_map_megabytes(pid);
             cost.heap_megabytes += megabytes("RssAnon:");
             for file in fs::read_dir(format!("/proc/{pid}/fdinfo"))
                 .into_iter()

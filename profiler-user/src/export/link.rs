@@ -313,7 +313,10 @@ impl Remote {
 }
 
 async fn call(channel: Channel, body: Bytes, headers: HeaderMap) -> Result<Bytes, Status> {
-    let mut grpc = Grpc::new(channel).send_compressed(CompressionEncoding::Gzip);
+    // A server in Go answers in the encoding that it was asked in.
+    let mut grpc = Grpc::new(channel)
+        .send_compressed(CompressionEncoding::Gzip)
+        .accept_compressed(CompressionEncoding::Gzip);
     let ready = grpc.ready().await;
     ready.map_err(|error| Status::unavailable(error.to_string()))?;
     let method = PathAndQuery::from_static(GRPC_METHOD);

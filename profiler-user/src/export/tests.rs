@@ -45,8 +45,9 @@ fn serve(reply: fn(usize) -> Reply) -> (Arc<Peer>, String) {
     });
     let incoming = TcpIncoming::bind(([127, 0, 0, 1], 0).into()).unwrap();
     let url = format!("http://{}", incoming.local_addr().unwrap());
-    let service =
-        ProfilesServiceServer::from_arc(peer.clone()).accept_compressed(CompressionEncoding::Gzip);
+    let service = ProfilesServiceServer::from_arc(peer.clone())
+        .accept_compressed(CompressionEncoding::Gzip)
+        .send_compressed(CompressionEncoding::Gzip);
     tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
     (peer, url)
 }

@@ -35,6 +35,16 @@ pub(crate) fn be_prompt() {
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
 }
 
+/// Keeps the C library from holding on to the memory that reading one large binary has taken.
+pub(crate) fn keep_heap_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: these only set thresholds, which otherwise grow with the largest block ever freed.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20)
+    };
+}
+
 /// Returns the heap's free pages to the system.
 pub(crate) fn release_memory() {
     #[cfg(target_env = "gnu")]

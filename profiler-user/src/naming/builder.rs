@@ -13,6 +13,9 @@ use super::{LOST_IN_LOOK, RawSample};
 use crate::rules::Rules;
 use crate::{Options, host};
 
+/// Times are cut to 66 µs. The bits below would be noise that no compression removes.
+const TIME_MASK: u64 = !0xffff;
+
 /// The IDs of a user stack, with the names of its interpreted and generated frames, and of a
 /// kernel stack.
 type Pair = (record::StackId, record::StackId);
@@ -103,7 +106,7 @@ impl Builder {
 
         let to_unix = host::time::unix_offset();
         for raw in samples {
-            let time = raw.sample.time.wrapping_add(to_unix);
+            let time = raw.sample.time.wrapping_add(to_unix) & TIME_MASK;
             // A sample that waited for a binary can be older than the profile that it lands in.
             self.profile.window = self.profile.window.union(Window {
                 start: time,

@@ -9,9 +9,10 @@ use std::time::Duration;
 use profiler_model::{Language, Line, Location, LocationId, Profile, Tables};
 use rustc_hash::FxHashMap;
 
+use super::holder::Holder;
 use super::locations::kernel_addresses;
 use super::{Batch, Message, RawSample};
-use crate::CpuChoice;
+use crate::Options;
 use crate::jit::bpf::Programs;
 use crate::jit::{Generated, Jit, Name, Names, News, Sighting};
 
@@ -20,9 +21,13 @@ const MODULE: &str = "[anonymous]";
 const NICENESS: i32 = -10;
 
 /// Passes messages on in their order, with [`RawSample::generated`] filled in.
-pub(super) fn relay(messages: Receiver<Message>, cpus: CpuChoice) -> io::Result<Receiver<Message>> {
+pub(super) fn relay(
+    messages: Receiver<Message>,
+    options: &Options,
+) -> io::Result<Receiver<Message>> {
     let (queue, relayed) = channel();
     let (mut jit, mut programs) = (Jit::new(), Programs::default());
+    let (cpus, mut holder) = (options.cpus.clone(), Holder::new(options.is_continuous));
     let run = move || {
         cpus.avoid_spared();
         // It takes CAP_SYS_NICE, and is only a help.
@@ -34,16 +39,16 @@ pub(super) fn relay(messages: Receiver<Message>, cpus: CpuChoice) -> io::Result<
                     programs.catch_up(&batch.jit);
                     name(&mut batch, &mut jit);
                     name_programs(&mut batch.samples, &mut programs);
-                    queue.send(Message::Batch(batch)).ok()?;
+                    if let Some(due) = holder.add(*batch) {
+                        queue.send(Message::Batch(due.into())).ok()?;
+                    }
                 }
                 cut => {
                     // The first cut comes just before sampling starts.
                     programs.catch_up(&News::default());
-                    let notes = Batch {
-                        notes: jit.cut(),
-                        ..Batch::default()
-                    };
-                    queue.send(Message::Batch(notes)).ok()?;
+                    let mut rest = holder.take();
+                    rest.notes.extend(jit.cut());
+                    queue.send(Message::Batch(rest.into())).ok()?;
                     queue.send(cut.ok()?).ok()?;
                 }
             }

@@ -1,9 +1,8 @@
 //! Turns raw frames into the locations of one profile.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
-use profiler_model::{Language, Line, Location, LocationId, Tables};
+use profiler_model::{Language, Line, Location, LocationId, ModuleId, Tables};
 use profiler_unwind::frame::{BinaryId, FileOffset, Frame, ScriptWords};
 use profiler_unwind::stop::Stop;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,12 +11,13 @@ use super::names::Names;
 use super::{RawSample, generated};
 use crate::runtimes::{Runtime, ScriptFrame};
 use crate::sampler::RawStack;
-use crate::symbols::KernelSymbol;
+use crate::symbols::{KernelSymbol, hex};
 
 #[derive(Default)]
 pub(super) struct Locations {
     native: FxHashMap<NativeFrame, LocationId>,
     kernel: FxHashMap<u64, LocationId>,
+    modules: FxHashMap<BinaryId, ModuleId>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -113,7 +113,7 @@ impl Locations {
                     *self
                         .native
                         .entry(frame)
-                        .or_insert_with(|| native_location(frame, names, tables))
+                        .or_insert_with(|| native_location(frame, names, &mut self.modules, tables))
                 }
                 Frame::Script(words) => match scripts.next().and_then(Option::as_deref) {
                     Some([]) => continue,
@@ -181,7 +181,12 @@ fn script_location(
     tables.add_location(location)
 }
 
-fn native_location(frame: NativeFrame, names: &Names, tables: &mut Tables) -> LocationId {
+fn native_location(
+    frame: NativeFrame,
+    names: &Names,
+    modules: &mut FxHashMap<BinaryId, ModuleId>,
+    tables: &mut Tables,
+) -> LocationId {
     let mut location = Location {
         address: frame.offset.0,
         ..Location::default()
@@ -190,11 +195,10 @@ fn native_location(frame: NativeFrame, names: &Names, tables: &mut Tables) -> Lo
         location.module = Some(tables.add_module("[unloaded]", ""));
         return tables.add_location(location);
     };
-    let mut build_id = String::new();
-    for byte in image.build_id.iter().flatten() {
-        let _ = write!(build_id, "{byte:02x}");
-    }
-    location.module = Some(tables.add_module(&image.path.to_string_lossy(), &build_id));
+    location.module = Some(*modules.entry(frame.binary).or_insert_with(|| {
+        let build_id = hex(image.build_id.as_deref().unwrap_or_default());
+        tables.add_module(&image.path.to_string_lossy(), &build_id)
+    }));
     for symbol in symbols {
         let file = symbol.file.as_deref().unwrap_or_default();
         let function = tables.add_function(&symbol.name, file, symbol.start_line.unwrap_or(0));

@@ -2,6 +2,7 @@
 
 mod builder;
 mod generated;
+mod holder;
 mod labels;
 mod locations;
 mod names;
@@ -76,7 +77,7 @@ impl Batch {
 pub(crate) type Reply = tokio::sync::oneshot::Sender<Vec<Profile>>;
 
 enum Message {
-    Batch(Batch),
+    Batch(Box<Batch>),
     Cut(Reply),
 }
 
@@ -107,7 +108,7 @@ impl Outbox {
             || batch.shed
         {
             // If the thread has died, joining it says so.
-            let _ = self.queue.send(Message::Batch(batch));
+            let _ = self.queue.send(Message::Batch(batch.into()));
         }
     }
 
@@ -138,7 +139,7 @@ pub(crate) fn start(
         queue,
         tally: tally.clone(),
     };
-    let messages = generated::relay(messages, options.cpus.clone())?;
+    let messages = generated::relay(messages, options)?;
     let mut names = Names::new(options.symbols.clone());
     let mut builders: Vec<_> = options
         .modes
@@ -150,12 +151,17 @@ pub(crate) fn start(
         .name("naming".into())
         .spawn(move || {
             cpus.avoid_spared();
+            let mut has_read_binaries = false;
             for message in messages {
                 match message {
                     Message::Cut(reply) => {
-                        drop(reply.send(builders.iter_mut().map(Builder::cut).collect()))
+                        drop(reply.send(builders.iter_mut().map(Builder::cut).collect()));
+                        if std::mem::take(&mut has_read_binaries) {
+                            host::release_memory();
+                        }
                     }
                     Message::Batch(batch) => {
+                        has_read_binaries |= !batch.before.is_empty();
                         names.apply(batch.before);
                         if names.refresh() {
                             builders.iter_mut().for_each(Builder::forget_stacks);

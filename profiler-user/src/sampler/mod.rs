@@ -31,7 +31,7 @@ use crate::binaries::Binaries;
 use crate::bpf::{self, Programs, Selection};
 use crate::doorbell::Doorbell;
 use crate::governor::Governor;
-use crate::naming::{LOST_IN_LOOK, Outbox, Reply};
+use crate::naming::{Batch, LOST_IN_LOOK, Outbox, Reply};
 use crate::perf::Cpus;
 use crate::places::Places;
 use crate::rules::Rules;
@@ -40,7 +40,7 @@ use crate::{CpuChoice, Options, Target, host, jit};
 
 /// The longest that samples wait in the kernel.
 const ROUND: Duration = Duration::from_secs(1);
-/// The longest sleep while there are none, if [`Options::may_doze`] is set.
+/// The longest sleep while there are none, if [`Options::is_continuous`] is set.
 const DOZE: Duration = Duration::from_secs(15);
 /// How long sampling may be put off for the binaries of a chosen target. A stack copy lets the
 /// agent finish native frames later, but not an interpreter's.
@@ -76,7 +76,7 @@ pub(crate) struct Sampler {
     /// By the keys of [`counters`].
     buffer_full: [u64; 2],
     hotplug_checked: Instant,
-    may_doze: bool,
+    is_continuous: bool,
     is_dozing: bool,
     governor: Option<Governor>,
     /// As it was asked for.
@@ -140,7 +140,7 @@ impl Sampler {
             looker: None,
             buffer_full: [0; 2],
             hotplug_checked: Instant::now(),
-            may_doze: options.may_doze,
+            is_continuous: options.is_continuous,
             is_dozing: false,
             governor: Governor::new(options),
             frequency: options.frequency,
@@ -205,6 +205,25 @@ impl Sampler {
         })
     }
 
+    fn read_counters(&mut self, batch: &mut Batch) -> Result<()> {
+        for (key, reason) in [
+            (counters::CLOCKS, "buffer full"),
+            (counters::LOOKS, LOST_IN_LOOK),
+        ] {
+            let Counters {
+                buffer_full: total,
+                nanos,
+                ..
+            } = self.programs.counters(key)?;
+            self.outbox.tally.bpf_nanos.fetch_max(nanos, Relaxed);
+            batch.lose(
+                reason,
+                total - std::mem::replace(&mut self.buffer_full[key as usize], total),
+            );
+        }
+        Ok(())
+    }
+
     fn next_epoch(&mut self) -> Result<()> {
         self.programs.next_epoch()?;
         self.assembler.stacks.next_generation();
@@ -229,26 +248,14 @@ impl Sampler {
     fn round(&mut self, flush: bool) -> Result<()> {
         let now = host::time::monotonic();
         let arrivals = self.inbox.read(now, &mut self.assembler.stacks);
-        let may_doze = self.may_doze && arrivals.is_empty() && !self.assembler.is_waiting();
+        let may_doze = self.is_continuous && arrivals.is_empty() && !self.assembler.is_waiting();
         if std::mem::replace(&mut self.is_dozing, may_doze) != may_doze {
             self.programs.set_dozing(may_doze)?;
         }
         self.assembler.history.collect(&mut self.cpus, now);
         let mut batch = self.assembler.assemble(arrivals, now, flush);
-        for (key, reason) in [
-            (counters::CLOCKS, "buffer full"),
-            (counters::LOOKS, LOST_IN_LOOK),
-        ] {
-            let Counters {
-                buffer_full: total,
-                nanos,
-                ..
-            } = self.programs.counters(key)?;
-            self.outbox.tally.bpf_nanos.fetch_max(nanos, Relaxed);
-            batch.lose(
-                reason,
-                total - std::mem::replace(&mut self.buffer_full[key as usize], total),
-            );
+        if flush || !self.is_continuous || self.governor.as_ref().is_some_and(|it| it.is_due(now)) {
+            self.read_counters(&mut batch)?;
         }
         let map_bytes = self.fixed_map_bytes + self.assembler.binaries.table_bytes();
         self.outbox.tally.map_bytes.store(map_bytes, Relaxed);
@@ -259,7 +266,7 @@ impl Sampler {
         self.outbox.send(batch);
 
         self.cpus.vary_periods(now);
-        if self.hotplug_checked.elapsed() >= if self.may_doze { DOZE } else { ROUND } {
+        if self.hotplug_checked.elapsed() >= if self.is_continuous { DOZE } else { ROUND } {
             self.hotplug_checked = Instant::now();
             self.programs.flush_log();
             if self.cpus.follow_hotplug() {

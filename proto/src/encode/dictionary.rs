@@ -1,8 +1,7 @@
 //! Builds the one dictionary of a request, with only the entries that its samples use.
 
-use std::collections::HashMap;
-
 use profiler_model::{Ending, FunctionId, LocationId, ModuleId, StackId, Tables};
+use rustc_hash::FxHashMap;
 
 use crate::common::{AnyValue, any_value};
 use crate::{MAX_FRAMES, MAX_STRING_BYTES, keys, wire};
@@ -44,13 +43,13 @@ fn push<T>(table: &mut Vec<T>, item: T) -> i32 {
 pub(super) struct Dictionary<'a> {
     tables: &'a Tables,
     pub out: wire::ProfilesDictionary,
-    strings: HashMap<String, i32>,
-    attributes: HashMap<(i32, Value<'a>), i32>,
-    mappings: HashMap<ModuleId, i32>,
-    functions: HashMap<FunctionId, i32>,
-    locations: HashMap<LocationId, i32>,
-    stacks: HashMap<StackId, (i32, Ending)>,
-    paths: HashMap<&'a [LocationId], i32>,
+    strings: FxHashMap<String, i32>,
+    attributes: FxHashMap<(i32, Value<'a>), i32>,
+    mappings: FxHashMap<ModuleId, i32>,
+    functions: FxHashMap<FunctionId, i32>,
+    locations: FxHashMap<LocationId, i32>,
+    stacks: FxHashMap<StackId, (i32, Ending)>,
+    paths: FxHashMap<&'a [LocationId], i32>,
 }
 
 impl<'a> Dictionary<'a> {
@@ -66,13 +65,13 @@ impl<'a> Dictionary<'a> {
                 attribute_table: vec![Default::default()],
                 stack_table: vec![Default::default()],
             },
-            strings: HashMap::from([(String::new(), 0)]),
-            attributes: HashMap::new(),
-            mappings: HashMap::new(),
-            functions: HashMap::new(),
-            locations: HashMap::new(),
-            stacks: HashMap::new(),
-            paths: HashMap::from([(&[][..], 0)]),
+            strings: FxHashMap::from_iter([(String::new(), 0)]),
+            attributes: FxHashMap::default(),
+            mappings: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            paths: FxHashMap::from_iter([(&[][..], 0)]),
         }
     }
 

@@ -22,9 +22,8 @@ pub fn nothing(pilotlight: &Path) -> Result<()> {
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
         let ours = milliseconds(|| {
-            Ok(drop(run(cmd!(
-                pilotlight, "record", "-o", "-", "--", "true"
-            ))))
+            run(cmd!(pilotlight, "record", "-o", "-", "--", "true"));
+            Ok(())
         })?;
         let theirs = milliseconds(|| {
             perf::record(&cmd!("true"), perf::DWARF, 99)?

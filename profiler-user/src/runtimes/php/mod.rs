@@ -17,7 +17,7 @@ use profiler_unwind::runtime::php::{Layout, Php, mark};
 
 use self::order::Landmarks;
 use self::x86_64 as arch;
-use super::{Candidate, Detection, Reader, Runtime};
+use super::{Candidate, Detection, Reader, Runtime, machine};
 use crate::tables::Mark;
 
 /// The functions that call `execute_ex`.
@@ -67,10 +67,10 @@ impl Engine {
             return Err(format!("it is a thread-safe build of PHP {version}"));
         };
         let unreadable = || format!("it is PHP {version}, but its execute_ex cannot be read");
-        let code = arch::decode(binary, main_loop).ok_or_else(unreadable)?;
+        let code = machine::decode(binary, main_loop).ok_or_else(unreadable)?;
         let (loop_size, loop_rule) = arch::frame(&code).ok_or_else(unreadable)?;
         let switch_rule = (binary.export("jump_fcontext"))
-            .and_then(|jump| arch::switch_rule(&arch::decode(binary, &jump)?));
+            .and_then(|jump| arch::switch_rule(&machine::decode(binary, &jump)?));
 
         let in_file = |function: Range<u64>| {
             let start = binary.elf.offset_of(function.start)?;
@@ -78,7 +78,7 @@ impl Engine {
         };
         let function = |name| binary.export(name).and_then(in_file).unwrap_or_default();
         let relative = |data: Range<u64>| binary.relative(data.start);
-        let mut loops = arch::cold_parts(binary, main_loop, &code);
+        let mut loops = machine::cold_parts(binary, main_loop, &code);
         loops.push(main_loop.clone());
         Ok(Self {
             is_cli: binary.export("php_cli_get_shell_callbacks").is_some(),

@@ -1,26 +1,12 @@
 //! What has to be read from the interpreter's machine code, because a stripped build says it
 //! nowhere else.
 
-use std::ops::Range;
-
-use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
-use iced_x86::{Code, Decoder, FlowControl, Instruction, Register as X86};
+use iced_x86::{Code, FlowControl, Instruction, Register as X86};
 use object::elf::{R_X86_64_GLOB_DAT, Rela64, Sym64};
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
 use crate::runtimes::Candidate;
 use crate::symbols::elf::read_array;
-use crate::symbols::source::Source;
-
-const MAX_FUNCTION_BYTES: u64 = 1 << 20;
-const MAX_INDEX_BYTES: u64 = 16 << 20;
-
-pub(super) fn decode(binary: &Candidate, function: &Range<u64>) -> Option<Vec<Instruction>> {
-    let offset = binary.elf.offset_of(function.start)?;
-    let bytes = (binary.file).bytes(offset, function.end - function.start, MAX_FUNCTION_BYTES)?;
-    let decoder = Decoder::with_ip(64, &bytes, function.start, 0);
-    Some(decoder.into_iter().collect())
-}
 
 fn above_sp(size: u64, rbp: Saved, rbx: Saved) -> Option<Rule> {
     let (base, offset) = (Register::RSP, size.try_into().ok()?);
@@ -63,43 +49,6 @@ pub(super) fn switch_rule(jump: &[Instruction]) -> Option<Rule> {
             size.wrapping_sub(step.memory_displacement64())
         });
     above_sp(size, Saved::Slot(2), Saved::Slot(3))
-}
-
-/// The parts of a function that the compiler has moved away: those that its conditional jumps
-/// lead into. A jump to the very start of a part may be a tail call, and proves nothing.
-pub(super) fn cold_parts(
-    binary: &Candidate,
-    function: &Range<u64>,
-    code: &[Instruction],
-) -> Vec<Range<u64>> {
-    let starts = function_starts(binary).unwrap_or_default();
-    let mut parts: Vec<_> = (code.iter())
-        .filter(|step| step.flow_control() == FlowControl::ConditionalBranch)
-        .map(Instruction::near_branch_target)
-        .filter(|target| !function.contains(target))
-        .filter_map(|target| {
-            let next = starts.partition_point(|&start| start <= target);
-            let part = *starts.get(next.checked_sub(1)?)?..*starts.get(next)?;
-            (part.start != target).then_some(part)
-        })
-        .collect();
-    parts.sort_by_key(|part| part.start);
-    parts.dedup();
-    parts
-}
-
-/// Where each function with unwind information starts, in ascending order.
-fn function_starts(binary: &Candidate) -> Option<Vec<u64>> {
-    let section = binary.elf.section(".eh_frame_hdr")?;
-    let bytes = section.bytes(binary.file, MAX_INDEX_BYTES)?;
-    let bases = BaseAddresses::default().set_eh_frame_hdr(section.address);
-    let header = EhFrameHdr::new(&bytes, LittleEndian)
-        .parse(&bases, 8)
-        .ok()?;
-    let table = header.table()?;
-    let mut entries = table.iter(&bases);
-    let starts = std::iter::from_fn(|| Some(entries.next().ok()??.0.pointer()));
-    Some(starts.collect())
 }
 
 /// The entry of the global offset table through which a library reaches one of its own variables.

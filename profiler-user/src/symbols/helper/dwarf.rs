@@ -14,6 +14,7 @@ use object::LittleEndian as LE;
 use object::elf::{CompressionHeader64, SHF_COMPRESSED, SectionHeader64};
 use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::coverage::Coverage;
 use super::debug_file::{ElfFile, descriptor_path};
 use super::limits::MAPPINGS;
 use super::table::source_name;
@@ -27,6 +28,7 @@ const MAX_INLINED: usize = 128;
 pub struct Dwarf {
     /// `None` only while being dropped.
     resolver: Option<ElfResolver>,
+    coverage: Option<Coverage>,
     pub copied_bytes: u64,
 }
 
@@ -54,6 +56,7 @@ impl Dwarf {
             .map_err(|error| format!("its DWARF is unreadable: {error:#}"))?;
         Ok(Self {
             resolver: Some(resolver),
+            coverage: Coverage::read(file),
             copied_bytes,
         })
     }
@@ -61,7 +64,8 @@ impl Dwarf {
     /// The frames at an address, innermost first. `name` is what a symbol table calls the outermost
     /// one, and wins: DWARF has `__GI___libc_malloc` for `malloc`, and often lacks namespaces.
     pub fn find(&self, address: u64, name: Option<&str>) -> Option<Vec<Symbol>> {
-        let resolver = self.resolver.as_ref()?;
+        let is_covered = self.coverage.as_ref().is_none_or(|it| it.holds(address));
+        let resolver = self.resolver.as_ref().filter(|_| is_covered)?;
         let find = |address| {
             let found = resolver.find_sym(address, &FindSymOpts::CodeInfoAndInlined);
             found.ok()?.ok()

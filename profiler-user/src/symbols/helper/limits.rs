@@ -15,12 +15,15 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{Advice, madvise};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::host;
 use crate::symbols::protocol::{EXIT_CRASHED, EXIT_OUT_OF_MEMORY, EXIT_TRUNCATED};
 
 const MAX_BINARIES: u64 = 256;
 /// The binary, its debug file, the supplementary file, and the DWARF reader's own for the last two.
 const DESCRIPTORS_PER_BINARY: u64 = 6;
 const SPARE_DESCRIPTORS: u64 = 32;
+/// Growth by this much means that a binary has been indexed, and most of what that touched is done with.
+const SPURT: u64 = 4 << 20;
 const WATCH_INTERVAL: Timespec = Timespec {
     tv_sec: 0,
     tv_nsec: 5_000_000,
@@ -34,6 +37,8 @@ pub struct Limits {
     pub binaries: usize,
     meter: Arc<Meter>,
     watcher: Thread,
+    /// The resident size after memory was last given back.
+    settled: u64,
 }
 
 struct Meter {
@@ -46,6 +51,7 @@ struct Meter {
 impl Limits {
     pub fn impose(memory: u64, socket: UnixStream) -> io::Result<Self> {
         handle_signals();
+        host::keep_heap_small();
         std::panic::set_hook(Box::new(|_| exit(EXIT_CRASHED)));
         let meter = Arc::new(Meter {
             statm: File::open("/proc/self/statm")?,
@@ -65,6 +71,7 @@ impl Limits {
             binaries: binaries.max(1) as usize,
             meter,
             watcher: watcher.thread().clone(),
+            settled: 0,
         })
     }
 
@@ -76,17 +83,16 @@ impl Limits {
     }
 
     /// Gives back what can be given back, if needed. `copies` is memory held outside the process.
-    pub fn half_is_free(&self, copies: u64) -> bool {
-        if self.meter.resident().total + copies <= self.memory / 4 {
+    pub fn half_is_free(&mut self, copies: u64) -> bool {
+        let total = self.meter.resident().total;
+        if total + copies <= self.memory / 4 && total < self.settled + SPURT {
             return true;
         }
         self.meter.release_file_pages();
-        // SAFETY: this only returns free memory to the kernel.
-        #[cfg(target_env = "gnu")]
-        unsafe {
-            libc::malloc_trim(0);
-        }
-        self.meter.resident().heap + copies <= self.memory / 2
+        host::release_memory();
+        let resident = self.meter.resident();
+        self.settled = resident.total;
+        resident.heap + copies <= self.memory / 2
     }
 }
 

@@ -1,6 +1,7 @@
 //! The helper process: answers questions about binaries until the agent hangs up.
 
 mod binary;
+mod coverage;
 mod debug_file;
 mod dwarf;
 mod limits;
