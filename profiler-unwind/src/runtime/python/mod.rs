@@ -30,6 +30,11 @@ pub mod mark {
     pub const OPENING: u8 = 2;
     /// As [`OPENING`], and only a register has the `_PyCFrame` before it. Its number is added to this.
     pub const LINKING: u8 = 16;
+    /// A generator has cut its link to its caller, and is still the current frame. Only a register
+    /// has the caller's frame. Its number is added to this.
+    pub const YIELDING: u8 = 32;
+    /// The bits of a mark that hold a register's number.
+    pub const REGISTER: u8 = 15;
 }
 
 /// What the next step does.
@@ -149,20 +154,24 @@ impl State {
                 return self.pass(self.next, visit);
             }
             let mark = visit.site.mark as u8;
-            let outer: u64 = if mark >= mark::LINKING {
-                visit
-                    .cursor
-                    .innermost_register(Register(mark % mark::LINKING))
+            let register = visit
+                .cursor
+                .innermost_register(Register(mark & mark::REGISTER));
+            let outer: u64 = if mark & mark::LINKING != 0 {
+                register
             } else {
                 visit.field(self.next, threads.c_frame_previous)?
             };
             self.end = visit.field(outer, threads.c_frame_current)?;
             self.after = if self.end == 0 { 0 } else { outer };
-            if mark != mark::RUNNING {
+            if mark != mark::RUNNING && mark < mark::YIELDING {
                 (self.next, self.phase) = (self.after, phase::SEARCH);
                 return Ok(Next::Dispatch);
             }
-            self.next = visit.field(self.next, threads.c_frame_current)?;
+            self.next = match mark {
+                mark::RUNNING => visit.field(self.next, threads.c_frame_current)?,
+                _ => register,
+            };
         }
         self.ahead = self.next;
         self.go_to(phase::LOOK_AHEAD)

@@ -98,13 +98,14 @@ fn loop_marks(binary: &Candidate, layout: &Layout) -> Result<Vec<Mark>, &'static
     let mut parts = machine::cold_parts(binary, &hot, &code);
     let top = layout.threads.top.into();
     let mut opening = hot.start..hot.start;
-    let mut linking = Vec::new();
+    let (mut special, mut yielding) = (Vec::new(), Vec::new());
     if layout.threads.calls == calls::C_FRAMES {
         opening.end = arch::end_of_opening(&code, top).unwrap_or(hot.start);
+        yielding = arch::yielding(&code, layout).unwrap_or_default();
         if let Some((part, register)) = arch::linking(&code, top) {
-            linking.push((opening.start..part.start, mark::OPENING));
+            special.push((opening.start..part.start, mark::OPENING));
             opening.start = part.end;
-            linking.push((part, mark::LINKING + register));
+            special.push((part, mark::LINKING + register));
         }
     }
     if layout.threads.calls == calls::ONE_FRAME {
@@ -112,11 +113,19 @@ fn loop_marks(binary: &Candidate, layout: &Layout) -> Result<Vec<Mark>, &'static
         code.extend(parts.iter().flat_map(decode));
         parts = arch::linked_code(&code, top).ok_or("does not link its frames in a known way")?;
     } else {
-        parts.push(opening.end..hot.end);
+        let mut start = opening.end;
+        for (part, register) in yielding {
+            if part.start >= start {
+                parts.push(start..part.start);
+                start = part.end;
+                special.push((part, mark::YIELDING + register));
+            }
+        }
+        parts.push(start..hot.end);
     }
     let parts = parts.into_iter().map(|part| (part, mark::RUNNING));
     let marks = parts
-        .chain(linking)
+        .chain(special)
         .chain([(opening, mark::OPENING)])
         .filter_map(|(part, mark)| {
             let start = binary.elf.offset_of(part.start)?;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use profiler_unwind::runtime::python::layout::Layout;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::runtimes::{Candidate, machine};
@@ -13,6 +14,7 @@ const MAX_STRINGS: usize = 64;
 /// Far more instructions than a prologue or the epilogues have.
 const MAX_UNLINKED: usize = 1000;
 const MAX_OPENING: usize = 100;
+const MAX_YIELD: usize = 60;
 
 /// The short strings whose addresses a function takes.
 pub(super) fn strings(binary: &Candidate, function: &Range<u64>) -> impl Iterator<Item = String> {
@@ -25,6 +27,30 @@ pub(super) fn strings(binary: &Candidate, function: &Range<u64>) -> impl Iterato
     addresses.take(MAX_STRINGS).filter_map(|address| {
         let offset = binary.elf.offset_of(address)?;
         String::from_utf8(binary.file.c_string(offset, MAX_STRING_BYTES)?).ok()
+    })
+}
+
+fn dwarf_number(register: Register) -> Option<u8> {
+    use Register::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
+    const BY_NUMBER: [Register; 16] = [
+        RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
+    ];
+    (0..)
+        .zip(BY_NUMBER)
+        .find_map(|(number, known)| (known == register).then_some(number))
+}
+
+fn is_load(step: &Instruction, member: u64) -> bool {
+    (step.code(), step.op1_kind()) == (Code::Mov_r64_rm64, OpKind::Memory)
+        && step.memory_displacement64() == member
+        && step.memory_base() != Register::RSP
+}
+
+/// What follows `code[load]` up to a jump, or until its register is used for something else.
+fn while_loaded(code: &[Instruction], load: usize) -> impl Iterator<Item = &Instruction> {
+    let register = code[load].op0_register();
+    code[load + 1..].iter().take_while(move |step| {
+        step.flow_control() == FlowControl::Next && step.op0_register().full_register() != register
     })
 }
 
@@ -46,26 +72,52 @@ pub(super) fn end_of_opening(code: &[Instruction], member: u64) -> Option<u64> {
 /// The instructions that run after the loop has stored its `_PyCFrame` in the thread state and while
 /// the one before it is only in a register, and that register's DWARF number.
 pub(super) fn linking(code: &[Instruction], member: u64) -> Option<(Range<u64>, u8)> {
-    use Register::{R8, R9, R10, R11, R12, R13, R14, R15, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
-    const BY_NUMBER: [Register; 16] = [
-        RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, R8, R9, R10, R11, R12, R13, R14, R15,
-    ];
     let link = (code.iter().take(MAX_OPENING)).position(|step| is_store(step, member))?;
-    let load = code[..link].iter().rposition(|step| {
-        (step.code(), step.op1_kind()) == (Code::Mov_r64_rm64, OpKind::Memory)
-            && step.memory_displacement64() == member
-    })?;
+    let load = code[..link]
+        .iter()
+        .rposition(|step| is_load(step, member))?;
     let register = code[load].op0_register();
-    let mut run = code[load + 1..].iter().take_while(|step| {
-        step.flow_control() == FlowControl::Next && step.op0_register().full_register() != register
-    });
-    let save = run.find(|step| {
+    let save = while_loaded(code, load).find(|step| {
         (step.code(), step.op0_kind()) == (Code::Mov_rm64_r64, OpKind::Memory)
             && step.op1_register() == register
     })?;
-    let number = BY_NUMBER.iter().position(|&known| known == register)?;
-    Some((code[link].next_ip()..save.next_ip(), number as u8))
-        .filter(|(range, _)| !range.is_empty())
+    Some((
+        code[link].next_ip()..save.next_ip(),
+        dwarf_number(register)?,
+    ))
+    .filter(|(range, _)| !range.is_empty())
+}
+
+/// The instructions that run after a generator has cleared its frame's `previous` and before that
+/// frame's caller is the current one, each with the DWARF number of the register that has the caller.
+pub(super) fn yielding(code: &[Instruction], layout: &Layout) -> Option<Vec<(Range<u64>, u8)>> {
+    let (threads, previous) = (&layout.threads, layout.frame.previous.into());
+    let link =
+        (code.iter().take(MAX_OPENING)).position(|step| is_store(step, threads.top.into()))?;
+    let record = code[..link]
+        .iter()
+        .rfind(|step| step.op0_register() == code[link].op1_register())?;
+    ((record.code(), record.memory_base()) == (Code::Lea_r64_m, Register::RSP)).then_some(())?;
+    let current = record
+        .memory_displacement64()
+        .checked_add(threads.c_frame_current.into())?;
+    let window = |load: usize| {
+        let (register, mut run) = (
+            code[load].op0_register(),
+            while_loaded(code, load).take(MAX_YIELD),
+        );
+        let clear = run.find(|step| {
+            (step.code(), step.op0_kind()) == (Code::Mov_rm64_imm32, OpKind::Memory)
+                && (step.memory_displacement64(), step.immediate(1)) == (previous, 0)
+        })?;
+        let save = run.find(|step| {
+            (step.code(), step.op1_register()) == (Code::Mov_rm64_r64, register)
+                && (step.memory_base(), step.memory_displacement64()) == (Register::RSP, current)
+        })?;
+        Some((clear.next_ip()..save.next_ip(), dwarf_number(register)?))
+    };
+    let loads = (0..code.len()).filter(|&index| is_load(&code[index], previous));
+    Some(loads.filter_map(window).collect())
 }
 
 /// The loop's code, less what runs before it stores its frame in the thread state and after it has
