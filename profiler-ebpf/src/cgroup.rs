@@ -4,7 +4,7 @@ use aya_ebpf::helpers::generated::bpf_probe_read_kernel_str;
 use profiler_unwind::kernel::Field;
 use profiler_unwind::{mix, opaque};
 
-use crate::kernel::Pointer;
+use crate::kernel::{Pointer, Struct};
 use crate::maps::config;
 use crate::records;
 use crate::scratch::Scratch;
@@ -14,9 +14,10 @@ use crate::task::Task;
 const LEVELS: usize = 16;
 const NAME_BYTES: usize = 256;
 
-/// A task's cgroup v2, and the `cgroup` and `membership` of its samples.
+/// The `cgroup` and `membership` of a task's samples. The address of its cgroup v2 goes to `place`,
+/// which has to be in a map.
 #[inline(always)]
-pub fn locate(task: Task) -> Option<(Pointer, u64, u64)> {
+pub fn locate(task: Task, place: &mut u64) -> Option<(u64, u64)> {
     let set = task.0.follow(Field::TaskCgroups)?;
     let cgroup = set.follow(Field::SetCgroup)?;
     let id = cgroup.follow(Field::CgroupNode)?.get(Field::NodeId)?;
@@ -26,30 +27,31 @@ pub fn locate(task: Task) -> Option<(Pointer, u64, u64)> {
     let serial = first
         .and_then(|state| state.get(Field::StateSerial))
         .unwrap_or(0);
-    Some((cgroup, key, mix(mix(key, set.0), serial)))
+    let membership = mix(mix(key, set.as_number(place)), serial);
+    cgroup.as_number(place);
+    Some((key, membership))
 }
 
-/// Completes the sample of `scratch.task`, and sends its cgroup's names unless the agent has them.
+/// Sends the names of the sample's cgroup, unless the agent has them.
+#[inline(always)]
+pub fn describe(scratch: &mut Scratch) -> Option<()> {
+    // SAFETY: it comes from a reference.
+    records::send_once(scratch.sample.cgroup, || {
+        (opaque(unsafe { send_names(scratch) } as usize) != 0).then_some(())
+    })
+}
+
 /// Returns 0 if they did not fit.
 ///
 /// # Safety
 /// `scratch` is null, or the caller's to lend.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn describe_cgroup(scratch: *mut Scratch) -> i32 {
+pub unsafe extern "C" fn send_names(scratch: *mut Scratch) -> i32 {
     // SAFETY: see above.
-    let Some(scratch) = (unsafe { scratch.as_mut() }) else {
-        return 0;
-    };
-    (scratch.sample.cgroup, scratch.sample.membership) = (0, 0);
-    let Some((cgroup, key, membership)) = locate(Task(Pointer(scratch.task))) else {
-        return 1;
-    };
-    (scratch.sample.cgroup, scratch.sample.membership) = (key, membership);
-    let text = &mut scratch.text;
-    let sent = records::send_once(key, || {
-        let length = copy_names(cgroup, &mut text.bytes);
-        text.send(key, length)
+    let sent = unsafe { scratch.as_mut() }.and_then(|scratch| {
+        let length = copy_names(Pointer(scratch.cgroup), &mut scratch.text.bytes);
+        scratch.text.send(scratch.sample.cgroup, length)
     });
     sent.is_some().into()
 }

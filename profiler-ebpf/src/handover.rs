@@ -5,6 +5,7 @@ use profiler_unwind::kernel::Field;
 use profiler_unwind::opaque;
 use profiler_unwind::record::{MAX_COPY_BYTES, PAGE_BYTES, tag};
 
+use crate::kernel::Struct;
 use crate::memory::{Subject, UserMemory};
 use crate::records;
 use crate::repeat::repeat;

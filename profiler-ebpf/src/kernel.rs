@@ -55,21 +55,121 @@ impl Pointer {
         // SAFETY: the helper fills the `size` bytes at `out` when it returns 0.
         unsafe { fetch(|out, size| bpf_probe_read_kernel(out, size, self.0 as _)) }
     }
+}
 
-    #[inline(always)]
-    pub fn get<T: Pod>(self, field: Field) -> Option<T> {
-        self.at(field).read()
-    }
+/// A kernel struct, with one of two ways to read it.
+pub trait Struct: Copy + PartialEq {
+    fn get<T: Pod>(self, field: Field) -> Option<T>;
+
+    /// The struct that a field points to, unless it is null.
+    fn follow(self, field: Field) -> Option<Self>;
+
+    /// The verifier may still know it for a pointer, which cannot be hashed.
+    fn address(self) -> Pointer;
 
     /// Reads a field that this kernel may lack.
     #[inline(always)]
-    pub fn get_if_known<T: Pod>(self, field: Field) -> Option<T> {
+    fn get_if_known<T: Pod>(self, field: Field) -> Option<T> {
         (offset(field) != Field::ABSENT.into()).then(|| self.get(field))?
     }
+}
 
-    /// The struct that a field points to, unless it is null.
+impl Struct for Pointer {
     #[inline(always)]
-    pub fn follow(self, field: Field) -> Option<Self> {
+    fn get<T: Pod>(self, field: Field) -> Option<T> {
+        self.at(field).read()
+    }
+
+    #[inline(always)]
+    fn follow(self, field: Field) -> Option<Self> {
         self.get(field).filter(|&address| address != 0).map(Self)
+    }
+
+    #[inline(always)]
+    fn address(self) -> Pointer {
+        self
+    }
+}
+
+/// A struct whose type the verifier knows. A field is then one load, where a helper takes 100 ns.
+///
+/// The verifier checks each offset against the type, and the kernel turns a fault into a zero.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Typed(pub *const c_void);
+
+impl Typed {
+    #[inline(always)]
+    fn load<T>(self, offset: u64) -> T {
+        // SAFETY: see above. Only plain numbers and pointers are asked for.
+        unsafe {
+            self.0
+                .wrapping_byte_add(offset as usize)
+                .cast::<T>()
+                .read_volatile()
+        }
+    }
+
+    /// Passing the pointer through `place`, a map value, gives a number that may be computed with.
+    #[inline(always)]
+    pub fn as_number(self, place: &mut u64) -> u64 {
+        let place = core::ptr::from_mut(place);
+        // SAFETY: it comes from a reference.
+        unsafe {
+            place.write_volatile(self.0 as u64);
+            place.read_volatile()
+        }
+    }
+
+    /// A field of 16 bytes.
+    #[inline(always)]
+    pub fn name(self, field: Field) -> [u64; 2] {
+        [self.load(offset(field)), self.load(offset(field) + 8)]
+    }
+}
+
+impl Struct for Typed {
+    #[inline(always)]
+    fn get<T: Pod>(self, field: Field) -> Option<T> {
+        Some(self.load(offset(field)))
+    }
+
+    #[inline(always)]
+    fn follow(self, field: Field) -> Option<Self> {
+        Some(Self(self.load(offset(field)))).filter(|it| !it.0.is_null())
+    }
+
+    #[inline(always)]
+    fn address(self) -> Pointer {
+        Pointer(self.0 as u64)
+    }
+}
+
+/// Part of a struct whose type is not known, copied with one call. `WORDS` is a power of two.
+#[repr(C)]
+pub struct Excerpt<const WORDS: usize>([[u64; WORDS]; 2]);
+
+impl<const WORDS: usize> Excerpt<WORDS> {
+    const MASK: u64 = 8 * WORDS as u64 - 1;
+
+    /// Copies these fields, of up to eight bytes each, and what lies between them.
+    #[inline(always)]
+    pub fn load<const N: usize>(&mut self, from: Pointer, fields: [Field; N]) -> Option<()> {
+        let (mut first, mut last) = (Self::MASK, 0);
+        for field in fields {
+            (first, last) = (first.min(offset(field)), last.max(offset(field)));
+        }
+        let length = (last.wrapping_sub(first) + 8) & Self::MASK;
+        let out = self.0.as_mut_ptr().wrapping_byte_add(first as usize).cast();
+        // SAFETY: the start and the length are each less than half of the buffer.
+        let status = unsafe { bpf_probe_read_kernel(out, length as u32, from.plus(first).0 as _) };
+        (status == 0 && last + 8 <= Self::MASK).then_some(())
+    }
+
+    /// A field that has been loaded.
+    #[inline(always)]
+    pub fn get<T: Pod>(&self, field: Field) -> T {
+        let at = (offset(field) & Self::MASK) as usize;
+        // SAFETY: it is inside the buffer, and as aligned there as in the struct.
+        unsafe { self.0.as_ptr().byte_add(at).cast::<T>().read() }
     }
 }

@@ -7,6 +7,7 @@ use profiler_unwind::record::{Glimpse, state, tag};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::{mix, opaque};
 
+use crate::kernel::Struct;
 use crate::maps::{self, config};
 use crate::memory::{RestingTask, Subject};
 use crate::scratch::Scratch;
@@ -25,7 +26,7 @@ const REFRESH_BITS: u32 = 36;
 pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
     let slot = config!(cpu_limit);
     let scratch = Scratch::of(slot)?;
-    let subject = RestingTask::new(typed, &mut scratch.task);
+    let subject = RestingTask(typed);
     let task = subject.task();
     let ids = task.selected_ids()?;
     task.mm()?;
@@ -33,7 +34,7 @@ pub fn at(typed: *mut task_struct, look: u64) -> Option<()> {
     let last_seen = core::mem::take(resting);
     let cpu: u32 = task.0.get_if_known(Field::TaskCpu).unwrap_or(0);
     is_chosen(cpu).then_some(())?;
-    rules::admit(scratch)?;
+    rules::admit(scratch, task)?;
 
     scratch.switches = task.switches()?;
     let glimpse = &mut scratch.glimpse;

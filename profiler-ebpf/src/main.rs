@@ -45,12 +45,12 @@ pub fn on_cpu(context: PerfEventContext) -> u32 {
 
 #[inline(always)]
 fn sample_current(context: &PerfEventContext) -> Option<()> {
-    let ids = Task::current().selected_ids()?;
+    let task = Task::current();
+    let ids = task.selected_ids()?;
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let scratch = Scratch::of(cpu)?;
-    scratch.task = Task::current().0.0;
-    rules::admit(scratch)?;
+    rules::admit(scratch, task)?;
     let sample = &mut scratch.sample;
     (sample.cpu, sample.slot, sample.state) = (cpu, cpu, state::RUNNING);
     // SAFETY: the helper has no preconditions, and the context is the event's.
@@ -144,13 +144,13 @@ fn probe_self(address: u64) -> Option<()> {
     let out = maps::entry(&maps::PROBE, 0)?;
     out.start = 0;
     (out.level, out.namespace, out.pid) = task.own_namespace()?;
-    out.membership = cgroup::locate(task)?.2;
+    out.membership = cgroup::locate(task, &mut out.membership)?.1;
     let search = maps::entry(&maps::PROBE_SEARCH, 0)?;
-    let vma = search.find(task.mm()?, address)?;
+    let mut vma = search.find(Pointer(task.mm()?.as_number(&mut out.file.0)), address)?;
     out.file = FileKey::NONE;
     if let Some(inode) = vma.inode() {
-        out.file = inode.key()?;
-        (out.inode, out.generation) = inode.number()?;
+        out.file = inode.key();
+        (out.inode, out.generation) = inode.number();
     }
     out.start = vma.start;
     Some(())

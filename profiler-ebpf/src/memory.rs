@@ -9,8 +9,9 @@ use aya_ebpf::helpers::generated::{
 
 use bytemuck::Pod;
 use profiler_unwind::memory::Memory;
+use profiler_unwind::opaque;
 
-use crate::kernel::{Pointer, fetch};
+use crate::kernel::{Pointer, Typed, fetch};
 use crate::task::Task;
 
 /// A task whose memory can be read.
@@ -42,7 +43,10 @@ pub trait Subject: Copy {
     /// A pointer whose type the verifier knows.
     fn typed(self) -> *mut task_struct;
 
-    fn task(self) -> Task;
+    #[inline(always)]
+    fn task(self) -> Task {
+        Task(Typed(self.typed().cast()))
+    }
 
     /// The registers with which the task last left user space.
     #[inline(always)]
@@ -68,58 +72,61 @@ impl Subject for CurrentTask {
         // SAFETY: the helper has no preconditions.
         unsafe { bpf_get_current_task_btf() }
     }
+}
+
+const LINE_WORDS: usize = 32;
+
+/// The aligned piece of the running task's stack that was read last. It holds several frames' return
+/// addresses, and takes no longer to read than one.
+#[repr(C)]
+pub struct StackLine {
+    address: u64,
+    words: [u64; LINE_WORDS],
+}
+
+impl StackLine {
+    const BYTES: u64 = 8 * LINE_WORDS as u64;
 
     #[inline(always)]
-    fn task(self) -> Task {
-        Task::current()
+    pub fn clear(&mut self) {
+        self.address = 1;
+    }
+
+    /// `address` is a multiple of eight.
+    #[inline(always)]
+    pub fn word(&mut self, address: u64) -> Option<u64> {
+        let start = address & !(Self::BYTES - 1);
+        if self.address != start {
+            self.clear();
+            CurrentTask
+                .read_bytes(start, bytemuck::bytes_of_mut(&mut self.words))
+                .then_some(())?;
+            self.address = start;
+        }
+        Some(self.words[opaque(address as usize / 8) % LINE_WORDS])
     }
 }
 
 /// A task that is not running, read from a program that may sleep.
 #[derive(Clone, Copy)]
-pub struct RestingTask {
-    typed: *mut task_struct,
-    task: Task,
-}
-
-impl RestingTask {
-    /// Passing the pointer through `place`, a map value, gives a number that may be computed with.
-    #[inline(always)]
-    pub fn new(typed: *mut task_struct, place: &mut u64) -> Self {
-        let place = core::ptr::from_mut(place);
-        // SAFETY: it comes from a reference.
-        let address = unsafe {
-            place.write_volatile(typed as u64);
-            place.read_volatile()
-        };
-        Self {
-            typed,
-            task: Task(Pointer(address)),
-        }
-    }
-}
+pub struct RestingTask(pub *mut task_struct);
 
 impl Subject for RestingTask {
     #[inline(always)]
     unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
         // SAFETY: the caller vouches for `out`, and the iterator holds the task.
-        unsafe { bpf_copy_from_user_task(out, size, address as _, self.typed, 0) }
+        unsafe { bpf_copy_from_user_task(out, size, address as _, self.0, 0) }
     }
 
     #[inline(always)]
     fn has_kept_still(self, switches: u64) -> bool {
         // In this order, a run that starts or ends between the two reads is seen by one of them.
-        !self.task.is_on_cpu() && self.task.switches() == Some(switches)
+        !self.task().is_on_cpu() && self.task().switches() == Some(switches)
     }
 
     #[inline(always)]
     fn typed(self) -> *mut task_struct {
-        self.typed
-    }
-
-    #[inline(always)]
-    fn task(self) -> Task {
-        self.task
+        self.0
     }
 }
 

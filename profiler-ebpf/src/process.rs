@@ -12,7 +12,7 @@ use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_WORDS, Process};
 
 use crate::kernel::{Pointer, fetch};
-use crate::memory::{CurrentTask, Subject};
+use crate::memory::{CurrentTask, StackLine, Subject};
 use crate::scratch::StackBuffer;
 use crate::texts::TextBuffer;
 use crate::vma::Search;
@@ -70,7 +70,7 @@ impl CodeCache {
 
     #[inline(always)]
     fn load_region(&mut self, index: usize, address: u64) -> Result<(), Stop> {
-        let vma = self.search.find(self.mm, address).ok_or(Stop::NotCode)?;
+        let mut vma = self.search.find(self.mm, address).ok_or(Stop::NotCode)?;
         self.unknown = vma.code_file(self.mm).ok_or(Stop::NotCode)?;
         let region = &mut self.regions[opaque(index) % REGIONS];
         if self.unknown == FileKey::NONE {
@@ -81,7 +81,7 @@ impl CodeCache {
         if region.binary.id == BinaryId::NONE && self.generated == 0 {
             self.generated = vma.start;
         }
-        region.offset = vma.offset().ok_or(Stop::NotCode)?;
+        region.offset = vma.offset();
         (region.start, region.length) = (vma.start, vma.end.wrapping_sub(vma.start));
         Ok(())
     }
@@ -174,6 +174,13 @@ pub trait Reader: Copy {
     /// `out` must have room for `size` bytes.
     unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64;
 
+    /// See [`Memory::read_stack`].
+    #[inline(always)]
+    fn read_stack(self, address: u64) -> Option<u64> {
+        // SAFETY: the reader fills the place that it is given, or says that it has not.
+        unsafe { fetch(|out, size| self.copy(out, size, address)) }
+    }
+
     fn describe(self, key: u64, address: u64, length: u64);
 
     /// Whether this step's conclusions are void, since it is going to be taken again.
@@ -185,13 +192,22 @@ pub trait Reader: Copy {
 
 /// Reads the running task directly.
 #[derive(Clone, Copy)]
-pub struct Live(pub *mut TextBuffer);
+pub struct Live(pub *mut TextBuffer, pub *mut StackLine);
 
 impl Reader for Live {
     #[inline(always)]
     unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
         // SAFETY: the caller vouches for `out`.
         unsafe { CurrentTask.copy(out, size, address) }
+    }
+
+    #[inline(always)]
+    fn read_stack(self, address: u64) -> Option<u64> {
+        if !address.is_multiple_of(8) {
+            return CurrentTask.read(address);
+        }
+        // SAFETY: the step has been lent the line.
+        unsafe { (*self.1).word(address) }
     }
 
     #[inline(always)]
@@ -223,6 +239,11 @@ impl<R: Reader> Memory for Sampled<'_, R> {
     fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
         // SAFETY: the reader fills the place that it is given, or says that it has not.
         unsafe { fetch(|out, size| self.reader.copy(out, size, address)) }
+    }
+
+    #[inline(always)]
+    fn read_stack(&self, address: u64) -> Option<u64> {
+        self.reader.read_stack(address)
     }
 }
 

@@ -1,11 +1,12 @@
 //! One sample, from the walk of its user stack to its records.
 
 use profiler_unwind::kernel::{Counters, Field};
+use profiler_unwind::mix;
 use profiler_unwind::record::{PAGE_BYTES, StackId, tag};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::Thread;
-use profiler_unwind::{mix, opaque};
 
+use crate::kernel::{Pointer, Struct};
 use crate::scratch::{Scratch, StackBuffer};
 use crate::steps::Walkable;
 use crate::task::Ids;
@@ -22,13 +23,9 @@ pub fn take(
     let (sample, task) = (&mut scratch.sample, subject.task());
     (sample.tag, sample.pid, sample.tid) = (tag::SAMPLE, ids.pid, ids.tid);
     sample.image = task.image(ids.pid)?;
-    task.0
-        .at(Field::TaskName)
-        .read_into(&mut sample.thread_name)?;
-    task.leader()?
-        .0
-        .at(Field::TaskName)
-        .read_into(&mut sample.process_name)?;
+    sample.thread_name = bytemuck::cast(task.0.name(Field::TaskName));
+    sample.process_name = bytemuck::cast(task.leader()?.0.name(Field::TaskName));
+    (sample.cgroup, sample.membership) = cgroup::locate(task, &mut scratch.cgroup)?;
 
     counters.taken += 1;
     let sent = send(scratch, subject);
@@ -43,8 +40,7 @@ fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
         scratch.sample.user_stack,
         scratch.urgent,
     ) = (0, 0, scratch.undecided | maps::CONTROL.get(0)?.dozing);
-    // SAFETY: it comes from a reference.
-    (opaque(unsafe { cgroup::describe_cgroup(scratch) } as usize) != 0).then_some(())?;
+    cgroup::describe(scratch)?;
     scratch.user.header.stop = Stop::Root as u32;
     let mut has_user_stack = walk(scratch, subject).is_some();
     if scratch.user.header.stop == Stop::Handover as u32 {
@@ -98,6 +94,7 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
         executable,
     };
     scratch.handover.walk.restart();
+    let mm = Pointer(mm.as_number(&mut scratch.code.mm.0));
     scratch.code.enter(mm);
     scratch.user.header.stop = Stop::Truncated as u32;
     subject.take_steps(scratch);

@@ -10,6 +10,7 @@ use profiler_unwind::{mix, opaque};
 
 use crate::handover::Window;
 use crate::maps::{self, config};
+use crate::memory::StackLine;
 use crate::process::CodeCache;
 use crate::repeat::repeat;
 use crate::texts::TextBuffer;
@@ -21,9 +22,9 @@ const KERNEL_WORDS: usize = 128;
 pub struct Scratch {
     pub sample: Sample,
     pub glimpse: Glimpse,
-    /// The address of the task that is sampled.
-    pub task: u64,
-    /// How often it had left a CPU when the look began.
+    /// The address of the task's cgroup v2.
+    pub cgroup: u64,
+    /// How often the task had left a CPU when the look began.
     pub switches: u64,
     /// See [`admit`](crate::rules::admit).
     pub undecided: u64,
@@ -35,6 +36,7 @@ pub struct Scratch {
     /// Not zero if the agent is to be woken for this sample.
     pub urgent: u64,
     pub code: CodeCache,
+    pub line: StackLine,
     pub page: StackPage,
     pub text: TextBuffer,
     pub user: StackBuffer<MAX_WORDS>,

@@ -7,7 +7,7 @@ use profiler_unwind::runtime::MAX_KIND;
 use profiler_unwind::walk::MAX_STEPS;
 
 use crate::kernel::Pointer;
-use crate::memory::{CurrentTask, RestingTask, Subject};
+use crate::memory::{CurrentTask, RestingTask, StackLine, Subject};
 use crate::process::{Live, Reader, Sampled};
 use crate::repeat::repeat;
 use crate::replay::Replay;
@@ -27,7 +27,7 @@ pub trait Walkable: Subject {
 #[inline(always)]
 fn step<const KIND: u64, R: Reader>(
     scratch: &mut Scratch,
-    reader: impl FnOnce(*mut TextBuffer) -> R,
+    reader: impl FnOnce(*mut TextBuffer, *mut StackLine) -> R,
 ) -> i32 {
     let Scratch {
         code,
@@ -35,12 +35,13 @@ fn step<const KIND: u64, R: Reader>(
         urgent,
         handover,
         text,
+        line,
         ..
     } = scratch;
     let (walk, process) = (
         &mut handover.walk,
         &mut Sampled {
-            reader: reader(text),
+            reader: reader(text, line),
             code,
             stack,
             urgent,
@@ -81,7 +82,7 @@ macro_rules! steps {
             pub unsafe extern "C" fn $resting(scratch: *mut Scratch, replay: *mut Replay) -> i32 {
                 // SAFETY: see above.
                 let scratch = unsafe { scratch.as_mut() }.filter(|_| !replay.is_null());
-                scratch.map_or(0, |scratch| step::<$kind, _>(scratch, |_| replay))
+                scratch.map_or(0, |scratch| step::<$kind, _>(scratch, |_, _| replay))
             }
         )*
 
@@ -120,6 +121,7 @@ steps! {
 impl Walkable for CurrentTask {
     #[inline(always)]
     fn take_steps(self, scratch: &mut Scratch) {
+        scratch.line.clear();
         repeat(MAX_STEPS, move |_| goes_on(step_running(scratch)));
     }
 }

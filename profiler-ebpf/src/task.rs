@@ -1,10 +1,10 @@
 //! Who a task is in the agent's PID namespace, and whether it is selected.
 
-use aya_ebpf::helpers::generated::bpf_get_current_task;
+use aya_ebpf::helpers::generated::bpf_get_current_task_btf;
 use profiler_unwind::kernel::{Field, select, selected};
 use profiler_unwind::mix;
 
-use crate::kernel::Pointer;
+use crate::kernel::{Pointer, Struct, Typed};
 use crate::maps::{self, config};
 
 /// `struct upid` is an `int nr` and, after padding, a `struct pid_namespace *`.
@@ -14,7 +14,7 @@ const PF_KTHREAD: u32 = 0x0020_0000;
 const MAX_CGROUP_DEPTH: u32 = 16;
 
 #[derive(Clone, Copy)]
-pub struct Task(pub Pointer);
+pub struct Task<S = Typed>(pub S);
 
 #[derive(Clone, Copy)]
 pub struct Ids {
@@ -26,9 +26,11 @@ impl Task {
     #[inline(always)]
     pub fn current() -> Self {
         // SAFETY: the helper has no preconditions.
-        Self(Pointer(unsafe { bpf_get_current_task() }))
+        Self(Typed(unsafe { bpf_get_current_task_btf() }.cast()))
     }
+}
 
+impl<S: Struct> Task<S> {
     #[inline(always)]
     pub fn leader(self) -> Option<Self> {
         self.0.follow(Field::TaskLeader).map(Self)
@@ -41,7 +43,7 @@ impl Task {
 
     /// The task's own address space. A kernel thread only borrows one.
     #[inline(always)]
-    pub fn mm(self) -> Option<Pointer> {
+    pub fn mm(self) -> Option<S> {
         if self.0.get::<u32>(Field::TaskFlags)? & PF_KTHREAD != 0 {
             return None;
         }
@@ -60,7 +62,9 @@ impl Task {
         // A kernel for one CPU lacks the field.
         self.0
             .get_if_known::<u8>(Field::TaskOnCpu)
-            .map_or(self.0 == Self::current().0, |on| on != 0)
+            .map_or(self.0.address() == Task::current().0.address(), |on| {
+                on != 0
+            })
     }
 
     /// A number that differs between processes, and between the programs that one process runs.
@@ -110,7 +114,14 @@ impl Task {
         let pid = leader.number()?;
         let selected = match config!(select) {
             select::PROCESSES => *selection_of(pid)? == selected::YES,
-            select::CGROUP => self.is_under(config!(cgroup)).is_some(),
+            select::CGROUP => is_under(
+                self.0
+                    .follow(Field::TaskCgroups)?
+                    .follow(Field::SetCgroup)?
+                    .address(),
+                config!(cgroup),
+            )
+            .is_some(),
             _ => true,
         };
         if !selected {
@@ -125,33 +136,31 @@ impl Task {
             },
         })
     }
+}
 
-    #[inline(never)]
-    fn is_under(self, wanted: u64) -> Option<()> {
-        let mut cgroup = self
-            .0
-            .follow(Field::TaskCgroups)?
-            .follow(Field::SetCgroup)?;
-        for _ in 0..=MAX_CGROUP_DEPTH {
-            if cgroup
-                .follow(Field::CgroupNode)?
-                .get::<u64>(Field::NodeId)?
-                == wanted
-            {
-                return Some(());
-            }
-            // This leads to the parent's `self`, which is the first member of a cgroup.
-            cgroup = cgroup.follow(Field::CgroupParent)?;
+#[inline(never)]
+fn is_under(mut cgroup: Pointer, wanted: u64) -> Option<()> {
+    for _ in 0..=MAX_CGROUP_DEPTH {
+        if cgroup
+            .follow(Field::CgroupNode)?
+            .get::<u64>(Field::NodeId)?
+            == wanted
+        {
+            return Some(());
         }
-        None
+        // This leads to the parent's `self`, which is the first member of a cgroup.
+        cgroup = cgroup.follow(Field::CgroupParent)?;
     }
+    None
 }
 
 #[inline(always)]
-fn number_at(pid: Pointer, level: u64) -> Option<(u32, u64)> {
+fn number_at(pid: impl Struct, level: u64) -> Option<(u32, u64)> {
+    // Namespaces nest at most 32 deep.
     let upid = pid
+        .address()
         .at(Field::PidNumbers)
-        .plus(level.wrapping_mul(UPID_BYTES));
+        .plus(level % 64 * UPID_BYTES);
     upid.read()
         .map(|[number, namespace]: [u64; 2]| (number as u32, namespace))
 }

@@ -9,13 +9,16 @@
 use profiler_unwind::kernel::{Field, FileKey};
 use profiler_unwind::{mix, opaque};
 
-use crate::kernel::{Pointer, offset};
+use crate::kernel::{Excerpt, Pointer, Struct, offset};
 use crate::maps::config;
 use crate::repeat::repeat;
 
 /// Ten levels of the tree hold more mappings than `vm.max_map_count` can allow in practice.
 const MAX_LEVELS: u32 = 10;
 const NODE_WORDS: usize = 32;
+/// Room for each struct, in a kernel with any debugging options.
+const VMA_WORDS: usize = 64;
+const INODE_WORDS: usize = 256;
 /// Values of `enum maple_type`, which a link to a node holds in bits 3 to 6.
 const LEAF: u64 = 1;
 const RANGE: u64 = 2;
@@ -30,11 +33,12 @@ pub struct Search {
     node: [u64; NODE_WORDS],
     link: u64,
     found: u64,
+    vma: Excerpt<VMA_WORDS>,
+    inode: Excerpt<INODE_WORDS>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Vma {
-    pointer: Pointer,
+pub struct Vma<'a> {
+    search: &'a mut Search,
     pub start: u64,
     pub end: u64,
 }
@@ -56,15 +60,19 @@ pub unsafe extern "C" fn search_tree(search: *mut Search, address: u64) -> i32 {
 
 impl Search {
     #[inline(always)]
-    pub fn find(&mut self, mm: Pointer, address: u64) -> Option<Vma> {
+    pub fn find(&mut self, mm: Pointer, address: u64) -> Option<Vma<'_>> {
         self.link = mm.get(Field::MmTreeRoot)?;
         self.found = 0;
         // SAFETY: it comes from a reference.
         unsafe { search_tree(self, address) };
-        let pointer = Pointer(self.found);
-        let (start, end) = (pointer.get(Field::VmaStart)?, pointer.get(Field::VmaEnd)?);
-        (start <= address && address < end && pointer.follow(Field::VmaMm)? == mm).then_some(Vma {
-            pointer,
+        use Field::{VmaEnd, VmaFile, VmaFlags, VmaMm, VmaPageOffset, VmaStart};
+        self.vma.load(
+            Pointer(self.found),
+            [VmaStart, VmaEnd, VmaMm, VmaFlags, VmaPageOffset, VmaFile],
+        )?;
+        let (start, end) = (self.vma.get(VmaStart), self.vma.get(VmaEnd));
+        (start <= address && address < end && Pointer(self.vma.get(VmaMm)) == mm).then_some(Vma {
+            search: self,
             start,
             end,
         })
@@ -105,57 +113,74 @@ impl Search {
     }
 }
 
-impl Vma {
+impl Vma<'_> {
     /// `None` unless it is executable. Shared memory is never a loaded binary, so it has no key.
     #[inline(always)]
-    pub fn code_file(self, mm: Pointer) -> Option<FileKey> {
-        let flags: u64 = self.pointer.get(Field::VmaFlags)?;
+    pub fn code_file(&mut self, mm: Pointer) -> Option<FileKey> {
+        let flags: u64 = self.search.vma.get(Field::VmaFlags);
         if flags & VM_EXEC == 0 {
-            return None;
-        }
-        match self.inode() {
-            Some(inode) if flags & VM_MAYSHARE == 0 => inode.key(),
-            None if mm.get::<u64>(Field::MmVdso)? == self.start => Some(FileKey::VDSO),
-            _ => Some(FileKey::NONE),
+            None
+        } else if self.search.vma.get::<u64>(Field::VmaFile) == 0 {
+            let is_vdso = mm.get::<u64>(Field::MmVdso)? == self.start;
+            Some(if is_vdso {
+                FileKey::VDSO
+            } else {
+                FileKey::NONE
+            })
+        } else if flags & VM_MAYSHARE == 0 {
+            self.inode().map(Inode::key)
+        } else {
+            Some(FileKey::NONE)
         }
     }
 
     /// The file offset of the first byte.
     #[inline(always)]
-    pub fn offset(self) -> Option<u64> {
-        Some(self.pointer.get::<u64>(Field::VmaPageOffset)? << 12)
+    pub fn offset(&self) -> u64 {
+        self.search.vma.get::<u64>(Field::VmaPageOffset) << 12
     }
 
     #[inline(always)]
-    pub fn inode(self) -> Option<Inode> {
-        self.pointer
-            .follow(Field::VmaFile)?
-            .follow(Field::FileInode)
-            .map(Inode)
+    pub fn inode(&mut self) -> Option<Inode<'_>> {
+        use Field::{
+            InodeChangedNanos, InodeChangedSeconds, InodeGeneration, InodeNumber, InodeSize,
+            InodeSuper,
+        };
+        let inode = Pointer(self.search.vma.get(Field::VmaFile)).follow(Field::FileInode)?;
+        let fields = [
+            InodeNumber,
+            InodeGeneration,
+            InodeSuper,
+            InodeSize,
+            InodeChangedSeconds,
+            InodeChangedNanos,
+        ];
+        self.search.inode.load(inode, fields)?;
+        Some(Inode(&self.search.inode))
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Inode(Pointer);
+pub struct Inode<'a>(&'a Excerpt<INODE_WORDS>);
 
-impl Inode {
+impl Inode<'_> {
     /// The inode's number, and the generation that tells apart the files which have had it.
     #[inline(always)]
-    pub fn number(self) -> Option<(u64, u64)> {
-        Some((
-            self.0.get(Field::InodeNumber)?,
-            self.0.get::<u32>(Field::InodeGeneration)?.into(),
-        ))
+    pub fn number(self) -> (u64, u64) {
+        (
+            self.0.get(Field::InodeNumber),
+            self.0.get::<u32>(Field::InodeGeneration).into(),
+        )
     }
 
     #[inline(always)]
-    pub fn key(self) -> Option<FileKey> {
-        let (number, generation) = self.number()?;
+    pub fn key(self) -> FileKey {
+        let (number, generation) = self.number();
         let mut key = mix(mix(config!(seed), number), generation);
-        key = mix(key, self.0.get(Field::InodeSuper)?);
-        key = mix(key, self.0.get(Field::InodeSize)?);
-        key = mix(key, self.0.get(Field::InodeChangedSeconds)?);
-        let nanos = self.0.get::<u32>(Field::InodeChangedNanos)? & !I_CTIME_QUERIED;
-        Some(FileKey(mix(key, nanos.into())))
+        key = mix(key, self.0.get(Field::InodeSuper));
+        key = mix(key, self.0.get(Field::InodeSize));
+        key = mix(key, self.0.get(Field::InodeChangedSeconds));
+        let nanos = self.0.get::<u32>(Field::InodeChangedNanos) & !I_CTIME_QUERIED;
+        FileKey(mix(key, nanos.into()))
     }
 }

@@ -13,4 +13,10 @@ pub trait Memory {
         self.read_bytes(address, bytemuck::bytes_of_mut(&mut value))
             .then_some(value)
     }
+
+    /// Reads a word whose neighbours above are likely to be read next.
+    #[inline(always)]
+    fn read_stack(&self, address: u64) -> Option<u64> {
+        self.read(address)
+    }
 }

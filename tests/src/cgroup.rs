@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::{Process, cmd};
+use crate::Process;
 
 /// Removed, with all below it, when dropped.
 pub struct Cgroup(pub PathBuf);
@@ -32,21 +32,14 @@ impl Cgroup {
         self.0.to_str().unwrap()
     }
 
-    /// Starts a gated workload at a path below this one.
+    /// Starts a gated workload, and moves it to a path below this one.
     #[track_caller]
     pub fn admit(&self, workload: Command, below: &str) -> Process {
         let folder = self.0.join(below);
         fs::create_dir_all(&folder).unwrap();
-        let mut command = cmd!(
-            "sh",
-            "-ec",
-            r#"echo $$ > "$0/cgroup.procs"; exec "$@""#,
-            folder
-        );
-        command
-            .arg(workload.get_program())
-            .args(workload.get_args());
-        Process::gated(command)
+        let process = Process::gated(workload);
+        fs::write(folder.join("cgroup.procs"), process.pid()).unwrap();
+        process
     }
 }
 

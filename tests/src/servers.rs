@@ -1,5 +1,7 @@
 //! The long-running commands: `collector`, `agent` and `up`.
 
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::Path;
 use std::process::Command;
 
@@ -93,7 +95,10 @@ pub fn curl(url: &str, options: &[&str]) -> (u16, String) {
 /// One value from the `/metrics` of a server.
 #[track_caller]
 pub fn metric(server: &str, name: &str) -> f64 {
-    let (_, text) = curl(&format!("{server}/metrics"), &[]);
+    // A guest has no curl.
+    let mut stream = TcpStream::connect(server.trim_start_matches("http://")).unwrap();
+    stream.write_all(b"GET /metrics HTTP/1.0\r\n\r\n").unwrap();
+    let text = io::read_to_string(stream).unwrap();
     let value = text
         .lines()
         .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok());

@@ -159,7 +159,9 @@ impl Cursor {
         let pc = match rule.cfa() {
             Cfa::ReturnIn { .. } => value,
             _ if cfa == self.sp => return Err(Stop::NoProgress),
-            _ => read(memory, cfa.wrapping_sub(8))?,
+            _ => memory
+                .read_stack(cfa.wrapping_sub(8))
+                .ok_or(Stop::UnreadableStack)?,
         };
         if pc == 0 {
             // Coroutine libraries end a stack this way, but after a guess it proves nothing.
