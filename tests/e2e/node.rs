@@ -256,3 +256,15 @@ fn wall_time_shows_where_a_script_waits() {
     });
     waiting.assert_complete(0.98);
 }
+
+#[test]
+fn a_command_has_its_functions_from_the_start_though_v8_is_a_library() {
+    needs_root!();
+    let stacks = recorder()
+        .command(cmd!(node(26), source("service.js"), "3000"))
+        .stacks;
+    stacks.assert_never("a walk before V8 was read", |stack| {
+        stack.stop.as_deref() == Some("[incomplete: interpreter not read yet]")
+    });
+    stacks.assert_often("a function of the script", |stack| stack.has("handle"));
+}

@@ -1,12 +1,14 @@
 //! All that a profiler costs, read from outside: its processes, its eBPF programs and its maps.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use anyhow::{Context, Result};
 use pilotlight_tests::sandbox::children;
+use rustix::param::page_size;
 
 /// While the result is open, the kernel times every eBPF program.
 pub fn time_ebpf() -> Result<OwnedFd> {
@@ -25,8 +27,11 @@ pub fn time_ebpf() -> Result<OwnedFd> {
 pub struct Cost {
     pub cpu: f64,
     pub ebpf: f64,
+    /// Each page once, however often it is mapped.
     pub resident_megabytes: f64,
-    /// The part of that which is not a file's, and which a leak would show in.
+    /// The sum of the resident sizes, as `ps` gives them.
+    pub summed_megabytes: f64,
+    /// The part that is not a file's, and which a leak would show in.
     pub heap_megabytes: f64,
     pub map_megabytes: f64,
     pub descriptors: f64,
@@ -59,11 +64,31 @@ fn cpu_seconds(pid: u32) -> Option<f64> {
     Some(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9 + reaped)
 }
 
-/// A map that a process has mapped is in its resident size too, and a ring buffer twice.
-fn mapped_map_megabytes(pid: u32) -> f64 {
-    let mappings = fs::read_to_string(format!("/proc/{pid}/smaps")).unwrap_or_default();
-    let maps = mappings.split("anon_inode:bpf-map").skip(1);
-    maps.filter_map(|rest| field(rest, "Rss:")).sum::<u64>() as f64 * 1024.0 / 1e6
+/// Adds the physical pages that a process has mapped, apart from those of eBPF maps.
+fn resident_pages(pid: u32, pages: &mut HashSet<u64>) -> Option<()> {
+    const PRESENT: u64 = 1 << 63;
+    const FRAME: u64 = (1 << 55) - 1;
+    let table = fs::File::open(format!("/proc/{pid}/pagemap")).ok()?;
+    let text = fs::read_to_string(format!("/proc/{pid}/smaps")).ok()?;
+    let is_counted = |it: &&str| {
+        field(it, "Rss:").is_some_and(|it| it > 0) && !it.contains("anon_inode:bpf-map")
+    };
+    // That key starts the last line of each mapping.
+    let mappings = text.split("VmFlags:").filter(is_counted);
+    for range in mappings.filter_map(|it| it.split_whitespace().find(|word| word.contains('-'))) {
+        let (start, end) = range.split_once('-')?;
+        let [start, end] =
+            [start, end].map(|it| usize::from_str_radix(it, 16).unwrap_or(0) / page_size());
+        let mut entries = vec![0; 8 * (end - start)];
+        table.read_exact_at(&mut entries, 8 * start as u64).ok()?;
+        let entries = entries
+            .as_chunks()
+            .0
+            .iter()
+            .map(|it| u64::from_ne_bytes(*it));
+        pages.extend(entries.filter(|it| it & PRESENT != 0).map(|it| it & FRAME));
+    }
+    Some(())
 }
 
 impl Cost {
@@ -71,11 +96,13 @@ impl Cost {
         let mut cost = Self::default();
         cpu_seconds(pid).with_context(|| format!("process {pid} has ended"))?;
         let (mut programs, mut maps) = (BTreeMap::new(), BTreeMap::new());
+        let mut pages = HashSet::new();
         for pid in [pid].into_iter().chain(children(pid)) {
             let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
             let megabytes = |name| field(&status, name).unwrap_or(0) as f64 * 1024.0 / 1e6;
             cost.cpu += cpu_seconds(pid).unwrap_or(0.0);
-            cost.resident_megabytes += megabytes("VmRSS:") - mapped_map_megabytes(pid);
+            resident_pages(pid, &mut pages);
+            cost.summed_megabytes += megabytes("VmRSS:");
             cost.heap_megabytes += megabytes("RssAnon:");
             for file in fs::read_dir(format!("/proc/{pid}/fdinfo"))
                 .into_iter()
@@ -88,6 +115,7 @@ impl Cost {
                 cost.descriptors += 1.0;
             }
         }
+        cost.resident_megabytes = (pages.len() * page_size()) as f64 / 1e6;
         cost.ebpf = programs.values().sum::<u64>() as f64 / 1e9;
         cost.map_megabytes = maps.values().sum::<u64>() as f64 / 1e6;
         Ok(cost)

@@ -9,7 +9,7 @@ use pilotlight_tests::machine::{scratch, search_path};
 use pilotlight_tests::sandbox::{self, Sandbox};
 use pilotlight_tests::servers::Collector;
 use pilotlight_tests::workload::{program, source};
-use pilotlight_tests::{Process, cmd};
+use pilotlight_tests::{Process, cmd, run as run_quietly};
 
 use crate::meter::{Cost, spread};
 use crate::needs;
@@ -49,14 +49,16 @@ pub fn run(options: Options) -> Result<()> {
     }
 
     let (folder, sandbox) = (scratch(), Sandbox::create());
-    // The store gets through many flushes, merges and roll-ups.
+    // The store gets through many flushes, merges and roll-ups, and stops growing in the first third.
     let collector = cmd!(
         binary,
         "collector",
         "--flush-interval",
         "1m",
         "--roll-up-after",
-        "3m"
+        "3m",
+        "--retention",
+        "8m"
     );
     let collector = Collector::with(collector, &folder.path().join("data"));
     let mut agent = cmd!(
@@ -96,8 +98,14 @@ pub fn run(options: Options) -> Result<()> {
             "the churn has failed: {}",
             churn.stderr()
         );
-        let query = ["query", "--url", &collector.ui, "--from", "now-5m"];
-        shell::command(&binary).args(query).read()?;
+        run_quietly(cmd!(
+            binary,
+            "query",
+            "--url",
+            collector.ui,
+            "--from",
+            "now-5m"
+        ));
         let costs = [Cost::of(pids[0])?, Cost::of(pids[1])?];
         let figures =
             costs.map(|cost| [cost.heap_megabytes + cost.map_megabytes, cost.descriptors]);

@@ -5,6 +5,7 @@
 
 mod image;
 mod loader;
+mod needed;
 pub(crate) mod open;
 
 use std::path::Path;
@@ -141,10 +142,19 @@ impl Binaries {
         key
     }
 
-    /// Starts on a file that a process is about to run.
+    /// Starts on a file that a process is about to run, and on its libraries.
     pub fn preload(&mut self, path: &Path) {
-        if let Some(opened) = open::by_path(path, &self.prober) {
-            self.load(opened);
+        let Some(program) = open::by_path(path, &self.prober) else {
+            return;
+        };
+        let libraries = needed::libraries(&program.file, &program.path);
+        self.load(program);
+        for path in libraries.unwrap_or_default() {
+            if self.lease.outstanding() < self.descriptor_limit / 2
+                && let Some(library) = open::by_path(&path, &self.prober)
+            {
+                self.load(library);
+            }
         }
     }
 

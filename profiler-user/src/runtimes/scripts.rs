@@ -88,6 +88,13 @@ impl Interpreter {
         self.runtimes.remove(&binary);
     }
 
+    /// Drops what the readers have kept, much of which may be of processes that have ended.
+    pub fn renew(&mut self) {
+        for (runtime, reader) in self.runtimes.values_mut() {
+            *reader = runtime.reader();
+        }
+    }
+
     /// `None` for a stack that meets no runtime.
     pub fn read(
         &mut self,

@@ -36,7 +36,7 @@ pub(super) struct Assembler {
     pub binaries: Binaries,
     places: Places,
     gate: Option<Gate>,
-    interpreter: Interpreter,
+    pub interpreter: Interpreter,
     waiting: Vec<Unfinished>,
     pages: PagePool,
     wall: Option<Wall>,

@@ -2,8 +2,6 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use anyhow::Result;
-
 use super::Sampler;
 use crate::governor::Usage;
 use crate::host;
@@ -14,7 +12,7 @@ const LOWERED: &str =
 
 impl Sampler {
     /// Call this between two rounds.
-    pub(super) fn keep_to_limits(&mut self, batch: &mut Batch) -> Result<()> {
+    pub(super) fn keep_to_limits(&mut self, batch: &mut Batch) {
         let (tally, time) = (self.outbox.tally.clone(), host::time::monotonic());
         if tally.halvings.load(Relaxed) > 0 {
             batch.notes.push(LOWERED.into());
@@ -24,7 +22,7 @@ impl Sampler {
             .as_mut()
             .filter(|it| it.is_due(time) && tally.is_sampling.load(Relaxed))
         else {
-            return Ok(());
+            return;
         };
         let (cpu, memory) = (tally.cpu_nanos(), tally.memory_bytes());
         let orders = governor.observe(Usage { time, cpu, memory });
@@ -49,9 +47,7 @@ impl Sampler {
             );
             tally.sheddings.fetch_add(1, Relaxed);
             self.assembler.binaries.shed();
-            self.next_epoch()?;
             batch.shed = true;
         }
-        Ok(())
     }
 }

@@ -42,6 +42,8 @@ use crate::{CpuChoice, Options, Target, host, jit};
 const ROUND: Duration = Duration::from_secs(1);
 /// The longest sleep while there are none, if [`Options::is_continuous`] is set.
 const DOZE: Duration = Duration::from_secs(15);
+/// How often what is known of stacks starts over, so that memory follows the processes that run now.
+const RENEWAL: Duration = Duration::from_secs(180);
 /// How long sampling may be put off for the binaries of a chosen target. A stack copy lets the
 /// agent finish native frames later, but not an interpreter's.
 const FIRST_WAIT: Duration = Duration::from_secs(30);
@@ -76,6 +78,7 @@ pub(crate) struct Sampler {
     /// By the keys of [`counters`].
     buffer_full: [u64; 2],
     hotplug_checked: Instant,
+    renewed: Instant,
     is_continuous: bool,
     is_dozing: bool,
     governor: Option<Governor>,
@@ -140,6 +143,7 @@ impl Sampler {
             looker: None,
             buffer_full: [0; 2],
             hotplug_checked: Instant::now(),
+            renewed: Instant::now(),
             is_continuous: options.is_continuous,
             is_dozing: false,
             governor: Governor::new(options),
@@ -259,8 +263,12 @@ impl Sampler {
         }
         let map_bytes = self.fixed_map_bytes + self.assembler.binaries.table_bytes();
         self.outbox.tally.map_bytes.store(map_bytes, Relaxed);
-        self.keep_to_limits(&mut batch)?;
-        if self.assembler.stacks.is_full() {
+        self.keep_to_limits(&mut batch);
+        if batch.shed || (self.is_continuous && self.renewed.elapsed() >= RENEWAL) {
+            self.renewed = Instant::now();
+            self.assembler.interpreter.renew();
+            self.next_epoch()?;
+        } else if self.assembler.stacks.is_full() {
             self.next_epoch()?;
         }
         self.outbox.send(batch);

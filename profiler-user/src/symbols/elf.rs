@@ -152,15 +152,23 @@ impl Elf {
         })
     }
 
-    /// The value of a tag in the dynamic segment.
-    pub fn dynamic_value(&self, source: &(impl Source + ?Sized), tag: i64) -> Option<u64> {
-        let (offset, size) = self.dynamic?;
-        let entries = read_array::<elf::Dyn64<LE>>(source, offset, (size / 16).min(4096))?;
-        let mut tags = (entries.iter())
+    /// The values of a tag in the dynamic segment.
+    pub fn dynamic_values(&self, source: &(impl Source + ?Sized), tag: i64) -> Vec<u64> {
+        let read = |(offset, size): (u64, u64)| {
+            read_array::<elf::Dyn64<LE>>(source, offset, (size / 16).min(4096))
+        };
+        let entries = self.dynamic.and_then(read).unwrap_or_default();
+        let tags = (entries.iter())
             .map(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)))
             .take_while(|&(found, _)| found != 0);
-        tags.find(|&(found, _)| found == tag)
+        tags.filter(|&(found, _)| found == tag)
             .map(|(_, value)| value)
+            .collect()
+    }
+
+    /// The first of them.
+    pub fn dynamic_value(&self, source: &(impl Source + ?Sized), tag: i64) -> Option<u64> {
+        self.dynamic_values(source, tag).first().copied()
     }
 }
 

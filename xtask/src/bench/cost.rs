@@ -16,7 +16,8 @@ use super::perf;
 use crate::meter::print_rounds;
 
 const ROUNDS: usize = 5;
-const RATES: [u32; 2] = [99, 4999];
+/// The lower one is high enough to meet kernel frames, whose first costs a read of all their names.
+const RATES: [u32; 2] = [999, 9999];
 const MILLISECONDS: &str = "4000";
 /// With `_start`, two frames of libc, `main` and `bottom`, this makes 25 frames.
 const DEPTH: &str = "20";
@@ -95,11 +96,11 @@ pub fn run(pilotlight: &Path) -> Result<()> {
 /// The eBPF time of a whole sample of 100 frames, over 100, beside the least that a frame could take.
 pub fn frame(pilotlight: &Path) -> Result<()> {
     const RATE: u32 = 999;
-    let bare = |rounds: &str| -> Result<f64> {
+    let bare = |rate: u32, time: &str, rounds: &str| -> Result<f64> {
         Ok(pilotlight_tests::run(cmd!(
             program("bare_reads.c"),
-            RATE.to_string(),
-            "1000",
+            rate.to_string(),
+            time,
             rounds
         ))
         .trim()
@@ -113,7 +114,7 @@ pub fn frame(pilotlight: &Path) -> Result<()> {
             "2000"
         ));
         let ours = run.stat("bpf_cpu_seconds") * 1e9 / run.stat("samples") / 100.0;
-        let least = (bare("100")? - bare("0")?) / 100.0;
+        let least = (bare(RATE, "1000", "100")? - bare(RATE, "1000", "0")?) / 100.0;
         rounds.push([
             ("Pilotlight (ns)", ours),
             ("A bare read and lookup (ns)", least),
@@ -121,5 +122,27 @@ pub fn frame(pilotlight: &Path) -> Result<()> {
         ]);
     }
     print_rounds("A frame of a 100-frame stack", &rounds);
+
+    // Between two samples at the agent's rate, the processor forgets the program and its data.
+    let cold = (0..3).map(|_| {
+        let run = Recorder::with(cmd!(pilotlight)).rate(19).command(cmd!(
+            program("deep.c"),
+            DEPTH,
+            MILLISECONDS
+        ));
+        let ours = run.stat("bpf_cpu_seconds") * 1e6 / run.stat("samples");
+        Ok([
+            ("Pilotlight (us)", ours),
+            (
+                "25 bare reads and lookups (us)",
+                bare(19, MILLISECONDS, "25")? / 1e3,
+            ),
+        ])
+    });
+    println!();
+    print_rounds(
+        "A 25-frame sample at 19 Hz",
+        &cold.collect::<Result<Vec<_>>>()?,
+    );
     Ok(())
 }

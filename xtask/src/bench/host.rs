@@ -87,6 +87,7 @@ fn print_costs(heading: &str, windows: &[Cost], cpus: f64, whole: &str) {
             ("Memory in all (MB)", cost.all_megabytes()),
             ("Memory in maps (MB)", cost.map_megabytes),
             ("Memory in heaps (MB)", cost.heap_megabytes),
+            ("Sum of resident sizes (MB)", cost.summed_megabytes),
         ]
     }));
     print_rounds(heading, &rounds);

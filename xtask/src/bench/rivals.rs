@@ -37,6 +37,7 @@ pub fn install() -> Result<()> {
                 .args([
                     "install",
                     name,
+                    "--locked",
                     "--no-default-features",
                     "--version",
                     &format!("~{version}"),
