@@ -71,7 +71,12 @@ impl Agents {
         let same_run = agents
             .peek(&key)
             .filter(|old| old.report.uptime_ms <= report.uptime_ms);
-        let mut marks = same_run.map_or([(0, 0); 2], |old| old.marks);
+        let mut marks =
+            same_run.map_or([(0, 0), (report.uptime_ms, report.cpu_ms)], |old| old.marks);
+        // The second report ends the window that holds its start-up.
+        if same_run.is_some() && marks[0].0 == 0 {
+            marks[0] = marks[1];
+        }
         if report.uptime_ms - marks[1].0 >= CPU_WINDOW_MS {
             marks = [marks[1], (report.uptime_ms, report.cpu_ms)];
         }

@@ -45,7 +45,7 @@ const megabytes = (bytes) => `${threeDigits(bytes / 1e6)} MB`;
  * @param {string} text
  * @param {string} title
  */
-const cell = (text, title, warns = false) => element("td", { className: warns ? "number warning" : "number", title }, text);
+const cell = (text, title, warns = false) => element("td", { className: warns ? "number trouble" : "number", title }, text);
 
 /** @param {Agent} agent */
 function row(agent) {
@@ -61,7 +61,7 @@ function row(agent) {
     cell(frequency < asked ? `${frequency} of ${asked} Hz` : `${frequency} Hz`, "--max-cpu lowers the rate", frequency < asked),
     cell(count(samples), "Since the agent started"),
     cell(percent((lost + dropped) / (samples + lost || 1)), `${count(lost)} while sampling, ${count(dropped)} from the spool`, lost + dropped > 0),
-    cell(megabytes(agent.spool_bytes), "In the spool"),
+    cell(megabytes(agent.spool_bytes), "In the spool, behind the request that brought this report"),
     cell(percent(agent.cores), "Of one core, with its helper and its eBPF programs"),
     cell(megabytes(agent.memory_bytes), "With its helper and its eBPF maps"),
   );

@@ -71,6 +71,7 @@ export class Header {
       change({ from: value || null, to: null, ...select(undefined), ...select(undefined, "base_") }),
     );
     const shown = listed && scope && !scope.empty && !scope.timeless && element("span", "muted span", spanText(scope.span));
+    if (page === "agents") return fill(this.#controls);
     fill(this.#controls, shown, range, element("div", { className: "switch", role: "group", ariaLabel: "Measure" }, ...switches));
   }
 }

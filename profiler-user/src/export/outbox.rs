@@ -213,6 +213,12 @@ impl Outbox {
         }
     }
 
+    /// What waits behind the request that is being sent.
+    pub fn backlog_bytes(&self) -> u64 {
+        let queue = &self.state().queue;
+        queue.bytes - queue.lent.as_ref().map_or(0, |entry| entry.bytes)
+    }
+
     /// The final account: whatever is neither sent nor on disk by now is dropped.
     pub fn abandon(&self) -> ExportStats {
         let stats = self.stats();

@@ -111,11 +111,10 @@ impl Sender {
     }
 
     fn report(&self) -> Option<AgentReport> {
-        let stats = self.outbox.stats();
         self.reporter.as_ref().map(|reporter| AgentReport {
             id: self.outbox.agent_id().into(),
-            dropped: stats.dropped,
-            spool_bytes: stats.spool_bytes,
+            dropped: self.outbox.stats().dropped,
+            spool_bytes: self.outbox.backlog_bytes(),
             ..reporter()
         })
     }

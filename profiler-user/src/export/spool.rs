@@ -15,7 +15,7 @@ const MAX_MEMORY_BYTES: u64 = 32 << 20;
 /// One request. Its bytes, and so its `profile_id`s, are the same on every attempt.
 pub(super) struct Entry {
     number: u64,
-    bytes: u64,
+    pub bytes: u64,
     pub samples: u64,
     /// Its content, unless it is on disk.
     held: Option<Vec<u8>>,
