@@ -35,8 +35,8 @@ pub fn locate(task: Task, place: &mut u64) -> Option<(u64, u64)> {
 /// Sends the names of the sample's cgroup, unless the agent has them.
 #[inline(always)]
 pub fn describe(scratch: &mut Scratch) -> Option<()> {
-    // SAFETY: it comes from a reference.
     records::send_once(scratch.sample.cgroup, || {
+        // SAFETY: it comes from a reference.
         (opaque(unsafe { send_names(scratch) } as usize) != 0).then_some(())
     })
 }

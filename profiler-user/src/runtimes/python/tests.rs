@@ -12,7 +12,6 @@ use profiler_unwind::runtime::python::layout::Layout;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_STEPS, Process, Walk};
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::lines::Format;
 use super::names::decode;
@@ -178,11 +177,7 @@ fn versions_read_as_they_are_written() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::seeded())]
 
     /// Any pointer may lead anywhere, in a circle too.
     #[test]

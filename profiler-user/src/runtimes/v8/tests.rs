@@ -4,7 +4,6 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::Tagged;
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 
 use super::cache::Cache;
 use super::tables::{OffsetCoding, SourcePosition, baseline_offsets, positions};
@@ -139,11 +138,7 @@ fn put(table: &mut Vec<u8>, mut number: u64) {
 }
 
 proptest! {
-    #![proptest_config(Config {
-        rng_seed: RngSeed::Fixed(8),
-        failure_persistence: None,
-        ..Config::default()
-    })]
+    #![proptest_config(crate::seeded())]
 
     #[test]
     fn positions_come_back(rows in vec((1..5000u32, 0..4u64, 0..1i64 << 47), 0..40)) {

@@ -203,7 +203,6 @@ pub fn read_modules(input: impl BufRead, modules: &mut [Module]) {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -270,11 +269,7 @@ ffffffffc0010000 t bpf_prog_0011223344556677_count\t[bpf]
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(2),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn each_byte_has_its_function(sizes in prop::collection::vec(1..500u64, 1..40)) {

@@ -8,7 +8,6 @@ use profiler_unwind::arch::{Rule, Saved};
 use profiler_unwind::table::{MAX_ROWS_IN_PAGE, MAX_RULES, PAGE_BYTES};
 use proptest::collection::vec;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::programs::PROGRAM;
 use super::{build, from_rsp, without_sections};
@@ -88,9 +87,7 @@ static SEEDS: LazyLock<Vec<Seed>> = LazyLock::new(|| {
 fn config(cases: u32) -> ProptestConfig {
     ProptestConfig {
         cases,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
+        ..crate::seeded()
     }
 }
 

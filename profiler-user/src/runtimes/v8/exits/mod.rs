@@ -156,7 +156,6 @@ pub(super) fn places<P: Copy>(
 mod tests {
     use proptest::collection::vec;
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
 
     use super::*;
 
@@ -195,11 +194,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
+        #![proptest_config(crate::seeded())]
 
         #[test]
         fn any_code_gives_rows_that_ascend(code in vec(any::<u8>(), 200), noise in vec(any::<u8>(), 0..40)) {
