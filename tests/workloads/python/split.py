@@ -5,11 +5,12 @@ import time
 from support import gate
 
 
-def split(items):
-    for _ in items * 3: pass  # three
-    for _ in items: pass  # one
+def split(long, short):
+    for _ in long: pass  # three
+    for _ in short: pass  # one
 
 
+long, short = (None,) * 6000, (None,) * 2000
 gate()
 while time.thread_time() < 0.8:
-    split((None,) * 2000)
+    split(long, short)
