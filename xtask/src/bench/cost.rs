@@ -1,6 +1,6 @@
 //! The CPU time of one more sample.
 //!
-//! Each tool records the same CPU time of the same program at two rates. The difference in cost,
+//! Each tool records a fixed CPU time of the same program at two rates. The difference in cost,
 //! over the difference in samples, leaves out start-up and the program itself. The program stops
 //! after a fixed CPU time, which includes whatever the kernel does in its interrupts: so perf is
 //! not charged for copying stacks, while Pilotlight is charged for its eBPF run time.
@@ -19,11 +19,13 @@ const ROUNDS: usize = 5;
 /// The lower one is high enough to meet kernel frames, whose first costs a read of all their names.
 const RATES: [u32; 2] = [999, 9999];
 const MILLISECONDS: &str = "4000";
+/// Pilotlight's start-up varies by more than the samples of a short run cost.
+const LONG_MILLISECONDS: &str = "20000";
 /// With `_start`, two frames of libc, `main` and `bottom`, this makes 25 frames.
 const DEPTH: &str = "20";
 
-fn workload() -> Command {
-    cmd!(program("deep.c"), DEPTH, MILLISECONDS)
+fn workload(milliseconds: &str) -> Command {
+    cmd!(program("deep.c"), DEPTH, milliseconds)
 }
 
 /// Microseconds for one more sample, from the samples and the seconds at each rate.
@@ -36,7 +38,7 @@ fn pilotlight_costs(pilotlight: &Path) -> Result<[f64; 2]> {
     let runs = RATES.map(|rate| {
         Recorder::with(cmd!(pilotlight))
             .rate(rate)
-            .command(workload())
+            .command(workload(LONG_MILLISECONDS))
     });
     for run in &runs {
         let complete = run.stacks.complete_share();
@@ -56,7 +58,7 @@ fn pilotlight_costs(pilotlight: &Path) -> Result<[f64; 2]> {
 
 /// Microseconds for one more sample: with a plain `perf script`, and with a lean one.
 fn perf_costs(unwinding: &str) -> Result<[f64; 2]> {
-    let [low, high] = RATES.map(|rate| perf::record(&workload(), unwinding, rate));
+    let [low, high] = RATES.map(|rate| perf::record(&workload(MILLISECONDS), unwinding, rate));
     let runs = [low?, high?];
     let cost = |options| -> Result<f64> {
         let [low, high] = runs.each_ref().map(|run| -> Result<_> {
@@ -125,11 +127,9 @@ pub fn frame(pilotlight: &Path) -> Result<()> {
 
     // Between two samples at the agent's rate, the processor forgets the program and its data.
     let cold = (0..3).map(|_| {
-        let run = Recorder::with(cmd!(pilotlight)).rate(19).command(cmd!(
-            program("deep.c"),
-            DEPTH,
-            MILLISECONDS
-        ));
+        let run = Recorder::with(cmd!(pilotlight))
+            .rate(19)
+            .command(workload(MILLISECONDS));
         let ours = run.stat("bpf_cpu_seconds") * 1e6 / run.stat("samples");
         Ok([
             ("Pilotlight (us)", ours),
