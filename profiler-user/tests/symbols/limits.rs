@@ -173,6 +173,22 @@ pub fn dwarf_past_the_memory_limit() {
     assert_eq!(roomy, "long lines.s:1");
 }
 
+pub fn the_pages_of_unpacked_dwarf_are_given_back() {
+    let (folder, mut names) = (Folder::new(), symbolizer());
+    let offset = folder.nested("");
+    // Noise in hexadecimal packs to half its size, which is all read to unpack it.
+    folder.sh("objcopy --dump-section .debug_str=strings app
+        head -c 8M /dev/urandom | basenc --base16 >> strings
+        objcopy --update-section .debug_str=strings app packed
+        objcopy --compress-debug-sections=zlib packed");
+    let mut mapped_after = |binary| {
+        assert_eq!(folder.open(binary).frames(&mut names, offset), NESTED);
+        memory(&names, "RssFile") + memory(&names, "RssShmem")
+    };
+    let (before, after) = (mapped_after("app"), mapped_after("packed"));
+    assert!(after < before + (4 << 20), "{before}, then {after}");
+}
+
 pub fn many_binaries_with_few_descriptors() {
     let folder = Folder::new();
     let offset = folder.nested("");

@@ -36,6 +36,7 @@ fn main() {
         limits::a_missing_helper_is_a_reason,
         limits::half_a_million_functions,
         limits::dwarf_past_the_memory_limit,
+        limits::the_pages_of_unpacked_dwarf_are_given_back,
         limits::many_binaries_with_few_descriptors,
     ];
     let arguments: Vec<_> = std::env::args().skip(1).collect();

@@ -142,7 +142,7 @@ impl Meter {
         };
         for line in maps().lines() {
             let fields: Vec<_> = line.split_ascii_whitespace().take(5).collect();
-            if let [range, "r--p", "00000000", _, inode] = fields[..]
+            if let [range, "r--s" | "r--p", "00000000", _, inode] = fields[..]
                 && inode != "0"
                 && !self.initial_maps.contains(range)
                 && let Some((start, end)) = range.split_once('-')
