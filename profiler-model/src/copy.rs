@@ -2,12 +2,15 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::{Ending, FunctionId, LabelsId, Line, Location, LocationId, Sample, StackId, Tables};
+use crate::{
+    Ending, FunctionId, LabelsId, Line, Location, LocationId, ModuleId, Sample, StackId, Tables,
+};
 
 /// Gives the ids in one set of tables of what another holds, adding it there if need be.
 pub struct Copier<'a> {
     from: &'a Tables,
     to: &'a mut Tables,
+    modules: FxHashMap<ModuleId, ModuleId>,
     functions: FxHashMap<FunctionId, FunctionId>,
     locations: FxHashMap<LocationId, LocationId>,
     stacks: FxHashMap<StackId, StackId>,
@@ -19,6 +22,7 @@ impl<'a> Copier<'a> {
         Self {
             from,
             to,
+            modules: FxHashMap::default(),
             functions: FxHashMap::default(),
             locations: FxHashMap::default(),
             stacks: FxHashMap::default(),
@@ -67,12 +71,8 @@ impl<'a> Copier<'a> {
         if let Some(&known) = self.locations.get(&id) {
             return known;
         }
-        let from = self.from;
-        let location = &from[id];
-        let module = location.module.map(|id| {
-            self.to
-                .add_module(&from[from[id].path], &from[from[id].build_id])
-        });
+        let location = &self.from[id];
+        let module = location.module.map(|id| self.module(id));
         let lines = location
             .lines
             .iter()
@@ -88,6 +88,14 @@ impl<'a> Copier<'a> {
         });
         self.locations.insert(id, copy);
         copy
+    }
+
+    fn module(&mut self, id: ModuleId) -> ModuleId {
+        *self.modules.entry(id).or_insert_with(|| {
+            let module = self.from[id];
+            self.to
+                .add_module(&self.from[module.path], &self.from[module.build_id])
+        })
     }
 
     fn function(&mut self, id: FunctionId) -> FunctionId {

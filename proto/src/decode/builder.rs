@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 
 use profiler_model::{
-    Ending, LabelsId, Language, Line, Location, LocationId, Profile, Sample, StackId,
+    Ending, FunctionId, LabelsId, Language, Line, Location, LocationId, ModuleId, Profile, Sample,
+    StackId,
 };
+use rustc_hash::FxHashMap;
 
 use super::dictionary::{Attributes, Dictionary};
 use super::measure::Values;
@@ -25,8 +27,10 @@ struct Traits {
 pub(super) struct Builder<'a> {
     dictionary: &'a Dictionary<'a>,
     pub profile: Profile,
-    locations: HashMap<i32, LocationId>,
-    stacks: HashMap<(i32, Ending), StackId>,
+    modules: FxHashMap<i32, ModuleId>,
+    functions: FxHashMap<i32, FunctionId>,
+    locations: FxHashMap<i32, LocationId>,
+    stacks: FxHashMap<(i32, Ending), StackId>,
     traits: HashMap<&'a [i32], Traits>,
 }
 
@@ -35,8 +39,10 @@ impl<'a> Builder<'a> {
         Self {
             dictionary,
             profile,
-            locations: HashMap::new(),
-            stacks: HashMap::new(),
+            modules: FxHashMap::default(),
+            functions: FxHashMap::default(),
+            locations: FxHashMap::default(),
+            stacks: FxHashMap::default(),
             traits: HashMap::new(),
         }
     }
@@ -172,7 +178,7 @@ impl<'a> Builder<'a> {
             .dictionary
             .entry("stack", &self.dictionary.tables.stack_table, index)?;
         let mut frames = 0;
-        let mut locations = Vec::new();
+        let mut locations = Vec::with_capacity(stack.location_indices.len().min(MAX_FRAMES));
         for &index in &stack.location_indices {
             let location = self.location(index)?;
             frames += self.profile.tables[location].lines.len().max(1);
@@ -193,11 +199,13 @@ impl<'a> Builder<'a> {
         }
         let dictionary = self.dictionary;
         let from = dictionary.entry("location", &dictionary.tables.location_table, index)?;
-        let lines = from
-            .lines
-            .iter()
-            .map(|line| self.line(line))
-            .collect::<Result<_>>()?;
+        let mut lines = Vec::with_capacity(from.lines.len());
+        for line in &from.lines {
+            lines.push(Line {
+                function: self.function(line.function_index)?,
+                line: known_line(line.line),
+            });
+        }
         let mut location = Location {
             address: from.address,
             lines,
@@ -220,17 +228,7 @@ impl<'a> Builder<'a> {
                 &dictionary.tables.mapping_table,
                 from.mapping_index,
             )?;
-            let attributes = dictionary.attributes(&mapping.attribute_indices)?;
-            let build_id = attributes
-                .iter()
-                .find(|(key, _)| *key == keys::BUILD_ID)
-                .and_then(|found| found.1);
-            let path = dictionary.string(mapping.filename_strindex)?;
-            location.module = Some(
-                self.profile
-                    .tables
-                    .add_module(path, &dictionary.text(build_id)?),
-            );
+            location.module = Some(self.module(from.mapping_index, mapping)?);
             // Some senders give addresses that are already relative to the file.
             if let Some(offset) = from.address.checked_sub(mapping.memory_start) {
                 location.address = offset.wrapping_add(mapping.file_offset);
@@ -241,27 +239,44 @@ impl<'a> Builder<'a> {
         Ok(id)
     }
 
-    fn line(&mut self, line: &wire::Line) -> Result<Line> {
+    fn module(&mut self, index: i32, mapping: &wire::Mapping) -> Result<ModuleId> {
+        if let Some(&known) = self.modules.get(&index) {
+            return Ok(known);
+        }
         let dictionary = self.dictionary;
-        let from = dictionary.entry(
-            "function",
-            &dictionary.tables.function_table,
-            line.function_index,
-        )?;
+        let attributes = dictionary.attributes(&mapping.attribute_indices)?;
+        let build_id = attributes
+            .iter()
+            .find(|(key, _)| *key == keys::BUILD_ID)
+            .and_then(|found| found.1);
+        let path = dictionary.string(mapping.filename_strindex)?;
+        let id = self
+            .profile
+            .tables
+            .add_module(path, &dictionary.text(build_id)?);
+        self.modules.insert(index, id);
+        Ok(id)
+    }
+
+    fn function(&mut self, index: i32) -> Result<FunctionId> {
+        let dictionary = self.dictionary;
+        let from = dictionary.entry("function", &dictionary.tables.function_table, index)?;
+        // Read each time, so that every line is charged for the text that it stands for.
         let name = match dictionary.string(from.name_strindex)? {
             "" => dictionary.string(from.system_name_strindex)?,
             name => name,
         };
         let file = dictionary.string(from.filename_strindex)?;
-        // Runtimes use negative numbers for "no line", which is 0 in the model.
-        let known = |line: i64| u32::try_from(line).unwrap_or(0);
-        let function = self
-            .profile
-            .tables
-            .add_function(name, file, known(from.start_line));
-        Ok(Line {
-            function,
-            line: known(line.line),
-        })
+        let add = || {
+            self.profile
+                .tables
+                .add_function(name, file, known_line(from.start_line))
+        };
+        Ok(*self.functions.entry(index).or_insert_with(add))
     }
+}
+
+/// Runtimes use negative numbers for "no line", which is 0 in the model.
+fn known_line(line: i64) -> u32 {
+    u32::try_from(line).unwrap_or(0)
 }
