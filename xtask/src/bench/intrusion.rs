@@ -13,24 +13,18 @@ use pilotlight_tests::{Process, cmd, real};
 use crate::meter::{Cost, spread};
 
 const PAIRS: usize = 9;
+/// The default, and one at which the loss stands out from a machine's noise.
+const RATES: [&str; 2] = ["19", "9999"];
 const SETTLE: Duration = Duration::from_millis(1500);
 const MEASURE: Duration = Duration::from_secs(3);
 /// Two of the agent's intervals.
 const IDLE_MEASURE: Duration = Duration::from_secs(20);
 
-/// An agent at its defaults, on one process.
-fn agent(pilotlight: &Path, collector: &Collector, target: &Process, mode: &str) -> Process {
-    let pid = target.pid();
-    let mut agent = Process::start(cmd!(
-        pilotlight,
-        "agent",
-        "--collector",
-        collector.grpc,
-        "--pid",
-        pid,
-        "--mode",
-        mode
-    ));
+/// An agent on one process.
+fn agent(pilotlight: &Path, collector: &Collector, target: &Process, options: &[&str]) -> Process {
+    let mut command = cmd!(pilotlight, "agent", "--collector", collector.grpc);
+    command.args(["--pid", &target.pid()]).args(options);
+    let mut agent = Process::start(command);
     agent.wait_for_line("sampling ");
     agent
 }
@@ -67,14 +61,20 @@ pub fn throughput_lost(pilotlight: &Path) -> Result<()> {
         ),
     ];
     println!(
-        "| Workload | --mode | A second, alone | With the agent | Lost, median of {PAIRS} pairs | Range |\n|---|---|---|---|---|---|"
+        "| Workload | --mode | Hz | A second, alone | With the agent | Lost, median of {PAIRS} pairs | Range |\n|---|---|---|---|---|---|---|"
     );
-    for (title, start, prefix, mode) in workloads {
+    let runs = RATES.map(|rate| workloads.map(|workload| (rate, workload)));
+    for &(rate, (title, start, prefix, mode)) in runs.as_flattened() {
         let workload = start();
         let pairs: Vec<_> = (0..PAIRS)
             .map(|_| {
                 let alone = throughput(&workload, prefix);
-                let agent = agent(pilotlight, &collector, &workload, mode);
+                let agent = agent(
+                    pilotlight,
+                    &collector,
+                    &workload,
+                    &["--mode", mode, "-F", rate],
+                );
                 let profiled = throughput(&workload, prefix);
                 agent.stop();
                 (alone, profiled)
@@ -84,7 +84,7 @@ pub fn throughput_lost(pilotlight: &Path) -> Result<()> {
         let (alone, profiled) = (of(|pair| pair.0)[1], of(|pair| pair.1)[1]);
         let [least, median, most] = of(|(alone, profiled)| 100.0 * (1.0 - profiled / alone));
         println!(
-            "| {title} | {mode} | {alone:.0} | {profiled:.0} | {median:.2}% | {least:.2}% to {most:.2}% |"
+            "| {title} | {mode} | {rate} | {alone:.0} | {profiled:.0} | {median:.2}% | {least:.2}% to {most:.2}% |"
         );
     }
     Ok(())
@@ -111,7 +111,7 @@ pub fn idle_threads(pilotlight: &Path) -> Result<()> {
     for threads in ["100", "1000", "10000"] {
         let mut workload = Process::start(cmd!(program("waits.c"), "idle", threads));
         workload.wait_for_line("idle");
-        let agent = agent(pilotlight, &collector, &workload, "cpu,wall");
+        let agent = agent(pilotlight, &collector, &workload, &["--mode", "cpu,wall"]);
         thread::sleep(MEASURE);
         let looked = looks(&agent)?;
         // The looks run in one of the agent's threads, so its CPU time holds their eBPF time.

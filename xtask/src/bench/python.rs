@@ -14,17 +14,18 @@ use super::perf::timed;
 
 const ROUNDS: usize = 3;
 /// With fewer samples, Pilotlight's cost is lost in the noise of its start-up.
-const RATES: [u32; 2] = [49, 1999];
+const RATES: [u32; 2] = [999, 9999];
+const SECONDS: &str = "10";
 /// py-spy cannot keep up with much more.
 const PEER_RATES: [u32; 2] = [49, 499];
-const SECONDS: &str = "3";
+const PEER_SECONDS: &str = "3";
 
-fn workload() -> Process {
+fn workload(seconds: &str) -> Process {
     Process::gated(cmd!(
         "/usr/bin/python3",
         "-B",
         source("python/steady.py"),
-        SECONDS
+        seconds
     ))
 }
 
@@ -32,7 +33,7 @@ fn workload() -> Process {
 fn ours(pilotlight: &Path, rate: u32) -> Result<(f64, f64)> {
     let run = Recorder::with(cmd!(pilotlight))
         .rate(rate)
-        .follow(workload());
+        .follow(workload(SECONDS));
     let whole = run
         .stacks
         .filter(|stack| stack.stop.is_none() && stack.has("descend"));
@@ -46,7 +47,7 @@ fn ours(pilotlight: &Path, rate: u32) -> Result<(f64, f64)> {
 }
 
 fn py_spy(rate: u32) -> Result<(f64, f64)> {
-    let (folder, mut python) = (scratch(), workload());
+    let (folder, mut python) = (scratch(), workload(PEER_SECONDS));
     let output = folder.path().join("folded");
     let mut record = cmd!(tool("py-spy"), "record", "--native", "--format", "raw");
     record.args(["--rate", &rate.to_string(), "--pid", &python.pid()]);
