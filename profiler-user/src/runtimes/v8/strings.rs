@@ -32,7 +32,7 @@ enum Chunk<'a> {
     Utf16(&'a [u16]),
 }
 
-/// Passes on the first `length` units of a string.
+/// Passes on the first `length` units of a string. They are to be dropped if this gives `None`.
 fn read(
     string: Tagged,
     length: u32,
@@ -42,9 +42,13 @@ fn read(
     // Each part, the range that is wanted of it, and the length that its parent says it has.
     let mut parts = vec![(string, 0u32, length, None)];
     let mut buffer = vec![0u16; length.min(CHUNK_UNITS) as usize];
+    // A collection can move a part and leave the whole in place, so each link is looked at again.
+    let mut links = Vec::new();
     for _ in 0..MAX_PARTS {
         let Some((part, start, end, expected)) = parts.pop() else {
-            return Some(());
+            let holds =
+                |&(from, field, to): &(Tagged, u16, Tagged)| from.field(field, memory) == Some(to);
+            return links.iter().all(holds).then_some(());
         };
         if start >= end {
             continue;
@@ -57,6 +61,7 @@ fn read(
             EXTERNAL if kind & UNCACHED == 0 => part.field(SECOND, memory)?,
             shape => {
                 let first: Tagged = part.field(FIRST, memory)?;
+                links.push((part, FIRST, first));
                 match shape {
                     THIN => parts.push((first, start, end, Some(whole))),
                     SLICED => {
@@ -73,6 +78,7 @@ fn read(
                         let [from, to] = [start, end].map(|at| at.saturating_sub(split));
                         let rest = whole.checked_sub(split)?;
                         let second = part.field(SECOND, memory)?;
+                        links.push((part, SECOND, second));
                         (length_of(second, memory)? == rest).then_some(())?;
                         parts.push((second, from, to, Some(rest)));
                         parts.push((first, start, end.min(split), Some(split)));

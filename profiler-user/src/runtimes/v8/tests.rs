@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::path::Path;
 
 use profiler_unwind::memory::Memory;
@@ -76,6 +77,29 @@ fn a_part_that_has_been_overwritten_is_refused() {
         let flat = heap.pair(1, 3, [part.0, empty.0]);
         assert_eq!(strings::text(flat, &heap), None);
     }
+}
+
+#[test]
+fn a_part_that_moves_while_it_is_read_is_refused() {
+    /// A heap that is collected just before one address is read.
+    struct Moving([Arena; 2], u64, Cell<bool>);
+    impl Memory for Moving {
+        fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+            self.2.set(self.2.get() || address == self.1);
+            self.0[usize::from(self.2.get())].read_bytes(address, out)
+        }
+    }
+    let heap = |has_moved| {
+        let mut heap = Arena::default();
+        let old = heap.string(8, 3, if has_moved { b"\n\n\n" } else { b"a\nb" });
+        let (new, empty) = (heap.string(8, 3, b"a\nb"), heap.string(8, 0, &[]));
+        let source = heap.pair(1, 3, [if has_moved { new.0 } else { old.0 }, empty.0]);
+        (heap, old, source)
+    };
+    let ((before, old, source), (after, ..)) = (heap(false), heap(true));
+    let moving = Moving([before, after], old.address(16), Cell::new(false));
+    assert_eq!(strings::line_starts(source, &moving), None);
+    assert_eq!(strings::line_starts(source, &moving), Some(vec![2]));
 }
 
 #[test]
