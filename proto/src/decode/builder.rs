@@ -240,22 +240,17 @@ impl<'a> Builder<'a> {
     }
 
     fn module(&mut self, index: i32, mapping: &wire::Mapping) -> Result<ModuleId> {
-        if let Some(&known) = self.modules.get(&index) {
-            return Ok(known);
-        }
         let dictionary = self.dictionary;
+        // Read each time, so that every location is charged for the text that it stands for.
         let attributes = dictionary.attributes(&mapping.attribute_indices)?;
         let build_id = attributes
             .iter()
             .find(|(key, _)| *key == keys::BUILD_ID)
             .and_then(|found| found.1);
         let path = dictionary.string(mapping.filename_strindex)?;
-        let id = self
-            .profile
-            .tables
-            .add_module(path, &dictionary.text(build_id)?);
-        self.modules.insert(index, id);
-        Ok(id)
+        let build_id = dictionary.text(build_id)?;
+        let add = || self.profile.tables.add_module(path, &build_id);
+        Ok(*self.modules.entry(index).or_insert_with(add))
     }
 
     fn function(&mut self, index: i32) -> Result<FunctionId> {
