@@ -274,6 +274,22 @@ fn nonsense_is_refused_with_its_cause() {
             first(r).attribute_indices = vec![attribute; 128];
             r.resource_profiles = vec![r.resource_profiles[0].clone(); 64];
         }),
+        ("too large once", |r| {
+            // Each location stands for its module's path.
+            let tables = tables(r);
+            let in_module = wire::Location {
+                mapping_index: tables.mapping_table.len() as i32,
+                ..Default::default()
+            };
+            tables.mapping_table.push(wire::Mapping {
+                filename_strindex: tables.string_table.len() as i32,
+                ..Default::default()
+            });
+            tables.string_table.push("x".repeat(65_536));
+            let start = tables.location_table.len() as i32;
+            tables.location_table.extend(vec![in_module; 8192]);
+            tables.stack_table[1].location_indices = (start..start + 8192).collect();
+        }),
     ];
     for (cause, edit) in cases {
         let mut request = encode(&example(), 1);
