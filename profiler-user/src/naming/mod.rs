@@ -6,6 +6,7 @@ mod holder;
 mod labels;
 mod locations;
 mod names;
+mod recent;
 
 use std::io;
 use std::sync::Arc;
@@ -64,6 +65,8 @@ pub(crate) struct Batch {
     pub notes: Vec<String>,
     /// Asks that the caches be emptied, once the samples have their names.
     pub shed: bool,
+    /// Asks that the names which are no longer used be forgotten, at the same point.
+    pub renew: bool,
 }
 
 impl Batch {
@@ -106,6 +109,7 @@ impl Outbox {
         if batch.before.len() + batch.after.len() + batch.samples.len() + batch.lost.len() > 0
             || !batch.jit.is_empty()
             || batch.shed
+            || batch.renew
         {
             // If the thread has died, joining it says so.
             let _ = self.queue.send(Message::Batch(batch.into()));
@@ -174,6 +178,8 @@ pub(crate) fn start(
                         if batch.shed {
                             names.shed();
                             host::release_memory();
+                        } else if batch.renew {
+                            names.renew();
                         }
                         names.account(&tally);
                         tally.named.fetch_add(batch.samples.len() as u64, Relaxed);

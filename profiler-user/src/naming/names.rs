@@ -7,18 +7,19 @@ use std::time::Duration;
 use profiler_unwind::frame::{BinaryId, FileOffset};
 use rustc_hash::FxHashMap;
 
+use super::recent::Recent;
 use crate::binaries::{Change, Image};
 use crate::monitor::Tally;
 use crate::processes::procfs;
 use crate::runtimes::Runtime;
 use crate::symbols::{KernelSymbol, Symbol, SymbolOptions, Symbolizer};
 
-/// When the remembered names take more than this, all are forgotten.
-const MAX_BYTES: usize = 8 << 20;
+/// The size at which a generation of names ends early. Two are kept.
+const GENERATION_BYTES: usize = 4 << 20;
 
 struct Known {
     image: Arc<Image>,
-    symbols: FxHashMap<FileOffset, Vec<Symbol>>,
+    symbols: Recent,
     /// Offsets to ask for next.
     wanted: Vec<u64>,
 }
@@ -28,6 +29,7 @@ pub(super) struct Names {
     binaries: FxHashMap<BinaryId, Known>,
     /// The binaries that have wanted offsets.
     wanted: Vec<BinaryId>,
+    /// Of the names that have been used in this generation.
     bytes: usize,
     generation: u64,
 }
@@ -52,7 +54,7 @@ impl Names {
                     id,
                     Known {
                         image,
-                        symbols: FxHashMap::default(),
+                        symbols: Recent::default(),
                         wanted: Vec::new(),
                     },
                 ),
@@ -67,16 +69,26 @@ impl Names {
     pub fn refresh(&mut self) -> bool {
         let generation = self.symbolizer.generation();
         let improved = std::mem::replace(&mut self.generation, generation) != generation;
-        if improved || self.bytes > MAX_BYTES {
+        if improved {
             self.forget();
+        } else if self.bytes > GENERATION_BYTES {
+            self.renew();
         }
         improved
+    }
+
+    /// Forgets the names that have not been wanted since the last call.
+    pub fn renew(&mut self) {
+        self.binaries
+            .values_mut()
+            .for_each(|known| known.symbols.renew());
+        self.bytes = 0;
     }
 
     fn forget(&mut self) {
         self.binaries
             .values_mut()
-            .for_each(|known| known.symbols = FxHashMap::default());
+            .for_each(|known| known.symbols = Recent::default());
         self.bytes = 0;
     }
 
@@ -100,13 +112,15 @@ impl Names {
         let Some(known) = self.binaries.get_mut(&binary) else {
             return;
         };
-        known.symbols.entry(offset).or_insert_with(|| {
-            if known.wanted.is_empty() {
-                self.wanted.push(binary);
-            }
-            known.wanted.push(offset.0);
-            Vec::new()
-        });
+        if let Some(bytes) = known.symbols.keep(offset) {
+            self.bytes += bytes;
+            return;
+        }
+        self.bytes += known.symbols.insert(offset, Vec::new());
+        if known.wanted.is_empty() {
+            self.wanted.push(binary);
+        }
+        known.wanted.push(offset.0);
     }
 
     pub fn fetch(&mut self) {
@@ -115,7 +129,6 @@ impl Names {
                 continue;
             };
             let offsets = std::mem::take(&mut known.wanted);
-            self.bytes += offsets.len() * size_of::<(FileOffset, Vec<Symbol>)>();
             let Some(object) = known.image.object() else {
                 continue;
             };
@@ -125,21 +138,14 @@ impl Names {
                 continue;
             }
             for (offset, symbols) in offsets.into_iter().zip(found) {
-                let text = |symbol: &Symbol| {
-                    symbol.name.len() + symbol.file.as_ref().map_or(0, String::len)
-                };
-                self.bytes += size_of_val(&*symbols) + symbols.iter().map(text).sum::<usize>();
-                known.symbols.insert(FileOffset(offset), symbols);
+                self.bytes += known.symbols.insert(FileOffset(offset), symbols);
             }
         }
     }
 
     pub fn get(&self, binary: BinaryId, offset: FileOffset) -> Option<(&Image, &[Symbol])> {
         let known = self.binaries.get(&binary)?;
-        Some((
-            &known.image,
-            known.symbols.get(&offset).map_or(&[], Vec::as_slice),
-        ))
+        Some((&known.image, known.symbols.get(offset)))
     }
 
     pub fn runtime(&self, binary: BinaryId) -> Option<&dyn Runtime> {

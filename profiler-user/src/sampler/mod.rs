@@ -42,7 +42,7 @@ use crate::{CpuChoice, Options, Target, host, jit};
 const ROUND: Duration = Duration::from_secs(1);
 /// The longest sleep while there are none, if [`Options::is_continuous`] is set.
 const DOZE: Duration = Duration::from_secs(15);
-/// How often what is known of stacks starts over, so that memory follows the processes that run now.
+/// How often what is known of stacks and names starts over, so that memory follows what runs now.
 const RENEWAL: Duration = Duration::from_secs(180);
 /// How long sampling may be put off for the binaries of a chosen target. A stack copy lets the
 /// agent finish native frames later, but not an interpreter's.
@@ -264,7 +264,8 @@ impl Sampler {
         let map_bytes = self.fixed_map_bytes + self.assembler.binaries.table_bytes();
         self.outbox.tally.map_bytes.store(map_bytes, Relaxed);
         self.keep_to_limits(&mut batch);
-        if batch.shed || (self.is_continuous && self.renewed.elapsed() >= RENEWAL) {
+        batch.renew = self.is_continuous && self.renewed.elapsed() >= RENEWAL;
+        if batch.shed || batch.renew {
             self.renewed = Instant::now();
             self.assembler.interpreter.renew();
             self.next_epoch()?;
