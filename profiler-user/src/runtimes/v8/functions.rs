@@ -9,8 +9,8 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Identity, SCRIPT_NAME, SCRIPT_SOURCE, Tagged};
 
 use super::cache::Cache;
-use super::strings;
 use super::versions::Build;
+use super::{intact, strings};
 use crate::runtimes::ScriptFrame;
 
 const SCRIPT_LINE_OFFSET: u16 = 24;
@@ -94,11 +94,11 @@ impl<M: Memory> Heap<'_, M> {
 
     /// The bytes of an array that start at `start`.
     pub fn bytes(&self, array: Tagged, start: u64) -> Option<Vec<u8>> {
-        let length: Tagged = array.field(heap::ARRAY_LENGTH, self.memory)?;
+        let header @ [_, length]: [Tagged; 2] = array.field(0u16, self.memory)?;
         let length = usize::try_from(length.integer()?).ok()?;
         let mut bytes = vec![0; (length <= MAX_ARRAY_BYTES).then_some(length)?];
-        let is_read = self.memory.read_bytes(array.address(start), &mut bytes);
-        is_read.then_some(bytes)
+        intact::read_body(array.address(start), &mut bytes, self.memory)?;
+        (array.field(0u16, self.memory) == Some(header)).then_some(bytes)
     }
 
     /// The byte array in a field. It is empty if the field holds something else, as it does for a

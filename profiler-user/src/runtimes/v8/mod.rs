@@ -4,6 +4,7 @@ mod cache;
 mod compiled;
 mod exits;
 mod functions;
+mod intact;
 mod reader;
 mod service;
 mod strings;

@@ -3,6 +3,8 @@
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{STRING_LENGTH, Tagged};
 
+use super::intact;
+
 /// Bits of a string's instance type.
 const NOT_A_STRING: u16 = !0x7f;
 const SHAPE: u16 = 7;
@@ -58,7 +60,13 @@ fn read(
         let kind = part.kind(memory)?;
         let characters: u64 = match kind & SHAPE {
             SEQUENTIAL => part.address(FIRST.into()),
-            EXTERNAL if kind & UNCACHED == 0 => part.field(SECOND, memory)?,
+            EXTERNAL if kind & UNCACHED == 0 => {
+                // V8 clears this when it has the owner free the characters.
+                let owner: Tagged = part.field(FIRST, memory)?;
+                (owner != Tagged::NONE).then_some(())?;
+                links.push((part, FIRST, owner));
+                part.field(SECOND, memory)?
+            }
             shape => {
                 let first: Tagged = part.field(FIRST, memory)?;
                 links.push((part, FIRST, first));
@@ -93,27 +101,24 @@ fn read(
             let units = (end - at).min(CHUNK_UNITS) as usize;
             let bytes = &mut bytemuck::cast_slice_mut(&mut buffer)[..units * width];
             let address = characters.checked_add(u64::from(at) * width as u64)?;
-            memory.read_bytes(address, bytes).then_some(())?;
+            match kind & SHAPE {
+                SEQUENTIAL => intact::read_body(address, bytes, memory)?,
+                _ => memory.read_bytes(address, bytes).then_some(())?,
+            }
             take(match width {
                 1 => Chunk::Latin1(bytes),
                 _ => Chunk::Utf16(&buffer[..units]),
             })?;
         }
+        (length_of(part, memory)? == whole && part.kind(memory)? == kind).then_some(())?;
     }
     None
 }
 
-/// `None` for anything but a string. What a dead object points to may have been overwritten, so the
-/// map has to prove itself: its own map is the one that is its own.
+/// `None` for anything but a string. What a dead object points to may have been overwritten.
 pub(super) fn length_of(string: Tagged, memory: &impl Memory) -> Option<u32> {
     (string.is_object() && string.kind(memory)? & NOT_A_STRING == 0).then_some(())?;
-    let map_of = |object: Tagged| {
-        object
-            .field::<Tagged>(0u16, memory)
-            .filter(|map| map.is_object())
-    };
-    let meta = map_of(map_of(string)?)?;
-    (map_of(meta)? == meta).then_some(())?;
+    intact::has_map(string, memory).then_some(())?;
     string.field(STRING_LENGTH, memory)
 }
 

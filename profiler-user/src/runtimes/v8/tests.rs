@@ -46,6 +46,16 @@ impl Arena {
     }
 }
 
+/// A heap that is collected just before one address is read.
+struct Moving([Arena; 2], u64, Cell<bool>);
+
+impl Memory for Moving {
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        self.2.set(self.2.get() || address == self.1);
+        self.0[usize::from(self.2.get())].read_bytes(address, out)
+    }
+}
+
 #[test]
 fn strings_are_read_in_every_shape() {
     let mut heap = Arena::default();
@@ -54,7 +64,7 @@ fn strings_are_read_in_every_shape() {
     let both = heap.pair(1, 7, [narrow.0, wide.0]);
     let slice = heap.pair(3, 4, [both.0, 2 << 32]);
     let thin = heap.pair(5, 4, [slice.0, 0]);
-    let external = heap.pair(10, 3, [0, narrow.address(16)]);
+    let external = heap.pair(10, 3, [8, narrow.address(16)]);
     let undefined = heap.string(131, 0, &[]);
     let texts = [both, thin, external, undefined].map(|string| strings::text(string, &heap));
     assert_eq!(texts.map(Option::unwrap), ["café-名前", "fé-名", "caf", ""]);
@@ -81,14 +91,6 @@ fn a_part_that_has_been_overwritten_is_refused() {
 
 #[test]
 fn a_part_that_moves_while_it_is_read_is_refused() {
-    /// A heap that is collected just before one address is read.
-    struct Moving([Arena; 2], u64, Cell<bool>);
-    impl Memory for Moving {
-        fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-            self.2.set(self.2.get() || address == self.1);
-            self.0[usize::from(self.2.get())].read_bytes(address, out)
-        }
-    }
     let heap = |has_moved| {
         let mut heap = Arena::default();
         let old = heap.string(8, 3, if has_moved { b"\n\n\n" } else { b"a\nb" });
@@ -100,6 +102,41 @@ fn a_part_that_moves_while_it_is_read_is_refused() {
     let moving = Moving([before, after], old.address(16), Cell::new(false));
     assert_eq!(strings::line_starts(source, &moving), None);
     assert_eq!(strings::line_starts(source, &moving), Some(vec![2]));
+}
+
+#[test]
+fn a_dead_source_that_is_replaced_while_it_is_read_is_refused() {
+    let [(before, source), (after, _)] = [&b"a\nb"[..], b"\n\n\n\n"].map(|text| {
+        let mut heap = Arena::default();
+        let source = heap.string(8, text.len(), text);
+        (heap, source)
+    });
+    let replaced = Moving([before, after], source.address(16), Cell::new(false));
+    assert_eq!(strings::line_starts(source, &replaced), None);
+}
+
+#[test]
+fn a_dead_source_whose_header_has_outlasted_its_text_is_refused() {
+    let lines = |at: usize, bytes: &[u8]| {
+        let mut heap = Arena::default();
+        let source = heap.string(8, 8192, &b"\n;".repeat(4096));
+        heap.0[at..][..bytes.len()].copy_from_slice(bytes);
+        strings::line_starts(source, &heap).map(|starts| starts.len())
+    };
+    let (map, moved) = (9u64, 24u64);
+    assert_eq!(lines(64, &map.to_le_bytes()), None);
+    assert_eq!(lines(64, &moved.to_le_bytes()), None);
+    assert_eq!(lines(4096, &[0; 4096]), None);
+    // A source may have NUL characters of its own.
+    assert_eq!(lines(4088, b"a\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0"), Some(4088));
+}
+
+#[test]
+fn an_external_string_that_has_been_freed_is_refused() {
+    let mut heap = Arena::default();
+    let characters = heap.add(&[], b"abc").address(0);
+    let freed = heap.pair(10, 3, [0, characters]);
+    assert_eq!(strings::text(freed, &heap), None);
 }
 
 #[test]
