@@ -257,14 +257,28 @@ fn wall_time_shows_where_a_script_waits() {
     waiting.assert_complete(0.98);
 }
 
+fn came_too_soon(stack: &Stack) -> bool {
+    stack.stop.as_deref() == Some("[incomplete: interpreter not read yet]")
+}
+
 #[test]
 fn a_command_has_its_functions_from_the_start_though_v8_is_a_library() {
     needs_root!();
     let stacks = recorder()
         .command(cmd!(node(26), source("service.js"), "3000"))
         .stacks;
-    stacks.assert_never("a walk before V8 was read", |stack| {
-        stack.stop.as_deref() == Some("[incomplete: interpreter not read yet]")
-    });
+    stacks.assert_never("a walk before V8 was read", came_too_soon);
     stacks.assert_often("a function of the script", |stack| stack.has("handle"));
+}
+
+/// The program names `libnode.so`, and only that names `libcrypto.so`.
+#[test]
+fn a_command_has_its_functions_from_the_start_in_a_library_of_a_library() {
+    needs_root!();
+    let script = "(function derive() { crypto.pbkdf2Sync('a', 'b', 2e6, 32, 'sha256'); })()";
+    let script = format!("const crypto = require('node:crypto'); {script}");
+    let stacks = recorder().command(cmd!(node(26), "-e", script)).stacks;
+    stacks.assert_never("a walk before a library was read", came_too_soon);
+    let deriving = stacks.assert_often("the library's function", |stack| stack.has("HMAC_Final"));
+    deriving.assert_never("a stack without its caller", |stack| !stack.has("derive"));
 }

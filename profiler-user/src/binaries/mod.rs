@@ -21,6 +21,7 @@ use rustc_hash::FxHashMap;
 
 pub(crate) use self::image::{Image, Lease};
 use self::loader::{Loaded, Loader, Outcome};
+use self::needed::Needed;
 use crate::bpf::{Prober, Tables};
 use crate::doorbell::Doorbell;
 use crate::options::BLOCK_COST;
@@ -144,17 +145,15 @@ impl Binaries {
 
     /// Starts on a file that a process is about to run, and on its libraries.
     pub fn preload(&mut self, path: &Path) {
-        let Some(program) = open::by_path(path, &self.prober) else {
-            return;
-        };
-        let libraries = needed::libraries(&program.file, &program.path);
-        self.load(program);
-        for path in libraries.unwrap_or_default() {
-            if self.lease.outstanding() < self.descriptor_limit / 2
-                && let Some(library) = open::by_path(&path, &self.prober)
-            {
-                self.load(library);
+        let mut needed = Needed::default();
+        let mut next = Some(path.to_owned());
+        while let Some(path) = next {
+            if let Some(opened) = open::by_path(&path, &self.prober) {
+                needed.add(&opened.file, &opened.path);
+                self.load(opened);
             }
+            let has_room = self.lease.outstanding() < self.descriptor_limit / 2;
+            next = needed.pop().filter(|_| has_room);
         }
     }
 
