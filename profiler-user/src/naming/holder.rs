@@ -41,6 +41,7 @@ impl Holder {
         held.lost.extend(batch.lost);
         held.notes.extend(batch.notes);
         held.shed |= batch.shed;
+        held.renew |= batch.renew;
         let may_wait = self.is_enabled
             && self.last_binary.elapsed() > UNSETTLED
             && since.elapsed() < LONGEST_HOLD
@@ -52,5 +53,23 @@ impl Holder {
 
     pub fn take(&mut self) -> Batch {
         self.held.take().map(|(batch, _)| batch).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_are_passed_on() {
+        for (shed, renew) in [(true, false), (false, true)] {
+            let batch = Batch {
+                shed,
+                renew,
+                ..Batch::default()
+            };
+            let due = Holder::new(false).add(batch).unwrap();
+            assert_eq!((due.shed, due.renew), (shed, renew));
+        }
     }
 }
