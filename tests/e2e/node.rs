@@ -166,6 +166,18 @@ fn check_scenes(version: u32, tiers: &[&str]) {
     assert_worker(&stacks);
 }
 
+fn check_builtin_without_frame(version: u32) {
+    let file = "shapes.js";
+    let mut command = cmd!(node(version), "--no-turbo-inlining", "--no-maglev-inlining");
+    command.arg(workload(file));
+    let recording = (recorder().options(&["--lines"])).follow(Process::gated(command));
+    let samples = scene(&recording.stacks, "Shapes").with("Builtins_LoadIC_Megamorphic");
+    let callers = [at(file, "outer", "call"), at(file, "leaf", "loads")];
+    assert_right(&samples, "Shapes", |stack| {
+        frames_in(stack, file).ends_with(&[&callers[0], &callers[1]])
+    });
+}
+
 /// The second half is read only when its functions are long gone.
 fn check_collections(version: u32) {
     let flags = ["--expose-gc", "--compact-on-every-full-gc"];
@@ -216,6 +228,12 @@ macro_rules! versions {
             fn every_tier_shows_by_the_line() {
                 super::needs_root!();
                 super::check_scenes($version, &$tiers);
+            }
+
+            #[test]
+            fn a_builtin_without_a_frame_keeps_its_caller() {
+                super::needs_root!();
+                super::check_builtin_without_frame($version);
             }
 
             #[test]

@@ -15,14 +15,19 @@ use crate::node::{is_unnamed_script, node, parts};
 struct Profile(Vec<(Vec<String>, u64)>);
 
 impl Profile {
-    /// V8 counts a collection for no function, so those samples are left out.
+    /// Counts as V8 does, which charges a collection to no function, and skips the caller of a
+    /// builtin that makes no frame.
     fn ours(stacks: &Stacks) -> Self {
         let collects = |frame: &String| frame.contains("Heap::CollectGarbage");
         let stacks = stacks
             .iter()
             .filter(|stack| !stack.user.iter().any(collects));
         Self::of(stacks.map(|stack| {
-            let frames = stack.user.iter().filter_map(|frame| parts(frame));
+            let seen = match &stack.user[..] {
+                [rest @ .., _, leaf] if leaf.starts_with("Builtins_") => rest,
+                all => all,
+            };
+            let frames = seen.iter().filter_map(|frame| parts(frame));
             (
                 frames.map(|(name, file, _)| (name, file)).collect(),
                 stack.count,
