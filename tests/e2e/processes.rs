@@ -58,6 +58,29 @@ fn a_deleted_binary_keeps_its_names() {
 }
 
 #[test]
+fn a_process_outlives_its_main_thread() {
+    needs_root!();
+    // Longer than a process is remembered after its main thread.
+    record(cmd!(program("main_ends.c"), "3000"))
+        .stacks
+        .assert_complete(0.99)
+        .assert_path("survivor;work");
+}
+
+#[test]
+fn a_deleted_binary_is_found_without_a_main_thread() {
+    needs_root!();
+    let folder = scratch();
+    let path = folder.path().join("main_ends");
+    copy(&program("main_ends.c"), &path);
+    let workload = Process::gated(cmd!(&path, "400"));
+    fs::remove_file(path).unwrap();
+    (recorder().follow(workload).stacks)
+        .assert_complete(0.99)
+        .assert_path("survivor;work");
+}
+
+#[test]
 fn a_replaced_binary_keeps_the_names_of_the_running_code() {
     needs_root!();
     let stacks = record_after(|path| copy(&basic("second").finish(), path));

@@ -58,7 +58,7 @@ pub(crate) fn open(
             .then_some((file, found.file))
     };
 
-    let pid = process.pid;
+    let pid = procfs::living_thread(process.pid);
     let (start, end) = (mapping.addresses.start, mapping.addresses.end);
     let direct = [
         format!("/proc/{pid}/map_files/{start:x}-{end:x}"),
@@ -149,7 +149,7 @@ impl Root {
 /// Every 64-bit process has the same vDSO, so ours stands for all.
 fn own_vdso() -> io::Result<File> {
     let pid = std::process::id();
-    let own = procfs::read(pid, pid)?;
+    let own = procfs::read(pid)?;
     let vdso = own
         .space
         .iter()

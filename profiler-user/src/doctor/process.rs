@@ -17,8 +17,7 @@ const GOOD_COVERAGE: f64 = 0.8;
 const KERNEL_START: u64 = 1 << 63;
 
 pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Vec<Finding>> {
-    let process =
-        procfs::read(pid, pid).with_context(|| format!("cannot read /proc/{pid}/maps"))?;
+    let process = procfs::read(pid).with_context(|| format!("cannot read /proc/{pid}/maps"))?;
     let name = process
         .executable
         .as_deref()

@@ -59,7 +59,7 @@ pub(super) struct Process {
 impl Process {
     /// `seen` is a monotonic time at which the process ran.
     pub fn open(pid: u32, seen: u64) -> Self {
-        let mapped = procfs::read(pid, pid);
+        let mapped = procfs::read(pid);
         let target = Target::open(pid, seen);
         let mapped = mapped.ok().filter(|_| target.is_some()).unwrap_or_default();
         let mut files = mapped.space.iter().filter_map(|mapping| mapping.file());
@@ -99,7 +99,8 @@ impl Process {
                 rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
             })?;
         let (start, end) = (mapping.addresses.start, mapping.addresses.end);
-        let direct = format!("/proc/{}/map_files/{start:x}-{end:x}", self.pid);
+        let task = procfs::living_thread(self.pid);
+        let direct = format!("/proc/{task}/map_files/{start:x}-{end:x}");
         follow(&mut self.jitdump, target.jitdump(file, direct.as_ref()));
         Some(())
     }
@@ -119,7 +120,7 @@ impl Process {
             self.modules.remap(remap.time, remap.addresses.clone());
         }
         if (has_gaps || remaps.iter().any(|remap| remap.is_jitdump))
-            && let Ok(mapped) = procfs::read(self.pid, self.pid)
+            && let Ok(mapped) = procfs::read(self.pid)
             && self.target.as_ref().is_some_and(Target::is_alive)
         {
             self.find_jitdump(&mapped);

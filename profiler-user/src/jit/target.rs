@@ -11,7 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::SECOND;
 use crate::host;
-use crate::processes::MappedFile;
+use crate::processes::{MappedFile, procfs};
 
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 const CONFINED: ResolveFlags = ResolveFlags::IN_ROOT.union(ResolveFlags::NO_MAGICLINKS);
@@ -38,8 +38,12 @@ fn start_time(pid: u32) -> Option<u64> {
     fields.nth(19)?.parse().ok()
 }
 
+fn root_link(pid: u32) -> String {
+    format!("/proc/{}/root", procfs::living_thread(pid))
+}
+
 fn root(pid: u32) -> Option<OwnedFd> {
-    rustix::fs::open(format!("/proc/{pid}/root"), PATH_ONLY, Mode::empty()).ok()
+    rustix::fs::open(root_link(pid), PATH_ONLY, Mode::empty()).ok()
 }
 
 impl Target {
@@ -102,7 +106,7 @@ impl Target {
     /// privileges than its path but outlasts it.
     pub fn jitdump(&self, mapped: &MappedFile, direct: &Path) -> Found {
         let by_path = || {
-            let seen_at = fs::read_link(format!("/proc/{}/root", self.pid)).ok()?;
+            let seen_at = fs::read_link(root_link(self.pid)).ok()?;
             let path = mapped.path.strip_prefix(seen_at).unwrap_or(&mapped.path);
             let (path, flags) = (PathBuf::from("/").join(path), PATH_ONLY | OFlags::NOFOLLOW);
             let handle = rustix::fs::openat2(root(self.pid)?, path, flags, Mode::empty(), CONFINED);

@@ -1,5 +1,9 @@
 //! Reads a live process's memory, without stopping it.
 
+use std::io;
+
+use super::procfs;
+
 /// Fills all of `out`, or returns false. The PID may have passed to another process by now, so
 /// what is read has to be checked against something that the kernel saw.
 pub(crate) fn read_memory(pid: u32, address: u64, out: &mut [u8]) -> bool {
@@ -12,6 +16,10 @@ pub(crate) fn read_memory(pid: u32, address: u64, out: &mut [u8]) -> bool {
         iov_len: out.len(),
     };
     // SAFETY: the call writes only to `out`.
-    let read = unsafe { libc::process_vm_readv(pid as i32, &local, 1, &remote, 1, 0) };
+    let through = |task| unsafe { libc::process_vm_readv(task as i32, &local, 1, &remote, 1, 0) };
+    let mut read = through(pid);
+    if read < 0 && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH) {
+        read = through(procfs::living_thread(pid));
+    }
     usize::try_from(read) == Ok(out.len())
 }

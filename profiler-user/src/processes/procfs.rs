@@ -3,15 +3,23 @@
 //! Paths in `maps` are bytes and need not be UTF-8, which is why no crate parses it for us.
 
 use std::ffi::OsStr;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::rc::Rc;
 use std::{fs, io};
 
 use super::{AddressSpace, Backing, Inode, Mapping, Process};
 use crate::host;
 
+const MAX_COMMAND_BYTES: u64 = 16 << 10;
+
 pub(crate) fn pids() -> impl Iterator<Item = u32> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    numbers_in("/proc")
+}
+
+fn numbers_in(folder: impl AsRef<Path>) -> impl Iterator<Item = u32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
@@ -22,6 +30,8 @@ pub(crate) struct Status {
     pub parent: u32,
     /// False for a zombie with no other threads.
     pub running: bool,
+    /// Of the task itself, whatever its process does.
+    pub has_ended: bool,
     peak_memory: Option<u64>,
 }
 
@@ -33,10 +43,12 @@ pub(crate) fn status(task: u32) -> Option<Status> {
             .find_map(|line| line.strip_prefix(name))
             .map(str::trim)
     };
+    let has_ended = field("State:")?.starts_with(['Z', 'X']);
     Some(Status {
         pid: field("Tgid:")?.parse().ok()?,
         parent: field("PPid:")?.parse().ok()?,
-        running: !field("State:")?.starts_with(['Z', 'X']) || field("Threads:")? != "1",
+        running: !has_ended || field("Threads:")? != "1",
+        has_ended,
         peak_memory: field("VmHWM:").and_then(|kib| kib.strip_suffix(" kB")?.parse().ok()),
     })
 }
@@ -53,13 +65,30 @@ pub(crate) fn is_running(pid: u32) -> bool {
     status(pid).is_some_and(|status| status.running)
 }
 
-/// Reads through the thread `tid`, since a main thread that has ended shows nothing.
-pub(crate) fn read(pid: u32, tid: u32) -> io::Result<Process> {
-    let maps = match fs::read(format!("/proc/{pid}/task/{tid}/maps")) {
-        Err(_) if pid != tid => return read(pid, pid),
-        maps => maps?,
+/// The task that shows a process's memory and files. That is `pid`, unless the main thread has
+/// ended while others run on.
+pub(crate) fn living_thread(pid: u32) -> u32 {
+    let lives = |task: &u32| {
+        let link = fs::read_link(format!("/proc/{task}/exe"));
+        !link.is_err_and(|error| error.kind() == io::ErrorKind::NotFound)
     };
-    let executable = fs::read_link(format!("/proc/{pid}/task/{tid}/exe")).unwrap_or_default();
+    let threads = std::iter::once_with(|| numbers_in(format!("/proc/{pid}/task"))).flatten();
+    let mut tasks = std::iter::once(pid).chain(threads);
+    tasks.find(lives).unwrap_or(pid)
+}
+
+/// The start of a process's arguments, each of which ends with a NUL.
+pub(crate) fn command_line(pid: u32) -> Option<String> {
+    let file = fs::File::open(format!("/proc/{}/cmdline", living_thread(pid))).ok()?;
+    let mut bytes = Vec::new();
+    file.take(MAX_COMMAND_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub(crate) fn read(pid: u32) -> io::Result<Process> {
+    let folder = format!("/proc/{pid}/task/{}", living_thread(pid));
+    let maps = fs::read(format!("{folder}/maps"))?;
+    let executable = fs::read_link(format!("{folder}/exe")).unwrap_or_default();
     let now = host::time::unix();
     let mut process = Process {
         pid,
@@ -117,7 +146,7 @@ mod tests {
     #[test]
     fn this_process_has_its_own_code() {
         let pid = std::process::id();
-        let process = read(pid, pid).unwrap();
+        let process = read(pid).unwrap();
         let file = process
             .space
             .find(read as *const () as u64)

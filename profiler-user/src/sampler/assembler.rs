@@ -73,7 +73,7 @@ impl Assembler {
 
     /// Reads a process that already runs, and if asked, starts on its binaries.
     pub fn meet(&mut self, pid: u32, load: bool) {
-        let Some(process) = self.history.process(pid, pid, None).filter(|_| load) else {
+        let Some(process) = self.history.process(pid, None).filter(|_| load) else {
             return;
         };
         finish::load_executable(process, &mut self.binaries);
@@ -93,7 +93,7 @@ impl Assembler {
 
     /// Starts on what a process has mapped besides its executable.
     pub fn preload_libraries_of(&mut self, pid: u32) {
-        let Ok(process) = procfs::read(pid, pid) else {
+        let Ok(process) = procfs::read(pid) else {
             return;
         };
         for mapping in process
@@ -193,7 +193,7 @@ impl Assembler {
     }
 
     fn accept(&mut self, sample: Sample, rest: Option<Box<Rest>>, batch: &mut Batch) -> Option<()> {
-        let Sample { pid, tid, .. } = sample;
+        let pid = sample.pid;
         let kernel = self.stack(sample.kernel_stack, false)?;
         let user = self.stack(sample.user_stack, true)?;
         // A handover whose own sample did not fit into the buffer is left over.
@@ -204,7 +204,7 @@ impl Assembler {
         let code = rest
             .as_ref()
             .map(|rest| rest.handover.walk.cursor.code_address());
-        let process = self.history.process(pid, tid, code);
+        let process = self.history.process(pid, code);
         let executable = process.and_then(|process| process.executable.clone());
         let place = self.places.of(&sample, || self.stacks.text(sample.cgroup));
         if let Some(gate) = &mut self.gate {

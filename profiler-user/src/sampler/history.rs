@@ -11,6 +11,7 @@ pub(super) struct History {
     tracker: Tracker,
     /// In order of time, and all later than the last sample.
     events: VecDeque<(u64, Event)>,
+    replayed_until: u64,
     selection: Option<Selection>,
     /// Since the last [`Self::report`].
     remaps: Vec<Remap>,
@@ -23,6 +24,7 @@ impl History {
         Self {
             tracker: Tracker::default(),
             events: VecDeque::new(),
+            replayed_until: 0,
             selection,
             remaps: Vec::new(),
             bpf: Vec::new(),
@@ -59,6 +61,7 @@ impl History {
             self.tracker.observe(time, event, wanted);
         }
         self.tracker.expire(until);
+        self.replayed_until = until;
     }
 
     /// Hands over the code that has been mapped since the last call, which is all up to `now`.
@@ -74,17 +77,21 @@ impl History {
         self.tracker = Tracker::default();
     }
 
-    /// The process that the thread `tid` belongs to. `code` is an address that it is known to run.
-    pub fn process(&mut self, pid: u32, tid: u32, code: Option<u64>) -> Option<&Process> {
+    /// `code` is an address that the process is known to run.
+    pub fn process(&mut self, pid: u32, code: Option<u64>) -> Option<&Process> {
         let knows = |process: &Process| {
             code.is_none_or(|code| process.space.find(code).is_some_and(|m| m.file().is_some()))
         };
         // Code that `mremap` has moved is one thing that no event reports.
         if !self.tracker.get(pid).is_some_and(knows)
-            && let Ok(process) = procfs::read(pid, tid)
-            && procfs::is_running(pid)
+            && let Ok(process) = procfs::read(pid)
+            && let Some(status) = procfs::status(pid).filter(|status| status.running)
         {
             self.tracker.insert(process);
+            // No event will tell of the end of its other threads.
+            if status.has_ended {
+                (self.tracker).observe(self.replayed_until, Event::Exit { pid }, |_| false);
+            }
         }
         self.tracker.get(pid)
     }

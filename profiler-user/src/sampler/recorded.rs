@@ -125,7 +125,7 @@ fn the_steps_agree_with_the_c_library_through_a_signal_and_300_calls() {
     for (address, piece) in (registers.rsp..).step_by(1001).zip(stack.chunks(1001)) {
         copy.add(address, piece);
     }
-    let process = procfs::read(std::process::id(), std::process::id()).unwrap();
+    let process = procfs::read(std::process::id()).unwrap();
     let mut replayed = Replayed {
         process,
         copy,

@@ -139,7 +139,7 @@ impl Modules {
             let (pid, addresses) = (self.pid, region.addresses.clone());
             // The next module is in its place a while before it is made executable.
             let is_executable = |_: &Module| {
-                let process = procfs::read(pid, pid).unwrap_or_default();
+                let process = procfs::read(pid).unwrap_or_default();
                 (process.space.find(at)).is_some_and(|mapping| mapping.addresses == addresses)
             };
             let memory = |address, out: &mut [u8]| read_memory(pid, address, out);

@@ -1,9 +1,9 @@
 //! The name that a PHP process gives its service: its FPM pool, or its script.
 
-use std::io::Read;
 use std::path::Path;
 
-const MAX_COMMAND_BYTES: u64 = 8192;
+use crate::processes::procfs;
+
 /// The options that are followed by a value.
 const WITH_VALUE: &[&str] = &["-c", "-d", "-t", "-z", "--php-ini", "--define", "--docroot"];
 /// The options that are followed by code, which is nobody's business, or by no script.
@@ -19,12 +19,7 @@ const WITHOUT_SCRIPT: &[&str] = &[
 ];
 
 pub(super) fn name(pid: u32, is_cli: bool) -> Option<String> {
-    let file = std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
-    let mut command = Vec::new();
-    file.take(MAX_COMMAND_BYTES)
-        .read_to_end(&mut command)
-        .ok()?;
-    let command = String::from_utf8_lossy(&command);
+    let command = procfs::command_line(pid)?;
     let name = if is_cli {
         script(&command)
     } else {

@@ -1,18 +1,10 @@
 //! A Python service's default name: the script or the module that the interpreter was given.
 //! No other argument is kept.
 
-use std::fs::File;
-use std::io::Read;
-
-const MAX_COMMAND_BYTES: u64 = 8192;
+use crate::processes::procfs;
 
 pub(super) fn name(pid: u32) -> Option<String> {
-    let mut command = Vec::new();
-    let file = File::open(format!("/proc/{pid}/cmdline")).ok()?;
-    file.take(MAX_COMMAND_BYTES)
-        .read_to_end(&mut command)
-        .ok()?;
-    from_words(String::from_utf8_lossy(&command).split('\0'))
+    from_words(procfs::command_line(pid)?.split('\0'))
 }
 
 fn from_words<'a>(mut words: impl Iterator<Item = &'a str>) -> Option<String> {

@@ -14,8 +14,7 @@ mod tables;
 mod tests;
 mod versions;
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -28,12 +27,12 @@ use self::reader::V8Reader;
 use self::symbols::Symbols;
 use self::versions::{Build, VERSIONS};
 use super::{Candidate, Detection, Reader, Runtime};
+use crate::processes::procfs;
 use crate::symbols::source::Source;
 use crate::tables::Mark;
 
 /// No build of V8 has less code, so the symbols of other binaries need not be read.
 const MIN_CODE_BYTES: u64 = 4 << 20;
-const MAX_COMMAND_BYTES: u64 = 16 << 10;
 
 const VERSION: &str = "_ZN2v88internal7Version6m";
 const CONSTANT: &str = "v8dbg_";
@@ -179,12 +178,9 @@ impl Runtime for Node {
     }
 
     fn service_name(&self, pid: u32) -> Option<String> {
-        let mut command = Vec::new();
-        let file = File::open(format!("/proc/{pid}/cmdline")).ok()?;
-        file.take(MAX_COMMAND_BYTES)
-            .read_to_end(&mut command)
-            .ok()?;
-        let folder = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
-        service::name(String::from_utf8_lossy(&command).split('\0'), &folder)
+        let command = procfs::command_line(pid)?;
+        let task = procfs::living_thread(pid);
+        let folder = fs::read_link(format!("/proc/{task}/cwd")).unwrap_or_default();
+        service::name(command.split('\0'), &folder)
     }
 }
