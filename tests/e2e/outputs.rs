@@ -134,10 +134,10 @@ fn with_no_output_a_table_shows_the_hottest_function_first() {
 fn the_statistics_and_the_last_line_agree_with_the_profile() {
     needs_root!();
     let recording = record(cmd!(program("basic.c"), "500"));
-    let (stacks, stats) = (recording.stacks.with_user_stack(), &recording.stats);
+    let (stacks, stats) = (&recording.stacks, &recording.stats);
     assert_eq!(
         recording.stat("with_user_stack"),
-        stacks.total() as f64,
+        stacks.with_user_stack().total() as f64,
         "{stats:#}"
     );
     let complete = stacks.filter(|stack| stack.stop.is_none()).total();
