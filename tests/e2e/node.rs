@@ -254,6 +254,27 @@ versions! {
 }
 
 #[test]
+fn a_source_that_is_being_moved_does_not_cost_its_functions_their_lines() {
+    needs_root!();
+    let mut process = Process::gated(cmd!(node(20), workload("young.js")));
+    let live = (recorder().options(&["--lines"])).attach(&["--pid", &process.pid()]);
+    process.release();
+    process.wait_for_line("gate 2");
+    let stacks = live.interrupt().stacks;
+    // A frame that is being made or left may have no line, so only those in a call are judged.
+    let caller = |stack: &Stack| {
+        let is_call = |pair: &&[String]| {
+            pair[0].starts_with("made") && !pair[1].starts_with("Builtins_DeoptimizationEntry")
+        };
+        Some(stack.user.windows(2).find(is_call)?[0].clone())
+    };
+    let calls = stacks.assert_often("a made function in a call", |stack| caller(stack).is_some());
+    calls.assert_never("a function without its line", |stack| {
+        caller(stack).is_some_and(|frame| parts(&frame).is_none())
+    });
+}
+
+#[test]
 fn the_doctor_names_the_version() {
     needs_root!();
     let process = Process::gated(cmd!(node(24), workload("churn.js")));

@@ -163,7 +163,12 @@ impl<M: Memory> Heap<'_, M> {
     fn script(&self, script: Tagged) -> Option<Script> {
         let name = self.through(script, SCRIPT_NAME, |name| strings::text(name, self.memory))?;
         let line_offset: Tagged = script.field(SCRIPT_LINE_OFFSET, self.memory)?;
-        let lines = |source| Some(strings::line_starts(source, self.memory));
+        let lines = |source| {
+            let starts = strings::line_starts(source, self.memory);
+            // A source that is being moved has its new address in place of its map. To go on
+            // without it would leave the function without lines for as long as it is cached.
+            (!source.is_object() || intact::has_map(source, self.memory)).then_some(starts)
+        };
         Some(Script {
             file: path_of(&name).into(),
             line_offset: line_offset.integer()?,
