@@ -40,6 +40,9 @@ pub struct SamplingArgs {
     /// Sample only these CPUs (0,2-3), or spare these (^2-3) and keep the profiler off them
     #[arg(long, value_name = "LIST")]
     cpus: Option<CpuChoice>,
+    /// With --all, also sample the interrupts that idle CPUs handle, such as a network's
+    #[arg(long)]
+    interrupts: bool,
     /// The share of one CPU, in percent, that wall mode may spend on looking at threads
     /// [default: 25 for record, 0.3 for the agent]
     #[arg(long, value_name = "PERCENT", value_parser = parse::percent)]
@@ -63,6 +66,7 @@ impl SamplingArgs {
         let mut options = Options::new(target, frequency);
         options.event = self.event;
         options.cpus = self.cpus.clone().unwrap_or_default();
+        options.interrupts = self.interrupts;
         options.wall_budget = self.wall_budget.unwrap_or(options.wall_budget);
         options.buffer_bytes = self.buffer_size;
         options.table_bytes = self.table_memory.unwrap_or(options.table_bytes);

@@ -3,12 +3,14 @@
 #![no_std]
 #![no_main]
 
+mod budget;
 mod cgroup;
 mod handover;
 mod kernel;
 mod look;
 mod maps;
 mod memory;
+mod moved;
 mod process;
 mod records;
 mod repeat;
@@ -28,13 +30,14 @@ use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use aya_log_ebpf::warn;
 use profiler_unwind::arch::TrapRegisters;
-use profiler_unwind::kernel::{FileKey, counters, selected};
+use profiler_unwind::kernel::{Field, FileKey, counters, selected};
 use profiler_unwind::record::state;
 
-use crate::kernel::Pointer;
-use crate::memory::CurrentTask;
+use crate::kernel::{Pointer, Struct};
+use crate::maps::config;
+use crate::memory::{CurrentTask, Subject};
 use crate::scratch::Scratch;
-use crate::task::Task;
+use crate::task::{Ids, Task};
 
 /// Takes one sample of the running task.
 #[perf_event]
@@ -46,7 +49,9 @@ pub fn on_cpu(context: PerfEventContext) -> u32 {
 #[inline(always)]
 fn sample_current(context: &PerfEventContext) -> Option<()> {
     let task = Task::current();
-    let ids = task.selected_ids()?;
+    let ids = task
+        .selected_ids()
+        .or_else(|| interrupt_work(context, task))?;
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
     let scratch = Scratch::of(cpu)?;
@@ -55,24 +60,40 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
     (sample.cpu, sample.slot, sample.state) = (cpu, cpu, state::RUNNING);
     // SAFETY: the helper has no preconditions, and the context is the event's.
     (sample.time, sample.period) = unsafe { (bpf_ktime_get_ns(), (*context.ctx).sample_period) };
-    // SAFETY: a perf event's context starts with the interrupted registers.
-    let cs = unsafe {
-        context
-            .as_ptr()
-            .byte_add(TrapRegisters::CS)
-            .cast::<u64>()
-            .read_volatile()
-    };
+    let cs = register::<{ TrapRegisters::CS }>(context);
     scratch.kernel.fill(|words, bytes| match cs & 3 {
         // SAFETY: `words` has room for `bytes`.
         0 => unsafe { bpf_get_stack(context.as_ptr(), words, bytes, 0) },
         _ => 0,
     });
     let counters = maps::counters(counters::CLOCKS)?;
+    let missed = (scratch.budget).open(&scratch.sample, ids.tid, task.switches()?);
+    counters.taken += missed;
+    counters.missed += missed;
     let _ = sample::take(scratch, CurrentTask, ids, counters);
     // SAFETY: the helper has no preconditions.
-    counters.nanos += unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
+    let nanos = unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
+    counters.nanos += nanos;
+    scratch.budget.charge(nanos);
     Some(())
+}
+
+/// The interrupted register at this byte offset.
+#[inline(always)]
+fn register<const AT: usize>(context: &PerfEventContext) -> u64 {
+    // SAFETY: a perf event's context starts with the interrupted registers.
+    unsafe { context.as_ptr().byte_add(AT).cast::<u64>().read_volatile() }
+}
+
+/// The numbers of a sample of an idle CPU, if that is handling an interrupt: it has then left the
+/// idle task's stack for the CPU's own.
+#[inline(always)]
+fn interrupt_work(context: &PerfEventContext, task: Task) -> Option<Ids> {
+    (config!(interrupts) != 0 && task.is_idle()?).then_some(())?;
+    let bottom: u64 = task.0.get(Field::TaskStack)?;
+    let top = CurrentTask.user_registers().0;
+    let sp = register::<{ TrapRegisters::RSP }>(context);
+    (sp < bottom || sp > top).then_some(Ids { pid: 0, tid: 0 })
 }
 
 /// `struct bpf_iter__task`

@@ -7,6 +7,7 @@ use profiler_unwind::frame::BinaryId;
 use profiler_unwind::kernel::{
     Binary, BlockKey, Config, Control, Counters, FileKey, Probe, selected,
 };
+use profiler_unwind::registered::Granule;
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::table::Block;
 
@@ -44,6 +45,9 @@ pub static BLOCKS: HashMap<BlockKey, Block> = HashMap::with_max_entries(1, BPF_F
 #[map]
 pub static RUNTIMES: HashMap<BinaryId, RuntimeInfo> =
     HashMap::with_max_entries(1024, BPF_F_NO_PREALLOC);
+#[map]
+pub static GRANULES: HashMap<u64, Granule> =
+    HashMap::with_max_entries(Granule::CAPACITY, BPF_F_NO_PREALLOC);
 /// What steps remember from one sample to the next.
 #[map]
 pub static HINTS: LruHashMap<u64, u64> = LruHashMap::with_max_entries(8192, 0);

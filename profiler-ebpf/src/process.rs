@@ -7,12 +7,14 @@ use profiler_unwind::frame::{BinaryId, CodeWord, FileOffset};
 use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::opaque;
+use profiler_unwind::registered::Granule;
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_WORDS, Process};
 
 use crate::kernel::{Pointer, fetch};
 use crate::memory::{CurrentTask, StackLine, Subject};
+use crate::moved::Neighbours;
 use crate::scratch::StackBuffer;
 use crate::texts::TextBuffer;
 use crate::vma::Search;
@@ -42,6 +44,7 @@ pub struct CodeCache {
     regions: [Region; REGIONS],
     next_region: u64,
     pub search: Search,
+    pub neighbours: Neighbours,
     /// The answer of [`find_code`].
     found: (CodeWord, Rule),
     /// Rules by frame. A binary's number is not used again, so these never go out of date.
@@ -72,17 +75,25 @@ impl CodeCache {
     fn load_region(&mut self, index: usize, address: u64) -> Result<(), Stop> {
         let mut vma = self.search.find(self.mm, address).ok_or(Stop::NotCode)?;
         self.unknown = vma.code_file(self.mm).ok_or(Stop::NotCode)?;
-        let region = &mut self.regions[opaque(index) % REGIONS];
+        let (start, end, is_huge) = (vma.start, vma.end, vma.is_in_huge_pages());
+        let index = opaque(index) % REGIONS;
+        let region = &mut self.regions[index];
+        (region.start, region.length, region.offset) = (start, 0, vma.offset());
+        if (self.unknown == FileKey::NONE || is_huge)
+            && let Some((file, offset)) = self.origin(start, end)
+        {
+            (self.unknown, self.regions[index].offset) = (file, offset);
+        }
+        let region = &mut self.regions[index];
         if self.unknown == FileKey::NONE {
             region.binary.id = BinaryId::NONE;
         } else {
             region.binary = *maps::lookup(&maps::FILES, &self.unknown).ok_or(Stop::Handover)?;
         }
         if region.binary.id == BinaryId::NONE && self.generated == 0 {
-            self.generated = vma.start;
+            self.generated = region.start;
         }
-        region.offset = vma.offset();
-        (region.start, region.length) = (vma.start, vma.end.wrapping_sub(vma.start));
+        region.length = end.wrapping_sub(region.start);
         Ok(())
     }
 
@@ -285,6 +296,11 @@ impl<R: Reader> Process for Sampled<'_, R> {
             *self.urgent = 1;
             Some(())
         });
+    }
+
+    #[inline(always)]
+    fn granule(&self, key: u64) -> Option<&'static Granule> {
+        maps::lookup(&maps::GRANULES, &key)
     }
 
     #[inline(always)]

@@ -23,6 +23,7 @@ pub fn take(
     let (sample, task) = (&mut scratch.sample, subject.task());
     (sample.tag, sample.pid, sample.tid) = (tag::SAMPLE, ids.pid, ids.tid);
     sample.image = task.image(ids.pid)?;
+    sample.thread_pointer = task.0.get(Field::TaskThreadPointer)?;
     sample.thread_name = bytemuck::cast(task.0.name(Field::TaskName));
     sample.process_name = bytemuck::cast(task.leader()?.0.name(Field::TaskName));
     (sample.cgroup, sample.membership) = cgroup::locate(task, &mut scratch.cgroup)?;
@@ -85,13 +86,14 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
     scratch.handover.walk.cursor.start(&scratch.registers);
     scratch.handover.walk.thread = Thread {
         image: scratch.sample.image,
-        pointer: subject.task().0.get(Field::TaskThreadPointer)?,
+        pointer: scratch.sample.thread_pointer,
         initial_sp: if scratch.registers.is_newborn() {
             scratch.registers.rsp
         } else {
             mm.get(Field::MmStartStack)?
         },
         executable,
+        id: scratch.sample.tid.into(),
     };
     scratch.handover.walk.restart();
     let mm = Pointer(mm.as_number(&mut scratch.code.mm.0));

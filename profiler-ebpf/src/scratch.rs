@@ -8,6 +8,7 @@ use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_WORDS;
 use profiler_unwind::{mix, opaque};
 
+use crate::budget::Budget;
 use crate::handover::Window;
 use crate::maps::{self, config};
 use crate::memory::StackLine;
@@ -28,6 +29,7 @@ pub struct Scratch {
     pub switches: u64,
     /// See [`admit`](crate::rules::admit).
     pub undecided: u64,
+    pub budget: Budget,
     pub window: Window,
     pub registers: TrapRegisters,
     /// Holds the walk from its start, so that it is ready to send.

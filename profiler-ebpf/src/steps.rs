@@ -4,6 +4,7 @@
 //! function their paths multiply, and Linux 6.12 gives up after a million instructions.
 
 use profiler_unwind::runtime::MAX_KIND;
+use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_STEPS;
 
 use crate::kernel::Pointer;
@@ -122,7 +123,14 @@ impl Walkable for CurrentTask {
     #[inline(always)]
     fn take_steps(self, scratch: &mut Scratch) {
         scratch.line.clear();
-        repeat(MAX_STEPS, move |_| goes_on(step_running(scratch)));
+        let allowance = scratch.budget.allowance();
+        if allowance != MAX_STEPS {
+            scratch.user.header.stop = Stop::OverBudget as u32;
+        }
+        repeat(allowance, move |_| {
+            scratch.budget.steps += 1;
+            goes_on(step_running(scratch))
+        });
     }
 }
 

@@ -50,6 +50,12 @@ impl<S: Struct> Task<S> {
         self.0.follow(Field::TaskMm)
     }
 
+    /// Only a CPU's idle task has the number 0.
+    #[inline(always)]
+    pub fn is_idle(self) -> Option<bool> {
+        Some(self.0.get::<u32>(Field::TaskNumber)? == 0)
+    }
+
     /// How often the task has left a CPU.
     #[inline(always)]
     pub fn switches(self) -> Option<u64> {

@@ -25,6 +25,7 @@ const RANGE: u64 = 2;
 const GAP_RANGE: u64 = 3;
 const VM_EXEC: u64 = 4;
 const VM_MAYSHARE: u64 = 0x80;
+const VM_HUGETLB: u64 = 0x40_0000;
 /// Set in `i_ctime_nsec` when someone has looked at the time.
 const I_CTIME_QUERIED: u32 = 1 << 31;
 
@@ -132,6 +133,24 @@ impl Vma<'_> {
         } else {
             Some(FileKey::NONE)
         }
+    }
+
+    #[inline(always)]
+    pub fn is_in_huge_pages(&self) -> bool {
+        self.search.vma.get::<u64>(Field::VmaFlags) & VM_HUGETLB != 0
+    }
+
+    #[inline(always)]
+    pub fn is_executable(&self) -> bool {
+        self.search.vma.get::<u64>(Field::VmaFlags) & VM_EXEC != 0
+    }
+
+    /// The file, if it is mapped as a loader maps one.
+    #[inline(always)]
+    pub fn loaded_file(&mut self) -> Option<FileKey> {
+        let flags: u64 = self.search.vma.get(Field::VmaFlags);
+        (flags & (VM_MAYSHARE | VM_HUGETLB) == 0).then_some(())?;
+        self.inode().map(Inode::key)
     }
 
     /// The file offset of the first byte.

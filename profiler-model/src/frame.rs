@@ -38,12 +38,34 @@ impl Tables {
         })
     }
 
-    /// Whether the location has a function's name.
+    /// As [`Self::frames`], for output by line: with `exact`, a function that is only known by its
+    /// start shows the location's own address.
+    pub fn places(
+        &self,
+        id: LocationId,
+        exact: bool,
+    ) -> impl DoubleEndedIterator<Item = Frame<'_>> {
+        self.frames(id).map(move |mut frame| {
+            if exact && !self.is_named(id) {
+                frame.name = self.stand_in(&self[id]).into();
+            }
+            frame
+        })
+    }
+
+    /// Whether the location has a function's name. `module+0xSTART` is none.
     pub fn is_named(&self, id: LocationId) -> bool {
-        self[id]
-            .lines
-            .iter()
-            .any(|line| self[line.function].name != StrId::EMPTY)
+        self.has_name(&self[id])
+    }
+
+    /// [`Self::is_named`] for a location that need not be in the tables yet.
+    pub fn has_name(&self, location: &Location) -> bool {
+        let module = self.module_name(location);
+        location.lines.iter().any(|line| {
+            let name = &self[self[line.function].name];
+            let rest = name.strip_prefix(module);
+            !name.is_empty() && !rest.is_some_and(|rest| rest.starts_with("+0x"))
+        })
     }
 
     /// `[truncated]` or `[incomplete: REASON]`: what stands in for a missing root.
@@ -63,10 +85,14 @@ impl Tables {
     }
 
     pub(crate) fn stand_in(&self, location: &Location) -> String {
+        format!("{}+{:#x}", self.module_name(location), location.address)
+    }
+
+    fn module_name(&self, location: &Location) -> &str {
         let path = location
             .module
             .map_or("", |module| &self[self[module].path]);
         let name = path.rsplit('/').next().filter(|name| !name.is_empty());
-        format!("{}+{:#x}", name.unwrap_or("[unknown]"), location.address)
+        name.unwrap_or("[unknown]")
     }
 }

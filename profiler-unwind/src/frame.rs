@@ -35,6 +35,11 @@ pub enum Frame {
     },
 }
 
+impl Frame {
+    /// Stands for native frames that could not be found.
+    pub const GAP: Self = Self::Anonymous { address: 0 };
+}
+
 /// A frame of an interpreted program, in words that only its runtime's reader understands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ScriptWords {
@@ -75,6 +80,9 @@ const fn low(word: u64, bits: u32) -> u64 {
 pub struct CodeWord(pub u64);
 
 impl CodeWord {
+    /// See [`Frame::GAP`].
+    pub const GAP: Self = Self::anonymous(0);
+
     #[inline(always)]
     pub const fn native(binary: BinaryId, offset: FileOffset) -> Self {
         Self(NATIVE << KIND_SHIFT | (binary.0 as u64) << OFFSET_BITS | low(offset.0, OFFSET_BITS))

@@ -25,8 +25,10 @@ macro_rules! fields {
 fields! {
     TaskFlags: "task_struct.flags",
     TaskLeader: "task_struct.group_leader",
+    TaskNumber: "task_struct.pid",
     TaskPid: "task_struct.thread_pid",
     TaskName: "task_struct.comm",
+    TaskStack: "task_struct.stack",
     TaskMm: "task_struct.mm",
     TaskStartTime: "task_struct.start_time",
     TaskExecId: "task_struct.self_exec_id",
@@ -101,6 +103,7 @@ pub mod verdict {
     pub const INCLUDED: u64 = u64::MAX;
 }
 
+pub const HUGE_PAGE_BYTES: u64 = 2 << 20;
 pub const CPU_WORDS: usize = 16;
 /// The size of the `RESTING` map in wall mode. Threads that share a slot are walked at every look.
 pub const RESTING_SLOTS: u32 = 1 << 16;
@@ -121,6 +124,10 @@ pub struct Config {
     pub buffer_bytes: u32,
     /// One of [`select`].
     pub select: u32,
+    /// Not zero if samples come from clocks, whose periods are in nanoseconds.
+    pub is_clock: u32,
+    /// Not zero if interrupt work on an idle CPU is sampled.
+    pub interrupts: u32,
     /// By [`Field`].
     pub offsets: [u32; Field::PATHS.len().next_multiple_of(2)],
 }
@@ -195,6 +202,8 @@ pub struct Counters {
     pub taken: u64,
     /// Those of them that did not fit into the ring buffer.
     pub buffer_full: u64,
+    /// Those of them that were due while the clocks' program kept the CPU.
+    pub missed: u64,
     /// The time that the clocks' program has spent on them.
     pub nanos: u64,
 }

@@ -10,6 +10,7 @@ pub mod frame;
 pub mod kernel;
 pub mod memory;
 pub mod record;
+pub mod registered;
 pub mod runtime;
 pub mod stop;
 pub mod table;

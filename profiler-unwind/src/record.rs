@@ -53,6 +53,8 @@ pub struct Sample {
     pub membership: u64,
     /// Its key in the `VERDICTS` map, if there are rules.
     pub identity: u64,
+    /// See [`Thread::pointer`](crate::walk::Thread::pointer).
+    pub thread_pointer: u64,
     pub user_stack: StackId,
     pub kernel_stack: StackId,
     pub process_name: [u8; 16],

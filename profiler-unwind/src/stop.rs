@@ -50,4 +50,8 @@ stops! {
     RuntimeUnreadable => "interpreter frames not readable",
     /// The agent has not said yet whether its rules allow this process's memory to be read.
     AwaitingRules => "rules not applied yet",
+    /// A frame pointer led past an interpreter's frames, so the native frames beyond it are void.
+    Skipped => "native frames skipped",
+    /// Deep stacks have used up this CPU's time for walks.
+    OverBudget => "walks too costly at this rate",
 }

@@ -19,6 +19,8 @@ mod perf;
 mod places;
 mod processes;
 mod profiler;
+#[doc(hidden)]
+pub mod registered;
 mod rules;
 mod runtimes;
 mod sampler;

@@ -20,6 +20,8 @@ pub struct Options {
     /// What triggers samples. Wall time takes the clock.
     pub event: Event,
     pub cpus: CpuChoice,
+    /// Also samples the interrupts that a CPU handles while it is idle. It needs [`Target::All`].
+    pub interrupts: bool,
     /// The share of one CPU that looking at resting threads may take. Past it, looks are rarer.
     pub wall_budget: f64,
     /// Added to every process's labels. They replace those of the same name.
@@ -56,6 +58,7 @@ impl Options {
             modes: vec![Mode::Cpu],
             event: Event::CPU_CLOCK,
             cpus: CpuChoice::default(),
+            interrupts: false,
             wall_budget: 0.003,
             labels: Vec::new(),
             rules: Vec::new(),

@@ -19,7 +19,7 @@ use crate::naming::{self, Last};
 use crate::processes::procfs;
 use crate::rules::Rules;
 use crate::sampler::{Request, Sampler, Totals};
-use crate::{Event, Monitor, Options, host};
+use crate::{Event, Monitor, Options, Target, host};
 
 /// Samples from the moment that it is started. None of its methods needs an async runtime.
 ///
@@ -102,6 +102,11 @@ impl Profiler {
         Rules::new(&options).check(options.kubernetes.is_some())?;
         check_host(&options)?;
         options.cpus.check()?;
+        ensure!(
+            !options.interrupts || (options.target == Target::All && host::sees_all_processes()),
+            "interrupts belong to the whole host: --interrupts needs --all, in the host's own PID \
+             namespace"
+        );
         let (event, note) = options.event.or_fallback()?;
         ensure!(
             event == Event::CPU_CLOCK || !options.has_wall(),

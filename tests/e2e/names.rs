@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use pilotlight_tests::machine::scratch;
 use pilotlight_tests::workload::{Build, copy, program, source};
-use pilotlight_tests::{Stacks, cmd, needs_root, record, recorder};
+use pilotlight_tests::{Stacks, cmd, needs_root, record, recorder, run};
 
 /// Asserts that `function` is often seen at the line of `file` that holds `mark`.
 #[track_caller]
@@ -121,6 +121,47 @@ fn a_symbol_without_a_size_names_nothing() {
     stacks.assert_often("an offset", |stack| {
         stack.has("main") && stack.leaf().starts_with("sizeless+0x")
     });
+}
+
+#[test]
+fn a_function_with_no_symbol_is_one_frame_named_by_its_start() {
+    needs_root!();
+    let flags = ["-no-pie", "-Wl,-Ttext-segment=0x400000"];
+    let symbols = run(cmd!("nm", Build::of("basic.c").flags(&flags).finish()));
+    let start = |function: &str| {
+        let line = symbols
+            .lines()
+            .find(|line| line.ends_with(&format!(" {function}")));
+        let address = u64::from_str_radix(&line.unwrap()[..16], 16).unwrap();
+        format!("basic+{:#x}", address - 0x40_0000)
+    };
+    let stripped = Build::of("basic.c").flags(&flags).flags(&["-s"]).finish();
+    let path = ["main", "outer", "inner"].map(start);
+    let folder = scratch();
+    let file = folder.path().join("out.pb.gz");
+    let recording = recorder().output(&file).command(cmd!(&stripped, "300"));
+    recording.stacks.assert_path(&path.join(";"));
+
+    let profile = profiler_model::format::read(&fs::read(file).unwrap(), "out")
+        .unwrap()
+        .remove(0);
+    let (tables, sample) = (&profile.tables, profile.samples.iter());
+    let leaves = sample.map(|sample| tables[sample.stack].locations[0]);
+    let hot: Vec<_> = leaves
+        .filter(|&leaf| tables.frames(leaf).all(|frame| frame.name == path[2]))
+        .collect();
+    assert!(hot.len() >= 20);
+    for leaf in hot {
+        let exact = format!("basic+{:#x}", tables[leaf].address);
+        assert!(
+            !tables.is_named(leaf) && tables.places(leaf, true).all(|frame| frame.name == exact)
+        );
+    }
+    let by_line = recorder()
+        .options(&["--lines"])
+        .command(cmd!(stripped, "300"))
+        .stacks;
+    by_line.assert_never("a caller at its start", |stack| stack.has(&path[1]));
 }
 
 #[test]

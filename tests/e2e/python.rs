@@ -9,7 +9,7 @@ use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 
 /// How to start one build of CPython.
 #[derive(Clone, Copy)]
-enum Python {
+pub enum Python {
     /// Stripped, static and not position-independent.
     Debian,
     /// Debian's stripped library, in a program of our own.
@@ -21,7 +21,7 @@ enum Python {
 }
 
 impl Python {
-    fn interpreter(self) -> Command {
+    pub fn interpreter(self) -> Command {
         let program = |version| conda(&format!("python-{version}"), "python3");
         let embedder = || Build::of("python/embedder.c").named("embedder").finish();
         let mut command = match self {
@@ -56,6 +56,13 @@ impl Python {
             }
         }
     }
+}
+
+/// The folder of the installed packages. Every version can use those that are pure Python.
+pub fn packages() -> String {
+    let venv = cache().unwrap().join("venv/bin/python3");
+    let script = "import site; print(site.getsitepackages()[0])";
+    run(cmd!(venv, "-c", script)).trim().into()
 }
 
 fn extension() -> PathBuf {
@@ -95,7 +102,7 @@ pub fn passes(stack: &Stack, function: &str) -> bool {
 }
 
 /// The stack's functions, as far as they are among `wanted`.
-fn order<'a>(stack: &'a Stack, wanted: &[&str]) -> Vec<&'a str> {
+pub fn order<'a>(stack: &'a Stack, wanted: &[&str]) -> Vec<&'a str> {
     let names = stack.user.iter().map(|frame| name(frame));
     names.filter(|name| wanted.contains(name)).collect()
 }
@@ -285,16 +292,9 @@ fn short_scripts_get_frames(python: Python) {
 }
 
 fn a_forking_web_server_is_named(python: Python) {
-    // These packages are pure Python, so every version can use one copy.
-    let venv = cache().unwrap().join("venv/bin/python3");
-    let packages = run(cmd!(
-        venv,
-        "-c",
-        "import site; print(site.getsitepackages()[0])"
-    ));
     let mut gunicorn = python.interpreter();
     gunicorn
-        .env("PYTHONPATH", packages.trim())
+        .env("PYTHONPATH", packages())
         .current_dir(source("python"));
     gunicorn.args([
         "-m",

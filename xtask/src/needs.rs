@@ -52,8 +52,12 @@ pub const TESTS: &[Package] = &[
     ("setpriv", "util-linux"),
     ("systemd-analyze", "systemd"),
     ("xz", "xz-utils"),
+    (PACKAGE_ITSELF, "libboost-context-dev"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),
+    (PACKAGE_ITSELF, "php-codesniffer"),
+    (PACKAGE_ITSELF, "php-slim"),
+    (PACKAGE_ITSELF, "php-twig"),
     (PACKAGE_ITSELF, "python3-venv"),
 ];
 
@@ -88,12 +92,15 @@ const PYPI: &[&str] = &[
     // The last that runs on Python 3.9.
     "click==8.1.*",
     "flask==3.1.*",
+    "greenlet==3.*",
     "grpcio==1.*",
     "gunicorn==23.*",
     "mypy==1.*",
+    "numba==0.68.*",
     "opentelemetry-proto==1.46.*",
     "prometheus-client==0.*",
     "py-spy==0.4.*",
+    "pyflakes==3.*",
     "pyroscope-io==1.*",
     "ruff==0.14.*",
     "types-grpcio",

@@ -64,7 +64,7 @@ impl<'a> Stacks<'a> {
             let mut path = Vec::new();
             for &location in &profile.tables[stack].locations {
                 path.extend_from_slice(expanded.entry(location).or_insert_with(|| {
-                    let frames = profile.tables.frames(location).map(|frame| Place {
+                    let frames = profile.tables.places(location, lines).map(|frame| Place {
                         name: frame.name,
                         language: frame.language,
                         file: if lines { frame.file } else { "" },

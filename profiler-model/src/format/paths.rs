@@ -119,7 +119,7 @@ impl Paths {
             for &location in stack.locations.iter().rev() {
                 let runtime = may_hide && tables[location].runtime_internal;
                 path.extend_from_slice(expanded.entry((location, runtime)).or_insert_with(|| {
-                    let frames = tables.frames(location).rev().map(|frame| {
+                    let frames = tables.places(location, options.lines).rev().map(|frame| {
                         let inlined = marked && frame.inlined;
                         Step::code(frame, options, Marks { inlined, runtime })
                     });

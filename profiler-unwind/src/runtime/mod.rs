@@ -23,11 +23,15 @@ pub trait Runtime {
     type State: Pod;
     /// Whether frames in anonymous memory are visited, with the mark 0.
     const HAS_JIT: bool = false;
+    /// Whether it can list its frames without the native stack. If so, it is visited once more
+    /// where the native walk fails: see [`Site::is_gap`].
+    const HAS_CHAIN: bool = false;
     /// Whether its frames' words mean something only inside their own process.
     const PRIVATE: bool = true;
 
     /// Does a small, fixed amount of work. After an error other than [`Stop::Truncated`], the stack
-    /// is incomplete for that reason, and the walk goes on without visiting any runtime.
+    /// is incomplete for that reason, and the walk goes on without visiting any runtime. After
+    /// [`Stop::Skipped`] it ends with a visit at a gap.
     fn step(
         layout: &Self::Layout,
         state: &mut Self::State,
@@ -66,6 +70,16 @@ pub struct Site {
     pub mark: u64,
 }
 
+impl Site {
+    pub(crate) const GAP: u64 = 0xff;
+
+    /// Whether there is no native frame, and the runtime is to push all that it has left.
+    #[inline(always)]
+    pub fn is_gap(&self) -> bool {
+        self.mark == Self::GAP
+    }
+}
+
 /// Everything that a runtime's step may see and do.
 pub struct Visit<'a, P> {
     pub site: &'a Site,
@@ -73,6 +87,8 @@ pub struct Visit<'a, P> {
     pub thread: &'a Thread,
     /// True in the first step of a walk, which has to set up the state.
     pub is_first: bool,
+    /// Whether the walk may have skipped native frames.
+    pub has_guessed: bool,
     pub process: &'a mut P,
     pub(crate) frames: &'a mut u32,
 }
@@ -170,8 +186,13 @@ macro_rules! runtimes {
 
         impl RuntimeInfo {
             #[inline(always)]
-            pub(crate) fn has_jit(&self) -> bool {
+            pub fn has_jit(&self) -> bool {
                 false $(|| (self.kind == $kind && <$runtime>::HAS_JIT))*
+            }
+
+            #[inline(always)]
+            pub fn has_chain(&self) -> bool {
+                false $(|| (self.kind == $kind && <$runtime>::HAS_CHAIN))*
             }
 
             #[inline(always)]

@@ -182,6 +182,16 @@ impl Binaries {
         Some(entry.binary)
     }
 
+    /// What is known of a file that has been [resolved](Self::resolve) and loaded.
+    pub fn image(&self, mapped: &MappedFile) -> Option<&Image> {
+        let id = (*self.files.get(&mapped.key.get()?)?)?;
+        Some(&self.entries.peek(&id)?.image)
+    }
+
+    pub fn file(&self, mapped: &MappedFile) -> Option<&std::fs::File> {
+        Some(&self.image(mapped)?.held.as_ref()?.file)
+    }
+
     pub fn rule(&mut self, binary: Binary, offset: FileOffset) -> Option<Rule> {
         self.tables.find(binary, offset)
     }

@@ -85,6 +85,15 @@ pub(crate) fn open(
     })
 }
 
+/// Opens what is likely to be a mapping's file, for a reader that checks all that it finds there.
+pub(crate) fn unchecked(process: &Process, mapping: &Mapping) -> Option<File> {
+    let (pid, mapped) = (procfs::living_thread(process.pid), mapping.file()?);
+    let (start, end) = (mapping.addresses.start, mapping.addresses.end);
+    let link = format!("/proc/{pid}/map_files/{start:x}-{end:x}");
+    let direct = rustix::fs::open(link, PATH_ONLY, Mode::empty()).ok();
+    reopen(&direct.or_else(|| Root::of(pid)?.open(&mapped.path).ok())?)
+}
+
 /// Opens a file of our own root.
 pub(super) fn by_path(path: &Path, prober: &Prober) -> Option<Opened> {
     let path = fs::canonicalize(path).ok()?;

@@ -3,6 +3,8 @@
 //! Nothing is pinned: when the agent ends, however it does, the kernel drops all of it.
 
 mod btf;
+mod granules;
+mod hints;
 mod iterator;
 mod probe;
 mod selection;
@@ -23,16 +25,18 @@ use bytemuck::Zeroable;
 use profiler_unwind::kernel::{Config, Control, Counters, RESTING_SLOTS, select, selected};
 
 pub(crate) use btf::offsets;
+pub(crate) use granules::Granules;
+pub(crate) use hints::Hints;
 pub(crate) use iterator::TaskIterator;
 pub(crate) use probe::Prober;
 pub(crate) use selection::Selection;
 pub(crate) use tables::Tables;
 pub(crate) use verdicts::Verdicts;
 
-use crate::host;
 use crate::options::Options;
 use crate::rules::Rules;
 use crate::target::Filter;
+use crate::{Event, host};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../bpf/x86_64.o");
 
@@ -60,6 +64,8 @@ pub(crate) struct Loaded {
     pub tables: Tables,
     pub prober: Prober,
     pub verdicts: Verdicts,
+    pub hints: Hints,
+    pub granules: Granules,
     /// The agent's own [`membership`](profiler_unwind::record::Sample::membership).
     pub membership: u64,
     /// Present when processes are selected by PID.
@@ -90,6 +96,8 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
     config.seed = fastrand::u64(..);
     config.buffer_bytes = options.record_buffer_bytes(cpus);
     config.cpu_limit = cpus;
+    config.is_clock = (options.event == Event::CPU_CLOCK).into();
+    config.interrupts = options.interrupts.into();
     let has_rules = Rules::new(options).selects();
     config.has_rules = has_rules.into();
     for cpu in (0..cpus).filter(|&cpu| !options.cpus.includes(cpu)) {
@@ -149,6 +157,8 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
     let records = take(&mut ebpf, "RECORDS")?;
     let answer = take(&mut ebpf, "PROBE")?;
     let verdicts = Verdicts(take(&mut ebpf, "VERDICTS")?);
+    let hints = Hints(take(&mut ebpf, "HINTS")?);
+    let granules = Granules::new(take(&mut ebpf, "GRANULES")?);
     let tables = Tables::new(&mut ebpf)?;
     let selection = by_pid.then(|| Selection::new(&ebpf)).transpose()?;
     let ebpf = Rc::new(ebpf);
@@ -186,6 +196,8 @@ fn load_object(options: &Options, filter: Filter, offsets: &[u32]) -> Result<Loa
         tables,
         prober,
         verdicts,
+        hints,
+        granules,
         membership: own.membership,
         selection,
     })
@@ -263,6 +275,7 @@ impl Programs {
         Ok(Counters {
             taken: each.iter().map(|cpu| cpu.0.taken).sum(),
             buffer_full: each.iter().map(|cpu| cpu.0.buffer_full).sum(),
+            missed: each.iter().map(|cpu| cpu.0.missed).sum(),
             nanos: each.iter().map(|cpu| cpu.0.nanos).sum(),
         })
     }

@@ -64,3 +64,9 @@ pub(crate) fn check_proc() -> Result<()> {
     );
     Ok(())
 }
+
+/// Whether this is the first PID namespace, whose inode number is fixed.
+pub(crate) fn sees_all_processes() -> bool {
+    const PROC_PID_INIT_INO: u64 = 0xefff_fffc;
+    rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|stat| stat.st_ino == PROC_PID_INIT_INO)
+}

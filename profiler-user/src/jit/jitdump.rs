@@ -53,11 +53,20 @@ fn damaged(what: &str) -> io::Error {
 #[derive(Default)]
 pub(super) struct Reader {
     has_monotonic_times: bool,
+    /// What the writer's time namespace adds to those.
+    time_offset: u64,
     /// Line tables that wait for their load: the code's address, and the table's file offset.
     unclaimed: VecDeque<(u64, u64)>,
 }
 
 impl Reader {
+    pub fn new(time_offset: u64) -> Self {
+        Self {
+            time_offset,
+            ..Self::default()
+        }
+    }
+
     /// Adds the whole records from `*position`, where `input` stands, up to `end`, and moves past them.
     pub fn read(
         &mut self,
@@ -101,7 +110,7 @@ impl Reader {
 
     fn add(&mut self, head: &[u8], at: u64, mut written: When, index: &mut Index) -> Option<()> {
         // A time after the file's last change is on some other clock.
-        let time = u64_at(head, 8)?;
+        let time = u64_at(head, 8)?.wrapping_sub(self.time_offset);
         if self.has_monotonic_times && (1..=written.by).contains(&time) {
             (written.after, written.by) = (time, time);
         }

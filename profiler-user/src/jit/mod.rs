@@ -119,7 +119,7 @@ impl Sighting {
     pub fn of(sample: &Sample, words: &[u64]) -> Option<Self> {
         let mut addresses: Vec<_> = frame::decode(words)
             .filter_map(|frame| match frame {
-                Frame::Anonymous { address } => Some(address),
+                Frame::Anonymous { address } if frame != Frame::GAP => Some(address),
                 _ => None,
             })
             .collect();

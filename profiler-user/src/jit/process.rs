@@ -71,7 +71,10 @@ impl Process {
             executable: mapped.executable.clone(),
             writer,
             modules: Modules::new(pid, &mapped.space, 0),
-            jitdump: Log::new(Format::Jitdump(Default::default()), writer),
+            jitdump: Log::new(
+                Format::Jitdump(jitdump::Reader::new(host::time::namespace_offset(pid))),
+                writer,
+            ),
             perf_map: Log::new(Format::PerfMap, writer),
             last_sampled: seen,
             last_polled: 0,

@@ -16,6 +16,9 @@ use crate::{Options, host};
 /// Times are cut to 66 µs. The bits below would be noise that no compression removes.
 const TIME_MASK: u64 = !0xffff;
 
+const OVER_BUDGET: &str = "Some stacks were cut short, since walking them at this rate would take \
+    over half of a CPU. A lower rate gives them whole.";
+
 /// The IDs of a user stack, with the names of its interpreted and generated frames, and of a
 /// kernel stack.
 type Pair = (record::StackId, record::StackId);
@@ -134,14 +137,17 @@ impl Builder {
     }
 
     fn add_stack(&mut self, raw: &RawSample, names: &Names) -> StackId {
-        let tables = &mut self.profile.tables;
-        let locations = self.locations.of(raw, names, tables);
+        let locations = self.locations.of(raw, names, &mut self.profile.tables);
         let kernel_stop = raw.kernel.as_ref().map_or(Stop::Root, |kernel| kernel.stop);
         let stop = raw.user.as_ref().map_or(Stop::Root, |user| user.stop);
         if stop == Stop::Compat && !std::mem::replace(&mut self.warned_of_compat, true) {
             let pid = raw.sample.pid;
             tracing::warn!("process {pid} runs 32-bit code: such processes get kernel frames only");
         }
+        if stop == Stop::OverBudget {
+            self.profile.add_note(OVER_BUDGET);
+        }
+        let tables = &mut self.profile.tables;
         let ending = match if stop == Stop::Root {
             kernel_stop
         } else {

@@ -17,6 +17,8 @@ use crate::jit::bpf::Programs;
 use crate::jit::{Generated, Jit, Name, Names, News, Sighting};
 
 const MODULE: &str = "[anonymous]";
+/// How the stubs of CPython's `-X perf` are named. Each repeats the Python frame that it leads to.
+const PYTHON_TRAMPOLINE: &str = "py::";
 /// As the sampling thread's.
 const NICENESS: i32 = -10;
 
@@ -82,10 +84,16 @@ fn name_programs(samples: &mut [RawSample], programs: &mut Programs) {
     }
 }
 
-pub(super) fn location(raw: &RawSample, address: u64, tables: &mut Tables) -> LocationId {
+/// `leads_to_script` says whether an interpreted frame lies on its leaf side.
+pub(super) fn location(
+    raw: &RawSample,
+    address: u64,
+    leads_to_script: bool,
+    tables: &mut Tables,
+) -> LocationId {
     let generated = raw.generated.as_ref();
     if let Some(name) = generated.and_then(|generated| generated.names.get(address)) {
-        return named_location(name, tables);
+        return named_location(name, leads_to_script, tables);
     }
     let module = Some(tables.add_module(MODULE, ""));
     tables.add_location(Location {
@@ -97,12 +105,13 @@ pub(super) fn location(raw: &RawSample, address: u64, tables: &mut Tables) -> Lo
 }
 
 /// It has no address, which would only tell apart the same frame in different processes.
-fn named_location(name: &Name, tables: &mut Tables) -> LocationId {
+fn named_location(name: &Name, leads_to_script: bool, tables: &mut Tables) -> LocationId {
     let function = tables.add_function(&name.function, &name.file, 0);
     let line = name.line;
     tables.add_location(Location {
         lines: vec![Line { function, line }],
         language: name.language,
+        runtime_internal: leads_to_script && name.function.starts_with(PYTHON_TRAMPOLINE),
         ..Location::default()
     })
 }
@@ -130,11 +139,13 @@ impl Late {
             let known = renamed.entry((sample.stack, Arc::as_ptr(late)));
             sample.stack = *known.or_insert_with(|| {
                 let mut stack = tables[sample.stack].clone();
+                let mut leads_to_script = false;
                 for id in &mut stack.locations {
                     let old = &tables[*id];
+                    leads_to_script |= old.language == Language::Python;
                     let is_unnamed = old.language == Language::Jit && old.lines.is_empty();
                     if let Some(name) = names.get(old.address).filter(|_| is_unnamed) {
-                        *id = named_location(name, tables);
+                        *id = named_location(name, leads_to_script, tables);
                     }
                 }
                 tables.add_stack(stack.locations, stack.ending)

@@ -14,10 +14,13 @@ type Name = [u8; 16];
 /// A PID, then the names of the process, its executable and its service, and its place.
 type ProcessKey = (u32, Name, Option<Arc<str>>, Option<Arc<str>>, Arc<Place>);
 
+/// A thread's ID, its names in the kernel and in its language, its CPU and its state.
+type ThreadKey = (u32, Name, Option<Arc<str>>, u32, u32);
+
 pub(super) struct Labels {
     rules: Rules,
     processes: FxHashMap<ProcessKey, LabelsId>,
-    threads: FxHashMap<(u32, Name, u32, u32), LabelsId>,
+    threads: FxHashMap<ThreadKey, LabelsId>,
 }
 
 impl Labels {
@@ -64,16 +67,20 @@ impl Labels {
         let key = (
             raw.sample.tid,
             raw.sample.thread_name,
+            raw.thread_name.clone(),
             raw.sample.cpu,
             raw.sample.state,
         );
         *self
             .threads
             .entry(key)
-            .or_insert_with_key(|(tid, name, cpu, state)| {
+            .or_insert_with_key(|(tid, name, given, cpu, state)| {
+                let name = given
+                    .as_deref()
+                    .map_or_else(|| task_name(name), String::from);
                 tables.add_labels([
                     (label::THREAD_ID, tid.to_string()),
-                    (label::THREAD_NAME, task_name(name)),
+                    (label::THREAD_NAME, name),
                     (label::CPU, cpu.to_string()),
                     (
                         label::STATE,

@@ -13,6 +13,8 @@ use crate::runtimes::{Runtime, ScriptFrame};
 use crate::sampler::RawStack;
 use crate::symbols::{KernelSymbol, hex};
 
+const GAP: &str = "[gap: native frames missing]";
+
 #[derive(Default)]
 pub(super) struct Locations {
     native: FxHashMap<NativeFrame, LocationId>,
@@ -98,7 +100,10 @@ impl Locations {
         let mut leads_to_script = false;
         for frame in user_frames(raw) {
             locations.push(match frame {
-                Frame::Anonymous { address } => generated::location(raw, address, tables),
+                Frame::GAP => placeholder(GAP, Language::Native, tables),
+                Frame::Anonymous { address } => {
+                    generated::location(raw, address, leads_to_script, tables)
+                }
                 Frame::Native {
                     binary,
                     offset,
@@ -211,9 +216,10 @@ fn native_location(
         }
     }
     let is_plumbing = |runtime: &Arc<dyn Runtime>| {
-        symbols
-            .last()
-            .is_none_or(|outermost| runtime.is_dispatch(&outermost.name))
+        !tables.has_name(&location)
+            || symbols
+                .last()
+                .is_some_and(|outermost| runtime.is_dispatch(&outermost.name))
     };
     location.runtime_internal = frame.leads_to_script
         && (frame.dispatch || image.runtime.as_ref().is_some_and(is_plumbing));

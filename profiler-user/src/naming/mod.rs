@@ -40,6 +40,8 @@ pub(crate) struct RawSample {
     pub executable: Option<Arc<str>>,
     /// A runtime's name for the service.
     pub service: Option<Arc<str>>,
+    /// And for the thread.
+    pub thread_name: Option<Arc<str>>,
     pub place: Arc<Place>,
     pub user: Option<Arc<RawStack>>,
     pub scripts: Option<Arc<Scripts>>,

@@ -132,12 +132,17 @@ impl Names {
             let Some(object) = known.image.object() else {
                 continue;
             };
-            let found = self.symbolizer.user(&object, &offsets);
+            let found = self.symbolizer.locate(&object, &offsets);
             if known.image.object().is_none() {
                 // It was overwritten meanwhile, so these may be another program's names.
                 continue;
             }
-            for (offset, symbols) in offsets.into_iter().zip(found) {
+            let module = known.image.path.file_name().unwrap_or_default().display();
+            for (offset, (mut symbols, start)) in offsets.into_iter().zip(found) {
+                symbols.extend(start.map(|start| Symbol {
+                    name: format!("{module}+{start:#x}"),
+                    ..Symbol::default()
+                }));
                 self.bytes += known.symbols.insert(FileOffset(offset), symbols);
             }
         }

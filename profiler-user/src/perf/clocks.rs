@@ -41,13 +41,19 @@ fn draw(frequency: f64) -> [u64; CLOCKS] {
 }
 
 impl Clocks {
-    pub fn start(cpu: u32, event: Event, frequency: f64, program: BorrowedFd) -> io::Result<Self> {
+    pub fn start(
+        cpu: u32,
+        event: Event,
+        frequency: f64,
+        when_idle: bool,
+        program: BorrowedFd,
+    ) -> io::Result<Self> {
         let is_clock = event == Event::CPU_CLOCK;
         let start = |period_or_frequency| {
             let mut attributes = event.attributes();
             attributes.sample_period = period_or_frequency;
             attributes.set_freq((!is_clock).into());
-            attributes.set_exclude_idle(is_clock.into());
+            attributes.set_exclude_idle((is_clock && !when_idle).into());
             let event = open(&mut attributes, cpu)?;
             // SAFETY: both descriptors are open.
             checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;

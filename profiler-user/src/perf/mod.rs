@@ -46,6 +46,7 @@ pub(crate) struct Cpus {
     frequency: f64,
     event: Event,
     choice: CpuChoice,
+    when_idle: bool,
     /// The program that the clocks run, while sampling is on.
     program: Option<OwnedFd>,
 }
@@ -61,6 +62,7 @@ impl Cpus {
             frequency: options.frequency.into(),
             event: options.event,
             choice: options.cpus.clone(),
+            when_idle: options.interrupts,
             program: None,
         };
         cpus.open_missing()?;
@@ -79,7 +81,13 @@ impl Cpus {
             if let (None, Some(program)) = (&cpu.clocks, &self.program)
                 && self.choice.includes(number)
             {
-                let clocks = Clocks::start(number, self.event, self.frequency, program.as_fd());
+                let clocks = Clocks::start(
+                    number,
+                    self.event,
+                    self.frequency,
+                    self.when_idle,
+                    program.as_fd(),
+                );
                 cpu.clocks = Some(clocks.with_context(|| format!("cannot sample CPU {number}"))?);
             }
         }

@@ -2,6 +2,8 @@
 
 use std::io;
 
+use profiler_unwind::memory::Memory;
+
 use super::procfs;
 
 /// Fills all of `out`, or returns false. The PID may have passed to another process by now, so
@@ -22,4 +24,14 @@ pub(crate) fn read_memory(pid: u32, address: u64, out: &mut [u8]) -> bool {
         read = through(procfs::living_thread(pid));
     }
     usize::try_from(read) == Ok(out.len())
+}
+
+/// The memory of the process with this PID.
+#[derive(Clone, Copy)]
+pub(crate) struct Remote(pub u32);
+
+impl Memory for Remote {
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        read_memory(self.0, address, out)
+    }
 }

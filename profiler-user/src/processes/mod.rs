@@ -8,7 +8,7 @@ mod tracker;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub(crate) use memory::read_memory;
+pub(crate) use memory::{Remote, read_memory};
 pub(crate) use space::{AddressSpace, Backing, Inode, MappedFile, Mapping};
 pub(crate) use tracker::{Event, Tracker};
 

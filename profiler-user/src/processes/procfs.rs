@@ -4,6 +4,7 @@
 
 use std::ffi::OsStr;
 use std::io::Read;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
@@ -95,11 +96,16 @@ pub(crate) fn read(pid: u32) -> io::Result<Process> {
         ..Process::default()
     };
     let mut space = AddressSpace::default();
-    for (mapping, name) in maps
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| parse(line, now))
+    let lines = maps.split(|&byte| byte == b'\n');
+    let entries: Vec<_> = lines.filter_map(|line| parse(line, now)).collect();
+    for (index, entry) in entries
+        .iter()
+        .enumerate()
+        .filter(|(_, entry)| entry.is_code)
     {
-        if process.entry.is_none() && !name.is_empty() && name == executable {
+        let source = origin(&entries, index).unwrap_or(entry);
+        let mapping = source.mapping.part(entry.mapping.addresses.clone());
+        if process.entry.is_none() && !source.name.is_empty() && source.name == executable {
             process.set_executable(&mapping);
         }
         space.insert(mapping);
@@ -108,13 +114,35 @@ pub(crate) fn read(pid: u32) -> io::Result<Process> {
     Ok(process)
 }
 
-/// An executable mapping and its name, from `start-end rwxp offset major:minor inode   name`.
-fn parse(line: &[u8], now: u64) -> Option<(Mapping, &OsStr)> {
+/// A line of `maps`.
+struct Entry<'a> {
+    mapping: Mapping,
+    name: &'a OsStr,
+    is_code: bool,
+}
+
+/// For code that has been copied onto huge pages, a mapping of the file that it came from.
+fn origin<'a>(entries: &'a [Entry<'a>], index: usize) -> Option<&'a Entry<'a>> {
+    let own = &entries[index].mapping;
+    own.may_be_moved().then_some(())?;
+    let Range { start, end } = own.addresses;
+    let offset = |entry: &Entry| i64::try_from(entry.mapping.file_offset(start).0).ok();
+    let of_file = |entry: &&Entry| entry.mapping.file().is_some() && offset(entry).is_some();
+    let before = entries[..index].last().filter(of_file);
+    let after = entries.get(index + 1).filter(of_file);
+    let is_inside =
+        (before.zip(after)).is_some_and(|(a, b)| a.name == b.name && offset(a) == offset(b));
+    (before.filter(|entry| is_inside || (entry.is_code && entry.mapping.addresses.end == start)))
+        .or(after.filter(|entry| entry.is_code && entry.mapping.addresses.start == end))
+}
+
+/// Reads `start-end rwxp offset major:minor inode   name`.
+fn parse(line: &[u8], now: u64) -> Option<Entry<'_>> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut text = || str::from_utf8(fields.next()?).ok();
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = text()?.split_once('-')?;
-    let &[_, _, b'x', sharing] = text()?.as_bytes() else {
+    let &[_, _, execute, sharing] = text()?.as_bytes() else {
         return None;
     };
     let offset = hex(text()?)?;
@@ -127,14 +155,15 @@ fn parse(line: &[u8], now: u64) -> Option<(Mapping, &OsStr)> {
     };
     let name = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start());
     let backing = Backing::new(name, inode, sharing == b's', now);
-    Some((
-        Mapping {
+    Some(Entry {
+        mapping: Mapping {
             addresses: hex(start)?..hex(end)?,
             offset,
             backing,
         },
         name,
-    ))
+        is_code: execute == b'x',
+    })
 }
 
 #[cfg(test)]
@@ -168,8 +197,7 @@ mod tests {
         fn any_path_survives(name in prop::collection::vec(11..=255u8, 0..40), start in 1..1u64 << 47) {
             let path = [b"/", &name[..]].concat();
             let head = format!("{start:x}-{:x} r-xp 00002000 fe:01 77      ", start + 1);
-            let (mapping, _) = parse(&[head.as_bytes(), &path, b" (deleted)"].concat(), 0)
-                .map(|(mapping, _)| (mapping, ())).unwrap();
+            let mapping = parse(&[head.as_bytes(), &path, b" (deleted)"].concat(), 0).unwrap().mapping;
             prop_assert_eq!(mapping.file().unwrap().path.as_os_str().as_bytes(), path);
             prop_assert_eq!(mapping.file_offset(start).0, 0x2000);
         }

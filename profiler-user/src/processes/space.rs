@@ -9,11 +9,13 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use profiler_unwind::frame::FileOffset;
-use profiler_unwind::kernel::FileKey;
+use profiler_unwind::kernel::{FileKey, HUGE_PAGE_BYTES};
 
 /// Unmapping is not reported, so a process that maps code at ever new addresses needs a limit.
 const MAX_MAPPINGS: usize = 1 << 16;
 const VDSO: &str = "[vdso]";
+/// The file that the kernel makes up for `MAP_HUGETLB`.
+const HUGE_PAGES: &str = "/anon_hugepage";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Inode {
@@ -50,11 +52,12 @@ pub(crate) enum Backing {
 impl Backing {
     /// From the kernel's description of a mapping.
     pub fn new(name: &OsStr, inode: Inode, shared: bool, mapped_at: u64) -> Self {
-        if shared || (inode.number == 0 && name != VDSO) {
+        let name = name.as_bytes();
+        let name = OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name));
+        if shared || (inode.number == 0 && name != VDSO) || name == HUGE_PAGES {
             return Self::Anonymous;
         }
-        let name = name.as_bytes();
-        let path = OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name)).into();
+        let path = name.into();
         Self::File(Rc::new(MappedFile {
             path,
             inode,
@@ -81,10 +84,21 @@ impl Mapping {
     }
 
     pub fn file_offset(&self, address: u64) -> FileOffset {
-        FileOffset((address - self.addresses.start).wrapping_add(self.offset))
+        FileOffset(
+            address
+                .wrapping_sub(self.addresses.start)
+                .wrapping_add(self.offset),
+        )
     }
 
-    fn part(&self, addresses: Range<u64>) -> Self {
+    /// Whether it could be code that a program has copied onto huge pages.
+    pub fn may_be_moved(&self) -> bool {
+        self.file().is_none()
+            && (self.addresses.start | self.addresses.end).is_multiple_of(HUGE_PAGE_BYTES)
+    }
+
+    /// The same backing, as it lies or would lie at other addresses.
+    pub fn part(&self, addresses: Range<u64>) -> Self {
         let offset = self.file_offset(addresses.start).0;
         Self {
             addresses,

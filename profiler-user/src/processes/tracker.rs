@@ -85,8 +85,14 @@ impl Tracker {
                     });
                 }
             }
-            Event::Map { pid, mapping } => {
+            Event::Map { pid, mut mapping } => {
                 if let Some(Entry { process, .. }) = self.processes.get_mut(&pid) {
+                    // Huge pages that take the place of a file's code hold a copy of it.
+                    if mapping.may_be_moved()
+                        && let Some(old) = process.space.find(mapping.addresses.start)
+                    {
+                        mapping = old.part(mapping.addresses);
+                    }
                     // `exec` maps the executable before its interpreter.
                     if process.entry.is_none() && mapping.file().is_some() {
                         process.set_executable(&mapping);

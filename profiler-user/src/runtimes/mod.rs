@@ -6,16 +6,19 @@ mod php;
 mod published;
 mod python;
 mod scripts;
+mod threads;
 mod v8;
 
 use std::sync::Arc;
 
 use profiler_model::Language;
 use profiler_unwind::frame::{BinaryId, Frame, ScriptWords};
+use profiler_unwind::record::Sample;
 use profiler_unwind::runtime::RuntimeInfo;
 
 pub(crate) use self::candidate::Candidate;
 pub(crate) use self::scripts::{Interpreter, Scripts, Sources};
+use crate::bpf::Hints;
 use crate::tables::Mark;
 
 /// `None` if the binary is not this runtime. An error says which one it is and why it is not
@@ -27,6 +30,12 @@ const DETECTORS: &[fn(&Candidate) -> Detection] =
 
 pub(crate) fn detect(candidate: &Candidate) -> Detection {
     DETECTORS.iter().find_map(|detect| detect(candidate))
+}
+
+/// Whether a library is worth loading in search of an interpreter that no stack has reached.
+pub(crate) fn is_named_like_one(path: &std::path::Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("libpython") || name.starts_with("libphp")
 }
 
 /// One binary's runtime.
@@ -67,6 +76,11 @@ pub(crate) trait Reader {
     /// The frame's functions, innermost first. With none, the frame is left out.
     /// `None` if they cannot be told for certain; the next such sample asks again.
     fn read(&mut self, frame: ScriptWords, sources: &Sources) -> Option<Vec<ScriptFrame>>;
+
+    /// The name that the program has given to the sample's thread, where the kernel's may differ.
+    fn thread_name(&mut self, _sample: &Sample, _hints: &Hints) -> Option<Arc<str>> {
+        None
+    }
 }
 
 /// A place in a function of the interpreted program. Unknown numbers are 0.

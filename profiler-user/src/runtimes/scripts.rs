@@ -11,7 +11,9 @@ use profiler_unwind::record::Sample;
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
+use super::threads::ThreadNames;
 use super::{Reader, Runtime, ScriptFrame};
+use crate::bpf::Hints;
 use crate::sampler::{RawStack, Stacks};
 
 const REMEMBERED_SERVICES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -50,6 +52,8 @@ pub(crate) struct Scripts {
     pub frames: Vec<Option<Vec<ScriptFrame>>>,
     /// All of the stack's frames, if a runtime has [arranged](Runtime::arrange) them.
     pub arranged: Option<Vec<Frame>>,
+    /// Whether the runtime walks the process's generated code itself.
+    pub has_jit: bool,
     /// The outermost binary that holds a runtime.
     runtime: Option<BinaryId>,
 }
@@ -66,6 +70,7 @@ pub(crate) struct Interpreter {
     runtimes: FxHashMap<BinaryId, Active>,
     /// By process image and name: a server's workers rename themselves after they start.
     services: LruCache<(u64, [u8; 16]), Option<Arc<str>>>,
+    threads: ThreadNames,
 }
 
 impl Interpreter {
@@ -75,6 +80,7 @@ impl Interpreter {
         Self {
             runtimes: FxHashMap::default(),
             services,
+            threads: ThreadNames::new(),
         }
     }
 
@@ -125,7 +131,8 @@ impl Interpreter {
                 _ => {}
             }
         }
-        scripts.runtime?;
+        let runtime = self.runtimes.get(&scripts.runtime?);
+        scripts.has_jit = runtime.is_some_and(|(runtime, _)| runtime.info().has_jit());
         scripts.id = rustc_hash::FxBuildHasher.hash_one(&scripts.frames);
         Some(Arc::new(scripts))
     }
@@ -139,6 +146,25 @@ impl Interpreter {
         let frames: Vec<_> = frame::decode(&stack.words).collect();
         let (runtime, _) = self.runtimes.get(&binary)?;
         runtime.arrange(&frames, binary, stack.stop == Stop::Root)
+    }
+
+    /// Asks the stack's runtime for the thread's name, unless that was done a moment ago.
+    pub fn read_thread_name(
+        &mut self,
+        sample: &Sample,
+        scripts: Option<&Scripts>,
+        now: u64,
+        hints: &Hints,
+    ) {
+        let runtime = scripts.and_then(|scripts| self.runtimes.get_mut(&scripts.runtime?));
+        if let Some((_, reader)) = runtime {
+            self.threads
+                .refresh(sample, now, || reader.thread_name(sample, hints));
+        }
+    }
+
+    pub fn thread_name(&self, sample: &Sample) -> Option<Arc<str>> {
+        self.threads.get(sample)
     }
 
     /// The name that a runtime has for the sample's service. Once found, it holds for all of the

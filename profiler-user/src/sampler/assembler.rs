@@ -14,7 +14,9 @@ use super::gate::{Admission, Gate};
 use super::history::History;
 use super::inbox::{Arrival, Rest};
 use super::stacks::{RawStack, Stacks};
+use super::unwalked::Unwalked;
 use crate::binaries::{Binaries, Change};
+use crate::bpf::Hints;
 use crate::governor::Weights;
 use crate::naming::{Batch, RawSample};
 use crate::places::Places;
@@ -26,6 +28,8 @@ use crate::wall::Wall;
 const MAX_WAITING_BYTES: usize = 32 << 20;
 /// Libraries past this many are loaded when a stack meets them.
 const MAX_PRELOADED: usize = 96;
+/// The name of an idle task, which is sampled only while it handles interrupts.
+const INTERRUPTS: [u8; 16] = *b"[interrupts]\0\0\0\0";
 
 pub(super) struct Assembler {
     pub stacks: Stacks,
@@ -40,6 +44,8 @@ pub(super) struct Assembler {
     waiting: Vec<Unfinished>,
     pages: PagePool,
     wall: Option<Wall>,
+    unwalked: Unwalked,
+    hints: Hints,
     /// Binaries dropped in the last round. The kernel may have sampled them until then.
     removed: Vec<Change>,
     round: u64,
@@ -52,6 +58,8 @@ impl Assembler {
         places: Places,
         gate: Option<Gate>,
         wall: Option<Wall>,
+        unwalked: Unwalked,
+        hints: Hints,
     ) -> Self {
         Self {
             stacks: Stacks::default(),
@@ -66,6 +74,8 @@ impl Assembler {
             waiting: Vec::new(),
             pages: PagePool::default(),
             wall,
+            unwalked,
+            hints,
             removed: Vec::new(),
             round: 0,
         }
@@ -147,6 +157,7 @@ impl Assembler {
         self.history.advance_to(now);
         self.history.report(now, &mut batch.jit);
 
+        (self.unwalked).help(now, &mut self.history, &mut self.binaries, &mut self.hints);
         self.binaries.trim();
         self.collect_changes(&mut batch);
         for change in &batch.after {
@@ -158,9 +169,16 @@ impl Assembler {
         for raw in &mut batch.samples {
             self.interpreter
                 .service(&raw.sample, raw.scripts.as_deref());
+            (self.interpreter).read_thread_name(
+                &raw.sample,
+                raw.scripts.as_deref(),
+                now,
+                &self.hints,
+            );
         }
         for raw in &mut batch.samples {
             raw.service = self.interpreter.service(&raw.sample, None);
+            raw.thread_name = self.interpreter.thread_name(&raw.sample);
             self.with_user_stack += raw.user.as_ref().map_or(0, |_| raw.count);
         }
         batch
@@ -192,8 +210,16 @@ impl Assembler {
         }
     }
 
-    fn accept(&mut self, sample: Sample, rest: Option<Box<Rest>>, batch: &mut Batch) -> Option<()> {
+    fn accept(
+        &mut self,
+        mut sample: Sample,
+        rest: Option<Box<Rest>>,
+        batch: &mut Batch,
+    ) -> Option<()> {
         let pid = sample.pid;
+        if pid == 0 {
+            (sample.process_name, sample.thread_name) = (INTERRUPTS, INTERRUPTS);
+        }
         let kernel = self.stack(sample.kernel_stack, false)?;
         let user = self.stack(sample.user_stack, true)?;
         // A handover whose own sample did not fit into the buffer is left over.
@@ -238,6 +264,7 @@ impl Assembler {
             sample,
             executable,
             service: None,
+            thread_name: None,
             place,
             weight,
             user,
@@ -248,9 +275,15 @@ impl Assembler {
             wall_time: self
                 .wall
                 .as_mut()
+                .filter(|_| pid != 0)
                 .map_or(0, |wall| wall.weigh(&sample, weight)),
         };
         raw.scripts = self.scripts(&raw);
+        if let Some(user) = &raw.user
+            && !raw.scripts.as_ref().is_some_and(|scripts| scripts.has_jit)
+        {
+            self.unwalked.notice(&sample, user);
+        }
         match rest {
             None => {
                 if let Some(wall) = self

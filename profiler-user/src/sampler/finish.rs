@@ -1,5 +1,6 @@
 //! Finishes, over a copy of the stack, the walks that the kernel had to leave.
 
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use profiler_unwind::arch::Rule;
@@ -120,7 +121,16 @@ struct Copied<'a> {
 
 impl Memory for Copied<'_> {
     fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        self.copy.read_bytes(address, out)
+        self.copy.read_bytes(address, out) || self.read_code(address, out).is_some()
+    }
+}
+
+impl Copied<'_> {
+    /// The instructions around a return address say where a fiber starts.
+    fn read_code(&self, address: u64, out: &mut [u8]) -> Option<()> {
+        let mapping = self.process.space.find(address)?;
+        let file = self.binaries.file(mapping.file()?)?;
+        file.read_exact_at(out, mapping.file_offset(address).0).ok()
     }
 }
 

@@ -12,6 +12,7 @@ mod limiter;
 #[cfg(test)]
 mod recorded;
 mod stacks;
+mod unwalked;
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,6 +28,7 @@ use self::gate::Gate;
 use self::history::History;
 use self::inbox::Inbox;
 pub(crate) use self::stacks::{RawStack, Stacks};
+use self::unwalked::Unwalked;
 use crate::binaries::Binaries;
 use crate::bpf::{self, Programs, Selection};
 use crate::doorbell::Doorbell;
@@ -34,6 +36,7 @@ use crate::governor::Governor;
 use crate::naming::{Batch, LOST_IN_LOOK, Outbox, Reply};
 use crate::perf::Cpus;
 use crate::places::Places;
+use crate::registered::Registered;
 use crate::rules::Rules;
 use crate::wall::{Looker, Wall};
 use crate::{CpuChoice, Options, Target, host, jit};
@@ -77,6 +80,7 @@ pub(crate) struct Sampler {
     looker: Option<Looker>,
     /// By the keys of [`counters`].
     buffer_full: [u64; 2],
+    missed: u64,
     hotplug_checked: Instant,
     renewed: Instant,
     is_continuous: bool,
@@ -120,6 +124,8 @@ impl Sampler {
             Places::new(options.kubernetes.as_ref(), loaded.membership)?,
             Gate::new(Rules::new(options), loaded.verdicts),
             options.has_wall().then(wall),
+            Unwalked::new(Registered::new(loaded.granules, options.cpus.clone())),
+            loaded.hints,
         );
         // Events are on by now, so nothing falls between them and what is read here.
         for pid in options.target.select_existing(loaded.selection.as_ref()) {
@@ -142,6 +148,7 @@ impl Sampler {
             outbox,
             looker: None,
             buffer_full: [0; 2],
+            missed: 0,
             hotplug_checked: Instant::now(),
             renewed: Instant::now(),
             is_continuous: options.is_continuous,
@@ -216,10 +223,15 @@ impl Sampler {
         ] {
             let Counters {
                 buffer_full: total,
+                missed,
                 nanos,
                 ..
             } = self.programs.counters(key)?;
             self.outbox.tally.bpf_nanos.fetch_max(nanos, Relaxed);
+            if missed > self.missed {
+                let new = missed - std::mem::replace(&mut self.missed, missed);
+                batch.lose("timer fell behind", new);
+            }
             batch.lose(
                 reason,
                 total - std::mem::replace(&mut self.buffer_full[key as usize], total),

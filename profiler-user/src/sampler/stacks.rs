@@ -26,7 +26,28 @@ impl RawStack {
     /// A user stack's frames, leaf first: as a runtime has arranged them, or else as walked.
     pub fn frames<'a>(&'a self, arranged: Option<&'a [Frame]>) -> impl Iterator<Item = Frame> + 'a {
         let walked = frame::decode(if arranged.is_some() { &[] } else { &self.words });
-        walked.chain(arranged.unwrap_or_default().iter().copied())
+        let all = walked.chain(arranged.unwrap_or_default().iter().copied());
+        // The guess that skipped frames was made in generated code, or else in the leaf.
+        let last_sure = (self.stop == Stop::Skipped).then(|| {
+            let is_generated =
+                |frame| matches!(frame, Frame::Anonymous { .. }) && frame != Frame::GAP;
+            frame::decode(&self.words)
+                .position(is_generated)
+                .unwrap_or(0)
+        });
+        let mut sure = (all.enumerate())
+            .flat_map(move |(depth, frame)| match last_sure {
+                Some(last) if depth == last => [Some(frame), Some(Frame::GAP)],
+                Some(last) if depth > last && !matches!(frame, Frame::Script(_)) => [None; 2],
+                _ => [Some(frame), None],
+            })
+            .flatten()
+            .peekable();
+        // With nothing beyond it, a gap says no more than the stack's ending.
+        std::iter::from_fn(move || {
+            sure.next()
+                .filter(|&frame| frame != Frame::GAP || sure.peek().is_some())
+        })
     }
 }
 

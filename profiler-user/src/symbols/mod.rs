@@ -139,13 +139,23 @@ impl Symbolizer {
     /// The functions at each offset, innermost first; none where there is no name.
     /// The offset of a return address must already point into the call instruction.
     pub fn user(&mut self, object: &ObjectRef, file_offsets: &[u64]) -> Vec<Vec<Symbol>> {
+        let found = self.locate(object, file_offsets);
+        found.into_iter().map(|(symbols, _)| symbols).collect()
+    }
+
+    /// As [`Self::user`]. Where there is no name, it adds the offset at which the function starts.
+    pub(crate) fn locate(
+        &mut self,
+        object: &ObjectRef,
+        file_offsets: &[u64],
+    ) -> Vec<(Vec<Symbol>, Option<u64>)> {
         let mut names = Vec::with_capacity(file_offsets.len());
         for offsets in file_offsets.chunks(OFFSETS_PER_QUESTION) {
             let wanted = names.len() + offsets.len();
             if let Ok(answer) = self.ask(object, offsets) {
-                names.extend(answer.symbols);
+                names.extend(answer.symbols.into_iter().zip(answer.starts));
             }
-            names.resize(wanted, Vec::new());
+            names.resize(wanted, Default::default());
         }
         names
     }

@@ -62,6 +62,8 @@ pub struct Question {
 #[derive(Serialize, Deserialize)]
 pub struct Answer {
     pub symbols: Vec<Vec<Symbol>>,
+    /// For each offset without a name, that of its function, if an unwind entry gives it.
+    pub starts: Vec<Option<u64>>,
     pub naming: Naming,
     /// The binary would push all others out of the cache at every question.
     pub too_large: bool,

@@ -1,5 +1,6 @@
 //! Bounded reads of an untrusted ELF file: its headers, and parts by name or address.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
@@ -73,6 +74,8 @@ pub(crate) struct Binary<'a> {
     segments: Vec<Segment>,
     sections: Vec<Section>,
     names: Vec<u8>,
+    /// Where functions start, if there is no symbol table to say so.
+    entries: Vec<u64>,
 }
 
 fn span(start: u64, size: u64) -> Option<Range<u64>> {
@@ -109,6 +112,7 @@ impl<'a> Binary<'a> {
             segments: Vec::new(),
             sections: Vec::new(),
             names: Vec::new(),
+            entries: Vec::new(),
         };
         let header: FileHeader64<LE> = match binary.records(0, 1, "ELF header") {
             Ok(headers) => headers[0],
@@ -132,6 +136,38 @@ impl<'a> Binary<'a> {
         match binary.read_sections(&header) {
             Err(error @ CompileError::Read(_)) => Err(error),
             _ => Ok(binary),
+        }
+    }
+
+    /// Code in a process, whose memory is `input`: offsets are addresses.
+    pub fn in_memory(
+        input: &'a dyn Input,
+        code: Range<u64>,
+        eh_frame: Range<u64>,
+        entries: Vec<u64>,
+    ) -> Self {
+        let bounded = |range: Range<u64>| span(range.start, range.end.wrapping_sub(range.start));
+        let segment = bounded(code).map(|addresses| Segment {
+            kind: elf::PT_LOAD,
+            executable: true,
+            offset: addresses.start,
+            addresses,
+        });
+        let section = bounded(eh_frame).map(|addresses| Section {
+            name: 0,
+            flags: 0,
+            offset: addresses.start,
+            addresses,
+        });
+        Self {
+            input,
+            size: ADDRESS_LIMIT,
+            entry: 0,
+            is_program: false,
+            segments: segment.into_iter().collect(),
+            sections: section.into_iter().collect(),
+            names: b".eh_frame\0".into(),
+            entries,
         }
     }
 
@@ -228,8 +264,61 @@ impl<'a> Binary<'a> {
         })
     }
 
+    /// The functions that are known to start somewhere, without a symbol table.
+    pub fn entries(&self) -> &[u64] {
+        &self.entries
+    }
+
     /// Calls `visit` with the address of each function symbol, and whether it is global.
     pub fn functions(&self, mut visit: impl FnMut(u64, bool)) -> Result<(), CompileError> {
+        self.symbols(|symbol| {
+            if matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) {
+                visit(symbol.st_value.get(LE), symbol.st_bind() != elf::STB_LOCAL);
+            }
+        })
+    }
+
+    /// The names and addresses of the defined symbols that have one of `parts` in their names.
+    /// Nothing is found if the names take more than `limit` bytes.
+    pub fn symbols_with(
+        &self,
+        parts: &[&str],
+        limit: u64,
+    ) -> Result<Vec<(String, Range<u64>)>, CompileError> {
+        const MAX_MATCHES: usize = 64;
+        let table = if self.section(".symtab").is_some() {
+            ".strtab"
+        } else {
+            ".dynstr"
+        };
+        let is_small = |table: &Section| table.addresses.end - table.addresses.start <= limit;
+        let mut found = Vec::new();
+        if !self.section(table).is_some_and(is_small) {
+            return Ok(found);
+        }
+        let names = self.section_bytes(table)?.unwrap_or_default();
+        // A name may be the end of another, so each match stands for a range of places.
+        let matches: Vec<_> = (parts.iter())
+            .flat_map(|part| memchr::memmem::find_iter(&names, part).take(MAX_MATCHES))
+            .map(|at| memchr::memrchr(0, &names[..at]).map_or(0, |end| end + 1)..=at)
+            .collect();
+        if !matches.is_empty() {
+            self.symbols(|symbol| {
+                let at = symbol.st_name.get(LE) as usize;
+                if found.len() < MAX_MATCHES
+                    && symbol.st_shndx.get(LE) != elf::SHN_UNDEF
+                    && matches.iter().any(|places| places.contains(&at))
+                    && let Ok(name) = CStr::from_bytes_until_nul(&names[at..])
+                    && let Some(addresses) = span(symbol.st_value.get(LE), symbol.st_size.get(LE))
+                {
+                    found.push((name.to_string_lossy().into_owned(), addresses));
+                }
+            })?;
+        }
+        Ok(found)
+    }
+
+    fn symbols(&self, mut visit: impl FnMut(&Sym64<LE>)) -> Result<(), CompileError> {
         const SYMBOL_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
         const BATCH: u64 = 4096;
         let Some(table) = self.section(".symtab").or_else(|| self.section(".dynsym")) else {
@@ -240,11 +329,8 @@ impl<'a> Binary<'a> {
         let count = (size / SYMBOL_BYTES).min(MAX_SYMBOLS);
         for first in (0..count).step_by(BATCH as usize) {
             let offset = table.offset + first * SYMBOL_BYTES;
-            for symbol in self.records::<Sym64<LE>>(offset, BATCH.min(count - first), "symbols")? {
-                if matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) {
-                    visit(symbol.st_value.get(LE), symbol.st_bind() != elf::STB_LOCAL);
-                }
-            }
+            let symbols = self.records::<Sym64<LE>>(offset, BATCH.min(count - first), "symbols")?;
+            symbols.iter().for_each(&mut visit);
         }
         Ok(())
     }

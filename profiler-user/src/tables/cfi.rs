@@ -3,6 +3,8 @@
 //! gimli parses the entries and their instructions. They are run here, on a state that holds only
 //! the registers that a [`Rule`] has room for and is therefore cheap to copy.
 
+use std::ops::Range;
+
 use gimli::{
     BaseAddresses, CallFrameInstruction, CallFrameInstructionIter, CieOrFde,
     CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, FrameDescriptionEntry,
@@ -22,6 +24,25 @@ const MAX_FUNCTIONS: usize = 2 << 20;
 const MAX_CIES: usize = 1 << 14;
 
 pub(super) fn eh_frame(binary: &Binary, _: &Rows) -> Result<Rows, CompileError> {
+    with_eh_frame(binary, |reader| reader.rows(binary))
+}
+
+pub(super) fn debug_frame(binary: &Binary, _: &Rows) -> Result<Rows, CompileError> {
+    with_debug_frame(binary, |reader| reader.rows(binary))
+}
+
+/// The addresses of each function that has an entry, in ascending order.
+pub(super) fn functions(binary: &Binary) -> Vec<Range<u64>> {
+    let mut functions = with_eh_frame(binary, |reader| reader.functions()).unwrap_or_default();
+    functions.extend(with_debug_frame(binary, |reader| reader.functions()).unwrap_or_default());
+    functions.sort_by_key(|function| function.start);
+    functions
+}
+
+fn with_eh_frame<T>(
+    binary: &Binary,
+    read: impl for<'a> FnOnce(Reader<'a, EhFrame<Bytes<'a>>>) -> Result<T, CompileError>,
+) -> Result<T, CompileError> {
     let (address, bytes) = match binary.section(".eh_frame") {
         Some(section) => (section.addresses.start, binary.section_bytes(".eh_frame")?),
         None => eh_frame_by_header(binary)?,
@@ -30,17 +51,24 @@ pub(super) fn eh_frame(binary: &Binary, _: &Rows) -> Result<Rows, CompileError> 
     let mut section = EhFrame::new(&bytes, LittleEndian);
     section.set_address_size(ADDRESS_BYTES);
     let bases = BaseAddresses::default().set_eh_frame(address);
-    Reader::new(section, &bases, ".eh_frame").rows(binary)
+    read(Reader::new(section, &bases, ".eh_frame"))
 }
 
-pub(super) fn debug_frame(binary: &Binary, _: &Rows) -> Result<Rows, CompileError> {
+fn with_debug_frame<T>(
+    binary: &Binary,
+    read: impl for<'a> FnOnce(Reader<'a, DebugFrame<Bytes<'a>>>) -> Result<T, CompileError>,
+) -> Result<T, CompileError> {
     let bytes = match binary.section_bytes(".debug_frame")? {
         Some(bytes) => bytes,
         None => binary.section_bytes(".zdebug_frame")?.unwrap_or_default(),
     };
     let mut section = DebugFrame::new(&bytes, LittleEndian);
     section.set_address_size(ADDRESS_BYTES);
-    Reader::new(section, &BaseAddresses::default(), ".debug_frame").rows(binary)
+    read(Reader::new(
+        section,
+        &BaseAddresses::default(),
+        ".debug_frame",
+    ))
 }
 
 /// The address and contents of `.eh_frame`, found as the C++ runtime finds them.
@@ -100,6 +128,16 @@ impl<'a, S: UnwindSection<Bytes<'a>>> Reader<'a, S> {
             }
         }
         Ok(rows)
+    }
+
+    fn functions(mut self) -> Result<Vec<Range<u64>>, CompileError> {
+        let entries = self
+            .index()?
+            .into_iter()
+            .filter_map(|(_, offset)| self.fde(offset).ok());
+        Ok(entries
+            .map(|fde| fde.initial_address()..fde.end_address())
+            .collect())
     }
 
     /// The address and offset of each function's entry, in order of address.

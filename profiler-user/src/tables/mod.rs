@@ -10,6 +10,7 @@ mod encode;
 mod gaps;
 mod go;
 mod rows;
+mod switches;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,7 @@ use std::ops::Range;
 use profiler_unwind::arch::Rule;
 use profiler_unwind::table::{Block, Table};
 
-pub(crate) use binary::Binary;
+pub(crate) use binary::{Binary, Input};
 pub(crate) use rows::Rows;
 
 /// Gives the rows of one kind of unwind information. It is shown the rows known so far.
@@ -29,6 +30,7 @@ type Source = fn(&Binary, &Rows) -> Result<Rows, CompileError>;
 /// The most trusted comes first.
 const SOURCES: &[(&str, Source)] = &[
     (".gopclntab", go::rows),
+    ("stack switches", switches::rows),
     (".eh_frame", cfi::eh_frame),
     (".debug_frame", cfi::debug_frame),
     ("PLT stubs", arch::plt_rows),
@@ -105,11 +107,31 @@ pub fn compile_bytes(bytes: &[u8], marks: &[Mark]) -> Result<Compiled, CompileEr
     compile_from(&Binary::parse(&bytes)?, SOURCES, marks)
 }
 
-fn compile_from(
+/// The link-time addresses of each function that has an unwind entry, in ascending order.
+pub(crate) fn functions(file: &File) -> Vec<Range<u64>> {
+    Binary::parse(file).map_or_else(|_| Vec::new(), |binary| cfi::functions(&binary))
+}
+
+/// The addresses of each function that an `.eh_frame` in memory describes, in ascending order.
+pub(crate) fn functions_in_memory(memory: &dyn Input, eh_frame: Range<u64>) -> Vec<Range<u64>> {
+    cfi::functions(&Binary::in_memory(memory, 0..0, eh_frame, Vec::new()))
+}
+
+/// The rule for each stretch of some code in memory. Functions start at `entries`.
+pub(crate) fn compile_in_memory(
+    memory: &dyn Input,
+    code: Range<u64>,
+    eh_frame: Range<u64>,
+    entries: Vec<u64>,
+) -> Result<Vec<(Range<u64>, Rule)>, CompileError> {
+    let binary = Binary::in_memory(memory, code.clone(), eh_frame, entries);
+    Ok(gather(&binary, SOURCES)?.0.within(code).collect())
+}
+
+fn gather(
     binary: &Binary,
     sources: &[(&'static str, Source)],
-    marks: &[Mark],
-) -> Result<Compiled, CompileError> {
+) -> Result<(Rows, Vec<Contribution>), CompileError> {
     let mut known = binary.no_rows();
     let mut contributions = Vec::new();
     for &(name, source) in sources {
@@ -123,6 +145,15 @@ fn compile_from(
         };
         contributions.push(Contribution { name, bytes, error });
     }
+    Ok((known, contributions))
+}
+
+fn compile_from(
+    binary: &Binary,
+    sources: &[(&'static str, Source)],
+    marks: &[Mark],
+) -> Result<Compiled, CompileError> {
+    let (known, contributions) = gather(binary, sources)?;
     let placed = by_file_offset(binary, known, marks)?;
     let (table, blocks, rows) = encode::encode(&placed);
     Ok(Compiled {

@@ -19,6 +19,7 @@ fn workloads() -> Vec<PathBuf> {
         "family.c",
         "i386.c",
         "kernel_code.c",
+        "packets.c",
         "same_pid.c",
         "waits.c",
     ];

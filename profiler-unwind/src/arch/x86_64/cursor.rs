@@ -51,15 +51,32 @@ fn read(memory: &impl Memory, address: u64) -> Result<u64, Stop> {
     memory.read(address).ok_or(Stop::UnreadableStack)
 }
 
+/// How a cursor came to its frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Arrival(u64);
+
+impl Arrival {
+    const OTHER: Self = Self(0);
+    /// By the row of a function that keeps `rbx`, as C does. Go does not, and it makes up calls.
+    pub const ROW: Self = Self(1);
+    /// By the frame pointer of code that has no row.
+    pub const FRAME_POINTER: Self = Self(2);
+}
+
+/// What minicoro and its like put where a coroutine's first function would return to.
+const POISON: u64 = 0xdead_dead_dead_dead;
+
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cursor {
-    pc: u64,
+    pub(super) pc: u64,
     sp: u64,
     rbp: Lazy,
     rbx: Lazy,
     /// Not zero if the frame was interrupted, not calling: `pc` is exact and `all` is current.
     interrupted: u64,
+    arrival: Arrival,
     all: Registers,
 }
 
@@ -82,7 +99,12 @@ impl Cursor {
             state: Lazy::VALUE,
             word: self.all[place(Register::RBX.0)],
         };
-        self.interrupted = 1;
+        (self.interrupted, self.arrival) = (1, Arrival::OTHER);
+    }
+
+    #[inline(always)]
+    pub fn arrival(&self) -> Arrival {
+        self.arrival
     }
 
     #[inline(always)]
@@ -163,7 +185,7 @@ impl Cursor {
                 .read_stack(cfa.wrapping_sub(8))
                 .ok_or(Stop::UnreadableStack)?,
         };
-        if pc == 0 {
+        if pc == 0 || pc == POISON {
             // Coroutine libraries end a stack this way, but after a guess it proves nothing.
             return Err(if guessed {
                 Stop::NoFramePointer
@@ -171,6 +193,11 @@ impl Cursor {
                 Stop::Root
             });
         }
+        self.arrival = match (guessed, rule.rbx()) {
+            (true, Saved::Lost) => Arrival::FRAME_POINTER,
+            (false, Saved::Unchanged | Saved::Slot(_)) => Arrival::ROW,
+            _ => Arrival::OTHER,
+        };
         let rbp = match (named, self.rbp.state) {
             (Register::RBP, _) => value,
             (_, Lazy::VALUE) => self.rbp.word,
@@ -254,6 +281,12 @@ impl Cursor {
             {
                 return Some(const { above_sp(8) });
             }
+        }
+        if let Some(offset) = super::calls::height_at_exit(self.pc, self.is_interrupted(), memory) {
+            return Some(Rule::plain(Cfa::Offset {
+                base: Register::RSP,
+                offset,
+            }));
         }
         let rbp = self.rbp.get(memory).ok()?;
         (rbp % 8 == 0 && rbp.wrapping_sub(self.sp) < MAX_GUESSED_FRAME)

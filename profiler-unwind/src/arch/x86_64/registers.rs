@@ -32,6 +32,7 @@ pub struct TrapRegisters {
 impl TrapRegisters {
     /// The byte offset of `cs`, whose low two bits are the privilege level.
     pub const CS: usize = core::mem::offset_of!(Self, cs);
+    pub const RSP: usize = core::mem::offset_of!(Self, rsp);
 
     /// Threads that the kernel starts inside a process, such as io_uring's, have none.
     #[inline(always)]

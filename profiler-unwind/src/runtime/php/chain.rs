@@ -92,6 +92,9 @@ pub const fn text_keys(function: u64) -> [u64; 3] {
     [mix(function, 1), mix(function, 2), mix(function, 3)]
 }
 
+/// No frame has these flags.
+const UNIQUE: u64 = u64::MAX;
+
 /// What the next step does.
 mod phase {
     pub const FRAME: u64 = 0;
@@ -119,6 +122,8 @@ pub(super) struct Chain {
     /// A function that waits while the frameless call that it makes is pushed, with its flags.
     caller: u64,
     caller_flags: u64,
+    /// The flags that the last frame was read with, if an equal frame gives the same words.
+    repeatable: u64,
     key: u64,
     /// The function's name, class and file, and how many of them are in `key`.
     texts: [Text; 3],
@@ -129,7 +134,7 @@ impl Chain {
     #[inline(always)]
     pub fn start(&mut self, frame: u64) {
         (self.phase, self.next, self.is_innermost) = (phase::FRAME, frame, 1);
-        (self.generator, self.caller) = (0, 0);
+        (self.generator, self.caller, self.repeatable) = (0, 0, UNIQUE);
     }
 
     #[inline(always)]
@@ -148,7 +153,7 @@ impl Chain {
     }
 
     #[inline(always)]
-    fn read_frame(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<(), Stop> {
+    fn read_frame(&mut self, layout: &Layout, visit: &mut Visit<impl Process>) -> Result<(), Stop> {
         if self.generator != 0 {
             return self.read_generator(layout, visit);
         }
@@ -168,11 +173,15 @@ impl Chain {
             }
             return Ok(());
         }
-        (self.function, self.opline) = (frame.function, frame.opline);
-        self.flags = (u64::from(frame.call_info & ZEND_CALL_TOP != 0) * flag::ENTRY)
+        let flags = (u64::from(frame.call_info & ZEND_CALL_TOP != 0) * flag::ENTRY)
             | (u64::from(frame.previous == 0) * flag::OUTERMOST)
             | u64::from(frame.call_info & ZEND_CALL_GENERATOR);
-        self.phase = phase::FUNCTION;
+        if (frame.function, frame.opline, flags) == (self.function, self.opline, self.repeatable) {
+            // Recursion is what makes a stack deep.
+            return visit.push(self.flags, [self.key, self.lines]);
+        }
+        (self.function, self.opline) = (frame.function, frame.opline);
+        (self.flags, self.repeatable, self.phase) = (flags, flags, phase::FUNCTION);
         Ok(())
     }
 
@@ -184,6 +193,7 @@ impl Chain {
     #[inline(always)]
     fn read_generator(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<(), Stop> {
         let generator = self.generator;
+        self.repeatable = UNIQUE;
         self.generator = visit.field(generator, layout.offsets.generator_delegate)?;
         // The last one is the one that runs, and has been pushed.
         if self.generator != 0 {
@@ -212,7 +222,9 @@ impl Chain {
             ZEND_USER_FUNCTION | ZEND_EVAL_CODE => return self.read_place(layout, visit),
             ZEND_INTERNAL_FUNCTION if function.name != 0 => self.flags |= flag::INTERNAL,
             // The bottom frame of a fiber. It has no caller while the fiber is being suspended.
-            ZEND_INTERNAL_FUNCTION if self.next != 0 => self.phase = phase::FRAME,
+            ZEND_INTERNAL_FUNCTION if self.next != 0 => {
+                (self.phase, self.repeatable) = (phase::FRAME, UNIQUE)
+            }
             _ => return Err(Stop::RuntimeUnreadable),
         }
         self.is_innermost = 0;
@@ -253,7 +265,7 @@ impl Chain {
             let table = visit.field(visit.site.base, layout.frameless)?;
             (self.caller, self.caller_flags) = (self.function, self.flags);
             self.function = visit.field(table, 8 * u64::from(instruction.extended_value))?;
-            (self.flags, self.phase) = (0, phase::FUNCTION);
+            (self.flags, self.repeatable, self.phase) = (0, UNIQUE, phase::FUNCTION);
         }
         Ok(())
     }

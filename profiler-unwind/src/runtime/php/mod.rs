@@ -101,6 +101,7 @@ impl Runtime for Php {
     type Layout = Layout;
     type State = State;
     const HAS_JIT: bool = true;
+    const HAS_CHAIN: bool = true;
 
     #[inline(always)]
     fn step(

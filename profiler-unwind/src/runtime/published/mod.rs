@@ -57,6 +57,7 @@ pub const fn text_keys(function: u64) -> [u64; 2] {
 impl Runtime for Published {
     type Layout = Layout;
     type State = State;
+    const HAS_CHAIN: bool = true;
 
     /// A frame's words are its line, the function's key and the function's first line.
     #[inline(always)]

@@ -41,6 +41,15 @@ impl Buffer {
         (self.word(offset) >> (offset % 8 * 8)) as u32
     }
 
+    /// Whether a word among the first `size` bytes lies less than `length` past `start`.
+    #[inline(always)]
+    pub fn points_into(&self, size: u8, start: u64, length: u64) -> bool {
+        let words = self.0.iter().take(opaque(usize::from(size) / 8) & 31);
+        words
+            .into_iter()
+            .any(|word| word.wrapping_sub(start) < length)
+    }
+
     /// Hashes up to [`HASHED_BYTES`] of the process's memory.
     #[inline(always)]
     pub fn hash(

@@ -48,7 +48,11 @@ pub struct Threads {
     pub calls: u8,
     pub c_frame_current: u8,
     pub c_frame_previous: u8,
-    pub reserved: u8,
+    /// `cframe`, where a call runs one frame and yet keeps a record on the C stack. Zero elsewhere.
+    pub c_frame: u8,
+    /// `_status`, where it is needed to rule states out. Zero elsewhere.
+    pub status: u8,
+    pub reserved: [u8; 7],
 }
 
 /// `PyFrameObject` where a call runs one frame, and `_PyInterpreterFrame` elsewhere.

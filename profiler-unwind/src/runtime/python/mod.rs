@@ -5,6 +5,7 @@
 //! leaves those instructions unmarked.
 
 mod buffer;
+mod chains;
 mod function;
 pub mod layout;
 mod threads;
@@ -12,12 +13,14 @@ mod threads;
 use bytemuck::{Pod, Zeroable};
 
 use self::buffer::Buffer;
+use self::chains::{Chains, Place, Proposal};
 use self::function::Function;
 pub use self::function::{Details, part_key};
 use self::layout::{Layout, calls};
-use self::threads::Search;
+pub use self::threads::state_key;
 use super::{Next, Runtime, Visit};
 use crate::arch::Register;
+use crate::mix;
 use crate::stop::Stop;
 use crate::walk::{MAX_FRAMES, Process};
 
@@ -39,7 +42,7 @@ pub mod mark {
 
 /// What the next step does.
 mod phase {
-    /// Look for frames, if none are left.
+    /// Find a chain of frames to try.
     pub const SEARCH: u32 = 0;
     /// Find out whether the next frames are this native frame's.
     pub const CLAIM: u32 = 1;
@@ -55,19 +58,18 @@ pub struct State {
     phase: u32,
     /// How many frames have been read in this walk.
     frames_read: u32,
-    /// Not zero once a state of this thread has been found.
-    knows_thread: u64,
-    /// The next frame or, before it is claimed, its `_PyCFrame`; zero if there are no more.
+    /// The next frame to read.
     next: u64,
-    /// The first frame that is not this native frame's, and what `next` is to be after that.
+    /// The first frame that is not this native frame's, and where the chain goes on after that.
     end: u64,
     after: u64,
-    /// How far the look-ahead has come.
+    /// How far the look-ahead has come, and over how many frames.
     ahead: u64,
+    looked: u64,
     /// Of the frame that is about to be pushed.
     position: u64,
     tlbc_index: u64,
-    search: Search,
+    chains: Chains,
     function: Function,
     buffer: Buffer,
 }
@@ -77,6 +79,7 @@ impl Runtime for Python {
     type State = State;
     /// Keys are made from content, so the workers of a server share their stacks.
     const PRIVATE: bool = false;
+    const HAS_CHAIN: bool = true;
 
     /// A frame's words are the index of its instruction, the function's key and its [`Details`].
     #[inline(always)]
@@ -86,9 +89,15 @@ impl Runtime for Python {
         visit: &mut Visit<impl Process>,
     ) -> Result<Next, Stop> {
         if visit.is_first {
-            (state.phase, state.frames_read, state.knows_thread) = (phase::SEARCH, 0, 0);
-            (state.next, state.function.code) = (0, 0);
-            return state.search.start(layout, visit).map(|()| Next::Again);
+            (state.frames_read, state.function.code) = (0, 0);
+            state.chains.start();
+            // The agent has to read the name of a short thread while it runs.
+            (visit.process).announce(mix(!visit.thread.image, visit.thread.id));
+        }
+        if visit.site.steps == 0 {
+            state.phase = phase::SEARCH;
+            state.chains.arrive();
+            return Ok(Next::Again);
         }
         match state.phase {
             phase::SEARCH => return state.search(layout, visit),
@@ -115,45 +124,31 @@ impl State {
 
     #[inline(always)]
     fn search(&mut self, layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
-        if self.next != 0 {
-            return self.go_to(phase::CLAIM);
+        match self.chains.propose(layout, visit)? {
+            Proposal::None => Ok(Next::Again),
+            Proposal::Trial => self.go_to(phase::CLAIM),
+            Proposal::Fallback => self.take_one_frame(visit),
+            Proposal::Exhausted if self.chains.may_be_empty(layout, visit) => Ok(Next::Dispatch),
+            Proposal::Exhausted => Err(Stop::RuntimeUnreadable),
         }
-        if self.search.is_over() {
-            // A greenlet's frames end early, above the native frames of the one that started it.
-            let is_starting = self.knows_thread != 0 && visit.cursor.is_interrupted();
-            return (self.frames_read != 0 || is_starting)
-                .then_some(Next::Dispatch)
-                .ok_or(Stop::RuntimeUnreadable);
-        }
-        if let Some(state) = self.search.advance(layout, visit)? {
-            self.knows_thread = 1;
-            let top: u64 = visit.field(state, layout.threads.top)?;
-            // The outermost `_PyCFrame` belongs to no call.
-            let proof: u64 = match layout.threads.calls {
-                calls::C_FRAMES => visit.field(top, layout.threads.c_frame_previous)?,
-                _ => top,
-            };
-            if proof != 0 {
-                self.next = top;
-                self.search.settle(state, visit);
-            }
-        }
-        Ok(Next::Again)
     }
 
     #[inline(always)]
-    fn claim(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<Next, Stop> {
+    fn claim(&mut self, layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
         let threads = &layout.threads;
+        self.next = self.chains.trial.next;
         if threads.calls == calls::ONE_FRAME {
-            // Reading the frame sets the end.
-            self.end = 0;
-            return self.go_to(phase::FRAME);
+            return self.claim_one_frame(layout, visit);
         }
         if threads.calls == calls::C_FRAMES {
-            if !holds(visit, self.next) {
-                return self.pass(self.next, visit);
+            if !self.adopts(self.next, visit)? {
+                return self.go_to(phase::SEARCH);
             }
-            let mark = visit.site.mark as u8;
+            let mark = if visit.site.is_gap() {
+                mark::RUNNING
+            } else {
+                visit.site.mark as u8
+            };
             let register = visit
                 .cursor
                 .innermost_register(Register(mark & mark::REGISTER));
@@ -165,7 +160,7 @@ impl State {
             self.end = visit.field(outer, threads.c_frame_current)?;
             self.after = if self.end == 0 { 0 } else { outer };
             if mark != mark::RUNNING && mark < mark::YIELDING {
-                (self.next, self.phase) = (self.after, phase::SEARCH);
+                self.chains.resume_at(self.after);
                 return Ok(Next::Dispatch);
             }
             self.next = match mark {
@@ -173,49 +168,129 @@ impl State {
                 _ => register,
             };
         }
-        self.ahead = self.next;
+        (self.ahead, self.looked) = (self.next, 0);
         self.go_to(phase::LOOK_AHEAD)
+    }
+
+    /// Takes the chain on trial if its next record is this call's.
+    #[inline(always)]
+    fn adopts(&mut self, record: u64, visit: &mut Visit<impl Process>) -> Result<bool, Stop> {
+        let place = self.chains.locate(record, visit);
+        if place != Place::Elsewhere {
+            self.chains.adopt(visit);
+        }
+        match place {
+            Place::Skipped => Err(Stop::Skipped),
+            place => Ok(place == Place::Here),
+        }
+    }
+
+    /// 3.10 has a record, which a call gives up a little before its frame. 3.9 has none, but a call
+    /// nearly always has pointers into its frame among its locals.
+    #[inline(always)]
+    fn claim_one_frame(
+        &mut self,
+        layout: &Layout,
+        visit: &mut Visit<impl Process>,
+    ) -> Result<Next, Stop> {
+        let record = self.chains.trial.record;
+        let is_proved = if layout.threads.c_frame != 0 {
+            let is_here = self.adopts(record, visit)?;
+            if is_here {
+                self.chains.trial.record = visit.field(record, layout.threads.c_frame_previous)?;
+            } else if !visit.cursor.is_interrupted() {
+                return self.go_to(phase::SEARCH);
+            }
+            is_here
+        } else if visit.site.is_gap() {
+            !self.chains.is_foreign()
+        } else {
+            (self.chains.is_held() && !threads::has_several_interpreters(layout, visit)?)
+                || self.locals_point_into(self.next, visit)?
+        };
+        if is_proved {
+            return self.take_one_frame(visit);
+        }
+        self.chains.set_aside();
+        self.go_to(phase::SEARCH)
+    }
+
+    #[inline(always)]
+    fn take_one_frame(&mut self, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
+        self.chains.adopt(visit);
+        // Reading the frame sets the end.
+        (self.next, self.end) = (self.chains.trial.next, 0);
+        self.go_to(phase::FRAME)
+    }
+
+    /// Searches both ends of the native frame's locals.
+    #[inline(always)]
+    fn locals_point_into(&mut self, frame: u64, visit: &Visit<impl Process>) -> Result<bool, Stop> {
+        /// The return address and the caller's registers, which may point to the caller's frame.
+        const SAVED_BYTES: u64 = 56;
+        /// Up to the first of `f_localsplus`.
+        const FRAME_BYTES: u64 = 376;
+        let (start, end) = (
+            visit.cursor.sp(),
+            visit.site.end.saturating_sub(SAVED_BYTES),
+        );
+        let size = end.saturating_sub(start).min(248) as u8;
+        for address in [start, end.wrapping_sub(size.into())] {
+            self.buffer.load(visit, address, size)?;
+            if self.buffer.points_into(size, frame, FRAME_BYTES) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Follows the frames to their end before any is pushed: they may be half linked.
     #[inline(always)]
-    fn look_ahead(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<Next, Stop> {
+    fn look_ahead(
+        &mut self,
+        layout: &Layout,
+        visit: &mut Visit<impl Process>,
+    ) -> Result<Next, Stop> {
         let frame = &layout.frame;
         let has_c_frames = layout.threads.calls == calls::C_FRAMES;
         if has_c_frames && self.ahead == self.end {
             return self.go_to(phase::FRAME);
         }
-        self.buffer.load(visit, self.ahead, frame.size)?;
+        if let Err(stop) = self.buffer.load(visit, self.ahead, frame.size) {
+            if has_c_frames {
+                return Err(stop);
+            }
+            self.chains.distrust();
+            return self.go_to(phase::SEARCH);
+        }
         let previous = self.buffer.word(frame.previous);
         if !has_c_frames && self.buffer.int(frame.status) as u8 >= frame.special_status {
-            if !holds(visit, self.ahead) {
-                return self.pass(self.ahead, visit);
+            if !self.adopts(self.ahead, visit)? {
+                return self.go_to(phase::SEARCH);
             }
             (self.end, self.after) = (self.ahead, previous);
             return self.go_to(phase::FRAME);
         }
-        self.ahead = previous;
-        if visit.site.steps > 4 * MAX_FRAMES {
+        (self.ahead, self.looked) = (previous, self.looked + 1);
+        if self.looked <= 4 * u64::from(MAX_FRAMES) {
+            Ok(Next::Again)
+        } else if self.chains.is_foreign() && !has_c_frames {
+            self.go_to(phase::SEARCH)
+        } else {
             // The stack will be cut short before the end matters.
             self.end = u64::MAX;
-            self.phase = phase::FRAME;
+            self.go_to(phase::FRAME)
         }
-        Ok(Next::Again)
-    }
-
-    /// Leaves the frames of the call whose record is at `record` to a later native frame.
-    #[inline(always)]
-    fn pass(&mut self, record: u64, visit: &Visit<impl Process>) -> Result<Next, Stop> {
-        self.phase = phase::SEARCH;
-        (visit.cursor.is_interrupted() && visit.site.end != 0 && record >= visit.site.end)
-            .then_some(Next::Dispatch)
-            .ok_or(Stop::RuntimeUnreadable)
     }
 
     #[inline(always)]
     fn read_frame(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<Next, Stop> {
         if self.next == self.end {
-            (self.next, self.phase) = (self.after, phase::SEARCH);
+            self.chains.resume_at(self.after);
+            if visit.site.is_gap() && self.after != 0 {
+                self.chains.arrive();
+                return self.go_to(phase::SEARCH);
+            }
             return Ok(Next::Dispatch);
         }
         let (frame, buffer) = (&layout.frame, &mut self.buffer);
@@ -275,10 +350,4 @@ impl State {
         }
         visit.push((index as u32).into(), function.words())
     }
-}
-
-/// Whether an address is among the locals of the native frame.
-#[inline(always)]
-fn holds(visit: &Visit<impl Process>, address: u64) -> bool {
-    (visit.cursor.sp()..visit.site.end).contains(&address)
 }

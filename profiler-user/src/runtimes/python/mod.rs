@@ -2,9 +2,11 @@
 
 mod lines;
 mod names;
+mod objects;
 mod service;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod versions;
 mod x86_64;
 
@@ -158,7 +160,7 @@ impl Runtime for Interpreter {
     }
 
     fn reader(&self) -> Box<dyn Reader> {
-        Box::new(names::Names::new(self.build.lines))
+        Box::new(names::Names::new(self.build))
     }
 
     fn is_dispatch(&self, function: &str) -> bool {

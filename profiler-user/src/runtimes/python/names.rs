@@ -5,12 +5,16 @@ use std::sync::Arc;
 
 use lru::LruCache;
 use profiler_unwind::frame::ScriptWords;
-use profiler_unwind::record::MAX_TEXT_BYTES;
+use profiler_unwind::record::{MAX_TEXT_BYTES, Sample};
 use profiler_unwind::runtime::python::layout::part;
 use profiler_unwind::runtime::python::{Details, part_key};
 use rustc_hash::FxBuildHasher;
 
 use super::lines::Format;
+use super::objects::text;
+use super::threads::Threads;
+use super::versions::Build;
+use crate::bpf::Hints;
 use crate::runtimes::{Reader, ScriptFrame, Sources};
 
 const REMEMBERED_PLACES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -21,13 +25,18 @@ pub(super) struct Names {
     format: Format,
     /// By function and position: most frames of a new stack have been seen in another.
     places: LruCache<(u64, u64), ScriptFrame, FxBuildHasher>,
+    threads: Threads,
 }
 
 impl Names {
-    pub fn new(format: Format) -> Self {
+    pub fn new(build: Build) -> Self {
         let mut places = LruCache::unbounded_with_hasher(FxBuildHasher);
         places.resize(REMEMBERED_PLACES);
-        Self { format, places }
+        Self {
+            format: build.lines,
+            places,
+            threads: Threads::new(build),
+        }
     }
 }
 
@@ -42,6 +51,10 @@ impl Reader for Names {
             self.places.put(place, found.clone());
         }
         Some(vec![found])
+    }
+
+    fn thread_name(&mut self, sample: &Sample, hints: &Hints) -> Option<Arc<str>> {
+        self.threads.name(sample, hints)
     }
 }
 
@@ -66,15 +79,4 @@ pub(super) fn decode<'a>(
         line: line.unwrap_or(0),
         start_line: details.first_line(),
     })
-}
-
-/// A `str` holds whole code points, of one, two or four bytes. Lone surrogates stand for the bytes
-/// of a file name that is not UTF-8.
-fn text(bytes: &[u8], width: u8) -> Option<Arc<str>> {
-    matches!(width, 1 | 2 | 4).then_some(())?;
-    let characters = bytes.chunks_exact(width.into()).map(|unit| {
-        let point = (unit.iter().rev()).fold(0, |point, &byte| point << 8 | u32::from(byte));
-        char::from_u32(point).unwrap_or(char::REPLACEMENT_CHARACTER)
-    });
-    Some(characters.collect::<String>().into())
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use profiler_unwind::runtime::python::layout::{Code, Frame, Layout, Object, Threads, calls};
 
 use super::lines::Format;
+use super::objects::{Attributes, Heap};
 use crate::runtimes::Candidate;
 
 /// In the form of `PY_VERSION_HEX`.
@@ -49,23 +50,52 @@ impl fmt::Display for Version {
 pub(super) struct Build {
     pub layout: Layout,
     pub lines: Format,
+    pub heap: Heap,
     pub free_threaded: bool,
 }
 
 enum Row {
     /// `interpreters` is the offset in `_PyRuntime`, and the types are missing.
-    Fixed(Layout, Format),
+    Fixed(Layout, Format, Heap),
     Described(DebugOffsets),
 }
 
 const ROWS: &[([u8; 2], Row)] = &[
-    ([3, 9], Row::Fixed(V3_9, Format::Increments)),
-    ([3, 10], Row::Fixed(V3_10, Format::Ranges)),
-    ([3, 11], Row::Fixed(V3_11, Format::Locations)),
-    ([3, 12], Row::Fixed(V3_12, Format::Locations)),
+    (
+        [3, 9],
+        Row::Fixed(V3_9, Format::Increments, heap(856, 864, Attributes::Dict)),
+    ),
+    (
+        [3, 10],
+        Row::Fixed(V3_10, Format::Ranges, heap(856, 872, Attributes::Dict)),
+    ),
+    (
+        [3, 11],
+        Row::Fixed(
+            V3_11,
+            Format::Locations,
+            heap(888, 872, Attributes::TwoPointers),
+        ),
+    ),
+    (
+        [3, 12],
+        Row::Fixed(
+            V3_12,
+            Format::Locations,
+            heap(944, 880, Attributes::TaggedPointer),
+        ),
+    ),
     ([3, 13], Row::Described(V3_13)),
     ([3, 14], Row::Described(V3_14)),
 ];
+
+const fn heap(modules: u64, cached_keys: u64, attributes: Attributes) -> Heap {
+    Heap {
+        modules,
+        cached_keys,
+        attributes,
+    }
+}
 
 impl Build {
     pub fn of(binary: &Candidate, version: Version) -> Result<Self, String> {
@@ -87,9 +117,10 @@ impl Build {
             address.ok_or_else(|| format!("it is CPython {version}, but it does not export {name}"))
         };
         let mut build = match row {
-            &Row::Fixed(layout, lines) => Self {
+            &Row::Fixed(layout, lines, heap) => Self {
                 layout,
                 lines,
+                heap,
                 free_threaded: false,
             },
             Row::Described(places) => (binary.read(address("_PyRuntime", 0)?))
@@ -122,7 +153,9 @@ pub(super) const V3_9: Layout = Layout {
         calls: calls::ONE_FRAME,
         c_frame_current: 0,
         c_frame_previous: 0,
-        reserved: 0,
+        c_frame: 0,
+        status: 0,
+        reserved: [0; 7],
     },
     frame: Frame {
         size: 120,
@@ -154,6 +187,11 @@ pub(super) const V3_9: Layout = Layout {
 };
 
 const V3_10: Layout = Layout {
+    threads: Threads {
+        c_frame: 48,
+        c_frame_previous: 8,
+        ..V3_9.threads
+    },
     // `f_stackdepth` is -1 in a running frame.
     frame: Frame {
         size: 112,
@@ -224,6 +262,8 @@ pub(super) const V3_12: Layout = Layout {
 
 /// Where the groups of `_Py_DebugOffsets` start in it, and the little that it leaves out.
 struct DebugOffsets {
+    /// Not a group: `interpreter_state.imports_modules`.
+    modules: usize,
     thread_state: usize,
     frame: usize,
     code: usize,
@@ -234,9 +274,11 @@ struct DebugOffsets {
     has_tlbc: bool,
     /// `kind_shift` in a free-threaded build.
     free_kind_shift: u8,
+    attributes: Attributes,
 }
 
 const V3_13: DebugOffsets = DebugOffsets {
+    modules: 88,
     thread_state: 152,
     frame: 224,
     code: 272,
@@ -245,9 +287,11 @@ const V3_13: DebugOffsets = DebugOffsets {
     unicode: 536,
     has_tlbc: false,
     free_kind_shift: 2,
+    attributes: Attributes::AfterHeader,
 };
 
 const V3_14: DebugOffsets = DebugOffsets {
+    modules: 96,
     thread_state: 176,
     frame: 248,
     code: 312,
@@ -256,6 +300,7 @@ const V3_14: DebugOffsets = DebugOffsets {
     unicode: 616,
     has_tlbc: true,
     free_kind_shift: 8,
+    attributes: Attributes::AfterMembers,
 };
 
 impl DebugOffsets {
@@ -277,6 +322,7 @@ impl DebugOffsets {
                 head: wide(interpreter, 3).try_into().ok()?,
                 top: wide(self.thread_state, 4).try_into().ok()?,
                 thread_id: wide(self.thread_state, 5).try_into().ok()?,
+                status: at(self.thread_state, 8)?,
                 calls: calls::ENTRY_FRAMES,
                 ..Threads::default()
             },
@@ -317,6 +363,7 @@ impl DebugOffsets {
         Some(Build {
             layout,
             lines: Format::Locations,
+            heap: heap(wide(self.modules, 0), 880, self.attributes),
             free_threaded,
         })
     }

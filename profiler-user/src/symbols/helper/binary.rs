@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -56,6 +57,8 @@ pub struct Binary {
     /// Best first.
     tables: Vec<(Naming, Table)>,
     dwarf: DwarfState,
+    /// The addresses of each function with an unwind entry, ascending. Read on demand.
+    functions: Option<Vec<Range<u64>>>,
     effort: Effort,
     had_download: bool,
     memory: u64,
@@ -103,6 +106,7 @@ impl Binary {
             debug,
             tables,
             dwarf,
+            functions: None,
             effort: question.effort,
             had_download: question.downloaded.is_some(),
             memory,
@@ -146,6 +150,17 @@ impl Binary {
                 ..Symbol::default()
             }])
         })
+    }
+
+    /// The file offset of the function that holds an offset.
+    pub fn function_start(&mut self, offset: u64) -> Option<u64> {
+        let ElfFile { file, elf, .. } = &self.own;
+        let address = elf.address_of(offset)?;
+        let functions = (self.functions).get_or_insert_with(|| crate::tables::functions(file));
+        let before = functions.partition_point(|function| function.start <= address);
+        let function = functions[..before].last()?;
+        elf.offset_of(function.start)
+            .filter(|_| address < function.end)
     }
 
     fn dwarf(&mut self) -> Option<&Dwarf> {

@@ -20,6 +20,22 @@ pub(crate) const SIMPLIFICATIONS: &[fn(Rule) -> Rule] = &[
     |rule| forget(rule, Saved::Lost),
 ];
 
+/// The address just past the first instruction that takes `rsp` to another stack.
+pub(crate) fn first_switch(code: &[u8], address: u64) -> Option<u64> {
+    use iced_x86::{Decoder, Mnemonic, OpKind, Register};
+    let switch = Decoder::with_ip(64, code, address, 0)
+        .into_iter()
+        .find(|op| {
+            op.op0_register() == Register::RSP
+                && match op.mnemonic() {
+                    Mnemonic::Mov => op.op1_register() != Register::RBP,
+                    Mnemonic::Add => op.op1_kind() == OpKind::Register,
+                    _ => false,
+                }
+        });
+    switch.map(|op| op.next_ip())
+}
+
 /// Forgets where `rbx` is, and replaces the place of `rbp`.
 fn forget(rule: Rule, rbp: Saved) -> Rule {
     match rule.cfa() {

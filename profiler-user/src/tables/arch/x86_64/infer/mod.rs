@@ -31,6 +31,9 @@ const SIGNAL_RETURNS: [&[u8]; 2] = [
 pub(crate) fn inferred_rows(binary: &Binary, known: &Rows) -> Result<Rows, CompileError> {
     let gaps = Gaps::read(binary, known, code::is_padding)?;
     let mut code = Code::survey(&gaps);
+    for &address in binary.entries() {
+        code.note(address, Landmark::Entry);
+    }
     if gaps.bytes.len() >= SYMBOLS_FROM_BYTES {
         // A local symbol may name the cold half of a function, which starts inside a frame.
         binary.functions(|address, global| {

@@ -1,10 +1,16 @@
 //! One step of a user stack's walk. The caller supplies the loop and the process.
 
+mod gap;
+mod process;
+
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{Cfa, Cursor, Rule};
+use self::gap::Scan;
+pub use self::gap::keeper_key;
+pub use self::process::{Code, Process};
+use crate::arch::{Arrival, Cfa, Cursor, FiberStart, Rule};
 use crate::frame::{BinaryId, CodeWord};
-use crate::memory::Memory;
+use crate::registered::Granule;
 use crate::runtime::{Next, RuntimeInfo, Site, States, Visit};
 use crate::stop::Stop;
 
@@ -14,42 +20,6 @@ pub const MAX_FRAMES: u32 = 1024;
 pub const MAX_WORDS: usize = 8192;
 /// No walk takes more steps than this.
 pub const MAX_STEPS: u32 = 4 * MAX_WORDS as u32;
-
-/// What is known about one code address.
-#[derive(Clone, Copy, Debug)]
-pub struct Code {
-    pub word: CodeWord,
-    /// `None` if the binary's table could not be made or kept.
-    pub rule: Option<Rule>,
-}
-
-/// What a walk needs from its surroundings: the kernel, the agent or a test.
-///
-/// The methods for runtimes need a live process, so by default they do nothing.
-pub trait Process: Memory {
-    fn code_at(&mut self, address: u64) -> Result<Code, Stop>;
-
-    /// Adds a word to the stack, or fails with [`Stop::Truncated`].
-    fn push(&mut self, word: u64) -> Result<(), Stop>;
-
-    fn runtime(&self, _binary: BinaryId) -> Option<&'static RuntimeInfo> {
-        None
-    }
-
-    /// Copies bytes to the agent, unless it has them under this key already. A key must be a good
-    /// hash. Nothing is sent of more than [`MAX_TEXT_BYTES`](crate::record::MAX_TEXT_BYTES).
-    fn describe(&mut self, _key: u64, _address: u64, _length: u64) {}
-
-    /// Wakes the agent for this sample, if the key is new.
-    fn announce(&mut self, _key: u64) {}
-
-    /// A hint from an earlier sample of any process. It may have been forgotten.
-    fn recall(&self, _key: u64) -> Option<u64> {
-        None
-    }
-
-    fn remember(&mut self, _key: u64, _value: u64) {}
-}
 
 /// The thread whose stack is walked.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -63,6 +33,8 @@ pub struct Thread {
     pub initial_sp: u64,
     /// An address in the code of the executable.
     pub executable: u64,
+    /// Its number, which the next thread with the same `pointer` does not have.
+    pub id: u64,
 }
 
 /// A walk in progress. A step that fails with [`Stop::Handover`] changes nothing, so another
@@ -79,6 +51,10 @@ pub struct Walk {
     flaw: u32,
     /// One of [`phase`].
     phase: u32,
+    /// Bits of [`history`].
+    history: u32,
+    /// `frames`, when the native walk ended and a runtime was asked for the rest.
+    frames_at_gap: u32,
     /// The bits of the runtimes that have been visited.
     started: u64,
     /// The runtime that this process's anonymous code belongs to: see [`home`].
@@ -88,6 +64,7 @@ pub struct Walk {
     kind: u64,
     /// The rule of [`phase::REPLACE`].
     replacement: Rule,
+    scan: Scan,
     states: States,
 }
 
@@ -99,6 +76,17 @@ mod phase {
     pub const NATIVE: u32 = 3;
     pub const DISPATCH: u32 = 4;
     pub const REPLACE: u32 = 5;
+    pub const SCAN: u32 = 6;
+}
+
+/// What has happened in a walk.
+mod history {
+    /// A frame pointer was followed in code with no row, so frames may have been skipped.
+    pub const GUESSED: u32 = 1;
+    /// Native frames are missing at a gap, and the walk went on.
+    pub const GAP: u32 = 2;
+    /// The last frame was in anonymous memory.
+    pub const ANONYMOUS: u32 = 4;
 }
 
 /// A runtime's binary and its base address, which is a multiple of the page size, in one word.
@@ -123,7 +111,7 @@ impl Walk {
     /// Starts over from `self.cursor` and `self.thread`.
     #[inline(always)]
     pub fn restart(&mut self) {
-        (self.frames, self.private, self.started) = (0, 0, 0);
+        (self.frames, self.private, self.started, self.history) = (0, 0, 0, 0);
         (self.flaw, self.phase, self.home) = (Stop::Root as u32, phase::ARRIVE, home::UNKNOWN);
         self.site.binary = BinaryId::NONE;
     }
@@ -137,10 +125,12 @@ impl Walk {
     /// The code of the [`Stop`] to report for a walk whose last step failed with `stop`.
     #[inline(always)]
     pub fn ending(&self, stop: Stop) -> u32 {
-        if stop == Stop::Root {
-            self.flaw
-        } else {
+        if stop != Stop::Root {
             stop as u32
+        } else if self.flaw == Stop::Root as u32 && self.history & history::GAP != 0 {
+            Stop::NoFramePointer as u32
+        } else {
+            self.flaw
         }
     }
 
@@ -166,6 +156,9 @@ impl Walk {
 
     #[inline(always)]
     pub fn step_natively(&mut self, process: &mut impl Process) -> Result<(), Stop> {
+        if self.phase == phase::SCAN {
+            return self.scan_for_caller(process);
+        }
         let finding_home = self.phase == phase::FIND_HOME;
         let address = if finding_home {
             self.thread.executable
@@ -177,21 +170,41 @@ impl Walk {
             self.settle_home(code.ok().map(|code| code.word), address, process);
             return Ok(());
         }
-        let code = code?;
-        if self.phase == phase::ARRIVE
-            && self.flaw == Stop::Root as u32
-            && self.detour(code, address, process)
-        {
-            return Ok(());
+        let result = code.and_then(|code| self.arrive(code, address, process));
+        result.or_else(|stop| self.ask_for_the_rest(stop, process))
+    }
+
+    #[inline(always)]
+    fn arrive(&mut self, code: Code, address: u64, process: &mut impl Process) -> Result<(), Stop> {
+        let mut rule = code.rule;
+        if self.phase == phase::ARRIVE {
+            if self.doubts_frame_pointer(code.word, process)
+                || (self.flaw == Stop::Root as u32 && self.detour(code, address, process))
+            {
+                return Ok(());
+            }
+            let in_file = rule.filter(|_| !code.word.is_anonymous());
+            if let Some(start) = in_file.and_then(|rule| self.cursor.fiber_start(rule, process)) {
+                // An interpreter's frames on other stacks are not this fiber's.
+                self.history &= !history::GUESSED;
+                match start {
+                    FiberStart::Planted => return Err(Stop::Root),
+                    FiberStart::Trampoline => rule = Some(Rule::ROOT),
+                }
+            }
         }
-        self.leave(code, process)
+        if code.word.is_anonymous() {
+            rule = Granule::rule_at(address, self.thread.image, process).or(rule);
+        }
+        self.leave(code.word, rule, process)
     }
 
     /// Pushes the native frame and moves to its caller.
     #[inline(always)]
     fn leave(
         &mut self,
-        Code { mut word, mut rule }: Code,
+        mut word: CodeWord,
+        mut rule: Option<Rule>,
         process: &mut impl Process,
     ) -> Result<(), Stop> {
         let phase = core::mem::replace(&mut self.phase, phase::ARRIVE);
@@ -219,7 +232,13 @@ impl Walk {
         if self.cursor.sp() == self.thread.initial_sp {
             return Err(Stop::Root);
         }
-        self.cursor.unwind(rule.ok_or(Stop::NoTable)?, process)
+        self.history &= !history::ANONYMOUS;
+        self.history |= u32::from(word.is_anonymous()) * history::ANONYMOUS;
+        self.scan.at = self.cursor.sp();
+        self.cursor.unwind(rule.ok_or(Stop::NoTable)?, process)?;
+        let has_guessed = self.cursor.arrival() == Arrival::FRAME_POINTER;
+        self.history |= u32::from(has_guessed) * history::GUESSED;
+        Ok(())
     }
 
     /// Whether something has to be done before this frame is pushed.
@@ -273,6 +292,7 @@ impl Walk {
     pub fn visit(&mut self, kind: u64, process: &mut impl Process) -> Result<(), Stop> {
         match self.ask_runtime(kind, process) {
             Ok(Next::Again) => self.site.steps += 1,
+            last if self.site.is_gap() => return Err(self.end_after_gap(last.err())),
             Ok(Next::Native) => self.phase = phase::NATIVE,
             Ok(Next::Dispatch) => self.phase = phase::DISPATCH,
             Ok(Next::Replace(rule)) => (self.phase, self.replacement) = (phase::REPLACE, rule),
@@ -281,6 +301,7 @@ impl Walk {
                 (self.phase, self.replacement) = (phase::REPLACE, rule);
             }
             Err(Stop::Truncated) => return Err(Stop::Truncated),
+            Err(Stop::Skipped) => return self.open_gap(Stop::Skipped, process),
             Err(flaw) => (self.phase, self.flaw) = (phase::NATIVE, flaw as u32),
         }
         Ok(())
@@ -299,6 +320,7 @@ impl Walk {
             thread,
             frames,
             states,
+            history,
             ..
         } = self;
         runtime.step(
@@ -309,6 +331,7 @@ impl Walk {
                 cursor,
                 thread,
                 is_first,
+                has_guessed: *history & history::GUESSED != 0,
                 process,
                 frames,
             },
@@ -330,6 +353,9 @@ impl Walk {
             if runtime.has_jit() {
                 self.home = home::pack(self.site.binary, self.site.base);
                 process.remember(self.thread.image, self.home);
+            }
+            if runtime.has_chain() && !self.site.is_gap() && self.site.mark != 0 {
+                self.remember_keeper(process);
             }
         }
     }

@@ -1,0 +1,113 @@
+//! Bounds the time that samples take from one CPU, and counts the ticks that they cost.
+//!
+//! A sample runs with interrupts off. If that lasts until the next tick, the kernel skips ticks
+//! without a word, and after a few rounds it holds back every timer of the CPU. So walks may take
+//! half of the time. Past that they are cut short, and say so.
+
+use profiler_unwind::record::Sample;
+use profiler_unwind::walk::MAX_STEPS;
+use profiler_unwind::{mix, opaque};
+
+use crate::maps::config;
+
+/// How far walks may run ahead of their half, in nanoseconds.
+const CREDIT: u64 = 10_000_000;
+const SHORT_STEPS: u32 = 256;
+/// The most that is charged for a sample and for each of its steps. Any more than this is time that
+/// a hypervisor took.
+const SAMPLE_NANOS: u64 = 20_000;
+const STEP_NANOS: u64 = 1000;
+/// One more than a CPU has, since periods change.
+const CLOCKS: usize = 4;
+
+/// A clock's last tick. Its period tells it from the others.
+#[repr(C)]
+struct Tick {
+    period: u64,
+    time: u64,
+    /// A hash that stays the same while one thread stays on the CPU.
+    run: u64,
+    /// [`Budget::spent`] at that time.
+    spent: u64,
+}
+
+#[repr(C)]
+pub struct Budget {
+    /// The steps of this sample's walk.
+    pub steps: u64,
+    debt: u64,
+    time: u64,
+    spent: u64,
+    ticks: [Tick; CLOCKS],
+    next_tick: u64,
+}
+
+impl Budget {
+    /// Starts on a sample. Returns how many ticks of its clock went by without one.
+    #[inline(always)]
+    pub fn open(&mut self, sample: &Sample, tid: u32, switches: u64) -> u64 {
+        // SAFETY: it comes from a reference.
+        let missed =
+            unsafe { open_budget(self, sample.time, sample.period, mix(tid.into(), switches)) };
+        missed as u32 as u64
+    }
+
+    #[inline(always)]
+    fn missed(&mut self, time: u64, period: u64, run: u64) -> u64 {
+        let known = self.ticks.iter().position(|tick| tick.period == period);
+        let index = known.unwrap_or_else(|| {
+            self.next_tick += 1;
+            self.next_tick as usize
+        });
+        let tick = &mut self.ticks[opaque(index) % CLOCKS];
+        // A gap that samples cannot have caused is a hypervisor's, in which the thread did not run.
+        let is_ours =
+            tick.period == period && tick.run == run && self.spent - tick.spent >= period / 4;
+        let periods = (time.wrapping_sub(tick.time) + period / 2).checked_div(period);
+        *tick = Tick {
+            period,
+            time,
+            run,
+            spent: self.spent,
+        };
+        periods.filter(|_| is_ours).unwrap_or(0).saturating_sub(1)
+    }
+
+    /// How many steps the walk may take.
+    #[inline(always)]
+    pub fn allowance(&self) -> u32 {
+        if self.debt > CREDIT {
+            SHORT_STEPS
+        } else {
+            MAX_STEPS
+        }
+    }
+
+    #[inline(always)]
+    pub fn charge(&mut self, nanos: u64) {
+        let nanos = nanos.min(SAMPLE_NANOS + self.steps * STEP_NANOS);
+        self.debt += nanos;
+        self.spent += nanos;
+    }
+}
+
+/// A global function, so that its paths do not multiply those of the sample.
+///
+/// # Safety
+/// `budget` is null, or the caller's to lend.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub unsafe extern "C" fn open_budget(budget: *mut Budget, time: u64, period: u64, run: u64) -> i32 {
+    // SAFETY: see above.
+    let Some(budget) = (unsafe { budget.as_mut() }) else {
+        return 0;
+    };
+    budget.debt = budget
+        .debt
+        .saturating_sub(time.wrapping_sub(budget.time) / 2);
+    (budget.time, budget.steps) = (time, 0);
+    if config!(is_clock) == 0 {
+        return 0;
+    }
+    budget.missed(time, period, run) as i32
+}

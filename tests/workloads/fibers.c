@@ -1,0 +1,60 @@
+// Runs a loop on a stack of its own, which is full of frames that once were real.
+// The argument says how the stack is started.
+#include <stdint.h>
+#include <ucontext.h>
+#include "workload.h"
+
+#define STACK_BYTES (1 << 16)
+
+static ucontext_t scheduler, fiber;
+static char *stack;
+
+FRAME void crunch(void) { BURN(400); }
+
+FRAME void fiber_main(void) {
+    crunch();
+    exit(0);
+}
+
+FRAME void pong(void) {
+    for (;;) swapcontext(&fiber, &scheduler);
+}
+
+FRAME void ping(void) {
+    FOR_CPU_MS(600) for (int i = 0; i < 1000; i++) swapcontext(&scheduler, &fiber);
+}
+
+// Fills the stack with return addresses.
+FRAME void stale(void) {
+    void **words = (void **)stack;
+    for (int i = 0; i < 2 * STACK_BYTES / 8; i++) words[i] = __builtin_return_address(0);
+}
+
+FRAME void long_gone(void) { stale(); }
+
+// Starts `fiber_main` as if it had been called from `address`.
+FRAME void plant(uintptr_t address) {
+    __asm__ volatile("mov %0, %%rsp; push %1; jmp *%2" ::"r"(stack + STACK_BYTES), "r"(address), "r"(fiber_main));
+}
+
+void trampoline(void);
+__asm__(".text\n.type trampoline, @function\ntrampoline:\n.cfi_startproc\n"
+        "call *%rax\nud2\n.cfi_endproc\n.size trampoline, . - trampoline");
+
+FRAME __attribute__((aligned(16))) void on_return(void) { abort(); }
+
+int main(int count, char **arguments) {
+    const char *how = arguments[1];
+    CHECK(count == 2 && (stack = malloc(2 * STACK_BYTES)));
+    long_gone();
+    GATE(1);
+    if (!strcmp(how, "zero")) plant(0);
+    if (!strcmp(how, "poison")) plant(0xdeaddeaddeaddead);
+    if (!strcmp(how, "function")) plant((uintptr_t)on_return);
+    if (!strcmp(how, "trampoline"))
+        __asm__ volatile("mov %0, %%rsp; jmp trampoline" ::"r"(stack + STACK_BYTES), "a"(fiber_main));
+    getcontext(&fiber);
+    fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    makecontext(&fiber, strcmp(how, "switches") ? fiber_main : pong, 0);
+    ping();
+}
