@@ -4,6 +4,7 @@
 //! without a word, and after a few rounds it holds back every timer of the CPU. So walks may take
 //! half of the time. Past that they are cut short, and say so.
 
+use profiler_unwind::kernel::CLOCKS;
 use profiler_unwind::record::Sample;
 use profiler_unwind::walk::MAX_STEPS;
 use profiler_unwind::{mix, opaque};
@@ -17,8 +18,8 @@ const SHORT_STEPS: u32 = 256;
 /// a hypervisor took.
 const SAMPLE_NANOS: u64 = 20_000;
 const STEP_NANOS: u64 = 1000;
-/// One more than a CPU has, since periods change.
-const CLOCKS: usize = 4;
+/// One more than a CPU has clocks, since periods change.
+const TICKS: usize = CLOCKS + 1;
 
 /// A clock's last tick. Its period tells it from the others.
 #[repr(C)]
@@ -36,9 +37,11 @@ pub struct Budget {
     /// The steps of this sample's walk.
     pub steps: u64,
     debt: u64,
+    /// The ticks that have piled up behind a long walk get short ones, until this time.
+    short_until: u64,
     time: u64,
     spent: u64,
-    ticks: [Tick; CLOCKS],
+    ticks: [Tick; TICKS],
     next_tick: u64,
 }
 
@@ -59,7 +62,7 @@ impl Budget {
             self.next_tick += 1;
             self.next_tick as usize
         });
-        let tick = &mut self.ticks[opaque(index) % CLOCKS];
+        let tick = &mut self.ticks[opaque(index) % TICKS];
         // A gap that samples cannot have caused is a hypervisor's, in which the thread did not run.
         let is_ours =
             tick.period == period && tick.run == run && self.spent - tick.spent >= period / 4;
@@ -76,7 +79,7 @@ impl Budget {
     /// How many steps the walk may take.
     #[inline(always)]
     pub fn allowance(&self) -> u32 {
-        if self.debt > CREDIT {
+        if self.debt > CREDIT || self.time < self.short_until {
             SHORT_STEPS
         } else {
             MAX_STEPS
@@ -84,10 +87,13 @@ impl Budget {
     }
 
     #[inline(always)]
-    pub fn charge(&mut self, nanos: u64) {
+    pub fn charge(&mut self, nanos: u64, period: u64) {
         let nanos = nanos.min(SAMPLE_NANOS + self.steps * STEP_NANOS);
         self.debt += nanos;
         self.spent += nanos;
+        if config!(is_clock) != 0 && nanos * CLOCKS as u64 > period {
+            self.short_until = self.time + 2 * nanos;
+        }
     }
 }
 

@@ -74,7 +74,7 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
     // SAFETY: the helper has no preconditions.
     let nanos = unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
     counters.nanos += nanos;
-    scratch.budget.charge(nanos);
+    scratch.budget.charge(nanos, scratch.sample.period);
     Some(())
 }
 

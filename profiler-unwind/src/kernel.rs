@@ -103,6 +103,8 @@ pub mod verdict {
     pub const INCLUDED: u64 = u64::MAX;
 }
 
+/// How many clocks share the rate on each CPU.
+pub const CLOCKS: usize = 3;
 pub const HUGE_PAGE_BYTES: u64 = 2 << 20;
 pub const CPU_WORDS: usize = 16;
 /// The size of the `RESTING` map in wall mode. Threads that share a slot are walked at every look.

@@ -8,18 +8,16 @@ use pilotlight_tests::{Process, Stacks, cmd, needs_root, record, recorder};
 
 use crate::php;
 
-/// Attaches once the code has moved, and checks that it has.
-fn attach(command: Command) -> Stacks {
-    let workload = Process::gated(command);
-    let maps = fs::read_to_string(format!("/proc/{}/maps", workload.pid())).unwrap();
-    let is_moved = |line: &str| {
-        let fields: Vec<_> = line.split_whitespace().collect();
-        fields[1] == "r-xp"
-            && fields[0].contains("00000-")
-            && !fields.get(5).is_some_and(|name| name.contains("/bin/"))
+/// Attaches once the code has moved. Whether a small program's code holds a whole huge page
+/// depends on its random address, so it may take several starts.
+fn attach(command: impl Fn() -> Command) -> Stacks {
+    let has_moved = |workload: &Process| {
+        let maps = fs::read_to_string(format!("/proc/{}/maps", workload.pid())).unwrap();
+        let mut code = maps.lines().filter(|line| line.contains(" r-xp "));
+        code.any(|line| !line.contains(['/', '[']) || line.contains("huge"))
     };
-    assert!(maps.lines().any(is_moved), "{maps}");
-    recorder().follow(workload).stacks
+    let mut starts = (0..50).map(|_| Process::gated(command()));
+    recorder().follow(starts.find(has_moved).unwrap()).stacks
 }
 
 #[track_caller]
@@ -44,7 +42,7 @@ fn php_with_huge_code_pages() {
         let mut options = php::opcache(version, "off");
         options.push("-dopcache.huge_code_pages=1".into());
         let shop = || php::shop(&php::interpreter(version), &options);
-        for stacks in [attach(shop()), record(shop()).stacks] {
+        for stacks in [attach(shop), record(shop()).stacks] {
             assert_plain(&stacks, "burn", "{main}");
         }
     }
@@ -55,8 +53,7 @@ fn php_with_huge_code_pages() {
 fn a_program_that_moves_the_middle_of_its_code() {
     needs_root!();
     let program = program("moved.c");
-    let attached = recorder().follow(Process::gated(cmd!(&program))).stacks;
-    for stacks in [attached, record(cmd!(&program)).stacks] {
+    for stacks in [attach(|| cmd!(&program)), record(cmd!(&program)).stacks] {
         stacks.assert_path("main;outer;inner");
         assert_plain(&stacks, "inner", "main");
     }

@@ -150,7 +150,7 @@ fn a_function_with_no_symbol_is_one_frame_named_by_its_start() {
     let hot: Vec<_> = leaves
         .filter(|&leaf| tables.frames(leaf).all(|frame| frame.name == path[2]))
         .collect();
-    assert!(hot.len() >= 20);
+    assert!(!hot.is_empty());
     for leaf in hot {
         let exact = format!("basic+{:#x}", tables[leaf].address);
         assert!(

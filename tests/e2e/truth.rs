@@ -7,15 +7,24 @@
 use std::collections::HashMap;
 use std::process::Command;
 
-use pilotlight_tests::machine::{cache, conda};
+use pilotlight_tests::machine::tool;
 use pilotlight_tests::workload::{Build, source};
-use pilotlight_tests::{Process, Stack, cmd, needs_root, recorder, run};
+use pilotlight_tests::{Process, Stack, cmd, needs_root, recorder};
 
 use crate::node::{node, parts};
 use crate::php;
 use crate::python::{Python, packages};
 
 const POINTS: &str = "1500";
+
+/// V8's backtrace also knows the name that a function without one in its source gets at run time,
+/// as from a computed key. Its own profiler does not, and neither do we.
+fn agree((ours, theirs): (&String, &String)) -> bool {
+    ours == theirs
+        || ours
+            .strip_prefix("(anonymous)")
+            .is_some_and(|place| theirs.ends_with(place))
+}
 
 /// `is_script` tells the runtime's frames from others by their files.
 #[track_caller]
@@ -57,15 +66,22 @@ fn compare(title: &str, workload: Command, is_script: impl Fn(&str) -> bool) {
         .stacks
         .filter(|stack| backtrace(stack).is_some());
     let complete = samples.filter(|stack| stack.stop.is_none());
-    let wrong = complete.filter(|stack| ours(stack) != theirs(stack));
+    let wrong = complete.filter(|stack| {
+        let (ours, theirs) = (ours(stack), theirs(stack));
+        ours.len() != theirs.len() || !ours.iter().zip(&theirs).all(agree)
+    });
     let (total, right) = (samples.total(), complete.total() - wrong.total());
     println!(
         "{title}: of {total} samples, {} reach the root and {right} are right",
         complete.total()
     );
-    let differences = wrong.iter().take(5).map(|stack| {
+    let differences = wrong.iter().take(40).map(|stack| {
         let (ours, theirs) = (ours(stack), theirs(stack));
-        let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
+        let same = ours
+            .iter()
+            .zip(&theirs)
+            .take_while(|&pair| agree(pair))
+            .count();
         let [ours, theirs] =
             [ours, theirs].map(|frames| Vec::from_iter(frames.into_iter().skip(same).take(2)));
         format!("after {same} frames:\n  ours   {ours:?}\n  theirs {theirs:?}\n")
@@ -157,22 +173,7 @@ fn javascript() {
 #[test]
 fn go() {
     needs_root!();
-    let probe = cache().unwrap().join("bin/truth");
-    let mut build = cmd!(
-        conda("go", "go"),
-        "-C",
-        source("truth/go"),
-        "build",
-        "-buildvcs=false",
-        "-o",
-        &probe
-    );
-    build.args([
-        "-gcflags=github.com/...=-d=libfuzzer",
-        "-ldflags=-checklinkname=0",
-    ]);
-    build.env("CGO_ENABLED", "0").env_remove("GOROOT");
-    run(build);
+    let probe = tool("truth");
     for program in ["chi", "esbuild"] {
         compare(
             &format!("{program} on Go"),

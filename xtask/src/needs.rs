@@ -100,7 +100,7 @@ const PYPI: &[&str] = &[
     "opentelemetry-proto==1.46.*",
     "prometheus-client==0.*",
     "py-spy==0.4.*",
-    "pyflakes==3.*",
+    "pyflakes==3.4.*",
     "pyroscope-io==1.*",
     "ruff==0.14.*",
     "types-grpcio",
@@ -125,6 +125,7 @@ pub fn for_tests() -> Result<()> {
     wasm_target()?;
     node_modules()?;
     go_peers()?;
+    go_probe()?;
     pprof()
 }
 
@@ -136,6 +137,21 @@ fn go_peers() -> Result<()> {
         .args(["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"])
         .arg(shell::cache()?.join("bin/"))
         .arg("./...")
+        .env("CGO_ENABLED", "0")
+        .env_remove("GOROOT")
+        .run()
+}
+
+/// Builds the third-party Go programs that print their own stacks, with a hook in each comparison.
+fn go_probe() -> Result<()> {
+    command(conda("go", "go"))
+        .args(["-C", "tests/workloads/truth/go", "build", "-buildvcs=false"])
+        .args([
+            "-gcflags=github.com/...=-d=libfuzzer",
+            "-ldflags=-checklinkname=0",
+            "-o",
+        ])
+        .arg(shell::cache()?.join("bin/truth"))
         .env("CGO_ENABLED", "0")
         .env_remove("GOROOT")
         .run()

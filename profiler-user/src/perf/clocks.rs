@@ -11,11 +11,11 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 
 use perf_event_open_sys::ioctls;
+use profiler_unwind::kernel::CLOCKS;
 
 use super::{Event, checked, open};
 use crate::host::time;
 
-pub(super) const CLOCKS: usize = 3;
 /// The mean number of samples between two draws.
 const SAMPLES_IN_DRAW: f64 = 200.0;
 /// The agent does not wake more often than this for the sake of a draw.

@@ -52,7 +52,7 @@ pub(crate) struct Cpus {
 }
 
 impl Cpus {
-    pub const DESCRIPTORS_EACH: usize = 1 + clocks::CLOCKS;
+    pub const DESCRIPTORS_EACH: usize = 1 + profiler_unwind::kernel::CLOCKS;
 
     /// Starts to collect process events.
     pub fn open(options: &Options) -> Result<Self> {

@@ -125,7 +125,11 @@ pub(crate) fn compile_in_memory(
     entries: Vec<u64>,
 ) -> Result<Vec<(Range<u64>, Rule)>, CompileError> {
     let binary = Binary::in_memory(memory, code.clone(), eh_frame, entries);
-    Ok(gather(&binary, SOURCES)?.0.within(code).collect())
+    let sources: [(_, Source); 2] = [
+        (".eh_frame", cfi::eh_frame),
+        ("machine code", arch::inferred_rows),
+    ];
+    Ok(gather(&binary, &sources)?.0.within(code).collect())
 }
 
 fn gather(

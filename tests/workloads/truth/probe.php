@@ -7,7 +7,7 @@ $comm = fopen('/proc/self/comm', 'w');
 
 function probe(): void
 {
-    global $lines, $comm, $ticker;
+    global $lines, $comm;
     $calls = debug_backtrace(DEBUG_BACKTRACE_IGNORE_ARGS);
     $frames = [];
     foreach ($calls as $depth => $place) {
@@ -27,7 +27,6 @@ function probe(): void
     fwrite($comm, "p$point");
     for ($end = hrtime(true) + 1e6; hrtime(true) < $end;);
     fwrite($comm, 'between');
-    fwrite($ticker, '.');
 }
 
 function slim(): Closure
@@ -60,27 +59,23 @@ function codesniffer(): Closure
     };
 }
 
-// PHP's own alarm counts whole seconds, so a child sends a signal a moment after each point.
-[$ticker, $requests] = stream_socket_pair(STREAM_PF_UNIX, STREAM_SOCK_STREAM, 0);
-if (pcntl_fork() === 0) {
-    fclose($ticker);
-    while (fread($requests, 1) === '.') {
-        usleep(random_int(100, 900));
-        posix_kill(posix_getppid(), SIGUSR1);
-    }
-    exit;
-}
 $work = $program();
 $work();
 echo "gate 1\n";
 fgets(STDIN);
 pcntl_async_signals(true);
 pcntl_signal(SIGUSR1, 'probe');
-fwrite($ticker, '.');
+// PHP's own alarm counts whole seconds, so a child sends the signals.
+$parent = getmypid();
+if (($ticker = pcntl_fork()) === 0) {
+    do {
+        usleep(random_int(1500, 3000));
+    } while (posix_getppid() === $parent && posix_kill($parent, SIGUSR1));
+    exit;
+}
 while (count($lines) < $wanted) {
     $work();
 }
-pcntl_signal(SIGUSR1, SIG_IGN);
-fclose($ticker);
+posix_kill($ticker, SIGKILL);
 pcntl_wait($status);
 echo implode($lines);
