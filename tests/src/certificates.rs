@@ -34,10 +34,15 @@ impl Authority {
 
     /// Writes `NAME.pem` and `NAME.key`, for a client or for a server on loopback, and returns their paths.
     pub fn issue(&self, name: &str) -> [String; 2] {
+        self.issue_for(name, "IP:127.0.0.1,DNS:localhost")
+    }
+
+    /// The same, for a server with these alternative names.
+    pub fn issue_for(&self, name: &str, names: &str) -> [String; 2] {
         let text = |path: &Path| path.display().to_string();
         let pem = self.pem.with_file_name(name).with_extension("pem");
         let (ca, key) = (text(&self.pem), text(&self.pem.with_extension("key")));
-        let names = "subjectAltName=IP:127.0.0.1,DNS:localhost";
+        let names = &format!("subjectAltName={names}");
         let leaf = "basicConstraints=CA:FALSE";
         request(
             &pem,

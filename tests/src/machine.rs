@@ -11,6 +11,9 @@ use tempfile::TempDir;
 /// The word on the kernel command line of a guest that `cargo xtask vm` booted.
 pub const GUEST_MARK: &str = "pilotlight_guest";
 
+/// A toolchain that `go` fetches for itself, as a module.
+pub const NEWEST_GO: &str = "go1.27.1";
+
 /// Whether this is a throw-away guest, where a test may change the whole machine.
 pub fn is_guest() -> bool {
     fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains(GUEST_MARK))
@@ -70,6 +73,19 @@ pub fn conda(environment: &str, program: &str) -> PathBuf {
     let name = path.display();
     assert!(
         path.is_file(),
+        "{name} is missing; `cargo xtask test` installs it"
+    );
+    path
+}
+
+/// A file of the packages that `package.json` lists.
+pub fn node_module(file: &str) -> PathBuf {
+    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR"))
+        .with_file_name("node_modules")
+        .join(file);
+    let name = path.display();
+    assert!(
+        path.exists(),
         "{name} is missing; `cargo xtask test` installs it"
     );
     path

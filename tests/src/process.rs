@@ -75,7 +75,17 @@ impl Process {
 
     /// Lets a workload pass its next `GATE()`.
     pub fn release(&mut self) {
-        self.child.stdin.as_ref().unwrap().write_all(b"\n").unwrap();
+        self.send("\n");
+    }
+
+    /// Writes to its standard input.
+    pub fn send(&mut self, text: &str) {
+        self.child
+            .stdin
+            .as_ref()
+            .unwrap()
+            .write_all(text.as_bytes())
+            .unwrap();
     }
 
     pub fn pid(&self) -> String {

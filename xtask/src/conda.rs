@@ -11,6 +11,7 @@ use crate::shell::{self, Run, command};
 
 /// Each environment's name, and the packages in it.
 const ENVIRONMENTS: &[(&str, &[&str])] = &[
+    ("deno", &["deno=2"]),
     ("go", &["go-nocgo=1.26"]),
     (
         "kubernetes",

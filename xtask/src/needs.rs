@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
-use pilotlight_tests::machine::{conda, find};
+use pilotlight_tests::machine::{NEWEST_GO, conda, find};
 
 use crate::shell::{self, Run, command};
 
@@ -36,22 +36,29 @@ pub const TESTS: &[Package] = &[
     ("clickhouse-server", "clickhouse-server"),
     ("curl", "curl"),
     ("dwz", "dwz"),
+    ("erl", "erlang-base"),
     ("g++", "build-essential"),
     ("git", "git"),
     ("ip", "iproute2"),
     ("jsc", "libjavascriptcoregtk-4.0-bin"),
     ("ld.gold", "binutils-gold"),
     ("ld.lld", "lld"),
+    ("lua5.4", "lua5.4"),
+    ("luajit", "luajit"),
     ("musl-gcc", "musl-tools"),
     ("npm", "npm"),
     ("perf", "linux-perf"),
+    ("perl", "perl"),
     ("php-config8.2", "php8.2-dev"),
     ("php-fpm8.2", "php8.2-fpm"),
     ("php8.2", "php8.2-cli"),
+    ("ruby", "ruby"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
+    ("sudo", "sudo"),
     ("systemd-analyze", "systemd"),
     ("xz", "xz-utils"),
+    (PACKAGE_ITSELF, "liblua5.4-dev"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),
     (PACKAGE_ITSELF, "python3-venv"),
@@ -118,6 +125,7 @@ pub fn for_tests() -> Result<()> {
     wasm_target()?;
     node_modules()?;
     go_peers()?;
+    newest_go()?;
     pprof()
 }
 
@@ -134,7 +142,16 @@ fn go_peers() -> Result<()> {
         .run()
 }
 
-/// Installs what `package-lock.json` lists: the linters, and the driver of the browser.
+fn newest_go() -> Result<()> {
+    command(conda("go", "go"))
+        .arg("version")
+        .env("GOTOOLCHAIN", NEWEST_GO)
+        .env_remove("GOROOT")
+        .run()
+}
+
+/// Installs what `package-lock.json` lists: the linters, the driver of the browser, Bun, and the
+/// compilers of TypeScript.
 pub fn node_modules() -> Result<()> {
     command("npm").args(["ci", "--no-audit", "--no-fund"]).run()
 }
