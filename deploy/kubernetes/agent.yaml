@@ -43,7 +43,7 @@ spec:
             - --label=host=$(NODE)
             - --max-cpu=5
             - --max-memory=384MiB
-            - --http=0.0.0.0:4041
+            - "--http=[::]:4041"
             - --log-format=json
           env:
             - name: NODE
@@ -71,6 +71,8 @@ spec:
             # The runtimes' default profiles forbid bpf() or reading other containers' processes.
             seccompProfile: { type: Unconfined }
             appArmorProfile: { type: Unconfined }
+            # Under SELinux, the default type, container_t, cannot read the host's processes.
+            seLinuxOptions: { type: spc_t }
           volumeMounts:
             - { name: state, mountPath: /var/lib/pilotlight-agent }
             - { name: token, mountPath: /etc/pilotlight, readOnly: true }

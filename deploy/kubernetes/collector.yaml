@@ -33,8 +33,8 @@ spec:
           args:
             - collector
             - --data-dir=/data/profiles
-            - --grpc=0.0.0.0:4317
-            - --http=0.0.0.0:4040
+            - "--grpc=[::]:4317"
+            - "--http=[::]:4040"
             - --write-token-file=/etc/pilotlight/write
             - --read-token-file=/etc/pilotlight/read
             - --log-format=json

@@ -3,6 +3,7 @@
 mod access;
 mod agents;
 pub mod api;
+mod bind;
 mod health;
 mod http;
 mod ingest;

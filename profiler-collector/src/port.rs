@@ -66,7 +66,7 @@ impl Port {
         let certificates = certificates
             .transpose()
             .map_err(|error| Error(error.to_string()))?;
-        let listener = TcpListener::bind(&*candidates).map_err(failed)?;
+        let listener = crate::bind::listen(&candidates).map_err(failed)?;
         Ok(Self {
             address: listener.local_addr().map_err(failed)?,
             listener,

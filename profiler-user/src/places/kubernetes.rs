@@ -1,6 +1,7 @@
 //! The thread that lists this node's pods, and then watches them.
 
 use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use serde::Deserialize;
+use ureq::Agent;
 use ureq::http::{Uri, header};
 
 use super::pods::{Object, Pods};
@@ -15,9 +17,12 @@ use crate::export::Credentials;
 
 /// How long sampling is put off for the first list.
 const FIRST_WAIT: Duration = Duration::from_secs(10);
-/// The server ends a watch after this long, or up to twice that. One that lasts longer is dead.
-const WATCH_SECONDS: u64 = 300;
-const LIST_SECONDS: u64 = 30;
+/// The server is asked to end each watch this soon, since nothing else tells a dead connection
+/// from a quiet node. The next watch goes on from there, on the same connection.
+const WATCH_SECONDS: Range<u64> = 20..30;
+const LIST_SECONDS: u64 = 45;
+/// A request that outlasts its time by this much is dead.
+const GRACE: Duration = Duration::from_secs(15);
 const BACKOFF: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(30)];
 /// The most bytes in a list, and in one event.
 const MAX_BYTES: u64 = 64 << 20;
@@ -110,26 +115,46 @@ impl Watcher {
         }
     }
 
-    /// Returns when the watch ends.
+    /// Returns when the pods have to be listed again.
     fn list_and_watch(&mut self) -> Result<()> {
+        let mut config = self.credentials.http_client(&self.route)?;
+        if is_own_cluster(&self.route) {
+            // `NO_PROXY` would name it by a range of addresses, which ureq does not understand.
+            config = config.proxy(None);
+        }
+        let client = Agent::from(config.accept_encoding("").build());
         // Version 0 lets the server answer from its cache, as it does for the kubelet.
-        let answer = self.get(&[("resourceVersion", "0")], LIST_SECONDS)?;
+        let answer = self.get(&client, &[("resourceVersion", "0")], LIST_SECONDS)?;
         let list: List = serde_json::from_reader(answer.take(MAX_BYTES))?;
         self.change(|pods| pods.replace(list.items.unwrap_or_default()));
         self.starting = None;
 
+        let mut version = Some(list.metadata.resource_version);
+        while let Some(from) = version.filter(|_| self.pods.strong_count() > 0) {
+            let began = Instant::now();
+            version = self.watch_from(&client, from)?;
+            // A server that ends watches at once gets the pauses of one that fails.
+            version.take_if(|_| began.elapsed().as_secs() < WATCH_SECONDS.start / 2);
+        }
+        Ok(())
+    }
+
+    /// Returns the version from which the next watch can go on, if there is one.
+    fn watch_from(&mut self, client: &Agent, mut version: String) -> Result<Option<String>> {
         let query = [
             ("watch", "true"),
-            ("resourceVersion", &list.metadata.resource_version),
+            // They keep the version fresh on a node where nothing changes.
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", &version),
         ];
-        let mut events = self.get(&query, WATCH_SECONDS + fastrand::u64(..WATCH_SECONDS))?;
+        let mut events = self.get(client, &query, fastrand::u64(WATCH_SECONDS))?;
         if std::mem::take(&mut self.is_failing) {
             tracing::info!("watching the pods again");
         }
         loop {
             let mut line = Vec::new();
             if (&mut events).take(MAX_BYTES).read_until(b'\n', &mut line)? == 0 {
-                return Ok(());
+                return Ok(Some(version));
             }
             let Event {
                 r#type: kind,
@@ -138,23 +163,25 @@ impl Watcher {
             if kind == "ERROR" {
                 // Most often the version is too old, which the next list mends.
                 tracing::debug!("the watch of the pods ended: {}", object["message"]);
-                return Ok(());
+                return Ok(None);
             }
             let object = Object::deserialize(object)?;
+            version.clone_from(&object.metadata.resource_version);
             self.change(|pods| match &*kind {
+                "BOOKMARK" => {}
                 "DELETED" => pods.delete(&object),
                 _ => pods.insert(object),
             });
         }
     }
 
-    fn get(&self, query: &[(&str, &str)], seconds: u64) -> Result<impl BufRead + use<>> {
-        let config = self
-            .credentials
-            .http_client(&self.route)?
-            .accept_encoding("");
-        let config = config.timeout_global(Some(Duration::from_secs(seconds + LIST_SECONDS)));
-        let response = ureq::Agent::from(config.build())
+    fn get(
+        &self,
+        client: &Agent,
+        query: &[(&str, &str)],
+        seconds: u64,
+    ) -> Result<impl BufRead + use<>> {
+        let response = client
             .get(&self.route)
             .header(
                 header::AUTHORIZATION,
@@ -163,6 +190,9 @@ impl Watcher {
             .query("fieldSelector", format!("spec.nodeName={}", self.node))
             .query("timeoutSeconds", seconds.to_string())
             .query_pairs(query.iter().copied())
+            .config()
+            .timeout_global(Some(Duration::from_secs(seconds) + GRACE))
+            .build()
             .call()?;
         let (status, body) = (
             response.status(),
@@ -175,4 +205,10 @@ impl Watcher {
         }
         Ok(body)
     }
+}
+
+/// Whether this is the address that the kubelet gives a pod for its API server.
+fn is_own_cluster(route: &Uri) -> bool {
+    let host = route.host().unwrap_or_default().trim_matches(['[', ']']);
+    std::env::var("KUBERNETES_SERVICE_HOST").is_ok_and(|own| own == host)
 }
