@@ -8,6 +8,10 @@ use crate::symbols::source::Source;
 const INLINE_INDEX_TABLE: u32 = 2;
 const INLINE_TREE_DATA: u8 = 3;
 const MAX_INLINED: usize = 128;
+const WITNESSES: usize = 16;
+/// About how many functions are searched for witnesses, and how far into each.
+const MAX_SEARCHED: u64 = 1024;
+const MAX_RUNS: usize = 64;
 
 impl<S: Source> GoTable<S> {
     /// Innermost first. `None` outside Go code.
@@ -16,7 +20,8 @@ impl<S: Source> GoTable<S> {
         // The table also lists padding and some C code, but has no lines for them.
         self.value(&function, function.lines, address)?;
         let name = self.name(function.name)?;
-        let Some((mut frames, call_site)) = self.inlined(&function, address) else {
+        let Some((mut frames, call_site)) = self.inlined(&function, address, self.function_data)
+        else {
             // The line at this address may belong to a function that we could not name.
             return Some(vec![go_symbol(name, function.start_line)]);
         };
@@ -24,13 +29,45 @@ impl<S: Source> GoTable<S> {
         Some(frames)
     }
 
+    /// Some addresses in inlined code, from all over the program.
+    pub(super) fn witnesses(&self) -> Vec<(Function, u64)> {
+        let witness = |index| {
+            let function = self.function(index)?;
+            let indices = self.extra_table(&function, INLINE_INDEX_TABLE);
+            let (run, _) = self
+                .runs(&function, indices)
+                .take(MAX_RUNS)
+                .find(|run| run.1 >= 0)?;
+            Some((function, run.start))
+        };
+        let indices = (0..self.count).step_by((self.count / MAX_SEARCHED).max(1) as usize);
+        indices.filter_map(witness).take(WITNESSES).collect()
+    }
+
+    /// Whether every witness has a sound chain of calls, if `gofunc` lies at this file offset.
+    pub(super) fn has_inline_trees(&self, data: u64, witnesses: &[(Function, u64)]) -> bool {
+        // Zeros would pass for a call of the first function, from the first instruction.
+        let first_name = self.name(0);
+        let calls =
+            (witnesses.iter()).map(|(function, at)| self.inlined(function, *at, Some(data)));
+        let is_other = |call: &Symbol| Some(&call.name) != first_name.as_ref();
+        let calls: Option<Vec<_>> = calls.collect();
+        calls.is_some_and(|calls| calls.iter().any(|(chain, _)| chain.iter().any(is_other)))
+    }
+
     /// The inlined calls, and an address that has the line of the outermost one's call.
-    fn inlined(&self, function: &Function, mut address: u64) -> Option<(Vec<Symbol>, u64)> {
+    fn inlined(
+        &self,
+        function: &Function,
+        mut address: u64,
+        data: Option<u64>,
+    ) -> Option<(Vec<Symbol>, u64)> {
         let indices = self.extra_table(function, INLINE_INDEX_TABLE);
         let mut frames = Vec::new();
         while let Some(index @ 0..) = self.value(function, indices, address) {
             let layout = self.layout;
-            let call = self.data(function, INLINE_TREE_DATA)? + index as u64 * layout.call_size;
+            let call =
+                data? + self.data(function, INLINE_TREE_DATA)? + index as u64 * layout.call_size;
             let name = self.name(self.read(call + layout.call_name)?)?;
             let start_line = layout.call_start_line.and_then(|at| self.read(call + at));
             frames.push(self.placed(go_symbol(name, start_line), function, address));

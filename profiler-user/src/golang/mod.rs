@@ -7,6 +7,7 @@ mod arch;
 mod cache;
 mod frames;
 mod module;
+mod release;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,11 +17,13 @@ use std::ops::Range;
 use profiler_unwind::arch::Rule;
 
 use crate::symbols::elf::Elf;
+pub(crate) use release::{Doubt, doubt};
 pub(crate) use table::GoTable;
 
 /// Reads any bytes as a Go program, and returns how many rows and names it found.
 #[doc(hidden)]
 pub fn fuzz_go(bytes: &[u8]) -> usize {
+    Elf::parse(bytes).and_then(|elf| doubt(&bytes, &elf));
     let Some(table) = Elf::parse(bytes).and_then(|elf| GoTable::find(bytes, &elf)) else {
         return 0;
     };

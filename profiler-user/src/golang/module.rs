@@ -12,9 +12,9 @@ use super::arch::RELATIVE_RELOCATION;
 use crate::symbols::elf::{Elf, read_array};
 use crate::symbols::source::Source;
 
-/// The leading words of `runtime.moduledata`, as far as any version has one that we need.
+/// The leading words of `runtime.moduledata`, with room for `gofunc` to move again.
 pub type Words = [u64; WORDS];
-const WORDS: usize = 41;
+const WORDS: usize = 56;
 
 const GO_SECTIONS: [&str; 4] = [
     ".gopclntab",

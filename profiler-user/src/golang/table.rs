@@ -17,12 +17,13 @@ const MAX_OFFSET: u64 = 1 << 56;
 /// Indices of `minpc` and `text` in the module data.
 const MIN_PC_WORD: usize = 20;
 const TEXT_WORD: usize = 22;
+/// `gofunc` is word 38 in Go 1.18, 40 from 1.20 and 43 from 1.27, whose table has the same magic
+/// number. So each word from here on is tried on the inlined calls that it should lead to.
+const FIRST_DATA_WORD: usize = 38;
 
 /// What differs between versions of the table.
 pub(super) struct Layout {
     magic: u32,
-    /// The index of `gofunc` in the module data.
-    data_word: usize,
     has_start_lines: bool,
     pub call_size: u64,
     /// Offsets in `inlinedCall`.
@@ -35,7 +36,6 @@ const LAYOUTS: [Layout; 2] = [
     // Go 1.18 and 1.19
     Layout {
         magic: 0xffff_fff0,
-        data_word: 38,
         has_start_lines: false,
         call_size: 20,
         call_name: 12,
@@ -45,7 +45,6 @@ const LAYOUTS: [Layout; 2] = [
     // Go 1.20 and later
     Layout {
         magic: 0xffff_fff1,
-        data_word: 40,
         has_start_lines: true,
         call_size: 16,
         call_name: 4,
@@ -69,7 +68,9 @@ pub struct GoTable<S> {
     files: Range<u64>,
     values: u64,
     functions: u64,
-    function_data: Option<u64>,
+    pub(super) function_data: Option<u64>,
+    /// It has inlined calls, and their records were not found.
+    pub(super) lacks_inlining: bool,
 }
 
 /// One `_func`.
@@ -101,7 +102,14 @@ impl<S: Source> GoTable<S> {
     pub fn find(source: S, elf: &Elf) -> Option<Self> {
         let found = module::candidates(&source, elf)
             .find(|words| GoTable::at(&source, elf, words).is_some())?;
-        Self::at(source, elf, &found)
+        let mut table = Self::at(source, elf, &found)?;
+        let witnesses = table.witnesses();
+        let words = found[FIRST_DATA_WORD..].iter();
+        let mut places =
+            words.filter_map(|&word| elf.offset_of(word).filter(|&at| at < MAX_OFFSET));
+        table.function_data = places.find(|&data| table.has_inline_trees(data, &witnesses));
+        table.lacks_inlining = table.function_data.is_none() && !witnesses.is_empty();
+        Some(table)
     }
 
     fn at(source: S, elf: &Elf, module: &Words) -> Option<Self> {
@@ -134,7 +142,8 @@ impl<S: Source> GoTable<S> {
             files: files..values,
             values,
             functions,
-            function_data: offset_of(module[layout.data_word]),
+            function_data: None,
+            lacks_inlining: false,
         };
         let last_byte = table.entry(count)?.checked_sub(text + 1)?;
         table.read::<u8>(table.text_offset + last_byte)?;
@@ -227,12 +236,11 @@ impl<S: Source> GoTable<S> {
         offset.and_then(|at| self.read(at)).unwrap_or(0)
     }
 
-    /// The file offset of one of a function's blocks of data (`FUNCDATA`).
+    /// Where one of a function's blocks of data (`FUNCDATA`) lies, from `gofunc`.
     pub(super) fn data(&self, function: &Function, index: u8) -> Option<u64> {
         let slot = u64::from(function.table_count) + u64::from(index);
         let offset: u32 = self.read(function.lists + 4 * slot)?;
-        (index < function.data_count && offset != u32::MAX)
-            .then_some(self.function_data? + u64::from(offset))
+        (index < function.data_count && offset != u32::MAX).then_some(offset.into())
     }
 
     /// Decodes a value table into ascending, non-empty ranges inside the function.
