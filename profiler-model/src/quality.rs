@@ -1,11 +1,14 @@
 //! How far a profile can be trusted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use rustc_hash::FxHashMap;
 
 use crate::{Ending, Profile};
+
+/// What follows a runtime's name in a reason. `viewer/trust.js` has it too.
+const UNREAD: &str = " frames are not read";
 
 /// Counts of what went right and wrong. It displays as one line.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -13,7 +16,7 @@ use crate::{Ending, Profile};
 pub struct Quality {
     /// Samples delivered.
     pub samples: u64,
-    /// Samples whose stack reached its root.
+    /// Samples whose stack reached its root, and is not known to lack frames.
     pub complete: u64,
     /// Frames, counted once for each sample that they are in.
     pub frames: u64,
@@ -28,6 +31,19 @@ pub struct Quality {
 }
 
 impl Quality {
+    /// The reason of a stack that lacks this runtime's frames. More may follow it.
+    pub fn unread_reason(runtime: &str) -> String {
+        format!("{runtime}{UNREAD}")
+    }
+
+    /// The runtimes whose frames some stacks lack.
+    pub fn unread_runtimes(&self) -> BTreeSet<&str> {
+        let reasons = self.incomplete_reasons.keys();
+        reasons
+            .filter_map(|reason| Some(reason.split_once(UNREAD)?.0))
+            .collect()
+    }
+
     /// From 0 to 1; 0 without samples.
     pub fn share_complete(&self) -> f64 {
         self.complete as f64 / self.samples.max(1) as f64
@@ -43,9 +59,13 @@ impl fmt::Display for Quality {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Rounded down, so that 100% means all.
         let percent = |share: f64| (share * 1000.0 + 1e-9).floor() / 10.0;
+        let unread = match Vec::from_iter(self.unread_runtimes()).join(", ") {
+            names if names.is_empty() => names,
+            names => format!(" ({}{UNREAD})", names.escape_debug()),
+        };
         write!(
             f,
-            "{} samples, {:.1}% complete, {:.1}% of frames named, {} lost",
+            "{} samples, {:.1}% complete{unread}, {:.1}% of frames named, {} lost",
             self.samples,
             percent(self.share_complete()),
             percent(self.share_named()),

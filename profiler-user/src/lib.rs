@@ -28,12 +28,15 @@ mod target;
 mod wall;
 
 pub use host::cpus::CpuChoice;
+pub use host::privileges::has_privileges;
 pub use monitor::{Monitor, Status};
 pub use options::Options;
 pub use perf::Event;
 pub use places::Kubernetes;
 pub use profiler::{Profiler, Progress, Summary};
 pub use rules::Rule;
+#[doc(hidden)]
+pub use runtimes::source_maps::fuzz as fuzz_source_map;
 pub use target::Target;
 
 /// The settings of property tests: the same cases on every run.

@@ -1,7 +1,10 @@
 //! Go stacks stay true where the runtime changes stacks.
 
-use pilotlight_tests::workload::Build;
-use pilotlight_tests::{Process, Stacks, cmd, needs_root, recorder};
+use std::path::{Path, PathBuf};
+
+use pilotlight_tests::machine::{NEWEST_GO, conda, scratch};
+use pilotlight_tests::workload::{Build, install, source};
+use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, record, recorder, run};
 
 /// Attaches first: a sample taken before the table is loaded holds a copy of only one stack.
 fn switches(place: &str) -> Stacks {
@@ -69,4 +72,104 @@ fn the_scheduler_starts_at_mcall() {
         .assert_never("a frame below mcall", |stack| {
             stack.stop.is_none() && stack.user[0] != "runtime.mcall"
         });
+}
+
+/// The release after the one that builds the other workloads, fetched by `go` itself.
+fn newest_inlined(folder: &Path, mode: &str) -> PathBuf {
+    let program = folder.join("inlined");
+    let mut build = cmd!(
+        conda("go", "go"),
+        "build",
+        format!("-buildmode={mode}"),
+        "-ldflags=-s -w",
+        "-o",
+        program,
+        source("inlined.go")
+    );
+    build
+        .env("GOTOOLCHAIN", NEWEST_GO)
+        .env("CGO_ENABLED", "0")
+        .env_remove("GOROOT");
+    run(build);
+    program
+}
+
+/// A copy of a program in which `from` reads `to`.
+fn patched(program: &Path, from: &[u8], to: &[u8]) -> PathBuf {
+    let mut bytes = std::fs::read(program).unwrap();
+    let places = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at..].starts_with(from)));
+    assert!(!places.is_empty());
+    for at in places {
+        bytes[at..at + to.len()].copy_from_slice(to);
+    }
+    let copy = program.with_file_name("future");
+    install(&copy, &bytes);
+    copy
+}
+
+#[test]
+fn inlined_calls_in_the_newest_release_and_a_note_for_later_ones() {
+    needs_root!();
+    let folder = scratch();
+    let newest = newest_inlined(folder.path(), "exe");
+    let path = "runtime.main;main.main;main.outer;main.middle;main.leaf";
+    let recording = record(cmd!(newest));
+    recording.stacks.assert_path(path);
+    assert!(
+        !recording.output.stderr.contains("note:"),
+        "{:?}",
+        recording.output
+    );
+
+    let future = patched(&newest, NEWEST_GO.as_bytes(), b"go1.99");
+    let recording = record(cmd!(future));
+    recording.stacks.assert_path(path);
+    let note = "note: future is not fully supported: it was built by Go 1.99, and this Pilotlight knows 1.18 to 1.27";
+    assert!(
+        recording.output.stderr.contains(note),
+        "{:?}",
+        recording.output
+    );
+}
+
+/// Clears a word of `runtime.moduledata` in the file, as if a new release had moved it.
+fn record_without_word(index: usize, mode: &str) -> Recording {
+    let folder = scratch();
+    let (program, module) = (
+        newest_inlined(folder.path(), mode),
+        folder.path().join("module"),
+    );
+    run(cmd!(
+        "objcopy",
+        "-O",
+        "binary",
+        "-j",
+        ".go.module",
+        program,
+        module
+    ));
+    let before = std::fs::read(module).unwrap();
+    let mut after = before.clone();
+    after[index * 8..][..8].fill(0);
+    record(cmd!(patched(&program, &before, &after)))
+}
+
+#[test]
+fn a_function_table_that_is_not_found_gives_a_note() {
+    needs_root!();
+    // The capacity of the first slice, which the program never looks at.
+    let said = record_without_word(3, "exe").output.stderr;
+    assert!(said.contains("its function table is not read"), "{said}");
+}
+
+#[test]
+fn inlined_calls_that_are_not_found_make_a_stack_incomplete() {
+    needs_root!();
+    // `gofunc`, a pointer that the dynamic loader fills in again.
+    let recording = record_without_word(43, "pie");
+    crate::unread::assert_unread(&recording, "inlined Go")
+        .assert_often("the outer function", |stack| stack.leaf() == "main.outer");
+    recording
+        .stacks
+        .assert_never("a guess", |stack| stack.has("main.leaf"));
 }

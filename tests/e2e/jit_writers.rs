@@ -154,6 +154,29 @@ fn javascriptcore_with_a_jitdump() {
     });
 }
 
+#[test]
+fn bun_with_a_jitdump() {
+    needs_root!();
+    let folder = scratch();
+    let mut bun = crate::unread::bun(&[source("unread/spin.js").to_str().unwrap()]);
+    bun.env("BUN_JSC_useJITDump", "1")
+        .env("BUN_JSC_jitDumpDirectory", folder.path());
+    // Or the caller would have no frame.
+    bun.env("BUN_JSC_maximumInliningDepth", "1");
+    let stacks = recorder().command(bun).stacks;
+    let hot = stacks.assert_often("inner", |stack| stack.leaf().contains("inner"));
+    assert!(hot.total() * 2 > stacks.total(), "{stacks}");
+    hot.assert_often("outer", |stack| {
+        stack.user.iter().any(|frame| frame.contains("outer"))
+    });
+    hot.assert_never("a lack of names", |stack| {
+        stack
+            .stop
+            .as_ref()
+            .is_some_and(|stop| stop.contains("not read") && stop.contains("Bun"))
+    });
+}
+
 fn java() -> Command {
     let flags = [
         "-XX:+PreserveFramePointer",

@@ -86,12 +86,15 @@ fn an_unknown_version_gives_native_frames_and_a_reason() {
         report.contains("not supported: it is PHP 9.2.") && report.contains("7.4 to 8.5"),
         "{report}"
     );
-    let stacks = recorder().follow(Process::gated(workload())).stacks;
+    let recording = recorder().follow(Process::gated(workload()));
+    crate::unread::assert_unread(&recording, "PHP");
+    let stacks = recording.stacks;
     stacks.assert_never("a PHP frame", |stack| {
         stack.has("{main}") || stack.has("burn")
     });
     stacks.assert_often("the loop", |stack| {
-        stack.stop.is_none() && stack.has("execute_ex")
+        stack.stop.as_deref() == Some("[incomplete: PHP frames are not read]")
+            && stack.has("execute_ex")
     });
 }
 

@@ -81,8 +81,9 @@ fn an_unknown_version_gives_native_frames_and_a_reason() {
         report.contains("not supported: it is CPython 3.99."),
         "{report}"
     );
-    let (stacks, _) = follow(split(&future), 999);
-    stacks.assert_complete(0.99);
+    let recording = recorder().follow(Process::gated(split(&future)));
+    crate::unread::assert_rooted_but_unread(&recording, "Python");
+    let stacks = recording.stacks;
     stacks.assert_often("the loop", |stack| {
         passes(stack, "_PyEval_EvalFrameDefault")
     });

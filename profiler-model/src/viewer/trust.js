@@ -10,6 +10,18 @@ import { count, percent } from "./units.js";
  */
 const shareAtLeast = (part, whole) => (part >= whole ? "100%" : `${(Math.floor((part / whole) * 1000) / 10).toFixed(1)}%`);
 
+/** What follows a runtime's name in a reason, as in `quality.rs`. */
+const UNREAD = " frames are not read";
+
+/**
+ * Names the runtimes whose frames some stacks lack, if there are any.
+ * @param {Record<string, number>} reasons
+ */
+function unreadRuntimes(reasons = {}) {
+  const names = Object.keys(reasons).flatMap((reason) => (reason.includes(UNREAD) ? [reason.split(UNREAD)[0]] : []));
+  return names.length > 0 ? ` (${[...new Set(names)].sort().join(", ")}${UNREAD})` : "";
+}
+
 /**
  * @param {string} title
  * @param {string} explanation
@@ -29,14 +41,15 @@ export function trustPanel({ quality, notes }, side = "") {
   const { samples, complete, frames, named_frames: named, lost } = quality;
   const lostShare = lost / (samples + lost || 1);
   const sound = complete >= samples * 0.95 && named >= frames * 0.9 && lostShare <= 0.01 && samples >= 100 && !notes.length;
-  const shares = `${shareAtLeast(complete, samples)} complete · ${shareAtLeast(named, frames)} named · ${percent(lostShare)} lost`;
+  const unread = unreadRuntimes(quality.incomplete_reasons);
+  const shares = `${shareAtLeast(complete, samples)} complete${unread} · ${shareAtLeast(named, frames)} named · ${percent(lostShare)} lost`;
   const panel = popup(
     [element("span", sound ? "verdict sound" : "verdict", sound ? "✓" : "!"), side && `${side}: `, shares],
     ...notes.map((note) => element("p", "warning", note)),
     samples < 100 && element("p", "warning", `With only ${count(samples)} samples, shares are rough.`),
     trustSection(
       `${count(complete)} of ${count(samples)} stacks are complete`,
-      "A stack that did not reach its root keeps the frames that were found, under a frame that says why.",
+      "A stack that did not reach its root, or lacks a runtime's frames, keeps the frames that were found, under a frame that says why.",
       quality.incomplete_reasons,
     ),
     trustSection(

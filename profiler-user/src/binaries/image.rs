@@ -11,7 +11,7 @@ use profiler_unwind::kernel::FileKey;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::open::Opened;
-use crate::runtimes::Runtime;
+use crate::runtimes::{Caveat, Runtime};
 use crate::symbols::ObjectRef;
 use crate::symbols::elf::Elf;
 
@@ -36,6 +36,7 @@ pub(crate) struct Image {
     /// `None` if the file could not be opened.
     pub held: Option<Held>,
     pub runtime: Option<Arc<dyn Runtime>>,
+    pub caveat: Option<Arc<Caveat>>,
 }
 
 pub(crate) struct Held {
@@ -61,6 +62,7 @@ impl Image {
             build_id: None,
             held: None,
             runtime: None,
+            caveat: None,
         }
     }
 
@@ -89,6 +91,7 @@ impl Image {
             build_id,
             held,
             runtime: None,
+            caveat: None,
         }
     }
 

@@ -110,19 +110,20 @@ fn compile(image: &mut Image, known: &Contents) -> Outcome {
     }
     let read = || {
         let detected = Candidate::new(&held.file).and_then(|binary| runtimes::detect(&binary));
-        let unsupported =
-            |why: &String| tracing::warn!("{:?} gets native frames only: {why}", image.path);
-        let runtime = detected.and_then(|found| found.inspect_err(unsupported).ok());
+        let (runtime, caveat) = match detected.transpose() {
+            Ok(runtime) => (runtime, None),
+            Err(caveat) => (None, Some(Arc::new(caveat))),
+        };
         let marks = runtime
             .as_ref()
             .map(|runtime| runtime.marks())
             .unwrap_or_default();
-        tables::compile(&held.file, &marks).map(|compiled| (compiled, runtime))
+        tables::compile(&held.file, &marks).map(|compiled| (compiled, runtime, caveat))
     };
     match std::panic::catch_unwind(AssertUnwindSafe(read)) {
         Ok(_) if image.object().is_none() => Outcome::Failed("it changed while being read".into()),
-        Ok(Ok((compiled, runtime))) => {
-            image.runtime = runtime;
+        Ok(Ok((compiled, runtime, caveat))) => {
+            (image.runtime, image.caveat) = (runtime, caveat);
             Outcome::Compiled(compiled)
         }
         Ok(Err(CompileError::NotElf)) => Outcome::Data,

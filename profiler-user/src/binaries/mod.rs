@@ -239,6 +239,7 @@ impl Binaries {
             self.descriptors = self.descriptors + image.descriptors() - entry.image.descriptors();
             entry.image = Arc::new(Image {
                 runtime: entry.image.runtime.clone(),
+                caveat: entry.image.caveat.clone(),
                 ..image
             });
             self.changes.push(Change::Added(id, entry.image.clone()));

@@ -6,7 +6,7 @@ use super::{Finding, Verdict};
 use crate::binaries::{Image, Lease, open};
 use crate::bpf::Prober;
 use crate::processes::{Mapping, Process, procfs};
-use crate::runtimes::{self, Candidate};
+use crate::runtimes::{self, Candidate, Caveat};
 use crate::symbols::{ObjectRef, Symbolizer};
 use crate::tables::{self, CompileError};
 use crate::{Options, jit};
@@ -90,7 +90,7 @@ fn examine_mapping(
                 subject,
                 format!("{text}\nruntime: {}", runtime.description()),
             ),
-            Some(Err(why)) => Finding::new(
+            Some(Err(Caveat { why, .. })) => Finding::new(
                 Verdict::Limited,
                 subject,
                 format!("{text}\nruntime: not supported: {why}"),

@@ -27,6 +27,11 @@ const NEEDS: [(Set, &str, &str); 4] = [
     ),
 ];
 
+/// Whether this process has the privileges that profiling takes.
+pub fn has_privileges() -> bool {
+    check().is_ok()
+}
+
 pub(crate) fn check() -> Result<()> {
     let held = rustix::thread::capabilities(None)?.effective;
     let missing: Vec<_> = NEEDS

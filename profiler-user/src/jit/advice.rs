@@ -1,19 +1,25 @@
 //! Which runtime writes a process's code, and how it can be made to name it.
 //!
-//! It is told by the names of the mapped files. A wrong guess costs a hint or a colour, not a frame.
+//! It is told by the names of the mapped files. A wrong guess costs a hint, a colour or a mark, not a frame.
 
 use std::path::Path;
 
 use profiler_model::Language;
+
+use crate::runtimes::{Unread, unread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Writer {
     Jvm,
     Dotnet,
     V8,
+    Deno,
     JavaScriptCore,
+    Bun,
     Wasmtime,
     Erlang,
+    LuaJit,
+    Ruby,
     Unknown,
 }
 
@@ -27,12 +33,18 @@ const FILES: &[(&str, Writer)] = &[
     ("libwasmtime", Writer::Wasmtime),
     ("wasmtime", Writer::Wasmtime),
     ("beam.smp", Writer::Erlang),
+    ("libluajit", Writer::LuaJit),
+    ("luajit", Writer::LuaJit),
+    ("libruby", Writer::Ruby),
 ];
 
 impl Writer {
     pub fn of_file(path: &Path) -> Option<Self> {
         match path.file_name()?.to_str()? {
             "node" | "nodejs" => Some(Self::V8),
+            "deno" => Some(Self::Deno),
+            "bun" | "bun.exe" => Some(Self::Bun),
+            "ruby" => Some(Self::Ruby),
             name => (FILES.iter())
                 .find(|(start, _)| name.starts_with(start))
                 .map(|(_, writer)| *writer),
@@ -44,19 +56,32 @@ impl Writer {
         match self {
             _ if name.starts_with(b"wasm[") => Language::Wasm,
             _ if name.starts_with(b"py::") => Language::Python,
-            Self::V8 if ends_in_tier.contains(&true) => Language::Wasm,
-            Self::V8 | Self::JavaScriptCore => Language::JavaScript,
+            Self::V8 | Self::Deno if ends_in_tier.contains(&true) => Language::Wasm,
+            Self::V8 | Self::Deno | Self::JavaScriptCore | Self::Bun => Language::JavaScript,
             Self::Jvm => Language::Java,
             Self::Dotnet => Language::Dotnet,
             Self::Wasmtime => Language::Wasm,
-            Self::Erlang | Self::Unknown => Language::Jit,
+            Self::Ruby => Language::Ruby,
+            Self::Erlang | Self::LuaJit | Self::Unknown => Language::Jit,
+        }
+    }
+
+    /// The frames that a stack in its code lacks.
+    pub fn unread(self) -> Option<Unread> {
+        match self {
+            Self::Deno => Some(unread::DENO),
+            Self::Bun => Some(unread::BUN),
+            Self::Erlang => Some(unread::BEAM),
+            Self::LuaJit => Some(unread::LUAJIT),
+            Self::Ruby => Some(unread::RUBY),
+            _ => None,
         }
     }
 
     /// How far the addresses in a jitdump's line table lie above the code's own. V8 adds the size
     /// of the ELF header that `perf inject` puts before the code.
     pub fn line_table_shift(self, name: &[u8]) -> u64 {
-        let is_v8 = self == Self::V8 || name.starts_with(b"JS:");
+        let is_v8 = matches!(self, Self::V8 | Self::Deno) || name.starts_with(b"JS:");
         if is_v8 { 0x40 } else { 0 }
     }
 
@@ -77,6 +102,12 @@ impl Writer {
             Self::JavaScriptCore => {
                 "start jsc with --useJITDump=true, or its host with JSC_useJITDump=true"
             }
+            Self::Deno => "start Deno with --v8-flags=--perf-basic-prof",
+            Self::Bun => "start Bun with BUN_JSC_useJITDump=1",
+            Self::LuaJit => {
+                "LuaJIT names its traces only if it was built with LUAJIT_USE_PERFTOOLS"
+            }
+            Self::Ruby => "start Ruby 3.3 or later with --yjit-perf",
             Self::Wasmtime => {
                 "Wasmtime's modules need no flag unless they are gone before they can be read; \
                  for those, use --profile=jitdump"

@@ -32,6 +32,17 @@ pub(super) fn is_named_so(path: &Path) -> bool {
     name.is_some_and(|name| name.starts_with("jit-") && name.ends_with(".dump"))
 }
 
+/// `jit-PID.dump`, or JavaScriptCore's `jit-TID-PID.dump`. Either may have more before `.dump`.
+pub(super) fn is_named_for(path: &Path, pid: u32) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let mut numbers = name.split(['-', '.', '_']).skip(1).take(2);
+    let is_pid = |part: &str| {
+        let rest = part.strip_prefix(&pid.to_string());
+        rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
+    };
+    is_named_so(path) && numbers.any(is_pid)
+}
+
 fn u32_at(bytes: &[u8], at: usize) -> Option<u32> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?))
 }

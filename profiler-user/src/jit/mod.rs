@@ -30,6 +30,7 @@ use self::process::Process;
 pub(crate) use self::wasmtime::OS_ABI as WASMTIME_OS_ABI;
 use crate::host;
 use crate::processes::Mapping;
+use crate::runtimes::Unread;
 use crate::symbols::demangle;
 
 const MILLISECOND: u64 = 1_000_000;
@@ -91,6 +92,8 @@ pub(crate) struct Generated {
     pub names: Names,
     /// If some frames have no name: those that they have got by the next [`Jit::cut`].
     pub late: Option<Arc<OnceLock<Names>>>,
+    /// If the code is that of a runtime which has no reader.
+    pub unread: Option<Unread>,
 }
 
 impl Generated {
@@ -102,6 +105,7 @@ impl Generated {
             id: FxBuildHasher.hash_one(&names),
             names,
             late: user.and_then(|user| user.late.clone()),
+            unread: user.and_then(|user| user.unread),
         }
     }
 }

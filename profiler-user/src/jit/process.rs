@@ -89,15 +89,9 @@ impl Process {
     fn find_jitdump(&mut self, mapped: &processes::Process) -> Option<()> {
         let target = self.target.as_ref()?;
         // A forked child still maps its parent's, and a process may have two writers.
-        let own = format!("jit-{}", target.own_pid());
         let (mapping, file) = (mapped.space.iter())
             .filter_map(|mapping| Some((mapping, mapping.file()?)))
-            .filter(|(_, file)| jitdump::is_named_so(&file.path))
-            .find(|(_, file)| {
-                let name = file.path.file_name().unwrap_or_default().to_string_lossy();
-                let rest = name.strip_prefix(&own);
-                rest.is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
-            })?;
+            .find(|(_, file)| jitdump::is_named_for(&file.path, target.own_pid()))?;
         let (start, end) = (mapping.addresses.start, mapping.addresses.end);
         let task = procfs::living_thread(self.pid);
         let direct = format!("/proc/{task}/map_files/{start:x}-{end:x}");
@@ -192,6 +186,7 @@ impl Process {
             id: FxBuildHasher.hash_one(&names),
             names,
             late: self.wait(unnamed, sighting.time),
+            unread: self.writer.unread(),
         }
     }
 

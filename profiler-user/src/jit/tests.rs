@@ -248,3 +248,26 @@ proptest! {
         super::fuzz(&bytes);
     }
 }
+
+#[test]
+fn a_jitdump_is_told_by_its_writers_pid() {
+    let is_own = |name: &str| super::jitdump::is_named_for(name.as_ref(), 42);
+    for name in [
+        "/a/jit-42.dump",
+        "jit-42-x7Qp.dump",
+        "jit-45-42.dump",
+        "jit-45-42-x7Qp.dump",
+    ] {
+        assert!(is_own(name), "{name}");
+    }
+    for name in [
+        "jit-420.dump",
+        "jit-142.dump",
+        "jit-45-420.dump",
+        "jit-45-7-42.dump",
+        "/jit-42/jit-7.dump",
+        "jit-42.txt",
+    ] {
+        assert!(!is_own(name), "{name}");
+    }
+}

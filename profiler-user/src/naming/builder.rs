@@ -5,12 +5,14 @@ use profiler_unwind::record;
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
+use super::caveats::Caveats;
 use super::generated::Late;
 use super::labels::Labels;
 use super::locations::Locations;
 use super::names::Names;
 use super::{LOST_IN_LOOK, RawSample};
 use crate::rules::Rules;
+use crate::runtimes::Unread;
 use crate::{Options, host};
 
 /// Times are cut to 66 µs. The bits below would be noise that no compression removes.
@@ -25,8 +27,9 @@ pub(super) struct Builder {
     note: Option<String>,
     labels: Labels,
     locations: Locations,
-    stacks: FxHashMap<Pair, StackId>,
+    stacks: FxHashMap<Pair, (StackId, Option<Unread>)>,
     late: Late,
+    caveats: Caveats,
     warned_of_compat: bool,
 }
 
@@ -56,6 +59,7 @@ impl Builder {
             locations: Locations::default(),
             stacks: FxHashMap::default(),
             late: Late::default(),
+            caveats: Caveats::default(),
             warned_of_compat: false,
         }
     }
@@ -68,6 +72,7 @@ impl Builder {
             .iter()
             .for_each(|note| self.profile.add_note(note));
         self.late.apply(&mut self.profile);
+        std::mem::take(&mut self.caveats).apply(&mut self.profile);
         self.labels.clear();
         self.forget_stacks();
         let next = empty(self.profile.measure.clone(), now);
@@ -101,7 +106,8 @@ impl Builder {
             .prepare(new.values().copied(), names, &mut self.profile.tables);
         for (pair, raw) in new {
             let stack = self.add_stack(raw, names);
-            self.stacks.insert(pair, stack);
+            self.stacks
+                .insert(pair, (stack, self.caveats.examine(raw, names)));
         }
 
         let to_unix = host::time::unix_offset();
@@ -121,9 +127,11 @@ impl Builder {
                 Measure::NANOSECONDS => raw.weight,
                 _ => raw.sample.period,
             };
+            let (stack, unread) = self.stacks[&pair(raw)];
             self.late.watch(raw, &self.profile);
+            self.caveats.watch(unread, &self.profile);
             self.profile.samples.push(Sample {
-                stack: self.stacks[&pair(raw)],
+                stack,
                 process,
                 labels: thread,
                 timestamp: Some(time),

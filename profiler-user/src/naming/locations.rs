@@ -29,7 +29,7 @@ struct NativeFrame {
     leads_to_script: bool,
 }
 
-fn user_frames(raw: &RawSample) -> impl Iterator<Item = Frame> + '_ {
+pub(super) fn user_frames(raw: &RawSample) -> impl Iterator<Item = Frame> + '_ {
     let arranged = (raw.scripts.as_ref()).and_then(|scripts| scripts.arranged.as_deref());
     raw.user.iter().flat_map(move |user| user.frames(arranged))
 }
@@ -172,6 +172,8 @@ fn script_location(
         location.address = words.small;
     }
     for frame in functions.unwrap_or_default() {
+        let original = frame.position.as_ref().map(|at| at.original(frame));
+        let frame = original.as_ref().unwrap_or(frame);
         let function = tables.add_function(&frame.function, &frame.file, frame.start_line);
         location.lines.push(Line {
             function,

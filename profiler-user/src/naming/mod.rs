@@ -1,6 +1,7 @@
 //! The thread that gives raw samples their names and labels, and builds the profile.
 
 mod builder;
+mod caveats;
 mod generated;
 mod holder;
 mod labels;

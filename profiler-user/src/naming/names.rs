@@ -148,6 +148,10 @@ impl Names {
         Some((&known.image, known.symbols.get(offset)))
     }
 
+    pub fn image(&self, binary: BinaryId) -> Option<&Image> {
+        Some(&self.binaries.get(&binary)?.image)
+    }
+
     pub fn runtime(&self, binary: BinaryId) -> Option<&dyn Runtime> {
         self.binaries.get(&binary)?.image.runtime.as_deref()
     }

@@ -1,11 +1,15 @@
 //! Language runtimes: recognising one in a binary, and naming the frames that its step pushes.
 
 mod candidate;
+mod caveat;
 mod machine;
 mod php;
 mod published;
 mod python;
 mod scripts;
+pub(crate) mod source_maps;
+mod symbols;
+pub(crate) mod unread;
 mod v8;
 
 use std::sync::Arc;
@@ -15,6 +19,7 @@ use profiler_unwind::frame::{BinaryId, Frame, ScriptWords};
 use profiler_unwind::runtime::RuntimeInfo;
 
 pub(crate) use self::candidate::Candidate;
+pub(crate) use self::caveat::{Caveat, Unread};
 pub(crate) use self::scripts::{Interpreter, Scripts, Sources};
 use crate::tables::Mark;
 
@@ -22,11 +27,22 @@ use crate::tables::Mark;
 /// supported; such a binary gets native frames only.
 pub(crate) type Detection = Option<Result<Arc<dyn Runtime>, String>>;
 
-const DETECTORS: &[fn(&Candidate) -> Detection] =
-    &[published::detect, php::detect, python::detect, v8::detect];
+type Detector = fn(&Candidate) -> Detection;
 
-pub(crate) fn detect(candidate: &Candidate) -> Detection {
-    DETECTORS.iter().find_map(|detect| detect(candidate))
+/// Each with the frames that go unread if it answers with an error.
+const DETECTORS: &[(Detector, Unread)] = &[
+    (published::detect, Unread::interpreted("published")),
+    (php::detect, Unread::interpreted("PHP")),
+    (python::detect, Unread::interpreted("Python")),
+    (v8::detect, Unread::compiled("JavaScript")),
+];
+
+/// `None` for a binary that holds no runtime, and whose native frames are all that there is.
+pub(crate) fn detect(candidate: &Candidate) -> Option<Result<Arc<dyn Runtime>, Caveat>> {
+    let known = DETECTORS.iter().find_map(|&(detect, unread)| {
+        Some(detect(candidate)?.map_err(|why| Caveat::new(Some(unread), why)))
+    });
+    known.or_else(|| (Caveat::of_go(candidate).or_else(|| unread::detect(candidate))).map(Err))
 }
 
 /// One binary's runtime.
@@ -76,4 +92,6 @@ pub(crate) struct ScriptFrame {
     pub file: Arc<str>,
     pub line: u32,
     pub start_line: u32,
+    /// If the rest is that of compiled code, which a source map may lead back from.
+    pub position: Option<source_maps::Position>,
 }

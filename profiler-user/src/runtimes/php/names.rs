@@ -33,6 +33,7 @@ impl Reader for Names {
             file,
             line: lines as u32,
             start_line: (lines >> 32) as u32,
+            position: None,
         }])
     }
 }

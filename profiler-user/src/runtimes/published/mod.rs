@@ -73,6 +73,7 @@ impl Reader for Published {
             file: file?,
             line: frame.small as u32,
             start_line: start_line as u32,
+            position: None,
         }])
     }
 }

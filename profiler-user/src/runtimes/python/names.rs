@@ -65,6 +65,7 @@ pub(super) fn decode<'a>(
         },
         line: line.unwrap_or(0),
         start_line: details.first_line(),
+        position: None,
     })
 }
 

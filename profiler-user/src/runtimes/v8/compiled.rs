@@ -9,6 +9,7 @@ use super::exits;
 use super::functions::{Function, Heap};
 use super::tables::{self, SourcePosition, row_at};
 use crate::runtimes::ScriptFrame;
+use crate::runtimes::source_maps::{Point, Position};
 
 /// `SharedFunctionInfo::function_data`: the bytecode, or baseline code that leads to it.
 const SHARED_DATA: u16 = 8;
@@ -30,7 +31,7 @@ struct Inlining {
 
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Place {
-    line: u32,
+    point: Point,
     /// An index into [`Compiled::inlined`], or `None` for the function's own code.
     inlining: Option<u16>,
 }
@@ -59,7 +60,7 @@ impl Compiled {
             inlined: Vec::new(),
         };
         let place = |position: SourcePosition| Place {
-            line: function.line(position.in_script()),
+            point: function.point(position.in_script()),
             inlining: None,
         };
         match tier {
@@ -120,8 +121,8 @@ impl Compiled {
         let place = |position: SourcePosition| {
             let inlining = position.inlining();
             let function = inlining.map_or(Some(outer), |at| functions.get(usize::from(at)))?;
-            let line = function.line(position.in_script());
-            Some(Place { line, inlining })
+            let point = function.point(position.in_script());
+            Some(Place { point, inlining })
         };
         for (function, inlining) in functions.iter().zip(&inlinings) {
             let call = place(SourcePosition(inlining.call))?;
@@ -169,11 +170,12 @@ impl Compiled {
     pub fn at(&self, tier: Tier, offset: u32) -> Option<Vec<ScriptFrame>> {
         let mut place = row_at(&self.rows, offset).copied().unwrap_or(Place {
             // What precedes the first row is the prologue.
-            line: match tier {
+            point: match tier {
                 Tier::Baseline | Tier::Optimized if !self.rows.is_empty() => {
-                    self.function.start_line
+                    let start = self.function.position.as_ref();
+                    (self.function.line, start.map_or(0, |start| start.column))
                 }
-                _ => 0,
+                _ => (0, 0),
             },
             inlining: None,
         });
@@ -182,8 +184,10 @@ impl Compiled {
         for _ in 0..=self.inlined.len() {
             let inlined = place.inlining.map(|at| &self.inlined[usize::from(at)]);
             let function = inlined.map_or(&self.function, |(function, _)| function);
+            let (line, column) = place.point;
             frames.push(ScriptFrame {
-                line: place.line,
+                line,
+                position: (function.position.clone()).map(|start| Position { column, ..start }),
                 ..function.clone()
             });
             match inlined {

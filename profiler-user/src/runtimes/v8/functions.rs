@@ -3,6 +3,7 @@
 //! Objects move and die at any time. Each is therefore read between two looks at what points to
 //! it, and the result is dropped unless they agree.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use profiler_unwind::memory::Memory;
@@ -12,8 +13,15 @@ use super::cache::Cache;
 use super::versions::Build;
 use super::{intact, strings};
 use crate::runtimes::ScriptFrame;
+use crate::runtimes::source_maps::{
+    self, Declaration, Loader, MAX_MAP_BYTES, Pending, Point, Position, Request, WINDOW_AFTER,
+    is_compiled, window_before,
+};
 
-const SCRIPT_LINE_OFFSET: u16 = 24;
+/// `Script::line_offset`, which `column_offset` follows.
+const SCRIPT_OFFSETS: u16 = 24;
+/// How much text before a function holds its name, as a rule.
+const NEAR_UNITS: u32 = 256;
 const ARRAY_ELEMENTS: u64 = 16;
 const MAX_ARRAY_BYTES: usize = 4 << 20;
 
@@ -22,18 +30,30 @@ pub(super) type Scripts = Cache<(u64, u64), Arc<Script>>;
 
 pub(super) struct Script {
     file: Arc<str>,
-    /// The number of its first line, less one.
-    line_offset: i32,
+    /// The number of its first line, less one, and the column at which that starts.
+    offset: [i32; 2],
     /// `None` if the source cannot be read.
-    line_starts: Option<Vec<u32>>,
+    line_starts: Option<Arc<[u32]>>,
+    /// If it has a source map, or may have been compiled without one.
+    map: Option<Arc<Pending>>,
 }
 
 impl Script {
-    fn line(&self, position: u32) -> u32 {
-        self.line_starts.as_ref().map_or(0, |starts| {
-            let line = starts.partition_point(|&start| start <= position) as u32 + 1;
-            line.saturating_add_signed(self.line_offset)
-        })
+    /// Only a map has a use for columns. Without one they are 0, so that a line is one place.
+    fn point(&self, position: u32) -> Point {
+        let Some(starts) = &self.line_starts else {
+            return (0, 0);
+        };
+        let index = starts.partition_point(|&start| start <= position);
+        let column = match index.checked_sub(1) {
+            _ if self.map.is_none() => 0,
+            Some(previous) => position - starts[previous],
+            None => position.saturating_add_signed(self.offset[1]),
+        };
+        (
+            (index as u32 + 1).saturating_add_signed(self.offset[0]),
+            column,
+        )
     }
 }
 
@@ -44,26 +64,29 @@ pub(super) struct Function {
     script: Arc<Script>,
     first: u32,
     last: u32,
+    mapped: Option<Arc<source_maps::Function>>,
 }
 
 impl Function {
-    /// The function, at no line.
+    /// The function, at its start.
     pub fn frame(&self) -> ScriptFrame {
+        let (line, column) = self.script.point(self.first);
         ScriptFrame {
             function: self.name.clone(),
             file: self.script.file.clone(),
-            line: 0,
-            start_line: self.script.line(self.first),
+            line,
+            start_line: line,
+            position: (self.mapped.clone()).map(|function| Position { function, column }),
         }
     }
 
-    /// Zero for a position that is unknown or not the function's own.
-    pub fn line(&self, position: Option<u32>) -> u32 {
+    /// The line is zero for a position that is unknown or not the function's own.
+    pub fn point(&self, position: Option<u32>) -> Point {
         let Some(position) = position.filter(|&position| position <= self.last) else {
-            return 0;
+            return (0, 0);
         };
         // The entry lies at the keyword, and the function's range starts at its parameters.
-        self.script.line(position.max(self.first))
+        self.script.point(position.max(self.first))
     }
 }
 
@@ -71,7 +94,9 @@ impl Function {
 pub(super) struct Heap<'a, M> {
     pub build: &'a Build,
     pub memory: &'a M,
+    pub pid: u32,
     pub image: u64,
+    pub maps: &'a mut Loader,
     pub scripts: &'a mut Scripts,
 }
 
@@ -139,10 +164,25 @@ impl<M: Memory> Heap<'_, M> {
         let known = self.scripts.get(&script_key);
         let is_new = known.is_none();
         let script = known.or_else(|| self.script(identity.script).map(Arc::new))?;
+        let (first, last) = (first?, last?);
+        let mut mapped = None;
+        if let Some(map) = script.map.clone() {
+            let declared = |source| self.declared(source, &name, first..last);
+            let declaration = self.through(identity.script, SCRIPT_SOURCE, declared)?;
+            let name = declaration
+                .distance
+                .and_then(|units| first.checked_sub(units));
+            mapped = Some(Arc::new(source_maps::Function {
+                script: map,
+                start: script.point(first),
+                name: name.map(|position| script.point(position)),
+                declaration,
+            }));
+        }
         (self.identify(shared)? == identity).then_some(())?;
         // A source that a collection was moving may be read the next time.
         if is_new && script.line_starts.is_some() {
-            let lines = script.line_starts.as_ref().map_or(0, Vec::len);
+            let lines = script.line_starts.as_ref().map_or(0, |starts| starts.len());
             let bytes = script.file.len() + lines * size_of::<u32>();
             self.scripts.put(script_key, script.clone(), bytes);
         }
@@ -155,25 +195,65 @@ impl<M: Memory> Heap<'_, M> {
             }
             .into(),
             script,
-            first: first?,
-            last: last?,
+            first,
+            last,
+            mapped,
         })
     }
 
-    fn script(&self, script: Tagged) -> Option<Script> {
+    /// Reads the text around a function, for where it is given its name.
+    fn declared(&self, source: Tagged, name: &str, range: Range<u32>) -> Option<Declaration> {
+        let before = |units| {
+            strings::slice(
+                source,
+                range.start.saturating_sub(units)..range.start,
+                self.memory,
+            )
+        };
+        let near = before(NEAR_UNITS)?;
+        let before = window_before(&near).map_or(Some(near), before)?;
+        let after = range.end..range.end.saturating_add(WINDOW_AFTER);
+        Some(Declaration::find(
+            name,
+            &before,
+            &strings::slice(source, after, self.memory)?,
+        ))
+    }
+
+    fn script(&mut self, script: Tagged) -> Option<Script> {
         let name = self.through(script, SCRIPT_NAME, |name| strings::text(name, self.memory))?;
-        let line_offset: Tagged = script.field(SCRIPT_LINE_OFFSET, self.memory)?;
+        let [line, column]: [Tagged; 2] = script.field(SCRIPT_OFFSETS, self.memory)?;
         let lines = |source| {
             let starts = strings::line_starts(source, self.memory);
+            let lines = starts
+                .map(Arc::from)
+                .zip(strings::length_of(source, self.memory));
             // A source that is being moved has its new address in place of its map. To go on
             // without it would leave the function without lines for as long as it is cached.
-            (!source.is_object() || intact::has_map(source, self.memory)).then_some(starts)
+            (!source.is_object() || intact::has_map(source, self.memory)).then_some(lines)
         };
-        Some(Script {
+        let mut found = Script {
             file: path_of(&name).into(),
-            line_offset: line_offset.integer()?,
-            line_starts: self.through(script, SCRIPT_SOURCE, lines)?,
-        })
+            offset: [line.integer()?, column.integer()?],
+            line_starts: None,
+            map: None,
+        };
+        if let Some((line_starts, length)) = self.through(script, SCRIPT_SOURCE, lines)? {
+            let url = |url| strings::url(url, MAX_MAP_BYTES, self.memory);
+            let mut request = Request {
+                file: found.file.clone(),
+                url: self.through(script, self.build.version.script_map_url, url)?,
+                length,
+                line_starts,
+            };
+            if let Some(url) = request.url.as_mut().filter(|url| url.is_empty()) {
+                *url = source_maps::beside(self.pid, &found.file).unwrap_or_default();
+            }
+            found.line_starts = Some(request.line_starts.clone());
+            found.map = (request.url.as_deref() != Some("") || is_compiled(&found.file))
+                .then(|| self.maps.submit(self.pid, self.image, request));
+        }
+        Some(found)
     }
 }
 

@@ -8,7 +8,6 @@ mod intact;
 mod reader;
 mod service;
 mod strings;
-mod symbols;
 mod tables;
 #[cfg(test)]
 mod tests;
@@ -24,8 +23,8 @@ use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::v8::{V8, mark};
 
 use self::reader::V8Reader;
-use self::symbols::Symbols;
 use self::versions::{Build, VERSIONS};
+use super::symbols::{self, Symbols};
 use super::{Candidate, Detection, Reader, Runtime};
 use crate::processes::procfs;
 use crate::symbols::source::Source;

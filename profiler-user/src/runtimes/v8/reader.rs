@@ -10,6 +10,7 @@ use super::cache::Cache;
 use super::compiled::Compiled;
 use super::functions::{Heap, Scripts};
 use super::versions::Build;
+use crate::runtimes::source_maps::Loader;
 use crate::runtimes::{Reader, ScriptFrame, Sources};
 
 const CACHE_BYTES: usize = 8 << 20;
@@ -19,6 +20,7 @@ const ATTEMPTS: usize = 2;
 pub(super) struct V8Reader {
     build: Build,
     scripts: Scripts,
+    maps: Loader,
     /// By process image and function key.
     compiled: Cache<(u64, u64, Tier, CodeStamp), Arc<Compiled>>,
 }
@@ -28,6 +30,7 @@ impl V8Reader {
         Self {
             build,
             scripts: Cache::new(CACHE_BYTES),
+            maps: Loader::default(),
             compiled: Cache::new(CACHE_BYTES),
         }
     }
@@ -43,7 +46,9 @@ impl Reader for V8Reader {
             let mut heap = Heap {
                 build: &self.build,
                 memory: sources,
+                pid: sources.sample.pid,
                 image,
+                maps: &mut self.maps,
                 scripts: &mut self.scripts,
             };
             let read = |_| Compiled::read(&mut heap, key, Tagged(shared), tier, stamp);

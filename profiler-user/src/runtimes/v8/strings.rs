@@ -1,5 +1,7 @@
 //! Reads V8's strings, in all of their shapes.
 
+use std::ops::Range;
+
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{STRING_LENGTH, Tagged};
 
@@ -34,16 +36,16 @@ enum Chunk<'a> {
     Utf16(&'a [u16]),
 }
 
-/// Passes on the first `length` units of a string. They are to be dropped if this gives `None`.
+/// Passes on a range of the units of a string. They are to be dropped if this gives `None`.
 fn read(
     string: Tagged,
-    length: u32,
+    range: Range<u32>,
     memory: &impl Memory,
     mut take: impl FnMut(Chunk) -> Option<()>,
 ) -> Option<()> {
     // Each part, the range that is wanted of it, and the length that its parent says it has.
-    let mut parts = vec![(string, 0u32, length, None)];
-    let mut buffer = vec![0u16; length.min(CHUNK_UNITS) as usize];
+    let mut parts = vec![(string, range.start, range.end, None)];
+    let mut buffer = vec![0u16; range.len().min(CHUNK_UNITS as usize)];
     // A collection can move a part and leave the whole in place, so each link is looked at again.
     let mut links = Vec::new();
     for _ in 0..MAX_PARTS {
@@ -127,9 +129,14 @@ pub(super) fn text(string: Tagged, memory: &impl Memory) -> Option<String> {
     if !string.is_object() || string.kind(memory)? & NOT_A_STRING != 0 {
         return Some(String::new());
     }
+    slice(string, 0..MAX_TEXT_UNITS, memory)
+}
+
+/// As much of a range as the string has.
+pub(super) fn slice(string: Tagged, range: Range<u32>, memory: &impl Memory) -> Option<String> {
     let mut units = Vec::new();
-    let length = length_of(string, memory)?.min(MAX_TEXT_UNITS);
-    read(string, length, memory, |chunk| {
+    let end = length_of(string, memory)?.min(range.end);
+    read(string, range.start..end, memory, |chunk| {
         match chunk {
             Chunk::Latin1(bytes) => units.extend(bytes.iter().map(|&byte| u16::from(byte))),
             Chunk::Utf16(wide) => units.extend(wide),
@@ -139,13 +146,35 @@ pub(super) fn text(string: Tagged, memory: &impl Memory) -> Option<String> {
     Some(String::from_utf16_lossy(&units))
 }
 
+/// A URL, which may hold a whole source map. Anything but a string is empty, and the inner `None`
+/// is one of more than `limit` units.
+pub(super) fn url(string: Tagged, limit: usize, memory: &impl Memory) -> Option<Option<String>> {
+    if !string.is_object() || string.kind(memory)? & NOT_A_STRING != 0 {
+        return Some(Some(String::new()));
+    }
+    let length = length_of(string, memory)?;
+    if length as usize > limit {
+        return Some(None);
+    }
+    let mut url = String::with_capacity(length as usize);
+    read(string, 0..length, memory, |chunk| {
+        match chunk {
+            Chunk::Latin1(bytes) if bytes.is_ascii() => url.push_str(str::from_utf8(bytes).ok()?),
+            Chunk::Latin1(bytes) => url.extend(bytes.iter().map(|&byte| char::from(byte))),
+            Chunk::Utf16(wide) => url.push_str(&String::from_utf16_lossy(wide)),
+        }
+        Some(())
+    })?;
+    Some(Some(url))
+}
+
 /// Where each line but the first starts, by the line terminators of ECMAScript.
 pub(super) fn line_starts(source: Tagged, memory: &impl Memory) -> Option<Vec<u32>> {
     const CR: u16 = b'\r' as u16;
     const LF: u16 = b'\n' as u16;
     let length = length_of(source, memory).filter(|&length| length <= MAX_SOURCE_UNITS)?;
     let (mut starts, mut done, mut after_cr) = (Vec::new(), 0, None);
-    read(source, length, memory, |chunk| {
+    read(source, 0..length, memory, |chunk| {
         let mut end_line = |index: usize, unit: u16| {
             let at = done + index as u32;
             if unit == LF && after_cr == Some(at) {

@@ -17,6 +17,8 @@ pub(super) struct Version {
     code_data: u16,
     /// Where a `ScopeInfo` has its first and last positions, unless they follow its names.
     pub scope_positions: Option<u16>,
+    /// `Script::source_mapping_url`
+    pub script_map_url: u16,
     /// `BytecodeArray::source_position_table`
     pub bytecode_positions: u16,
     pub offset_coding: OffsetCoding,
@@ -35,6 +37,7 @@ const NODE_20: Version = Version {
     code_size: 56,
     code_data: 16,
     scope_positions: None,
+    script_map_url: 120,
     bytecode_positions: 32,
     offset_coding: OffsetCoding::FlagInSign,
     maglev_by_exits: false,

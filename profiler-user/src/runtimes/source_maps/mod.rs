@@ -1,0 +1,129 @@
+//! Source maps: from a place in compiled JavaScript to its original file, line and function.
+//!
+//! Three threads take part. The sampler copies a script's `sourceMappingURL` from the heap and
+//! gives each frame a [`Position`]. The `maps` thread reads and parses the map. The naming thread
+//! waits for that, and calls [`Position::original`].
+
+mod budget;
+mod declaration;
+mod files;
+mod loader;
+mod on_disk;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+pub(super) use self::declaration::{Declaration, WINDOW_AFTER, window_before};
+pub(super) use self::files::beside;
+pub(super) use self::loader::{Loader, MAX_MAP_BYTES, Pending, Request};
+use self::table::Table;
+use super::ScriptFrame;
+
+/// Files that V8 cannot run as they are, so that something has compiled them on the way.
+const COMPILED: &[&str] = &["ts", "mts", "cts", "tsx", "jsx", "coffee", "vue", "svelte"];
+
+pub(super) fn is_compiled(file: &str) -> bool {
+    (file.rsplit_once('.')).is_some_and(|(_, extension)| COMPILED.contains(&extension))
+}
+
+/// A line, from 1, and a column in UTF-16 units, from 0. The line is 0 if it is unknown.
+pub(super) type Point = (u32, u32);
+
+/// A function in a script that has a map, or may not be the text of its file.
+#[derive(Debug)]
+pub(super) struct Function {
+    pub script: Arc<Pending>,
+    pub start: Point,
+    pub declaration: Declaration,
+    /// Where the declaration has its name.
+    pub name: Option<Point>,
+}
+
+/// What a frame of such a function has besides its compiled line.
+#[derive(Clone, Debug)]
+pub(crate) struct Position {
+    pub(super) function: Arc<Function>,
+    pub(super) column: u32,
+}
+
+impl Position {
+    fn key(&self) -> (u64, Point, u32) {
+        (self.function.script.id, self.function.start, self.column)
+    }
+
+    /// The frame as its author wrote it. This waits for the map.
+    pub fn original(&self, frame: &ScriptFrame) -> ScriptFrame {
+        let loaded = self.function.script.wait();
+        let mapped =
+            (loaded.table.as_deref()).and_then(|table| self.look_up(frame, table, loaded.indent));
+        mapped.unwrap_or_else(|| {
+            let keep = |line| if loaded.has_own_lines { line } else { 0 };
+            ScriptFrame {
+                line: keep(frame.line),
+                start_line: keep(frame.start_line),
+                position: None,
+                ..frame.clone()
+            }
+        })
+    }
+
+    /// Why the script's map is not used, if that is worth a note. This waits for the map.
+    pub fn trouble(&self) -> Option<Arc<str>> {
+        self.function.script.wait().note
+    }
+
+    fn look_up(&self, frame: &ScriptFrame, table: &Table, indent: u32) -> Option<ScriptFrame> {
+        let function = &self.function;
+        let in_file = |(line, column): Point| match line {
+            1 => (line, column.saturating_sub(indent)),
+            _ => (line, column),
+        };
+        let start = table.place(in_file(function.start));
+        let here = table.place(in_file((frame.line, self.column)));
+        let (file, _) = here.or(start)?;
+        let name = function.name.and_then(|at| table.name(in_file(at)));
+        let name = function.declaration.original(&frame.function, name);
+        Some(ScriptFrame {
+            function: name.map_or_else(|| frame.function.clone(), Arc::from),
+            file: file.clone(),
+            line: here.map_or(0, |(_, line)| line),
+            // A minifier may have inlined code from another file.
+            start_line: start
+                .filter(|start| start.0 == file)
+                .map_or(0, |start| start.1),
+            position: None,
+        })
+    }
+}
+
+impl PartialEq for Position {
+    fn eq(&self, other: &Self) -> bool {
+        self.key() == other.key()
+    }
+}
+
+impl Eq for Position {}
+
+impl Hash for Position {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.key().hash(state);
+    }
+}
+
+/// Reads any bytes as a map, as a URL and as the text around a function.
+#[doc(hidden)]
+pub fn fuzz(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let inline = files::inline(&text).and_then(Result::ok);
+    if let Ok(table) = Table::parse(inline.as_deref().unwrap_or(bytes), "/app".as_ref()) {
+        for at in (0..8).flat_map(|line| (0..64).map(move |column| (line, column))) {
+            std::hint::black_box((table.place(at), table.name(at)));
+        }
+    }
+    if let [name, before, after] = Vec::from_iter(text.splitn(3, '\0'))[..] {
+        Declaration::find(name, before, after).original(name, Some("original"));
+    }
+}

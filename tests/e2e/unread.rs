@@ -1,0 +1,188 @@
+//! A runtime that has no reader is named by the profile, by its trust line and by `doctor`.
+
+use std::process::Command;
+
+use pilotlight_tests::machine::{conda, node_module, scratch, tool};
+use pilotlight_tests::workload::{Build, copy, source};
+use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, record, recorder, run};
+
+use crate::jit::doctor;
+
+pub fn bun(arguments: &[&str]) -> Command {
+    let mut command = cmd!(node_module("@oven/bun-linux-x64/bin/bun"));
+    command.args(arguments).env("DO_NOT_TRACK", "1");
+    command.env("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0");
+    command
+}
+
+/// Asserts that a note and the last line name the runtime, and returns the stacks that do.
+#[track_caller]
+pub fn assert_unread(recording: &Recording, runtime: &str) -> Stacks {
+    let (said, lack) = (
+        &recording.output.stderr,
+        format!("{runtime} frames are not read"),
+    );
+    assert!(said.contains(&format!("note: {lack} in ")), "{said}");
+    assert!(
+        said.lines()
+            .last()
+            .unwrap()
+            .contains(&format!("% complete ({lack})")),
+        "{said}"
+    );
+    let marker = format!("[incomplete: {lack}");
+    (recording.stacks).assert_often(&lack, |stack| {
+        stack
+            .stop
+            .as_ref()
+            .is_some_and(|stop| stop.starts_with(&marker))
+    })
+}
+
+/// Asserts too that 99% of the native stacks reach their root.
+#[track_caller]
+pub fn assert_rooted_but_unread(recording: &Recording, runtime: &str) {
+    assert_unread(recording, runtime);
+    let (stacks, marker) = (
+        recording.stacks.with_user_stack(),
+        format!("[incomplete: {runtime} frames are not read]"),
+    );
+    let cut = stacks.filter(|stack| stack.stop.as_ref().is_some_and(|stop| *stop != marker));
+    assert!(cut.total() * 100 <= stacks.total(), "{cut}");
+}
+
+/// `waiting` prints `gate 1` and stays.
+#[track_caller]
+fn check(runtime: &str, busy: Command, waiting: Command) {
+    let recording = record(busy);
+    let marked = assert_unread(&recording, runtime).total();
+    let stacks = recording.stacks.with_user_stack();
+    assert!(marked * 2 > stacks.total(), "{stacks}");
+    let report = doctor(&Process::gated(waiting));
+    let verdict = format!("runtime: not supported: this Pilotlight has no reader for {runtime}");
+    assert!(report.contains(&verdict), "{report}");
+}
+
+#[test]
+fn ruby() {
+    needs_root!();
+    let ruby = |script| cmd!(tool("ruby"), "-e", script);
+    check(
+        "Ruby",
+        ruby("10000.times { |i| i * i } while Process.times.utime < 0.4"),
+        ruby("warn 'gate 1'; gets"),
+    );
+}
+
+#[test]
+fn perl_under_another_name() {
+    needs_root!();
+    let folder = scratch();
+    let renamed = folder.path().join("billing");
+    copy(&tool("perl"), &renamed);
+    let perl = |script| cmd!(renamed, "-e", script);
+    check(
+        "Perl",
+        perl("while ((times)[0] < 0.4) { $n += $_ for 1..10000 }"),
+        perl(r#"warn "gate 1\n"; <>"#),
+    );
+}
+
+#[test]
+fn lua_and_luajit() {
+    needs_root!();
+    for (runtime, name) in [("Lua", "lua5.4"), ("LuaJIT", "luajit")] {
+        let waiting = cmd!(tool(name), "-e", r"io.stderr:write('gate 1\n') io.read()");
+        check(
+            runtime,
+            cmd!(tool(name), source("unread/spin.lua")),
+            waiting,
+        );
+    }
+}
+
+#[test]
+fn a_program_that_embeds_lua_is_whole_outside_it() {
+    needs_root!();
+    let recording = record(cmd!(
+        Build::of("unread/embedder.c").named("embedder").finish(),
+        source("unread/spin.lua")
+    ));
+    assert_unread(&recording, "Lua").assert_never("C alone", |stack| stack.has("in_c"));
+    recording.stacks.assert_path("main;in_c");
+    (recording.stacks).assert_never("a whole stack in Lua", |stack| {
+        stack.stop.is_none() && stack.has("luaV_execute")
+    });
+}
+
+#[test]
+fn beam() {
+    needs_root!();
+    // Erlang's launcher is a script, and `exec`s the machine.
+    let erl = |script| cmd!(tool("erl"), "-noshell", "-eval", script);
+    check(
+        "BEAM",
+        erl("[lists:sort(lists:seq(100000, 1, -1)) || _ <- lists:seq(1, 500)], halt()."),
+        erl(r#"io:format("gate 1~n"), io:get_line(""), halt()."#),
+    );
+}
+
+const WAIT: &str = "console.log('gate 1'); setTimeout(() => {}, 1e6)";
+
+#[test]
+fn deno() {
+    needs_root!();
+    let (cache, script) = (scratch(), source("unread/spin.js"));
+    let deno = |arguments: [&str; 2]| {
+        let mut command = cmd!(
+            conda("deno", "deno"),
+            arguments[0],
+            "--no-config",
+            arguments[1]
+        );
+        command
+            .env("DENO_DIR", cache.path())
+            .env("DENO_NO_UPDATE_CHECK", "1")
+            .env("DENO_NO_PACKAGE_JSON", "1");
+        command
+    };
+    check(
+        "Deno",
+        deno(["run", script.to_str().unwrap()]),
+        deno(["eval", WAIT]),
+    );
+}
+
+#[test]
+fn bun_without_a_jitdump() {
+    needs_root!();
+    check(
+        "Bun",
+        bun(&[source("unread/spin.js").to_str().unwrap()]),
+        bun(&["-e", WAIT]),
+    );
+}
+
+#[test]
+fn the_name_reaches_the_page_and_the_saved_profile() {
+    needs_root!();
+    let folder = scratch();
+    let [page, saved] = ["out.html", "out.pb.gz"].map(|name| folder.path().join(name));
+    (recorder().output(&page).output(&saved))
+        .command(cmd!(tool("lua5.4"), source("unread/spin.lua")));
+    let file = run(cmd!("sh", "-c", r#"gzip -dc "$0" | tr -cd ' -~'"#, saved));
+    assert!(file.contains("Lua frames are not read in lua5.4: "));
+    let dom = run(cmd!(
+        tool("chromium"),
+        "--headless",
+        "--no-sandbox",
+        "--disable-background-networking",
+        format!(
+            "--user-data-dir={}",
+            folder.path().join("browser").display()
+        ),
+        "--dump-dom",
+        page
+    ));
+    assert!(dom.contains("% complete (Lua frames are not read) · "));
+}
