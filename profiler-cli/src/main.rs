@@ -23,6 +23,7 @@ mod remote;
 mod sampling;
 mod security;
 mod shutdown;
+mod sudo;
 mod up;
 mod view;
 

@@ -9,6 +9,7 @@ use profiler_model::Profile;
 use profiler_model::format::{Format, Options};
 
 use crate::breakdown::{self, By};
+use crate::sudo;
 
 #[derive(clap::Args, Debug, Default)]
 pub struct OutputArgs {
@@ -165,9 +166,7 @@ fn write_one(
     let mut bytes = Vec::new();
     format.write(profile, options, &mut bytes)?;
     match path {
-        Some(path) => {
-            fs::write(path, bytes).with_context(|| format!("cannot write {}", path.display()))
-        }
+        Some(path) => sudo::write_output(path, &bytes),
         None => match io::stdout().write_all(&bytes) {
             // The reader, such as `head`, has what it wanted.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),

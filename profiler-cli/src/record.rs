@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use crate::output::{self, OutputArgs};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
+use crate::sudo::{self, Identity, UserArgs};
 use crate::{breakdown, parse};
 
 /// Someone who is watching wants detail more than thrift.
@@ -32,6 +33,8 @@ pub struct Args {
     command: Vec<OsString>,
     #[command(flatten)]
     target: TargetArgs,
+    #[command(flatten)]
+    user: UserArgs,
     /// Samples a second, for each busy CPU
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = sampling::frequency())]
     frequency: u32,
@@ -68,17 +71,41 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .as_deref()
         .map(output::check_writable)
         .transpose()?;
+    if sudo::should_ask()
+        && let Some(program) = find("sudo".as_ref(), std::env::var_os("PATH").as_ref())
+    {
+        // A mistake is better found before the password is typed.
+        let user = args
+            .user
+            .account()?
+            .map_or("you".into(), |account| account.name);
+        let rest = format!("; the command runs as {user}");
+        let rest = if args.command.is_empty() { "" } else { &rest };
+        eprintln!("asking sudo for the privileges to profile{rest}");
+        return Ok(exit_code(sudo::ask(&program).await?));
+    }
+    let identity = args.user.identity()?;
+    if let Some(advice) = args.user.advice().filter(|_| !args.command.is_empty()) {
+        eprintln!("note: {advice}");
+    }
     let mut options = args.sampling.options(target, args.frequency);
     options.modes = vec![args.mode];
     options.wall_budget = args.sampling.wall_budget.unwrap_or(WALL_BUDGET);
     options.measure_cost = args.stats.is_some();
+    let program = args.command.first();
     options
         .preload
-        .extend(args.command.first().and_then(|program| find(program)));
+        .extend(program.and_then(|program| find(program, identity.variable("PATH"))));
+    if let Some(servers) = identity
+        .variable("DEBUGINFOD_URLS")
+        .and_then(|urls| urls.to_str())
+    {
+        options.symbols.debuginfod_urls = servers.split_whitespace().map(String::from).collect();
+    }
     let shutdown = Shutdown::listen()?;
     let profiler = sampling::start(options)?;
 
-    let mut child = match spawn(&args.command, &profiler, outputs.pipes()) {
+    let mut child = match spawn(&args.command, identity, &profiler, outputs.pipes()) {
         Ok(child) => child,
         Err(error) => {
             eprintln!(
@@ -119,8 +146,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     notes.retain(|note| Some(note.as_str()) != warned);
     let written = outputs.write(profile);
     if let Some(path) = &args.stats {
-        std::fs::write(path, stats(&quality, summary)?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        sudo::write_output(path, stats(&quality, summary)?.as_bytes())?;
     }
     notes.iter().for_each(|note| eprintln!("note: {note}"));
     eprintln!("{}{quality}", explanation.unwrap_or_default());
@@ -132,17 +158,21 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 /// The file that `execvp` will run.
-fn find(program: &OsStr) -> Option<PathBuf> {
+fn find(program: &OsStr, folders: Option<&OsString>) -> Option<PathBuf> {
     if program.as_encoded_bytes().contains(&b'/') {
         return Some(program.into());
     }
-    let folders = std::env::var_os("PATH")?;
-    std::env::split_paths(&folders)
+    std::env::split_paths(folders?)
         .map(|folder| folder.join(program))
         .find(|path| path.is_file())
 }
 
-fn spawn(words: &[OsString], profiler: &Profiler, piped: bool) -> std::io::Result<Option<Child>> {
+fn spawn(
+    words: &[OsString],
+    identity: Identity,
+    profiler: &Profiler,
+    piped: bool,
+) -> std::io::Result<Option<Child>> {
     let Some((program, arguments)) = words.split_first() else {
         return Ok(None);
     };
@@ -153,6 +183,7 @@ fn spawn(words: &[OsString], profiler: &Profiler, piped: bool) -> std::io::Resul
         command.stdout(std::io::stderr());
     }
     profiler.include(command.as_std_mut());
+    identity.apply(command.as_std_mut());
     command.spawn().map(Some)
 }
 
@@ -185,11 +216,14 @@ async fn status_of(mut child: Child, shutdown: Shutdown) -> anyhow::Result<ExitC
         status = child.wait() => Ok(status),
         () = shutdown.requested() => timeout(COMMAND_GRACE, child.wait()).await,
     };
-    let code = |status: ExitStatus| status.code().unwrap_or(128 + status.signal().unwrap_or(0));
     Ok(match status {
-        Ok(status) => (code(status?) as u8).into(),
+        Ok(status) => exit_code(status?),
         Err(_) => ExitCode::SUCCESS,
     })
+}
+
+fn exit_code(status: ExitStatus) -> ExitCode {
+    (status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8).into()
 }
 
 fn stats(quality: &Quality, summary: Summary) -> anyhow::Result<String> {
