@@ -70,6 +70,8 @@ pub struct Position(pub u64);
 
 impl Position {
     pub const UNKNOWN: Self = Self::new(Tier::Unknown, 0);
+    /// The offset of the interpreter's check of the stack, which comes before the first bytecode.
+    pub const ENTRY: u32 = u32::MAX;
 
     #[inline(always)]
     pub const fn new(tier: Tier, offset: u32) -> Self {

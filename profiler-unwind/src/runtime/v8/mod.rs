@@ -279,9 +279,9 @@ impl State {
         let offset = if is_live && live < length {
             live
         } else {
-            (saved as u64).saturating_sub(first)
+            (saved as u64).wrapping_sub(first)
         };
-        (offset < length).then_some(())?;
+        (offset.wrapping_add(1) <= length).then_some(())?;
         self.position = Position::new(Tier::Interpreted, offset as u32);
         self.stamp = CodeStamp::new(0, length as u32);
         Some(())
