@@ -14,6 +14,7 @@ use crate::maps::config;
 /// How far walks may run ahead of their half, in nanoseconds.
 const CREDIT: u64 = 10_000_000;
 const SHORT_STEPS: u32 = 256;
+const MAX_OVERRUNS: u64 = 4;
 /// The most that is charged for a sample and for each of its steps. Any more than this is time that
 /// a hypervisor took.
 const SAMPLE_NANOS: u64 = 20_000;
@@ -37,7 +38,9 @@ pub struct Budget {
     /// The steps of this sample's walk.
     pub steps: u64,
     debt: u64,
-    /// The ticks that have piled up behind a long walk get short ones, until this time.
+    /// How many whole walks in a row have outlasted the mean time between samples.
+    overruns: u64,
+    /// The ticks that have piled up behind such a run get short walks, until this time.
     short_until: u64,
     time: u64,
     spent: u64,
@@ -63,17 +66,24 @@ impl Budget {
             self.next_tick as usize
         });
         let tick = &mut self.ticks[opaque(index) % TICKS];
-        // A gap that samples cannot have caused is a hypervisor's, in which the thread did not run.
-        let is_ours =
-            tick.period == period && tick.run == run && self.spent - tick.spent >= period / 4;
-        let periods = (time.wrapping_sub(tick.time) + period / 2).checked_div(period);
+        let own = self.spent - tick.spent;
+        let skipped = ((time.wrapping_sub(tick.time) + period / 2) / period).saturating_sub(1);
+        let missed = if known.is_none() || own < period / 4 {
+            // Such a gap is a hypervisor's, in which the thread did not run.
+            0
+        } else if tick.run == run {
+            skipped
+        } else {
+            // The rest of the gap may have been another task's.
+            skipped.min(own / period)
+        };
         *tick = Tick {
             period,
             time,
             run,
             spent: self.spent,
         };
-        periods.filter(|_| is_ours).unwrap_or(0).saturating_sub(1)
+        missed
     }
 
     /// How many steps the walk may take.
@@ -89,10 +99,18 @@ impl Budget {
     #[inline(always)]
     pub fn charge(&mut self, nanos: u64, period: u64) {
         let nanos = nanos.min(SAMPLE_NANOS + self.steps * STEP_NANOS);
+        let was_whole = self.allowance() == MAX_STEPS;
         self.debt += nanos;
         self.spent += nanos;
-        if config!(is_clock) != 0 && nanos * CLOCKS as u64 > period {
-            self.short_until = self.time + 2 * nanos;
+        if was_whole && config!(is_clock) != 0 {
+            self.overruns = if nanos * CLOCKS as u64 > period {
+                self.overruns + 1
+            } else {
+                0
+            };
+            if self.overruns > MAX_OVERRUNS {
+                self.short_until = self.time + 2 * nanos;
+            }
         }
     }
 }
@@ -112,7 +130,7 @@ pub unsafe extern "C" fn open_budget(budget: *mut Budget, time: u64, period: u64
         .debt
         .saturating_sub(time.wrapping_sub(budget.time) / 2);
     (budget.time, budget.steps) = (time, 0);
-    if config!(is_clock) == 0 {
+    if config!(is_clock) == 0 || period == 0 {
         return 0;
     }
     budget.missed(time, period, run) as i32

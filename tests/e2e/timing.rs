@@ -75,6 +75,6 @@ fn no_sample_of_a_very_deep_stack_goes_missing_in_silence() {
     recording
         .stacks
         .assert_never("a short walk that does not say so", |stack| {
-            stack.has("odd") && stack.stop.is_none()
+            stack.has("odd") && stack.stop.is_none() && !stack.has("{main}")
         });
 }

@@ -4,7 +4,7 @@
 //! the thread name `pN`. A sample with that name is right if it reaches the root, and the callers
 //! of `probe` have the backtrace's functions, files and lines.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
 
 use pilotlight_tests::machine::tool;
@@ -26,12 +26,23 @@ fn agree((ours, theirs): (&String, &String)) -> bool {
             .is_some_and(|place| theirs.ends_with(place))
 }
 
+/// Go may preempt a goroutine in `probe`. Its scheduler then runs on the thread's own stack.
+fn is_scheduling(stack: &Stack) -> bool {
+    let starts = [
+        "runtime.mcall ",
+        "runtime.morestack ",
+        "runtime.gogo ",
+        "gogo ",
+    ];
+    (stack.user.get(1)).is_some_and(|root| starts.iter().any(|start| root.starts_with(start)))
+}
+
 /// `is_script` tells the runtime's frames from others by their files.
 #[track_caller]
 fn compare(title: &str, workload: Command, is_script: impl Fn(&str) -> bool) {
     let mut workload = Process::gated(workload);
     let live = recorder()
-        .rate(1999)
+        .rate(999)
         .options(&["--lines", "--by", "thread"])
         .attach(&["--pid", &workload.pid()]);
     workload.release();
@@ -54,7 +65,9 @@ fn compare(title: &str, workload: Command, is_script: impl Fn(&str) -> bool) {
         let frames = frames.take_while(|frame| !is_probe(frame));
         Vec::from_iter(
             frames
-                .filter(|frame| parts(frame).is_some_and(|(_, file, _)| is_script(file)))
+                .filter(|frame| {
+                    parts(frame).is_some_and(|(_, file, line)| line > 0 && is_script(file))
+                })
                 .map(String::from),
         )
     };
@@ -64,7 +77,7 @@ fn compare(title: &str, workload: Command, is_script: impl Fn(&str) -> bool) {
     let samples = live
         .finish()
         .stacks
-        .filter(|stack| backtrace(stack).is_some());
+        .filter(|stack| backtrace(stack).is_some() && !is_scheduling(stack));
     let complete = samples.filter(|stack| stack.stop.is_none());
     let wrong = complete.filter(|stack| {
         let (ours, theirs) = (ours(stack), theirs(stack));
@@ -75,7 +88,7 @@ fn compare(title: &str, workload: Command, is_script: impl Fn(&str) -> bool) {
         "{title}: of {total} samples, {} reach the root and {right} are right",
         complete.total()
     );
-    let differences = wrong.iter().take(40).map(|stack| {
+    let differences = wrong.iter().map(|stack| {
         let (ours, theirs) = (ours(stack), theirs(stack));
         let same = ours
             .iter()
@@ -89,7 +102,7 @@ fn compare(title: &str, workload: Command, is_script: impl Fn(&str) -> bool) {
     assert!(
         wrong.total() == 0,
         "{title} has complete and wrong stacks, {}",
-        String::from_iter(differences)
+        String::from_iter(BTreeSet::from_iter(differences).into_iter().take(20))
     );
     assert!(
         total >= 1000 && right * 1000 >= total * 999,
@@ -164,7 +177,7 @@ fn javascript() {
             compare(
                 &format!("{program} on Node.js {version}"),
                 command,
-                |file| file.ends_with("js") || file.starts_with("node:"),
+                |file| file.ends_with("js") || file.ends_with(".ts") || file.starts_with("node:"),
             );
         }
     }

@@ -1,6 +1,7 @@
 //! The layout of the function table: `pcHeader`, `functab`, `_func` and the value tables, as in the
 //! Go runtime's `symtab.go` and `runtime2.go`.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use bytemuck::Pod;
@@ -27,6 +28,7 @@ pub(super) struct Layout {
     has_start_lines: bool,
     pub call_size: u64,
     /// Offsets in `inlinedCall`.
+    pub call_kind: u64,
     pub call_name: u64,
     pub call_parent: u64,
     pub call_start_line: Option<u64>,
@@ -38,6 +40,7 @@ const LAYOUTS: [Layout; 2] = [
         magic: 0xffff_fff0,
         has_start_lines: false,
         call_size: 20,
+        call_kind: 2,
         call_name: 12,
         call_parent: 16,
         call_start_line: None,
@@ -47,6 +50,7 @@ const LAYOUTS: [Layout; 2] = [
         magic: 0xffff_fff1,
         has_start_lines: true,
         call_size: 16,
+        call_kind: 0,
         call_name: 4,
         call_parent: 8,
         call_start_line: Some(12),
@@ -71,6 +75,8 @@ pub struct GoTable<S> {
     pub(super) function_data: Option<u64>,
     /// It has inlined calls, and their records were not found.
     pub(super) lacks_inlining: bool,
+    /// The [`Function::kind`] of wrappers, once it has been looked for.
+    pub(super) wrapper: OnceCell<Option<u8>>,
 }
 
 /// One `_func`.
@@ -79,6 +85,8 @@ pub(super) struct Function {
     pub range: Range<u64>,
     pub name: u32,
     pub start_line: Option<u32>,
+    /// `funcID`, whose numbers change between releases.
+    pub kind: u8,
     pub flags: u8,
     // Offsets of value tables.
     pub frame_sizes: u32,
@@ -144,6 +152,7 @@ impl<S: Source> GoTable<S> {
             functions,
             function_data: None,
             lacks_inlining: false,
+            wrapper: OnceCell::new(),
         };
         let last_byte = table.entry(count)?.checked_sub(text + 1)?;
         table.read::<u8>(table.text_offset + last_byte)?;
@@ -179,11 +188,12 @@ impl<S: Source> GoTable<S> {
             true => (self.read(at + 36), at + 40),
             false => (None, at + 36),
         };
-        let [_, flags, _, data_count] = self.read::<[u8; 4]>(tail)?;
+        let [kind, flags, _, data_count] = self.read::<[u8; 4]>(tail)?;
         (self.text + u64::from(entry) == range.start).then_some(Function {
             range,
             name,
             start_line,
+            kind,
             flags,
             frame_sizes,
             files,

@@ -225,5 +225,6 @@ fn native_location(
     };
     location.runtime_internal = frame.leads_to_script
         && (frame.dispatch || image.runtime.as_ref().is_some_and(is_plumbing));
+    location.runtime_internal |= names.is_wrapper(frame.binary, frame.offset);
     tables.add_location(location)
 }

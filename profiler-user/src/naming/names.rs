@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use profiler_unwind::frame::{BinaryId, FileOffset};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::recent::Recent;
 use crate::binaries::{Change, Image};
@@ -20,6 +20,8 @@ const GENERATION_BYTES: usize = 4 << 20;
 struct Known {
     image: Arc<Image>,
     symbols: Recent,
+    /// The offsets that lie in nothing but wrappers.
+    wrappers: FxHashSet<FileOffset>,
     /// Offsets to ask for next.
     wanted: Vec<u64>,
 }
@@ -55,6 +57,7 @@ impl Names {
                     Known {
                         image,
                         symbols: Recent::default(),
+                        wrappers: FxHashSet::default(),
                         wanted: Vec::new(),
                     },
                 ),
@@ -138,8 +141,14 @@ impl Names {
                 continue;
             }
             let module = known.image.path.file_name().unwrap_or_default().display();
-            for (offset, (mut symbols, start)) in offsets.into_iter().zip(found) {
-                symbols.extend(start.map(|start| Symbol {
+            for (offset, place) in offsets.into_iter().zip(found) {
+                let (mut symbols, mut wrappers) = (place.symbols, place.wrappers.iter());
+                if place.wrappers.contains(&false) {
+                    symbols.retain(|_| wrappers.next() != Some(&true));
+                } else if !place.wrappers.is_empty() {
+                    known.wrappers.insert(FileOffset(offset));
+                }
+                symbols.extend(place.start.map(|start| Symbol {
                     name: format!("{module}+{start:#x}"),
                     ..Symbol::default()
                 }));
@@ -155,6 +164,10 @@ impl Names {
 
     pub fn image(&self, binary: BinaryId) -> Option<&Image> {
         Some(&self.binaries.get(&binary)?.image)
+    }
+
+    pub fn is_wrapper(&self, binary: BinaryId, offset: FileOffset) -> bool {
+        (self.binaries.get(&binary)).is_some_and(|known| known.wrappers.contains(&offset))
     }
 
     pub fn runtime(&self, binary: BinaryId) -> Option<&dyn Runtime> {

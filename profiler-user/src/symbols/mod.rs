@@ -36,7 +36,7 @@ pub use kernel::KernelSymbol;
 #[doc(hidden)]
 pub use kernel::fuzz_kallsyms;
 pub use naming::Naming;
-use protocol::{Answer, Effort, Question, Request};
+use protocol::{Answer, Effort, Place, Question, Request};
 
 /// Keeps one answer small, and the time limit meaningful.
 const OFFSETS_PER_QUESTION: usize = 512;
@@ -140,20 +140,16 @@ impl Symbolizer {
     /// The offset of a return address must already point into the call instruction.
     pub fn user(&mut self, object: &ObjectRef, file_offsets: &[u64]) -> Vec<Vec<Symbol>> {
         let found = self.locate(object, file_offsets);
-        found.into_iter().map(|(symbols, _)| symbols).collect()
+        found.into_iter().map(|place| place.symbols).collect()
     }
 
-    /// As [`Self::user`]. Where there is no name, it adds the offset at which the function starts.
-    pub(crate) fn locate(
-        &mut self,
-        object: &ObjectRef,
-        file_offsets: &[u64],
-    ) -> Vec<(Vec<Symbol>, Option<u64>)> {
+    /// As [`Self::user`]. It adds what only a profile needs.
+    pub(crate) fn locate(&mut self, object: &ObjectRef, file_offsets: &[u64]) -> Vec<Place> {
         let mut names = Vec::with_capacity(file_offsets.len());
         for offsets in file_offsets.chunks(OFFSETS_PER_QUESTION) {
             let wanted = names.len() + offsets.len();
             if let Ok(answer) = self.ask(object, offsets) {
-                names.extend(answer.symbols.into_iter().zip(answer.starts));
+                names.extend(answer.places);
             }
             names.resize(wanted, Default::default());
         }

@@ -59,11 +59,20 @@ pub struct Question {
     pub offsets: Vec<u64>,
 }
 
+/// What is known of one offset.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Place {
+    /// Innermost first.
+    pub symbols: Vec<Symbol>,
+    /// In Go, whether each of them is a wrapper that the compiler has made.
+    pub wrappers: Vec<bool>,
+    /// Without a name, the offset of its function, if an unwind entry gives it.
+    pub start: Option<u64>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Answer {
-    pub symbols: Vec<Vec<Symbol>>,
-    /// For each offset without a name, that of its function, if an unwind entry gives it.
-    pub starts: Vec<Option<u64>>,
+    pub places: Vec<Place>,
     pub naming: Naming,
     /// The binary would push all others out of the cache at every question.
     pub too_large: bool,

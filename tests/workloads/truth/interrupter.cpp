@@ -23,7 +23,7 @@ extern "C" FRAME void probe(v8::Isolate *isolate, void *) {
         auto frame = trace->GetFrame(isolate, depth);
         std::string name = text(frame->GetFunctionName());
         lines += (name.empty() ? "(anonymous)" : name) + " (" + text(frame->GetScriptName()) + ":" +
-                 std::to_string(frame->GetLineNumber()) + (depth ? ");" : ")");
+                 std::to_string(frame->GetLineNumber()) + ":" + std::to_string(frame->GetColumn()) + (depth ? ");" : ")");
     }
     lines += "\n";
     prctl(PR_SET_NAME, ("p" + point).c_str());

@@ -21,6 +21,8 @@ const TESTS: &[&str] = &[
     "containers::a_file_in_a_crun",
     "containers::a_file_on_an_overlay",
     "containers::an_agent_in_a_pid_namespace",
+    "fibers::a_stack_ends",
+    "huge_pages::a_program",
     "processes::a_fork_without_exec",
     "selection::a_cgroup",
     "selection::a_pid_brings",

@@ -17,7 +17,7 @@ use super::dwarf::Dwarf;
 use super::table::Table;
 use crate::golang::GoTable;
 use crate::symbols::elf::Elf;
-use crate::symbols::protocol::{Effort, Question};
+use crate::symbols::protocol::{Effort, Place, Question};
 use crate::symbols::source::Source;
 use crate::symbols::{Naming, Symbol, demangle};
 
@@ -126,14 +126,27 @@ impl Binary {
             .is_some_and(|(then, now)| then.inode == now.inode && then.content != now.content)
     }
 
-    pub fn name(&mut self, offsets: &[u64]) -> Vec<Vec<Symbol>> {
+    pub fn name(&mut self, offsets: &[u64]) -> Vec<Place> {
         if offsets.is_empty() && self.go.is_none() {
             // The question is about the binary itself, and DWARF counts only if it can be read.
             self.dwarf();
         }
-        (offsets.iter())
-            .map(|&offset| self.frames(offset).unwrap_or_default())
-            .collect()
+        offsets.iter().map(|&offset| self.place(offset)).collect()
+    }
+
+    fn place(&mut self, offset: u64) -> Place {
+        let symbols = self.frames(offset);
+        let go = self.go.as_ref().zip(self.own.elf.address_of(offset));
+        Place {
+            wrappers: go
+                .map(|(go, address)| go.wrappers(address))
+                .unwrap_or_default(),
+            start: symbols
+                .is_none()
+                .then(|| self.function_start(offset))
+                .flatten(),
+            symbols: symbols.unwrap_or_default(),
+        }
     }
 
     fn frames(&mut self, offset: u64) -> Option<Vec<Symbol>> {
@@ -153,7 +166,7 @@ impl Binary {
     }
 
     /// The file offset of the function that holds an offset.
-    pub fn function_start(&mut self, offset: u64) -> Option<u64> {
+    fn function_start(&mut self, offset: u64) -> Option<u64> {
         let ElfFile { file, elf, .. } = &self.own;
         let address = elf.address_of(offset)?;
         let functions = (self.functions).get_or_insert_with(|| crate::tables::functions(file));

@@ -68,24 +68,19 @@ impl Cache {
             Ok(binary) => binary,
             Err(reason) => {
                 return Answer {
-                    symbols: Vec::new(),
-                    starts: Vec::new(),
+                    places: Vec::new(),
                     naming: Naming::Failed(reason.into()),
                     too_large: false,
                 };
             }
         };
-        let symbols = binary.name(&question.offsets);
-        let starts = (question.offsets.iter().zip(&symbols))
-            .map(|(&offset, names)| names.is_empty().then(|| binary.function_start(offset))?)
-            .collect();
+        let places = binary.name(&question.offsets);
         let naming = binary.naming();
         let uses_dwarf = binary.uses_dwarf();
         self.binaries.put(question.id, binary);
         let fits = self.evict();
         Answer {
-            symbols,
-            starts,
+            places,
             naming,
             too_large: !fits && uses_dwarf && question.effort == Effort::Full,
         }
