@@ -17,6 +17,7 @@ mod logging;
 mod manuals;
 mod output;
 mod parse;
+mod programs;
 mod query;
 mod record;
 mod remote;

@@ -1,6 +1,6 @@
 //! `pilotlight record`: profiles a command or running processes, and writes files.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use crate::output::{self, OutputArgs};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
 use crate::sudo::{self, Identity, UserArgs};
-use crate::{breakdown, parse};
+use crate::{breakdown, parse, programs};
 
 /// Someone who is watching wants detail more than thrift.
 const WALL_BUDGET: f64 = 0.25;
@@ -72,7 +72,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .map(output::check_writable)
         .transpose()?;
     if sudo::should_ask()
-        && let Some(program) = find("sudo".as_ref(), std::env::var_os("PATH").as_ref())
+        && let Some(program) = programs::find("sudo".as_ref(), std::env::var_os("PATH").as_ref())
     {
         // A mistake is better found before the password is typed.
         let user = args
@@ -92,10 +92,11 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     options.modes = vec![args.mode];
     options.wall_budget = args.sampling.wall_budget.unwrap_or(WALL_BUDGET);
     options.measure_cost = args.stats.is_some();
-    let program = args.command.first();
-    options
-        .preload
-        .extend(program.and_then(|program| find(program, identity.variable("PATH"))));
+    if let Some(program) = args.command.first() {
+        options
+            .preload
+            .extend(programs::behind(program, identity.variable("PATH")));
+    }
     if let Some(servers) = identity
         .variable("DEBUGINFOD_URLS")
         .and_then(|urls| urls.to_str())
@@ -155,16 +156,6 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(child) => status_of(child, shutdown).await?,
         None => ExitCode::SUCCESS,
     })
-}
-
-/// The file that `execvp` will run.
-fn find(program: &OsStr, folders: Option<&OsString>) -> Option<PathBuf> {
-    if program.as_encoded_bytes().contains(&b'/') {
-        return Some(program.into());
-    }
-    std::env::split_paths(folders?)
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
 }
 
 fn spawn(
