@@ -12,10 +12,11 @@ use tempfile::TempDir;
 use crate::node::{node, parts};
 
 /// Outermost first.
-const CALLS: [(&str, &str); 5] = [
+const CALLS: [(&str, &str); 6] = [
     ("main.ts", "checkout"),
     ("main.ts", "Order"),
     ("main.ts", "settle"),
+    ("main.ts", "apply"),
     ("prices.ts", "discount"),
     ("prices.ts", "price"),
 ];

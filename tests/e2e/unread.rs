@@ -122,7 +122,7 @@ fn beam() {
     let erl = |script| cmd!(tool("erl"), "-noshell", "-eval", script);
     check(
         "BEAM",
-        erl("[lists:sort(lists:seq(100000, 1, -1)) || _ <- lists:seq(1, 500)], halt()."),
+        erl("L = lists:seq(1, 1000), [lists:sum(L) || _ <- L, _ <- lists:seq(1, 100)], halt()."),
         erl(r#"io:format("gate 1~n"), io:get_line(""), halt()."#),
     );
 }

@@ -68,6 +68,15 @@ impl Caveats {
             "binaries are not fully supported",
         );
         add_notes(profile, &self.of_maps, "scripts have no usable source map");
+        // Stacks that lie wholly in generated code have met no binary to speak of.
+        for name in BTreeSet::from_iter(self.samples.iter().map(|(_, unread)| unread.name)) {
+            let lack = Quality::unread_reason(name);
+            if !self.of_binaries.iter().any(|note| note.starts_with(&lack)) {
+                profile.add_note(&format!(
+                    "{lack} in generated code: this Pilotlight has no reader for {name}"
+                ));
+            }
+        }
         let (tables, mut marked) = (&mut profile.tables, FxHashMap::default());
         for (place, unread) in self.samples {
             let sample = &mut profile.samples[place];

@@ -9,6 +9,10 @@ enum Size {
   Modulus = 1000003,
 }
 
+const rules = {
+  apply: (basket: Basket): number => discount(basket) + 1, // apply
+};
+
 class Order {
   total: number;
 
@@ -17,7 +21,7 @@ class Order {
   }
 
   settle(basket: Basket): number {
-    return discount(basket) + 1; // settle
+    return rules.apply(basket) + 1; // settle
   }
 }
 

@@ -9,7 +9,10 @@
 //! | `var a=async(` | `a` | `a` |
 //! | `a.prototype.run=function(` | `a.run` | `a` |
 //! | `var a=class{constructor(` | `a` | `a` |
-//! | `var a=n(x=>x,"price")`, as esbuild keeps a name | none | `a` |
+//! | `var a=n(x=>x,"price")`, as esbuild keeps a name | none | `n` |
+
+/// esbuild's helper that gives a function its original name.
+const KEEPER: &str = "__name";
 
 /// In UTF-16 units.
 pub(in crate::runtimes) const WINDOW_AFTER: u32 = 128;
@@ -91,11 +94,10 @@ impl Declaration {
         let opening = before_keywords(before);
         if let (Some(call), Some(kept)) = (opening.strip_suffix('('), kept_name(after)) {
             let (rest, helper) = last_word(call);
-            let rest = rest.trim_end().trim_end_matches("/* @__PURE__ */");
             return Self {
-                distance: assigned(rest).map(|(rest, _)| distance(rest)),
+                distance: (!helper.is_empty()).then(|| distance(rest)),
                 kept: Some(kept.into()),
-                is_sure: helper == "__name",
+                is_sure: helper == KEEPER,
             };
         }
         let head = name.split('.').next().unwrap_or(name);
@@ -118,7 +120,7 @@ impl Declaration {
     pub(super) fn original(&self, compiled: &str, identifier: Option<&str>) -> Option<String> {
         if let Some(kept) = &self.kept {
             // Any other call may look the same: `const text = read(() => {}, "utf8")`.
-            return (self.is_sure || identifier == Some(kept)).then(|| kept.clone());
+            return (self.is_sure || identifier == Some(KEEPER)).then(|| kept.clone());
         }
         let path = compiled.find('.').map_or("", |dot| &compiled[dot..]);
         Some(format!("{}{path}", identifier?))

@@ -85,7 +85,13 @@ impl Position {
         let here = table.place(in_file((frame.line, self.column)));
         let (file, _) = here.or(start)?;
         let name = function.name.and_then(|at| table.name(in_file(at)));
-        let name = function.declaration.original(&frame.function, name);
+        // Terser maps a private name from after its `#`.
+        let private = || {
+            let (line, column) =
+                in_file(function.name.filter(|_| frame.function.starts_with('#'))?);
+            Some(format!("#{}", table.name((line, column.checked_add(1)?))?))
+        };
+        let name = (function.declaration.original(&frame.function, name)).or_else(private);
         Some(ScriptFrame {
             function: name.map_or_else(|| frame.function.clone(), Arc::from),
             file: file.clone(),

@@ -30,14 +30,14 @@ fn identifiers_are_found_in_every_kind_of_declaration() {
             Some("price"),
         ),
         ("a", "var |a=class{constructor", "", Some("price")),
-        ("", "var |a=n(", r#","price");"#, Some("price")),
+        ("", "var a=|n(", r#","kept");"#, Some("kept")),
         (
             "",
-            "const |b = /* @__PURE__ */ __name(async ",
+            "const b = /* @__PURE__ */ |__name(async ",
             r#", "kept");"#,
             Some("kept"),
         ),
-        ("", "var |a=read(", r#","utf8");"#, None),
+        ("", "var a=|read(", r#","utf8");"#, None),
         ("a", "function ba", "", None),
         ("", "a=b.map(", ")", None),
         ("", "a.b=", "", None),
@@ -45,7 +45,13 @@ fn identifiers_are_found_in_every_kind_of_declaration() {
         let found = Declaration::find(name, &text.replace('|', ""), after);
         let distance = text.split_once('|').map(|(_, rest)| rest.len() as u32);
         assert_eq!(found.distance, distance, "{text}");
-        let identifier = distance.map(|_| "price");
+        let identifier = distance.map(|_| {
+            if text.ends_with("|n(") {
+                "__name"
+            } else {
+                "price"
+            }
+        });
         assert_eq!(
             found.original(name, identifier).as_deref(),
             original,
