@@ -147,7 +147,7 @@ mod tests {
     ];
 
     fn frames(root_first: &str) -> Vec<Frame> {
-        let frame = |name| match NATIVE.find(name) {
+        let frame = |name: char| match NATIVE.find(name) {
             Some(index) => Frame::Native {
                 binary: PHP,
                 offset: FileOffset(index as u64),
