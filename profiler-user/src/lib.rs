@@ -1,45 +1,35 @@
 //! The agent, as a library: a [`Profiler`] samples processes and gives named profiles, and
 //! [`export`] sends them to a collector.
+//!
+//! Each folder is a layer, and imports only from those below it: `pipeline`, `runtimes`, `process`,
+//! `kernel`, `binary`, `host`.
 
-mod binaries;
-mod bpf;
+mod binary;
 pub mod doctor;
-mod doorbell;
 pub mod export;
-#[doc(hidden)]
-pub mod golang;
-mod governor;
 mod host;
-#[doc(hidden)]
-pub mod jit;
-mod monitor;
-mod naming;
-mod options;
-mod perf;
-mod places;
-mod processes;
+mod kernel;
+mod pipeline;
+mod process;
 mod profiler;
-#[doc(hidden)]
-pub mod registered;
-mod rules;
 mod runtimes;
-mod sampler;
-pub mod symbols;
-pub mod tables;
-mod target;
-mod wall;
 
+#[doc(hidden)]
+pub use binary::golang;
+pub use binary::{symbols, tables};
 pub use host::cpus::CpuChoice;
 pub use host::privileges::has_privileges;
-pub use monitor::{Monitor, Status};
-pub use options::Options;
-pub use perf::Event;
-pub use places::Kubernetes;
-pub use profiler::{Profiler, Progress, Summary};
-pub use rules::Rule;
+pub use kernel::perf::Event;
+pub use pipeline::monitor::{Monitor, Status};
+pub use pipeline::options::Options;
 #[doc(hidden)]
-pub use runtimes::source_maps::fuzz as fuzz_source_map;
-pub use target::Target;
+pub use pipeline::registered;
+pub use process::places::Kubernetes;
+pub use process::rules::Rule;
+pub use process::target::Target;
+pub use profiler::{Profiler, Progress, Summary};
+#[doc(hidden)]
+pub use runtimes::{jit, source_maps::fuzz as fuzz_source_map};
 
 /// The settings of property tests: the same cases on every run.
 #[cfg(test)]

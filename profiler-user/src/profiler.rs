@@ -13,17 +13,20 @@ use profiler_model::Profile;
 use profiler_unwind::kernel::selected;
 use rustix::process::{Resource, Rlimit};
 
-use crate::bpf::Selection;
-use crate::doorbell::Doorbell;
-use crate::naming::{self, Last};
-use crate::processes::procfs;
-use crate::rules::Rules;
-use crate::sampler::{Request, Sampler, Totals};
-use crate::{Event, Monitor, Options, Target, host};
+use crate::host;
+use crate::host::waker::Waker;
+use crate::kernel::bpf::Selection;
+use crate::kernel::perf::Event;
+use crate::pipeline::monitor::Monitor;
+use crate::pipeline::naming::{self, Last};
+use crate::pipeline::options::Options;
+use crate::pipeline::sampler::{Request, Sampler, Totals};
+use crate::process::procfs;
+use crate::process::target::Target;
 
 /// Samples from the moment that it is started. None of its methods needs an async runtime.
 ///
-/// The program must call [`run_helper_if_asked`](crate::symbols::run_helper_if_asked) first thing.
+/// The program must call [`run_helper_if_asked`](crate::binary::symbols::run_helper_if_asked) first thing.
 pub struct Profiler {
     requests: Requests,
     sampler: JoinHandle<Result<Option<Totals>>>,
@@ -38,20 +41,20 @@ pub struct Profiler {
 }
 
 /// Dropping this stops the sampling thread.
-struct Requests(Option<Sender<Request>>, Doorbell);
+struct Requests(Option<Sender<Request>>, Waker);
 
 impl Requests {
     fn send(&self, request: Request) {
         // If the thread has died, the reply or the join says so.
         let _ = self.0.as_ref().map(|requests| requests.send(request));
-        self.1.ring();
+        self.1.wake();
     }
 }
 
 impl Drop for Requests {
     fn drop(&mut self) {
         self.0 = None;
-        self.1.ring();
+        self.1.wake();
     }
 }
 
@@ -99,7 +102,7 @@ impl Profiler {
             !options.modes.is_empty() && options.wall_budget > 0.0,
             "a mode and a budget are needed"
         );
-        Rules::new(&options).check(options.kubernetes.is_some())?;
+        options.rules().check(options.kubernetes.is_some())?;
         check_host(&options)?;
         options.cpus.check()?;
         ensure!(
@@ -119,14 +122,14 @@ impl Profiler {
         let monitor = Monitor::new(options.frequency);
         let (outbox, naming) = naming::start(&options, note, monitor.tally.clone())?;
         let (requests, queue) = channel();
-        let doorbell = Doorbell::new()?;
-        let requests = Requests(Some(requests), doorbell.clone());
+        let waker = Waker::new()?;
+        let requests = Requests(Some(requests), waker.clone());
         let (report, started) = channel();
         let sampler = std::thread::Builder::new()
             .name("sampler".into())
             .spawn(move || {
                 options.cpus.avoid_spared();
-                match Sampler::start(&options, doorbell, outbox) {
+                match Sampler::start(&options, waker, outbox) {
                     Ok((sampler, selection)) => {
                         let _ = report.send(Ok(selection));
                         sampler.run(&queue).map(Some)
@@ -153,7 +156,7 @@ impl Profiler {
     }
 
     /// Arranges that `command`, once spawned, is profiled from its first instruction, along with
-    /// its descendants. This is for [`Target::Commands`](crate::Target::Commands).
+    /// its descendants. This is for [`Target::Commands`](crate::process::target::Target::Commands).
     pub fn include(&self, command: &mut Command) {
         let (selection, files) = (self.selection.clone(), self.files);
         let in_child = move || -> io::Result<()> {

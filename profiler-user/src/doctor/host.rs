@@ -1,10 +1,12 @@
 //! Tries each thing that the agent needs from the host.
 
 use super::{Finding, Verdict};
-use crate::bpf::{self, Loaded};
-use crate::perf::Cpus;
-use crate::target::Filter;
-use crate::{Event, Options, host};
+use crate::host;
+use crate::kernel::Filter;
+use crate::kernel::bpf::{self, Loaded};
+use crate::kernel::perf::Cpus;
+use crate::kernel::perf::Event;
+use crate::pipeline::options::Options;
 
 /// The findings, and the programs if they could be loaded.
 pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
@@ -32,7 +34,8 @@ pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
     {
         return (findings, None);
     }
-    let (loaded, outcome) = match bpf::load(options, Filter::Processes) {
+    let settings = || options.for_kernel(Filter::Processes);
+    let (loaded, outcome) = match settings().and_then(|settings| bpf::load(&settings)) {
         Ok(loaded) => (
             Some(loaded),
             Ok("the programs load, and read this kernel correctly".into()),
@@ -40,7 +43,9 @@ pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
         Err(error) => (None, Err(error)),
     };
     findings.push(Finding::of("eBPF", outcome));
-    let events = Cpus::open(options).and_then(|_| host::cpus::online());
+    let events = settings()
+        .and_then(|settings| Cpus::open(&settings))
+        .and_then(|_| host::cpus::online());
     findings.push(Finding::of(
         "perf events",
         events.map(|cpus| format!("open on {} CPUs", cpus.len())),

@@ -3,7 +3,8 @@
 mod host;
 mod process;
 
-use crate::{Options, Target};
+use crate::pipeline::options::Options;
+use crate::process::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -42,7 +43,7 @@ impl Finding {
 
 /// Examines this host and, if given, a process. It loads the eBPF programs but samples nothing.
 pub fn examine(pid: Option<u32>) -> anyhow::Result<Vec<Finding>> {
-    pid.map(crate::target::check_pid).transpose()?;
+    pid.map(crate::process::target::check_pid).transpose()?;
     let options = Options::new(Target::Commands, 1);
     let (mut findings, loaded) = host::examine(&options);
     if let (Some(pid), Some(loaded)) = (pid, loaded) {

@@ -3,13 +3,14 @@
 use anyhow::{Context, Result};
 
 use super::{Finding, Verdict};
-use crate::binaries::{Image, Lease, open};
-use crate::bpf::Prober;
-use crate::processes::{Mapping, Process, procfs};
+use crate::binary::symbols::{ObjectRef, Symbolizer};
+use crate::binary::tables::{self, CompileError};
+use crate::kernel::bpf::Prober;
+use crate::pipeline::binaries::{Image, Lease, open};
+use crate::pipeline::options::Options;
+use crate::process::{Mapping, Process, procfs};
+use crate::runtimes::jit;
 use crate::runtimes::{self, Candidate, Caveat};
-use crate::symbols::{ObjectRef, Symbolizer};
-use crate::tables::{self, CompileError};
-use crate::{Options, jit};
 
 /// Below this share of code with unwind rows, stacks will often end early.
 const GOOD_COVERAGE: f64 = 0.8;

@@ -22,8 +22,8 @@ use tonic::{Code, Request, Status};
 use ureq::http::uri::PathAndQuery;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
-use super::credentials::{Pems, is_https, is_loopback};
 use super::{Credentials, Destination, tls_advice};
+use crate::host::credentials::{Pems, is_https, is_loopback};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);

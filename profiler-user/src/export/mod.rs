@@ -3,7 +3,6 @@
 //! One thread encodes profiles into a spool, and a task sends from it in order. Samples that have
 //! to be dropped are reported as lost in the next profile of their kind.
 
-mod credentials;
 mod folder;
 mod link;
 mod outbox;
@@ -22,12 +21,12 @@ use profiler_proto::{AgentReport, ProfilesService};
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinSet;
 
-pub use self::credentials::{Credentials, tls_advice};
 use self::link::Link;
 pub use self::link::{Endpoint, Protocol};
 use self::outbox::Outbox;
 use self::sender::Sender;
 use self::spool::Spool;
+pub use crate::host::credentials::{Credentials, tls_advice};
 
 /// Profiles that may wait to be encoded.
 const WAITING_PROFILES: usize = 64;

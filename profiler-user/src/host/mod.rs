@@ -1,11 +1,13 @@
 //! What this host offers: its kernel, our privileges on it, its CPUs and its clocks.
 
 pub(crate) mod cpus;
+pub(crate) mod credentials;
 pub(crate) mod descriptors;
 pub(crate) mod kernel;
 pub(crate) mod machine;
 pub(crate) mod privileges;
 pub(crate) mod time;
+pub(crate) mod waker;
 
 use anyhow::{Result, ensure};
 

@@ -4,8 +4,8 @@ use std::fs::File;
 
 use object::elf::PF_X;
 
-use crate::symbols::elf::{Elf, Segment};
-use crate::symbols::source::Source;
+use crate::binary::elf::{Elf, Segment};
+use crate::binary::source::Source;
 
 pub(crate) struct Candidate<'a> {
     pub file: &'a File,
@@ -58,7 +58,7 @@ impl<'a> Candidate<'a> {
             .collect();
         places.first()?;
         let count = table.size / size_of::<Sym64<LE>>() as u64;
-        let symbols = crate::symbols::elf::read_array::<Sym64<LE>>(self.file, table.offset, count)?;
+        let symbols = crate::binary::elf::read_array::<Sym64<LE>>(self.file, table.offset, count)?;
         let symbol = symbols.iter().find(|symbol| {
             symbol.st_shndx.get(LE) != SHN_UNDEF
                 && places.contains(&(symbol.st_name.get(LE) as usize))

@@ -5,7 +5,7 @@ use std::ops::Range;
 use profiler_unwind::frame::FileOffset;
 
 use super::Candidate;
-use crate::golang::{self, Doubt};
+use crate::binary::golang::{self, Doubt};
 
 /// Why the stacks that pass through a binary say less than the program's own backtrace would.
 #[derive(Debug)]

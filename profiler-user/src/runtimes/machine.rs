@@ -6,7 +6,7 @@ use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 use iced_x86::{Decoder, FlowControl, Instruction};
 
 use super::Candidate;
-use crate::symbols::source::Source;
+use crate::binary::source::Source;
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_INDEX_BYTES: u64 = 16 << 20;

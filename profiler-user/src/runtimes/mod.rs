@@ -2,14 +2,14 @@
 
 mod candidate;
 mod caveat;
+pub mod jit;
 mod machine;
 mod php;
 mod published;
 mod python;
-mod scripts;
 pub(crate) mod source_maps;
+mod sources;
 mod symbols;
-mod threads;
 pub(crate) mod unread;
 mod v8;
 
@@ -22,9 +22,8 @@ use profiler_unwind::runtime::RuntimeInfo;
 
 pub(crate) use self::candidate::Candidate;
 pub(crate) use self::caveat::{Caveat, Unread};
-pub(crate) use self::scripts::{Interpreter, Scripts, Sources};
-use crate::bpf::Hints;
-use crate::tables::Mark;
+pub(crate) use self::sources::{Recall, Sources, Texts};
+use crate::binary::tables::Mark;
 
 /// `None` if the binary is not this runtime. An error says which one it is and why it is not
 /// supported; such a binary gets native frames only.
@@ -94,7 +93,7 @@ pub(crate) trait Reader {
     fn read(&mut self, frame: ScriptWords, sources: &Sources) -> Option<Vec<ScriptFrame>>;
 
     /// The name that the program has given to the sample's thread, where the kernel's may differ.
-    fn thread_name(&mut self, _sample: &Sample, _hints: &Hints) -> Option<Arc<str>> {
+    fn thread_name(&mut self, _sample: &Sample, _recall: Recall) -> Option<Arc<str>> {
         None
     }
 }

@@ -6,9 +6,9 @@ use object::LittleEndian as LE;
 use object::elf::{SHN_UNDEF, Sym64};
 use rustc_hash::FxHashMap;
 
+use crate::binary::elf::read_array;
+use crate::binary::source::Source;
 use crate::runtimes::Candidate;
-use crate::symbols::elf::read_array;
-use crate::symbols::source::Source;
 
 const CHUNK_BYTES: u64 = 1 << 20;
 const CHUNK_SYMBOLS: u64 = 32 << 10;

@@ -9,7 +9,7 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use super::Candidate;
 use super::caveat::{Caveat, Unread};
 use super::symbols::{self, Symbols};
-use crate::symbols::source::Source;
+use crate::binary::source::Source;
 
 /// Every binary is searched, so a larger table of symbols that are not exported is passed over.
 const MAX_SYMTAB_BYTES: u64 = 4 << 20;

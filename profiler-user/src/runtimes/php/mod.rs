@@ -18,7 +18,7 @@ use profiler_unwind::runtime::php::{Layout, Php, mark};
 use self::order::Landmarks;
 use self::x86_64 as arch;
 use super::{Candidate, Detection, Reader, Runtime, machine};
-use crate::tables::Mark;
+use crate::binary::tables::Mark;
 
 /// The functions that call `execute_ex`.
 const ENTRIES: [&str; 3] = [

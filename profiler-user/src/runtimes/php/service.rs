@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::processes::procfs;
+use crate::process::procfs;
 
 /// The options that are followed by a value.
 const WITH_VALUE: &[&str] = &["-c", "-d", "-t", "-z", "--php-ini", "--define", "--docroot"];

@@ -2,8 +2,8 @@
 
 use profiler_unwind::runtime::php::Offsets;
 
+use crate::binary::source::Source;
 use crate::runtimes::Candidate;
-use crate::symbols::source::Source;
 
 /// Every server API can send this header, so every build holds it.
 const BANNER: &[u8] = b"X-Powered-By: PHP/";

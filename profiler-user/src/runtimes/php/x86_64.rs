@@ -5,8 +5,8 @@ use iced_x86::{Code, FlowControl, Instruction, Register as X86};
 use object::elf::{R_X86_64_GLOB_DAT, Rela64, Sym64};
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
+use crate::binary::elf::read_array;
 use crate::runtimes::Candidate;
-use crate::symbols::elf::read_array;
 
 fn above_sp(size: u64, rbp: Saved, rbx: Saved) -> Option<Rule> {
     let (base, offset) = (Register::RSP, size.try_into().ok()?);

@@ -8,7 +8,7 @@ use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::published::{Layout, Published, text_keys};
 
 use super::{Candidate, Detection, Reader, Runtime, ScriptFrame, Sources};
-use crate::tables::Mark;
+use crate::binary::tables::Mark;
 
 const MAGIC: [u8; 12] = *b"pilotlight\0\0";
 const VERSION: u32 = 1;

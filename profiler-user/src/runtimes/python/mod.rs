@@ -21,7 +21,7 @@ use profiler_unwind::runtime::python::{Python, mark};
 use self::versions::{Build, Version};
 use self::x86_64 as arch;
 use super::{Candidate, Detection, Reader, Runtime, machine};
-use crate::tables::Mark;
+use crate::binary::tables::Mark;
 
 /// Native functions that only lead from one Python frame to the next, by parts of their names.
 const DISPATCH: &[&str] = &[

@@ -14,7 +14,7 @@ use super::lines::Format;
 use super::objects::text;
 use super::threads::Threads;
 use super::versions::Build;
-use crate::bpf::Hints;
+use crate::runtimes::Recall;
 use crate::runtimes::{Reader, ScriptFrame, Sources};
 
 const REMEMBERED_PLACES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -53,8 +53,8 @@ impl Reader for Names {
         Some(vec![found])
     }
 
-    fn thread_name(&mut self, sample: &Sample, hints: &Hints) -> Option<Arc<str>> {
-        self.threads.name(sample, hints)
+    fn thread_name(&mut self, sample: &Sample, recall: Recall) -> Option<Arc<str>> {
+        self.threads.name(sample, recall)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A Python service's default name: the script or the module that the interpreter was given.
 //! No other argument is kept.
 
-use crate::processes::procfs;
+use crate::process::procfs;
 
 pub(super) fn name(pid: u32) -> Option<String> {
     from_words(procfs::command_line(pid)?.split('\0'))

@@ -9,8 +9,8 @@ use profiler_unwind::runtime::python::state_key;
 
 use super::objects::Objects;
 use super::versions::Build;
-use crate::bpf::Hints;
-use crate::processes::Remote;
+use crate::process::Remote;
+use crate::runtimes::Recall;
 
 const REMEMBERED_INTERPRETERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// A thread in a sub-interpreter is mostly known to an older one, which comes later in the list.
@@ -44,13 +44,13 @@ impl Threads {
         }
     }
 
-    pub fn name(&mut self, sample: &Sample, hints: &Hints) -> Option<Arc<str>> {
+    pub fn name(&mut self, sample: &Sample, recall: Recall) -> Option<Arc<str>> {
         let objects = Objects {
             memory: &Remote(sample.pid),
             object: self.build.layout.object,
             heap: self.build.heap,
         };
-        let state = hints.get(state_key(sample.image, sample.thread_pointer))?;
+        let state = recall(state_key(sample.image, sample.thread_pointer))?;
         let next = self.build.layout.threads.next_interpreter.into();
         let interpreters = std::iter::successors(objects.word(state, INTERPRETER_AT), |&at| {
             objects.word(at, next)

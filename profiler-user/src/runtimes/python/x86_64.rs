@@ -6,8 +6,8 @@ use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use profiler_unwind::runtime::python::layout::Layout;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::binary::source::Source;
 use crate::runtimes::{Candidate, machine};
-use crate::symbols::source::Source;
 
 const MAX_STRING_BYTES: u64 = 32;
 const MAX_STRINGS: usize = 64;

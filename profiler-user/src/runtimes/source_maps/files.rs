@@ -12,7 +12,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
 use super::loader::MAX_MAP_BYTES;
-use crate::processes::procfs;
+use crate::process::procfs;
 
 const SAME_BUILD_SECONDS: i64 = 5;
 const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);

@@ -26,9 +26,9 @@ use self::reader::V8Reader;
 use self::versions::{Build, VERSIONS};
 use super::symbols::{self, Symbols};
 use super::{Candidate, Detection, Reader, Runtime};
-use crate::processes::procfs;
-use crate::symbols::source::Source;
-use crate::tables::Mark;
+use crate::binary::source::Source;
+use crate::binary::tables::Mark;
+use crate::process::procfs;
 
 /// No build of V8 has less code, so the symbols of other binaries need not be read.
 const MIN_CODE_BYTES: u64 = 4 << 20;

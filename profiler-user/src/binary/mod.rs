@@ -1,0 +1,8 @@
+//! What an executable file says: how to unwind its code, and what that code is called.
+
+pub(crate) mod elf;
+pub mod golang;
+pub(crate) mod source;
+mod symbol;
+pub mod symbols;
+pub mod tables;

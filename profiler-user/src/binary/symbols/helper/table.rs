@@ -1,0 +1,175 @@
+//! An ELF symbol table, indexed by address. Names stay in the file until they are asked for.
+//!
+//! blazesym reads these tables too, but it lets a sizeless symbol name whatever follows it, picks
+//! any one of several aliases, and rejects names that are not UTF-8.
+
+use std::rc::Rc;
+
+use object::LittleEndian as LE;
+use object::elf::{self, Sym64};
+
+use crate::binary::elf::{Elf, Section, read_array};
+use crate::binary::source::Source;
+
+const SYMBOL_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
+const SYMBOLS_PER_READ: u64 = 4096;
+const MAX_NAME: u64 = 64 << 10;
+/// Identical code folding can give thousands of names to one address.
+const MAX_ALIASES: usize = 32;
+/// How far back to look for a function that encloses later, shorter symbols.
+const MAX_NESTED: usize = 64;
+
+#[derive(Clone, Copy)]
+struct Entry {
+    address: u64,
+    size: u32,
+    name: u32,
+    local: bool,
+}
+
+pub struct Table {
+    source: Rc<dyn Source>,
+    strings: Section,
+    entries: Vec<Entry>,
+    /// Whether every function is listed, so that a sizeless one must end at the next symbol.
+    /// Stripping local symbols (`strip -x`, `ld -x`) and MiniDebugInfo both leave holes.
+    exhaustive: bool,
+}
+
+impl Table {
+    /// Reads the table of one kind, `SHT_SYMTAB` or `SHT_DYNSYM`. `None` if it names no code.
+    pub fn read(source: Rc<dyn Source>, elf: &Elf, kind: u32) -> Option<Self> {
+        let symbols = elf.sections.iter().find(|section| section.kind == kind)?;
+        let strings = *elf.sections.get(symbols.link as usize)?;
+        let count = symbols.size / SYMBOL_BYTES;
+        let mut entries = Vec::new();
+        let mut has_files = false;
+        for first in (0..count).step_by(SYMBOLS_PER_READ as usize) {
+            let offset = symbols.offset.checked_add(first * SYMBOL_BYTES)?;
+            let batch: Vec<Sym64<LE>> =
+                read_array(&source, offset, SYMBOLS_PER_READ.min(count - first))?;
+            has_files |= batch.iter().any(|symbol| symbol.st_type() == elf::STT_FILE);
+            entries.extend(batch.iter().filter_map(|symbol| Entry::new(symbol, elf)));
+        }
+        entries.sort_unstable_by_key(|entry| (entry.address, entry.local, entry.name));
+        entries.shrink_to_fit();
+        // A program of one assembly file has neither local functions nor sizes.
+        let has_locals = entries.iter().any(|entry| entry.local);
+        let has_sizes = entries.iter().any(|entry| entry.size > 0);
+        let exhaustive = kind == elf::SHT_SYMTAB && has_files && (has_locals || !has_sizes);
+        (!entries.is_empty()).then_some(Self {
+            source,
+            strings,
+            exhaustive,
+            entries,
+        })
+    }
+
+    /// The name of the function at an address, still mangled.
+    pub fn find(&self, address: u64, elf: &Elf) -> Option<String> {
+        let before = &self.entries[..self.entries.partition_point(|e| e.address <= address)];
+        let nearest = before.last()?.address;
+        let covers = |entry: &&Entry| address - entry.address < entry.size.into();
+        let sized = before.iter().rev().take(MAX_NESTED).find(covers);
+        let start = sized.map_or(nearest, |entry| entry.address);
+        let aliases = before[before.partition_point(|entry| entry.address < start)..]
+            .iter()
+            .take_while(|entry| entry.address == start)
+            .take(MAX_ALIASES);
+        let name = aliases
+            .filter(|entry| match sized {
+                Some(_) => covers(entry),
+                None => entry.size == 0 && self.reaches(before, address, elf),
+            })
+            .filter_map(|entry| Some((entry.local, self.name(entry)?)))
+            .min_by_key(|(local, name)| {
+                let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
+                (*local, underscores, name.len(), name.clone())
+            });
+        name.map(|(_, name)| name)
+    }
+
+    /// Whether the last of the symbols `before` an address, being sizeless, reaches that far.
+    fn reaches(&self, before: &[Entry], address: u64, elf: &Elf) -> bool {
+        let Some(start) = before.last().map(|entry| entry.address) else {
+            return false;
+        };
+        // A label inside a function ends with that function.
+        let is_label = (before.iter().rev().take(MAX_NESTED))
+            .any(|entry| start - entry.address < entry.size.into());
+        // The sections of a debug file are not those of the binary, so go by address.
+        let holds = |section: &Section, at: u64| at.wrapping_sub(section.address) < section.size;
+        let same_section = (elf.sections.iter().filter(|section| section.is_code()))
+            .any(|section| holds(section, start) && holds(section, address));
+        same_section && (address == start || self.exhaustive && !is_label)
+    }
+
+    fn name(&self, entry: &Entry) -> Option<String> {
+        let room = self.strings.size.checked_sub(entry.name.into())?;
+        let offset = self.strings.offset.checked_add(entry.name.into())?;
+        let bytes = self.source.c_string(offset, room.min(MAX_NAME))?;
+        let name = String::from_utf8_lossy(&bytes);
+        Some(source_name(&name).to_owned()).filter(|name| !name.is_empty())
+    }
+}
+
+impl Entry {
+    fn new(symbol: &Sym64<LE>, elf: &Elf) -> Option<Self> {
+        let section = symbol.st_shndx.get(LE);
+        let is_code = matches!(
+            symbol.st_type(),
+            elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE
+        );
+        (is_code && elf.sections.get(usize::from(section))?.is_code()).then_some(Self {
+            address: symbol.st_value.get(LE),
+            size: symbol.st_size.get(LE).try_into().ok()?,
+            name: symbol.st_name.get(LE),
+            local: symbol.st_bind() == elf::STB_LOCAL,
+        })
+    }
+}
+
+/// Drops a symbol version, and the suffixes that compilers give to pieces and copies of a function.
+pub fn source_name(symbol: &str) -> &str {
+    const SUFFIXES: [&str; 10] = [
+        "cold",
+        "constprop",
+        "isra",
+        "llvm",
+        "localalias",
+        "lto_priv",
+        "part",
+        "specialized",
+        "warm",
+        "__uniq",
+    ];
+    let mut name = symbol.split_once('@').map_or(symbol, |(name, _)| name);
+    loop {
+        let unnumbered = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let unnumbered = unnumbered.strip_suffix('.').unwrap_or(name);
+        match unnumbered.rsplit_once('.') {
+            Some((base, suffix)) if !base.is_empty() && SUFFIXES.contains(&suffix) => name = base,
+            _ => return name,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::source_name;
+
+    #[test]
+    fn compiler_suffixes_and_versions_are_dropped() {
+        for (symbol, name) in [
+            ("parse.cold", "parse"),
+            ("parse2.part.0.constprop.12.cold", "parse2"),
+            ("_ZL4spinv.isra.0", "_ZL4spinv"),
+            ("_ZL4spinv.llvm.668.warm", "_ZL4spinv"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("main._omp_fn.0", "main._omp_fn.0"),
+            (".cold", ".cold"),
+        ] {
+            assert_eq!(source_name(symbol), name);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The thread that reads binaries, so that a large or slow one never holds up sampling.
+
+use std::collections::HashSet;
+use std::io;
+use std::panic::AssertUnwindSafe;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use profiler_unwind::kernel::FileKey;
+
+use super::image::{Image, Lease};
+use super::open::Opened;
+use crate::binary::tables::{self, CompileError, Compiled};
+use crate::host::waker::Waker;
+use crate::runtimes::{self, Candidate};
+
+/// Until a table is ready, each sample in its binary is a copy of a stack that has to wait. So a busy
+/// host must not starve this thread. It stays behind the sampling thread.
+const NICENESS: i32 = -5;
+
+pub(super) struct Loaded {
+    pub key: FileKey,
+    pub image: Image,
+    pub outcome: Outcome,
+}
+
+pub(super) enum Outcome {
+    Compiled(Compiled),
+    /// Another file with the same content had been compiled already.
+    Known,
+    /// It is no ELF file, so its code is like a JIT's.
+    Data,
+    Failed(String),
+}
+
+#[derive(Clone, Default)]
+struct Contents(Arc<Mutex<HashSet<u128>>>);
+
+impl Contents {
+    fn lock(&self) -> MutexGuard<'_, HashSet<u128>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(super) struct Loader {
+    jobs: Sender<(Opened, Lease)>,
+    done: Receiver<Loaded>,
+    compiled: Contents,
+}
+
+impl Loader {
+    /// The waker rings for each result.
+    pub fn start(waker: Waker) -> io::Result<Self> {
+        let (jobs, queue) = channel::<(Opened, Lease)>();
+        // One table at a time waits to be installed, which bounds memory.
+        let (results, done) = std::sync::mpsc::sync_channel(1);
+        let compiled = Contents::default();
+        let known = compiled.clone();
+        std::thread::Builder::new()
+            .name("loader".into())
+            .spawn(move || {
+                // It takes CAP_SYS_NICE, and is only a help.
+                let _ =
+                    rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
+                for (opened, lease) in queue {
+                    let key = opened.key;
+                    let mut image = Image::read(opened, lease);
+                    let outcome = compile(&mut image, &known);
+                    if results
+                        .send(Loaded {
+                            key,
+                            image,
+                            outcome,
+                        })
+                        .is_err()
+                    {
+                        return;
+                    }
+                    waker.wake();
+                }
+            })?;
+        Ok(Self {
+            jobs,
+            done,
+            compiled,
+        })
+    }
+
+    pub fn submit(&self, opened: Opened, lease: Lease) {
+        // The thread ends only when `self` is dropped.
+        let _ = self.jobs.send((opened, lease));
+    }
+
+    pub fn next_result(&self) -> Option<Loaded> {
+        self.done.try_recv().ok()
+    }
+
+    /// This content is to be compiled again if it comes back.
+    pub fn forget(&self, content: u128) {
+        self.compiled.lock().remove(&content);
+    }
+}
+
+fn compile(image: &mut Image, known: &Contents) -> Outcome {
+    let Some(held) = &image.held else {
+        return Outcome::Failed("cannot read the file".into());
+    };
+    if !known.lock().insert(held.content) {
+        return Outcome::Known;
+    }
+    let read = || {
+        let detected = Candidate::new(&held.file).and_then(|binary| runtimes::detect(&binary));
+        let (runtime, caveat) = match detected.transpose() {
+            Ok(runtime) => (runtime, None),
+            Err(caveat) => (None, Some(Arc::new(caveat))),
+        };
+        let marks = runtime
+            .as_ref()
+            .map(|runtime| runtime.marks())
+            .unwrap_or_default();
+        tables::compile(&held.file, &marks).map(|compiled| (compiled, runtime, caveat))
+    };
+    match std::panic::catch_unwind(AssertUnwindSafe(read)) {
+        Ok(_) if image.object().is_none() => Outcome::Failed("it changed while being read".into()),
+        Ok(Ok((compiled, runtime, caveat))) => {
+            (image.runtime, image.caveat) = (runtime, caveat);
+            Outcome::Compiled(compiled)
+        }
+        Ok(Err(CompileError::NotElf)) => Outcome::Data,
+        Ok(Err(error)) => Outcome::Failed(error.to_string()),
+        Err(_) => Outcome::Failed("its unwind information could not be compiled".into()),
+    }
+}

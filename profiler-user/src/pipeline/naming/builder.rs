@@ -1,0 +1,170 @@
+//! Builds one profile after another from raw samples.
+
+use profiler_model::{Ending, Measure, Mode, Profile, Sample, StackId, Window};
+use profiler_unwind::record;
+use profiler_unwind::stop::Stop;
+use rustc_hash::FxHashMap;
+
+use super::caveats::Caveats;
+use super::generated::Late;
+use super::labels::Labels;
+use super::locations::Locations;
+use super::names::Names;
+use crate::host;
+use crate::pipeline::options::Options;
+use crate::pipeline::raw::{LOST_IN_LOOK, RawSample};
+use crate::runtimes::Unread;
+
+/// Times are cut to 66 µs. The bits below would be noise that no compression removes.
+const TIME_MASK: u64 = !0xffff;
+
+const OVER_BUDGET: &str = "Some stacks were cut short, since walking them at this rate would take \
+    over half of a CPU. A lower rate gives them whole.";
+
+/// The IDs of a user stack, with the names of its interpreted and generated frames, and of a
+/// kernel stack.
+type Pair = (record::StackId, record::StackId);
+
+pub(super) struct Builder {
+    profile: Profile,
+    note: Option<String>,
+    labels: Labels,
+    locations: Locations,
+    stacks: FxHashMap<Pair, (StackId, Option<Unread>)>,
+    late: Late,
+    caveats: Caveats,
+    warned_of_compat: bool,
+}
+
+fn pair(raw: &RawSample) -> Pair {
+    let scripts = raw.scripts.as_ref().map_or(0, |scripts| scripts.id);
+    let generated = raw.generated.as_ref().map_or(0, |generated| generated.id);
+    (
+        raw.user.as_ref().map_or(0, |user| user.id) ^ scripts ^ generated,
+        raw.sample.kernel_stack,
+    )
+}
+
+fn empty(measure: Measure, start: u64) -> Profile {
+    Profile {
+        window: Window { start, end: start },
+        ..Profile::new(measure)
+    }
+}
+
+impl Builder {
+    /// `note` goes on every profile.
+    pub fn new(options: &Options, mode: Mode, note: Option<&str>) -> Self {
+        Self {
+            profile: empty(options.measure(mode), host::time::unix()),
+            note: note.map(String::from),
+            labels: Labels::new(options.rules()),
+            locations: Locations::default(),
+            stacks: FxHashMap::default(),
+            late: Late::default(),
+            caveats: Caveats::default(),
+            warned_of_compat: false,
+        }
+    }
+
+    /// Returns the profile so far, and starts the next.
+    pub fn cut(&mut self) -> Profile {
+        let now = host::time::unix();
+        self.profile.window.end = self.profile.window.end.max(now);
+        self.note
+            .iter()
+            .for_each(|note| self.profile.add_note(note));
+        self.late.apply(&mut self.profile);
+        std::mem::take(&mut self.caveats).apply(&mut self.profile);
+        self.labels.clear();
+        self.forget_stacks();
+        let next = empty(self.profile.measure.clone(), now);
+        std::mem::replace(&mut self.profile, next)
+    }
+
+    pub fn add_notes(&mut self, notes: &[String]) {
+        notes.iter().for_each(|note| self.profile.add_note(note));
+    }
+
+    pub fn forget_stacks(&mut self) {
+        self.stacks = FxHashMap::default();
+        self.locations = Locations::default();
+    }
+
+    pub fn add(&mut self, samples: &[RawSample], lost: &[(&str, u64)], names: &mut Names) {
+        let is_wall = self.profile.measure.mode == Mode::Wall;
+        for (reason, count) in lost
+            .iter()
+            .filter(|(reason, _)| is_wall || *reason != LOST_IN_LOOK)
+        {
+            self.profile.add_lost(reason, *count);
+        }
+        let samples = samples
+            .iter()
+            .filter(|raw| is_wall || raw.sample.state == record::state::RUNNING);
+        let new: FxHashMap<Pair, &RawSample> = (samples.clone().map(|raw| (pair(raw), raw)))
+            .filter(|(pair, _)| !self.stacks.contains_key(pair))
+            .collect();
+        self.locations
+            .prepare(new.values().copied(), names, &mut self.profile.tables);
+        for (pair, raw) in new {
+            let stack = self.add_stack(raw, names);
+            self.stacks
+                .insert(pair, (stack, self.caveats.examine(raw, names)));
+        }
+
+        let to_unix = host::time::unix_offset();
+        for raw in samples {
+            let time = raw.sample.time.wrapping_add(to_unix) & TIME_MASK;
+            // A sample that waited for a binary can be older than the profile that it lands in.
+            self.profile.window = self.profile.window.union(Window {
+                start: time,
+                end: time + 1,
+            });
+            let process = self.labels.of_process(raw, &mut self.profile.tables);
+            let thread = self
+                .labels
+                .of_thread(raw, is_wall, &mut self.profile.tables);
+            let value = match self.profile.measure.unit.as_str() {
+                _ if is_wall => raw.wall_time,
+                Measure::NANOSECONDS => raw.weight,
+                _ => raw.sample.period,
+            };
+            let (stack, unread) = self.stacks[&pair(raw)];
+            self.late.watch(raw, &self.profile);
+            self.caveats.watch(unread, &self.profile);
+            self.profile.samples.push(Sample {
+                stack,
+                process,
+                labels: thread,
+                timestamp: Some(time),
+                value,
+                count: raw.count,
+            });
+        }
+    }
+
+    fn add_stack(&mut self, raw: &RawSample, names: &Names) -> StackId {
+        let locations = self.locations.of(raw, names, &mut self.profile.tables);
+        let kernel_stop = raw.kernel.as_ref().map_or(Stop::Root, |kernel| kernel.stop);
+        let stop = raw.user.as_ref().map_or(Stop::Root, |user| user.stop);
+        if stop == Stop::Compat && !std::mem::replace(&mut self.warned_of_compat, true) {
+            let pid = raw.sample.pid;
+            tracing::warn!("process {pid} runs 32-bit code: such processes get kernel frames only");
+        }
+        if stop == Stop::OverBudget {
+            self.profile.add_note(OVER_BUDGET);
+        }
+        let tables = &mut self.profile.tables;
+        let ending = match if stop == Stop::Root {
+            kernel_stop
+        } else {
+            stop
+        } {
+            Stop::Root => Ending::Complete,
+            Stop::Truncated => Ending::Truncated,
+            stop => Ending::Incomplete(tables.add_string(stop.reason())),
+        };
+        tables.add_stack(locations, ending)
+    }
+}

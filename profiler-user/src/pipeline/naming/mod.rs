@@ -1,0 +1,148 @@
+//! The thread that gives raw samples their names and labels, and builds the profile.
+
+mod builder;
+mod caveats;
+mod generated;
+mod holder;
+mod labels;
+mod locations;
+mod names;
+mod recent;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Sender, channel};
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use profiler_model::Profile;
+
+use self::builder::Builder;
+use self::names::Names;
+use crate::host;
+use crate::pipeline::monitor::Tally;
+use crate::pipeline::options::Options;
+use crate::pipeline::raw::Batch;
+
+/// The most samples that wait for their names, at about 100 bytes each.
+const MAX_BACKLOG: u64 = 200_000;
+
+pub(crate) type Reply = tokio::sync::oneshot::Sender<Vec<Profile>>;
+
+enum Message {
+    Batch(Box<Batch>),
+    Cut(Reply),
+}
+
+/// The sampling thread's end of the queue.
+pub(crate) struct Outbox {
+    queue: Sender<Message>,
+    pub tally: Arc<Tally>,
+}
+
+impl Outbox {
+    pub fn send(&self, mut batch: Batch) {
+        if self.tally.received.load(Relaxed) - self.tally.named.load(Relaxed) > MAX_BACKLOG {
+            let dropped = std::mem::take(&mut batch.samples);
+            batch.lose(
+                "naming fell behind",
+                dropped.iter().map(|raw| raw.count).sum(),
+            );
+        }
+        self.tally
+            .received
+            .fetch_add(batch.samples.len() as u64, Relaxed);
+        self.tally
+            .lost
+            .fetch_add(batch.lost.iter().map(|(_, count)| count).sum(), Relaxed);
+        self.tally.excluded.fetch_add(batch.excluded, Relaxed);
+        if batch.before.len() + batch.after.len() + batch.samples.len() + batch.lost.len() > 0
+            || !batch.jit.is_empty()
+            || batch.shed
+            || batch.renew
+        {
+            // If the thread has died, joining it says so.
+            let _ = self.queue.send(Message::Batch(batch.into()));
+        }
+    }
+
+    /// Starts the first profile's window now.
+    pub fn begin(&self) {
+        self.cut(tokio::sync::oneshot::channel().0);
+    }
+
+    pub fn cut(&self, reply: Reply) {
+        let _ = self.queue.send(Message::Cut(reply));
+    }
+}
+
+/// What the thread leaves when the [`Outbox`] is dropped.
+pub(crate) struct Last {
+    pub profiles: Vec<Profile>,
+    pub helper_time: Duration,
+    pub helper_memory: u64,
+}
+
+pub(crate) fn start(
+    options: &Options,
+    note: Option<&str>,
+    tally: Arc<Tally>,
+) -> io::Result<(Outbox, JoinHandle<Last>)> {
+    let (queue, messages) = channel();
+    let outbox = Outbox {
+        queue,
+        tally: tally.clone(),
+    };
+    let messages = generated::relay(messages, options)?;
+    let mut names = Names::new(options.symbols.clone());
+    let mut builders: Vec<_> = options
+        .modes
+        .iter()
+        .map(|&mode| Builder::new(options, mode, note))
+        .collect();
+    let cpus = options.cpus.clone();
+    let thread = std::thread::Builder::new()
+        .name("naming".into())
+        .spawn(move || {
+            cpus.avoid_spared();
+            let mut has_read_binaries = false;
+            for message in messages {
+                match message {
+                    Message::Cut(reply) => {
+                        drop(reply.send(builders.iter_mut().map(Builder::cut).collect()));
+                        if std::mem::take(&mut has_read_binaries) {
+                            host::release_memory();
+                        }
+                    }
+                    Message::Batch(batch) => {
+                        has_read_binaries |= !batch.before.is_empty();
+                        names.apply(batch.before);
+                        if names.refresh() {
+                            builders.iter_mut().for_each(Builder::forget_stacks);
+                        }
+                        for builder in &mut builders {
+                            builder.add(&batch.samples, &batch.lost, &mut names);
+                            builder.add_notes(&batch.notes);
+                        }
+                        names.apply(batch.after);
+                        if batch.shed {
+                            names.shed();
+                            host::release_memory();
+                        } else if batch.renew {
+                            names.renew();
+                        }
+                        names.account(&tally);
+                        tally.named.fetch_add(batch.samples.len() as u64, Relaxed);
+                    }
+                }
+            }
+            let (helper_time, helper_memory) = names.helper_cost();
+            Last {
+                profiles: builders.iter_mut().map(Builder::cut).collect(),
+                helper_time,
+                helper_memory,
+            }
+        })?;
+    Ok((outbox, thread))
+}

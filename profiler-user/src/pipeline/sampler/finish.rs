@@ -1,0 +1,167 @@
+//! Finishes, over a copy of the stack, the walks that the kernel had to leave.
+
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use profiler_unwind::arch::Rule;
+use profiler_unwind::frame::{BinaryId, CodeWord};
+use profiler_unwind::kernel::FileKey;
+use profiler_unwind::memory::Memory;
+use profiler_unwind::stop::Stop;
+use profiler_unwind::walk::{self, Code, MAX_WORDS};
+
+use super::copy::{PagePool, StackCopy};
+use super::inbox::Rest;
+use crate::pipeline::binaries::Binaries;
+use crate::pipeline::raw::RawSample;
+use crate::pipeline::raw::RawStack;
+use crate::process::Process;
+use crate::runtimes::jit::Sighting;
+
+/// A sample that may have to wait for several binaries in turn.
+pub(super) struct Unfinished {
+    sample: RawSample,
+    rest: Box<Rest>,
+    /// As it was when the sample was taken.
+    process: Process,
+    words: Vec<u64>,
+    /// What the kernel said of the next frame's file.
+    expected: Option<FileKey>,
+}
+
+impl Unfinished {
+    pub fn new(
+        sample: RawSample,
+        rest: Box<Rest>,
+        process: Process,
+        binaries: &mut Binaries,
+    ) -> Self {
+        // The walk will end in the executable, which may be deleted by the time that it gets there.
+        load_executable(&process, binaries);
+        let words = sample
+            .user
+            .as_ref()
+            .map(|stack| stack.words.to_vec())
+            .unwrap_or_default();
+        Self {
+            expected: Some(rest.handover.file),
+            sample,
+            rest,
+            process,
+            words,
+        }
+    }
+
+    /// Prepares to wait, in as little memory as can be.
+    pub fn shelve(&mut self, pool: &mut PagePool) {
+        pool.share(&mut self.rest.copy, size_of::<Self>() + size_of::<Rest>());
+    }
+
+    /// The generated code in the frames so far.
+    pub fn sighting(&self) -> Option<Sighting> {
+        Sighting::of(&self.sample.sample, &self.words)
+    }
+
+    /// Walks as far as the loaded binaries allow. [`Stop::Handover`] means "not yet".
+    pub fn advance(&mut self, binaries: &mut Binaries) -> Stop {
+        let mut copied = Copied {
+            copy: &self.rest.copy,
+            process: &self.process,
+            words: &mut self.words,
+            expected: &mut self.expected,
+            binaries,
+        };
+        loop {
+            match self.rest.handover.walk.step(&mut copied) {
+                Ok(()) => {}
+                Err(Stop::UnreadableStack) => return Stop::BeyondCopy,
+                Err(stop) => {
+                    return Stop::from_code(self.rest.handover.walk.ending(stop)).unwrap_or(stop);
+                }
+            }
+        }
+    }
+
+    pub fn end(self, stop: Stop) -> RawSample {
+        let seed = self.sample.sample.user_stack ^ stop as u64;
+        let id = self
+            .words
+            .iter()
+            .fold(seed, |id, &word| profiler_unwind::mix(id, word))
+            | 1;
+        let user = Some(Arc::new(RawStack {
+            id,
+            stop,
+            words: self.words.into(),
+        }));
+        RawSample {
+            user,
+            ..self.sample
+        }
+    }
+}
+
+pub(super) fn load_executable(process: &Process, binaries: &mut Binaries) {
+    if let Some(mapping) = process
+        .entry
+        .and_then(|address| process.space.find(address))
+        && let Some(file) = mapping.file()
+    {
+        binaries.resolve(process, mapping, file, None);
+    }
+}
+
+struct Copied<'a> {
+    copy: &'a StackCopy,
+    process: &'a Process,
+    words: &'a mut Vec<u64>,
+    expected: &'a mut Option<FileKey>,
+    binaries: &'a mut Binaries,
+}
+
+impl Memory for Copied<'_> {
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        self.copy.read_bytes(address, out) || self.read_code(address, out).is_some()
+    }
+}
+
+impl Copied<'_> {
+    /// The instructions around a return address say where a fiber starts.
+    fn read_code(&self, address: u64, out: &mut [u8]) -> Option<()> {
+        let mapping = self.process.space.find(address)?;
+        let file = self.binaries.file(mapping.file()?)?;
+        file.read_exact_at(out, mapping.file_offset(address).0).ok()
+    }
+}
+
+impl walk::Process for Copied<'_> {
+    fn code_at(&mut self, address: u64) -> Result<Code, Stop> {
+        let anonymous = Code {
+            word: CodeWord::anonymous(address),
+            rule: Some(Rule::NO_ROW),
+        };
+        let mapping = self.process.space.find(address).ok_or(Stop::NotCode)?;
+        let expected = self.expected.take();
+        let Some(file) = mapping.file() else {
+            return Ok(anonymous);
+        };
+        let binary = self
+            .binaries
+            .resolve(self.process, mapping, file, expected)
+            .ok_or(Stop::Handover)?;
+        if binary.id == BinaryId::NONE {
+            return Ok(anonymous);
+        }
+        let offset = mapping.file_offset(address);
+        Ok(Code {
+            word: CodeWord::native(binary.id, offset),
+            rule: self.binaries.rule(binary, offset),
+        })
+    }
+
+    fn push(&mut self, word: u64) -> Result<(), Stop> {
+        (self.words.len() < MAX_WORDS)
+            .then(|| self.words.push(word))
+            .ok_or(Stop::Truncated)
+    }
+}

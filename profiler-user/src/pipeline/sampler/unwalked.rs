@@ -1,0 +1,139 @@
+//! Helps the kernel with processes whose walks fail in generated code, or have to guess there.
+//!
+//! Such a process may have registered unwind data for the code. And if its interpreter is a library
+//! that no walk has reached, the kernel has to be told where that is.
+
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+use profiler_unwind::frame::{self, Frame};
+use profiler_unwind::record::Sample;
+use profiler_unwind::stop::Stop;
+use profiler_unwind::walk::keeper_key;
+use rustc_hash::FxHashSet;
+
+use super::history::History;
+use crate::kernel::bpf::Hints;
+use crate::pipeline::binaries::Binaries;
+use crate::pipeline::raw::RawStack;
+use crate::pipeline::registered::{Registered, Wanted};
+use crate::process::Process;
+use crate::runtimes;
+
+const REMEMBERED_PROCESSES: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
+const MAX_ADDRESSES: usize = 256;
+/// The pause between two tries for one process doubles from the first to the last, in nanoseconds.
+const FIRST_PAUSE: u64 = 20_000_000;
+const LAST_PAUSE: u64 = 8_000_000_000;
+/// While guesses take all walks to the root, there is less to gain.
+const PAUSE_WHILE_COMPLETE: u64 = 8;
+
+#[derive(Default)]
+struct Case {
+    pid: u32,
+    /// In generated code, since the last try.
+    addresses: FxHashSet<u64>,
+    has_failed: bool,
+    tried_at: u64,
+    pause: u64,
+}
+
+pub(super) struct Unwalked {
+    /// By image.
+    cases: LruCache<u64, Case>,
+    /// The images that have been noticed since the last round.
+    fresh: FxHashSet<u64>,
+    registered: Registered,
+}
+
+impl Unwalked {
+    pub fn new(registered: Registered) -> Self {
+        let mut cases = LruCache::unbounded();
+        cases.resize(REMEMBERED_PROCESSES);
+        Self {
+            cases,
+            fresh: FxHashSet::default(),
+            registered,
+        }
+    }
+
+    pub fn notice(&mut self, sample: &Sample, stack: &RawStack) {
+        let has_failed = matches!(
+            stack.stop,
+            Stop::NotCode
+                | Stop::NoFramePointer
+                | Stop::UnreadableStack
+                | Stop::UnsupportedRule
+                | Stop::LostRegister
+                | Stop::NoTable
+                | Stop::Skipped
+        );
+        let mut addresses = frame::decode(&stack.words)
+            .filter_map(|frame| match frame {
+                Frame::Anonymous { address } if frame != Frame::GAP => Some(address),
+                _ => None,
+            })
+            .peekable();
+        if has_failed || addresses.peek().is_some() {
+            let case = self.cases.get_or_insert_mut(sample.image, Case::default);
+            (case.pid, case.has_failed) = (sample.pid, case.has_failed | has_failed);
+            let room = MAX_ADDRESSES - case.addresses.len();
+            case.addresses.extend(addresses.take(room));
+            self.fresh.insert(sample.image);
+        }
+    }
+
+    /// Acts on what has been noticed, for the processes whose turn has come.
+    pub fn help(
+        &mut self,
+        now: u64,
+        history: &mut History,
+        binaries: &mut Binaries,
+        hints: &mut Hints,
+    ) {
+        for image in self.fresh.drain() {
+            let Some(case) = self.cases.peek_mut(&image) else {
+                continue;
+            };
+            let pause = case.pause
+                * if case.has_failed {
+                    1
+                } else {
+                    PAUSE_WHILE_COMPLETE
+                };
+            if now - case.tried_at < pause {
+                continue;
+            }
+            (case.tried_at, case.pause) = (now, (2 * case.pause).clamp(FIRST_PAUSE, LAST_PAUSE));
+            if std::mem::take(&mut case.has_failed)
+                && hints.get(keeper_key(image)).is_none()
+                && let Some(process) = history.process(case.pid, None)
+                && let Some(address) = find_interpreter(process, binaries)
+            {
+                hints.set(keeper_key(image), address);
+            }
+            if !case.addresses.is_empty() {
+                self.registered.look_for(Wanted {
+                    pid: case.pid,
+                    image,
+                    addresses: std::mem::take(&mut case.addresses).into_iter().collect(),
+                });
+            }
+        }
+    }
+}
+
+/// An address in the code of a runtime that can list its frames by itself.
+fn find_interpreter(process: &Process, binaries: &mut Binaries) -> Option<u64> {
+    process.space.iter().find_map(|mapping| {
+        let file = mapping.file()?;
+        if runtimes::is_named_like_one(&file.path) {
+            binaries.resolve(process, mapping, file, None);
+        }
+        let runtime = binaries.image(file)?.runtime.as_ref()?;
+        runtime
+            .info()
+            .has_chain()
+            .then_some(mapping.addresses.start)
+    })
+}
