@@ -23,58 +23,80 @@ struct Neighbour {
 }
 
 #[repr(C)]
-pub struct Neighbours([Neighbour; 2]);
+pub struct Neighbours {
+    /// The start of the mapping whose neighbours these are, or zero.
+    pub of: u64,
+    /// Just before it, just after it, and a huge page before it.
+    addresses: [u64; 3],
+    found: [Neighbour; 3],
+}
 
-/// Looks at the mapping that holds an address. A global function, since it is called three times.
+/// Looks up the neighbours that [`CodeCache::origin`] has asked for. Called from there, it would
+/// take wall mode past its 512 bytes of stack on Linux 6.1.
 ///
 /// # Safety
 /// `cache` is null, or the caller's to lend.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn find_neighbour(cache: *mut CodeCache, side: u64, address: u64) -> i32 {
+pub unsafe extern "C" fn find_neighbours(cache: *mut CodeCache) -> i32 {
     // SAFETY: see above.
     if let Some(cache) = unsafe { cache.as_mut() } {
-        let found = &mut cache.neighbours.0[opaque(side as usize) & 1];
-        (found.file, found.is_code) = (FileKey::NONE, 0);
-        if let Some(mut vma) = cache.search.find(cache.mm, address)
-            && let Some(file) = vma.loaded_file()
-        {
-            (found.file, found.shift) = (file, vma.offset().wrapping_sub(vma.start));
-            found.is_code = vma.is_executable().into();
+        for side in 0..opaque(3).min(3) {
+            let found = &mut cache.neighbours.found[side];
+            (found.file, found.is_code) = (FileKey::NONE, 0);
+            if let Some(mut vma) = cache
+                .search
+                .find(cache.mm, cache.neighbours.addresses[side])
+            {
+                found.shift = vma.offset().wrapping_sub(vma.start);
+                let is_code = vma.is_executable();
+                if let Some(file) = vma.loaded_file() {
+                    (found.file, found.is_code) = (file, is_code.into());
+                }
+            }
         }
     }
     opaque(0) as i32
 }
 
+/// What is known of a mapping that may be a copy.
+pub enum Origin {
+    None,
+    /// The file, and the offset in it of the mapping's start.
+    File(FileKey, u64),
+    /// Ask again after [`find_neighbours`].
+    Pending,
+}
+
 impl CodeCache {
-    /// The file that an executable mapping is a copy of, and the file offset of its start.
     #[inline(always)]
-    pub fn origin(&mut self, start: u64, end: u64) -> Option<(FileKey, u64)> {
-        (start | end)
-            .is_multiple_of(HUGE_PAGE_BYTES)
-            .then_some(())?;
-        // SAFETY: it comes from a reference.
-        unsafe {
-            find_neighbour(self, 0, start.wrapping_sub(1));
-            find_neighbour(self, 1, end);
+    pub fn origin(&mut self, start: u64, end: u64) -> Origin {
+        if !(start | end).is_multiple_of(HUGE_PAGE_BYTES) {
+            return Origin::None;
         }
-        let [before, after] = &self.neighbours.0;
+        if core::mem::replace(&mut self.neighbours.of, start) != start {
+            let addresses = &mut self.neighbours.addresses;
+            (addresses[0], addresses[1]) = (start.wrapping_sub(1), end);
+            addresses[2] = start.wrapping_sub(HUGE_PAGE_BYTES);
+            return Origin::Pending;
+        }
+        let [before, after, further] = &self.neighbours.found;
         let is_inside = before.file != FileKey::NONE
             && (before.file, before.shift) == (after.file, after.shift);
-        let side = if before.is_code != 0 || is_inside {
-            0
+        let Neighbour { file, shift, .. } = if before.is_code != 0 || is_inside {
+            *before
         } else if after.is_code != 0 {
-            1
-        } else {
+            *after
+        } else if (self.mm.get(Field::MmStartCode)).is_some_and(|code| (start..end).contains(&code))
+        {
             // A program that is linked for huge pages has holes between its segments.
-            let executable: u64 = self.mm.get(Field::MmStartCode)?;
-            (start..end).contains(&executable).then_some(())?;
-            // SAFETY: it comes from a reference.
-            unsafe { find_neighbour(self, 0, start.wrapping_sub(HUGE_PAGE_BYTES)) };
-            0
+            *further
+        } else {
+            return Origin::None;
         };
-        let Neighbour { file, shift, .. } = self.neighbours.0[opaque(side) & 1];
-        let offset = start.wrapping_add(shift);
-        (file != FileKey::NONE && offset as i64 >= 0).then_some((file, offset))
+        match start.wrapping_add(shift) {
+            offset if file != FileKey::NONE && offset as i64 >= 0 => Origin::File(file, offset),
+            _ => Origin::None,
+        }
     }
 }

@@ -14,7 +14,7 @@ use profiler_unwind::walk::{Code, MAX_WORDS, Process};
 
 use crate::kernel::{Pointer, fetch};
 use crate::memory::{CurrentTask, StackLine, Subject};
-use crate::moved::Neighbours;
+use crate::moved::{Neighbours, Origin, find_neighbours};
 use crate::scratch::StackBuffer;
 use crate::texts::TextBuffer;
 use crate::vma::Search;
@@ -54,14 +54,14 @@ pub struct CodeCache {
 impl CodeCache {
     #[inline(always)]
     pub fn enter(&mut self, mm: Pointer) {
-        (self.mm, self.generated) = (mm, 0);
+        (self.mm, self.generated, self.neighbours.of) = (mm, 0, 0);
         for region in &mut self.regions {
             region.length = 0;
         }
     }
 
     #[inline(always)]
-    fn region(&mut self, address: u64) -> Result<usize, Stop> {
+    fn region(&mut self, address: u64) -> Result<usize, i32> {
         let holds = |region: &Region| address.wrapping_sub(region.start) < region.length;
         if let Some(index) = self.regions.iter().position(holds) {
             return Ok(index);
@@ -72,23 +72,27 @@ impl CodeCache {
     }
 
     #[inline(always)]
-    fn load_region(&mut self, index: usize, address: u64) -> Result<(), Stop> {
-        let mut vma = self.search.find(self.mm, address).ok_or(Stop::NotCode)?;
-        self.unknown = vma.code_file(self.mm).ok_or(Stop::NotCode)?;
+    fn load_region(&mut self, index: usize, address: u64) -> Result<(), i32> {
+        let mut vma = self.search.find(self.mm, address).ok_or(NOT_CODE)?;
+        self.unknown = vma.code_file(self.mm).ok_or(NOT_CODE)?;
         let (start, end, is_huge) = (vma.start, vma.end, vma.is_in_huge_pages());
         let index = opaque(index) % REGIONS;
         let region = &mut self.regions[index];
         (region.start, region.length, region.offset) = (start, 0, vma.offset());
-        if (self.unknown == FileKey::NONE || is_huge)
-            && let Some((file, offset)) = self.origin(start, end)
-        {
-            (self.unknown, self.regions[index].offset) = (file, offset);
+        if self.unknown == FileKey::NONE || is_huge {
+            match self.origin(start, end) {
+                Origin::None => {}
+                Origin::File(file, offset) => {
+                    (self.unknown, self.regions[index].offset) = (file, offset)
+                }
+                Origin::Pending => return Err(NEEDS_NEIGHBOURS),
+            }
         }
         let region = &mut self.regions[index];
         if self.unknown == FileKey::NONE {
             region.binary.id = BinaryId::NONE;
         } else {
-            region.binary = *maps::lookup(&maps::FILES, &self.unknown).ok_or(Stop::Handover)?;
+            region.binary = *maps::lookup(&maps::FILES, &self.unknown).ok_or(UNKNOWN_FILE)?;
         }
         if region.binary.id == BinaryId::NONE && self.generated == 0 {
             self.generated = region.start;
@@ -97,8 +101,9 @@ impl CodeCache {
         Ok(())
     }
 
+    /// An error is what [`find_code`] returns.
     #[inline(always)]
-    fn code_at(&mut self, address: u64) -> Result<Code, Stop> {
+    fn code_at(&mut self, address: u64) -> Result<Code, i32> {
         let index = self.region(address)?;
         let region = &self.regions[opaque(index) % REGIONS];
         let binary = region.binary.id;
@@ -132,6 +137,7 @@ const WITH_RULE: i32 = 0;
 const WITHOUT_RULE: i32 = 1;
 const UNKNOWN_FILE: i32 = 2;
 const NOT_CODE: i32 = 3;
+const NEEDS_NEIGHBOURS: i32 = 4;
 
 /// [`CodeCache::code_at`] as a global function.
 ///
@@ -153,8 +159,7 @@ pub unsafe extern "C" fn find_code(cache: *mut CodeCache, address: u64) -> i32 {
                 WITHOUT_RULE
             }
         }
-        Err(Stop::Handover) => UNKNOWN_FILE,
-        Err(_) => NOT_CODE,
+        Err(why) => why,
     }
 }
 
@@ -262,7 +267,14 @@ impl<R: Reader> Process for Sampled<'_, R> {
     #[inline(always)]
     fn code_at(&mut self, address: u64) -> Result<Code, Stop> {
         // SAFETY: it comes from a reference.
-        let found = opaque(unsafe { find_code(self.code, address) } as usize);
+        let mut found = opaque(unsafe { find_code(self.code, address) } as usize);
+        if found as i32 == NEEDS_NEIGHBOURS {
+            // SAFETY: the same.
+            found = opaque(unsafe {
+                find_neighbours(self.code);
+                find_code(self.code, address)
+            } as usize);
+        }
         let (word, rule) = self.code.found;
         match found as i32 {
             WITH_RULE => Ok(Code {

@@ -7,5 +7,5 @@ int main(void) {
     socklen_t size = sizeof address;
     int own = socket(AF_INET, SOCK_DGRAM, 0);
     CHECK(bind(own, (void *)&address, size) == 0 && getsockname(own, (void *)&address, &size) == 0);
-    FOR_CPU_MS(800) for (int i = 0; i < 100; i++) sendto(own, "x", 1, 0, (void *)&address, size);
+    FOR_CPU_MS(1200) for (int i = 0; i < 100; i++) sendto(own, "x", 1, 0, (void *)&address, size);
 }
