@@ -173,15 +173,15 @@ fn interrupts_on_an_idle_cpu_are_sampled_on_request() {
     // The second CPU receives all that the first one sends.
     let _steered = Setting::change("/sys/class/net/lo/queues/rx-0/rps_cpus", "2");
     run(cmd!("ip", "link", "set", "lo", "up"));
-    let while_sending = |options: &[&str]| {
+    let while_sending = |bursts, options: &[&str]| {
         let live = recorder().options(options).attach(&["--all"]);
-        run(cmd!("taskset", "-c", "0", program("packets.c")));
+        run(cmd!("taskset", "-c", "0", program("packets.c"), bursts));
         live.interrupt().stacks
     };
-    while_sending(&[]).assert_never("an idle CPU", |stack| stack.has("do_idle_[k]"));
-    let stacks = while_sending(&["--interrupts"]).of("[interrupts]");
-    stacks.assert_often("the interrupt that hands packets on", |stack| {
-        stack.has("sysvec_call_function_single_[k]")
+    while_sending("500", &[]).assert_never("an idle CPU", |stack| stack.has("do_idle_[k]"));
+    let stacks = while_sending("4000", &["--interrupts"]).of("[interrupts]");
+    stacks.assert_often("a packet", |stack| {
+        stack.has("net_rx_action_[k]")
     });
     stacks.assert_never("a CPU that only waits", |stack| {
         !stack
