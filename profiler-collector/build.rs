@@ -5,6 +5,9 @@ use std::{env, fs};
 
 use prost::Message;
 
+/// These answers had no notes at first, and are unchanged where there are none.
+const RARE: &str = "#[serde(default, skip_serializing_if = \"Vec::is_empty\")]";
+
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto/query.proto");
     let descriptors = protox::compile(["query.proto"], ["proto"])?;
@@ -16,6 +19,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .message_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
         .message_attribute("Query", "#[serde(default, deny_unknown_fields)]")
         .field_attribute("self", "#[serde(rename = \"self\")]")
+        .field_attribute("MeasuresAnswer.notes", RARE)
+        .field_attribute("LabelNamesAnswer.notes", RARE)
         .compile_fds(descriptors)?;
     Ok(())
 }

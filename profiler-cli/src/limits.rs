@@ -37,7 +37,7 @@ pub struct Limits {
     #[arg(long, value_name = "TIME", value_parser = parse::duration, default_value = "60s")]
     query_timeout: Duration,
 
-    /// Refuse a query whose answer takes more memory
+    /// The most memory for one query's sums and answer; past it, small frames are merged or the query is refused
     #[arg(long, value_name = "SIZE", value_parser = parse::size, default_value = "256MiB")]
     query_memory: u64,
 }

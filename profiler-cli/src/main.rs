@@ -89,7 +89,7 @@ fn run() -> anyhow::Result<ExitCode> {
     logging::init(match &cli.command {
         Command::Up(args) => args.collector.log.log_format,
         Command::Agent(args) => args.log.log_format,
-        Command::Collector(args) => args.log.log_format,
+        Command::Collector(args) => args.options.log.log_format,
         _ => logging::Format::Text,
     })?;
     // The agent's work is on threads of its own. Several here would only wake each other.

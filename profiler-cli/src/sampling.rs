@@ -53,6 +53,9 @@ pub struct SamplingArgs {
     /// The most memory for reading symbols [default: 256MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     symbol_memory: Option<u64>,
+    /// The authorities to trust for $DEBUGINFOD_URLS, as PEM [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    debuginfod_ca: Option<std::path::PathBuf>,
     /// Run on a kernel whose version is known to deadlock under profilers
     #[arg(long)]
     allow_unsafe_kernel: bool,
@@ -69,6 +72,7 @@ impl SamplingArgs {
         options.allow_unsafe_kernel = self.allow_unsafe_kernel;
         let symbols = &mut options.symbols;
         symbols.memory_limit = self.symbol_memory.unwrap_or(symbols.memory_limit);
+        symbols.debuginfod_ca = self.debuginfod_ca.clone();
         let servers = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
         symbols.debuginfod_urls = servers.split_whitespace().map(String::from).collect();
         options

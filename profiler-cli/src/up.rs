@@ -6,13 +6,16 @@ use profiler_user::export::{Destination, Prepared};
 use tokio::sync::oneshot;
 
 use crate::agent::AgentArgs;
-use crate::collector;
+use crate::{collector, parse};
 use crate::shutdown::Shutdown;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    pub collector: collector::Args,
+    pub collector: collector::Options,
+    /// The collector's --max-memory; that option is the agent's here
+    #[arg(long, value_name = "SIZE", value_parser = parse::size)]
+    collector_memory: Option<u64>,
     #[command(flatten)]
     agent: AgentArgs,
 }
@@ -22,7 +25,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // The agent comes first, so that a run without privileges leaves no data folder behind.
     let spool = args.agent.spool();
     let agent = args.agent.start()?;
-    let collector = args.collector.bind()?;
+    let collector = args.collector.bind(args.collector_memory)?;
     let exporter = Prepared::new(Destination::Local(collector.intake()), &spool)?;
     let exporter = exporter.start(Some(agent.reporter()))?;
     // The collector outlives the agent, which sends it one last profile.

@@ -1,6 +1,5 @@
 //! The agents that have reported to this collector since it started.
 
-use std::num::NonZeroUsize;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,7 +7,9 @@ use lru::LruCache;
 use profiler_proto::AgentReport;
 use serde::Serialize;
 
-const MAX_AGENTS: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
+const MAX_AGENTS: usize = 200_000;
+/// An entry, besides its text.
+const AGENT_BYTES: usize = 448;
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// An agent reports at least once a minute.
 const SILENT_AFTER: Duration = Duration::from_secs(180);
@@ -39,27 +40,48 @@ pub(crate) struct Listing {
     agents: Vec<Row>,
 }
 
-/// By host and id.
-pub(crate) struct Agents(Mutex<LruCache<(String, String), Agent>>);
-
-impl Default for Agents {
-    fn default() -> Self {
-        let mut agents = LruCache::unbounded();
-        agents.resize(MAX_AGENTS);
-        Self(Mutex::new(agents))
+impl Agent {
+    fn bytes(&self) -> usize {
+        let report = &self.report;
+        AGENT_BYTES + 2 * (report.host.len() + report.id.len()) + report.version.len()
     }
 }
 
+struct Table {
+    /// By host and id.
+    agents: LruCache<(String, String), Agent>,
+    bytes: usize,
+}
+
+pub(crate) struct Agents {
+    table: Mutex<Table>,
+    max_bytes: usize,
+}
+
 impl Agents {
-    fn lock(&self) -> MutexGuard<'_, LruCache<(String, String), Agent>> {
-        let mut agents = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        while agents
-            .peek_lru()
-            .is_some_and(|(_, it)| it.seen.elapsed() > FORGOTTEN_AFTER)
-        {
-            agents.pop_lru();
+    /// Past `max_bytes`, those that reported longest ago are forgotten.
+    pub fn new(max_bytes: usize) -> Self {
+        let table = Table {
+            agents: LruCache::unbounded(),
+            bytes: 0,
+        };
+        Self {
+            table: table.into(),
+            max_bytes,
         }
-        agents
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Table> {
+        let mut table = self.table.lock().unwrap_or_else(PoisonError::into_inner);
+        while let Some((_, oldest)) = table.agents.peek_lru()
+            && (oldest.seen.elapsed() > FORGOTTEN_AFTER
+                || table.bytes > self.max_bytes
+                || table.agents.len() > MAX_AGENTS)
+        {
+            table.bytes -= oldest.bytes();
+            table.agents.pop_lru();
+        }
+        table
     }
 
     /// Takes the value of a request's [`AgentReport::HEADER`], if it makes sense.
@@ -67,8 +89,8 @@ impl Agents {
         let Some(report) = AgentReport::from_header(header) else {
             return;
         };
-        let (mut agents, key) = (self.lock(), (report.host.clone(), report.id.clone()));
-        let same_run = agents
+        let (mut table, key) = (self.lock(), (report.host.clone(), report.id.clone()));
+        let same_run = table.agents
             .peek(&key)
             .filter(|old| old.report.uptime_ms <= report.uptime_ms);
         let mut marks =
@@ -81,19 +103,14 @@ impl Agents {
             marks = [marks[1], (report.uptime_ms, report.cpu_ms)];
         }
         let seen = Instant::now();
-        agents.put(
-            key,
-            Agent {
-                report,
-                seen,
-                marks,
-            },
-        );
+        let agent = Agent { report, seen, marks };
+        table.bytes += agent.bytes();
+        table.bytes -= table.agents.put(key, agent).map_or(0, |old| old.bytes());
     }
 
     /// How many are reporting, and how many have fallen silent.
     pub fn count(&self) -> (usize, usize) {
-        let agents = self.lock();
+        let agents = &self.lock().agents;
         let live = agents
             .iter()
             .take_while(|(_, it)| it.seen.elapsed() <= SILENT_AFTER)
@@ -103,7 +120,7 @@ impl Agents {
 
     /// Those whose host contains `host`: the silent first, then those that lose samples, then by host.
     pub fn list(&self, host: &str, limit: usize) -> Listing {
-        let agents = self.lock();
+        let agents = &self.lock().agents;
         let mut found = Vec::from_iter(agents.iter().filter(|(key, _)| key.0.contains(host)));
         found.sort_by_cached_key(|&(key, it)| {
             let is_whole = it.report.lost == 0 && it.report.dropped == 0;

@@ -2,48 +2,27 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant, SystemTime};
-
-use profiler_model::{Measure, Window};
+use std::time::{Duration, Instant};
 
 use crate::access::Gate;
+use crate::connections::Connections;
 use crate::ingest::Ingest;
 use crate::query::Queries;
 use crate::status::{Metrics, Status};
-use crate::store::{MILLISECOND, Query, Store};
-use crate::time::unix_nanos;
+use crate::store::Store;
 
 /// Anyone may probe, so an answer of the store is kept this long.
 const PROBE_PERIOD: Duration = Duration::from_secs(1);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Health {
     pub store: Arc<dyn Store>,
     pub ingest: Ingest,
     pub queries: Queries,
     pub gates: [Arc<Gate>; 2],
-    /// When the store was last asked, and whether it answered.
+    pub connections: Connections,
+    pub max_memory: u64,
+    /// When the store was last asked, and whether it was ready.
     pub probed: Mutex<Option<(Instant, bool)>>,
-}
-
-impl Health {
-    fn store_answers(&self) -> bool {
-        let start = unix_nanos(SystemTime::now()) / MILLISECOND * MILLISECOND;
-        let query = Query {
-            selector: Default::default(),
-            range: Window {
-                start,
-                end: start + MILLISECOND,
-            },
-            measure: Measure::cpu_clock(0),
-            deadline: Instant::now() + PROBE_TIMEOUT,
-            max_bytes: 16 << 20,
-        };
-        let answer = self.store.measures(&query);
-        answer
-            .inspect_err(|error| tracing::warn!("not ready: {error}"))
-            .is_ok()
-    }
 }
 
 impl Status for Health {
@@ -84,6 +63,13 @@ impl Status for Health {
         let denied = self.gates.iter().map(|gate| gate.denied()).sum::<u64>();
         let help = "Requests that lacked a token or certificate, or came from a foreign site";
         metrics.counter("collector_requests_denied", help, denied as f64);
+        for (name, help, value) in [
+            ("connections", "Open connections", self.connections.count() as f64),
+            ("max_connections", "The most that may be open", self.connections.limit as f64),
+            ("max_memory_bytes", "The value of --max-memory", self.max_memory as f64),
+        ] {
+            metrics.gauge(&format!("collector_{name}"), help, value);
+        }
         let (live, silent) = self.ingest.agents.count();
         metrics.gauge("collector_agents", "Agents that are reporting", live as f64);
         metrics.gauge(
@@ -97,13 +83,14 @@ impl Status for Health {
         let mut probed = self.probed.lock().unwrap_or_else(PoisonError::into_inner);
         let recent = probed.filter(|(at, _)| at.elapsed() < PROBE_PERIOD);
         let answer = recent.unwrap_or_else(|| {
-            let answers = self.store_answers();
-            (Instant::now(), answers)
+            let probe = self.store.probe();
+            let probe = probe.inspect_err(|error| tracing::warn!("not ready: {error}"));
+            (Instant::now(), probe.is_ok())
         });
         *probed = Some(answer);
         answer
             .1
             .then_some(())
-            .ok_or_else(|| "the store does not answer".into())
+            .ok_or_else(|| "the store cannot take writes or answer queries; the log says why".into())
     }
 }

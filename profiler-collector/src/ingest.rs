@@ -1,31 +1,28 @@
-//! The OTLP Profiles service. A request is acknowledged only once the store has it on disk.
-//!
-//! The generated server would parse each request as it arrives, with no limit on what it expands
-//! to. This one takes the bytes, and parses them on a few workers.
+//! Takes profiles, on any protocol. A request is acknowledged only once the store has it on disk.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::time::Instant;
 
+use axum::Router;
+use axum::extract::{ConnectInfo, State};
+use axum::http::HeaderMap;
+use axum::routing::post;
+use profiler_model::Room;
 use profiler_proto::{
     AgentReport, ExportRequest, ExportResponse, GRPC_METHOD, MAX_RECEIVE_BYTES, ProfilesService,
-    Unparsed,
 };
-use prost::bytes::Bytes;
-use tokio::sync::Semaphore;
-use tonic::body::Body;
-use tonic::codec::CompressionEncoding;
-use tonic::codegen::{BoxFuture, Service, http};
-use tonic::server::{Grpc, UnaryService};
-use tonic::{Request, Response, Status};
+use prost::Message;
+use tonic::{Code, Request, Response, Status};
 
 use crate::agents::Agents;
+use crate::budget::{Shares, Size, Transit, Workers};
+use crate::grpc;
 use crate::port::Peer;
-use crate::store::{Batch, Store, StoreError};
+use crate::store::{Batch, Store, StoreError, WRITE_TIMEOUT};
 
 /// Requests that are checked and written at one time. Others wait.
-const WORKERS: usize = 4;
+const WORKERS: u32 = 4;
 
 #[derive(Default)]
 pub(crate) struct Counts {
@@ -38,45 +35,73 @@ pub(crate) struct Counts {
 #[derive(Clone)]
 pub(crate) struct Ingest {
     store: Arc<dyn Store>,
-    workers: Arc<Semaphore>,
+    workers: Workers,
+    pub uploads: Transit,
     pub agents: Arc<Agents>,
     pub counts: Arc<Counts>,
 }
 
 impl Ingest {
-    pub fn new(store: Arc<dyn Store>) -> Self {
+    pub fn new(store: Arc<dyn Store>, shares: &Shares, max_waiting: usize) -> Self {
         Self {
             store,
-            workers: Arc::new(Semaphore::new(WORKERS)),
-            agents: Arc::default(),
+            workers: Workers::new(WORKERS, shares.ingest, max_waiting),
+            uploads: Transit::new(shares.uploads),
+            agents: Agents::new(shares.agents).into(),
             counts: Arc::default(),
         }
     }
 
-    /// Stores what `parse` makes, on a worker. Its error is a message for the sender.
-    pub async fn take(
+    /// Stores what `parse` makes of a request that was `received`, on a worker.
+    pub async fn take<R: Send + Sync + 'static>(
         &self,
-        parse: impl FnOnce() -> Result<Batch, String> + Send + 'static,
+        received: Result<R, Status>,
+        parse: fn(&R, &Room) -> Result<Batch, StoreError>,
     ) -> Result<(), Status> {
-        let (permit, ingest) = (self.workers.clone().acquire_owned().await, self.clone());
-        let work = tokio::task::spawn_blocking(move || {
-            let (_permit, counts) = (permit, &ingest.counts);
-            let stored = parse()
-                .map_err(StoreError::Refused)
-                .and_then(|it| ingest.store(it));
-            let (count, result) = match stored {
-                Ok(()) => (&counts.stored, Ok(())),
-                Err(StoreError::Refused(cause)) => {
-                    (&counts.refused, Err(Status::invalid_argument(cause)))
+        let outcome = async { self.work(Arc::new(received?), parse).await }.await;
+        let count = match outcome.as_ref().map_err(Status::code) {
+            Ok(()) => &self.counts.stored,
+            Err(Code::Unavailable) => &self.counts.failed,
+            Err(_) => &self.counts.refused,
+        };
+        count.fetch_add(1, Relaxed);
+        outcome
+    }
+
+    async fn work<R: Send + Sync + 'static>(
+        &self,
+        request: Arc<R>,
+        parse: fn(&R, &Room) -> Result<Batch, StoreError>,
+    ) -> Result<(), Status> {
+        let deadline = Instant::now() + WRITE_TIMEOUT;
+        for size in [Size::Part, Size::Whole] {
+            let turn = self.workers.turn(size, deadline).await;
+            let turn = turn.ok_or_else(|| Status::unavailable("the store is behind with other requests"))?;
+            let (ingest, request) = (self.clone(), request.clone());
+            let work = turn.run(move |bytes| {
+                let room = Room::new(bytes);
+                match parse(&request, &room) {
+                    Err(_) if room.was_exceeded() => Err(StoreError::NoRoom),
+                    batch => ingest.store(Batch {
+                        deadline,
+                        room: room.left(),
+                        ..batch?
+                    }),
                 }
+            });
+            let (stored, _) = work.await.map_err(|error| Status::internal(error.to_string()))?;
+            return match stored {
+                Ok(()) => Ok(()),
+                Err(StoreError::NoRoom) => continue,
+                Err(StoreError::Refused(cause)) => Err(Status::invalid_argument(cause)),
+                Err(StoreError::TooLarge(cause)) => Err(Status::resource_exhausted(cause)),
                 // A full or failing disk may recover, so the client should keep the data and retry.
-                Err(error) => (&counts.failed, Err(Status::unavailable(error.to_string()))),
+                Err(error) => Err(Status::unavailable(error.to_string())),
             };
-            count.fetch_add(1, Relaxed);
-            result
-        });
-        work.await
-            .unwrap_or_else(|error| Err(Status::internal(error.to_string())))
+        }
+        Err(Status::resource_exhausted(
+            "the request is over the size limit that follows from the collector's --max-memory; send smaller requests, or raise that",
+        ))
     }
 
     fn store(&self, batch: Batch) -> Result<(), StoreError> {
@@ -89,11 +114,33 @@ impl Ingest {
         Ok(())
     }
 
-    fn note_agent<T>(&self, request: &Request<T>) {
-        if let Some(report) = request.metadata().get(AgentReport::HEADER) {
+    pub fn note_agent(&self, headers: &HeaderMap) {
+        if let Some(report) = headers.get(AgentReport::HEADER) {
             self.agents.note(report.as_bytes());
         }
     }
+
+    /// The OTLP Profiles service.
+    pub fn grpc_router(self) -> Router {
+        Router::new().route(GRPC_METHOD, post(export)).with_state(self)
+    }
+}
+
+async fn export(
+    State(ingest): State<Ingest>,
+    ConnectInfo(peer): ConnectInfo<Peer>,
+    request: axum::extract::Request,
+) -> axum::response::Response {
+    ingest.note_agent(request.headers());
+    let upload = grpc::receive(request, &ingest.uploads, MAX_RECEIVE_BYTES).await;
+    let taken = ingest.take(upload, |upload, room| {
+        Batch::parse(grpc::message(upload, MAX_RECEIVE_BYTES, room)?, room)
+    });
+    let taken = taken.await.inspect_err(|status| {
+        tracing::warn!("refused a request from {}: {}", peer.address, status.message());
+    });
+    // A whole success is an empty message.
+    grpc::reply(taken.map(|()| grpc::EMPTY.into()))
 }
 
 /// For an agent in the same process.
@@ -103,54 +150,10 @@ impl ProfilesService for Ingest {
         &self,
         request: Request<ExportRequest>,
     ) -> Result<Response<ExportResponse>, Status> {
-        self.note_agent(&request);
-        self.take(|| Batch::new(request.into_inner())).await?;
+        self.note_agent(request.metadata().as_ref());
+        let bytes = request.into_inner().encode_to_vec();
+        self.take(Ok(bytes), |bytes, room| Batch::parse(bytes.into(), room))
+            .await?;
         Ok(Response::new(ExportResponse::default()))
-    }
-}
-
-impl UnaryService<Bytes> for Ingest {
-    type Response = Bytes;
-    type Future = BoxFuture<Response<Bytes>, Status>;
-
-    fn call(&mut self, request: Request<Bytes>) -> Self::Future {
-        self.note_agent(&request);
-        let peer = request.extensions().get::<Peer>();
-        let peer = peer.map_or("a client".into(), |peer| peer.address.to_string());
-        let ingest = self.clone();
-        Box::pin(async move {
-            let taken = ingest.take(move || Batch::parse(request.get_ref())).await;
-            taken.inspect_err(|status| {
-                tracing::warn!("refused a request from {peer}: {}", status.message())
-            })?;
-            // A whole success is an empty message.
-            Ok(Response::new(Bytes::new()))
-        })
-    }
-}
-
-impl Service<http::Request<Body>> for Ingest {
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = BoxFuture<Self::Response, Infallible>;
-
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let ingest = self.clone();
-        Box::pin(async move {
-            if request.uri().path() != GRPC_METHOD {
-                return Ok(Status::unimplemented(format!(
-                    "this port serves only {GRPC_METHOD}, and the services that its reflection lists"
-                ))
-                .into_http());
-            }
-            let mut grpc = Grpc::new(Unparsed)
-                .accept_compressed(CompressionEncoding::Gzip)
-                .max_decoding_message_size(MAX_RECEIVE_BYTES);
-            Ok(grpc.unary(ingest, request).await)
-        })
     }
 }

@@ -3,6 +3,11 @@
 mod access;
 mod agents;
 pub mod api;
+mod budget;
+mod connections;
+#[doc(hidden)]
+pub mod fuzzing;
+mod grpc;
 mod health;
 mod http;
 mod ingest;

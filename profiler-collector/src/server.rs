@@ -1,6 +1,5 @@
 //! Binds the ports, opens the store, and serves until told to stop.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,21 +7,19 @@ use std::time::Duration;
 
 use profiler_proto::ProfilesService;
 use tokio::sync::watch;
-use tonic::transport::Server;
 
-use crate::access::{Access, Guarded, Role, guard};
+use crate::access::{Access, Role, guard, guard_grpc};
+use crate::budget::{MIN_BYTES, Shares, process};
+use crate::connections::{Connections, Protocol};
 use crate::health::Health;
 use crate::ingest::Ingest;
 use crate::port::Port;
-use crate::query::{Queries, QueryService};
+use crate::query::{self, Limits, Queries};
 use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Retention, Settings, Store};
-use crate::{http, peers, status};
+use crate::{grpc, http, peers, status};
 
 /// How long requests under way get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
-const STREAMS_PER_CONNECTION: u32 = 8;
-/// Connections of hosts that have vanished are found by pinging this often.
-const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// Where a collector stores and listens.
 #[derive(Clone, Debug)]
@@ -37,8 +34,10 @@ pub struct Config {
     pub http: String,
     /// How long a query may take.
     pub query_timeout: Duration,
-    /// The bytes that one query's answer may take in memory.
+    /// The bytes that one query may take for its sums and its answer.
     pub query_memory: u64,
+    /// The bytes that the whole collector may take. `None` is a share of its cgroup's limit.
+    pub max_memory: Option<u64>,
     pub storage: Settings,
     pub access: Access,
 }
@@ -56,6 +55,7 @@ impl Config {
             http: http.into(),
             query_timeout: Duration::from_secs(60),
             query_memory: 256 << 20,
+            max_memory: None,
             storage: Settings::default(),
             access: Access::default(),
         }
@@ -74,21 +74,38 @@ pub struct Collector {
     store: Arc<dyn Store>,
     queries: Queries,
     ingest: Ingest,
+    connections: Connections,
+    max_memory: u64,
 }
 
 impl Collector {
     /// Does everything that can fail at start-up.
     pub fn bind(config: &Config) -> Result<Self, Error> {
+        let max_memory = config.max_memory.unwrap_or_else(process::default_memory);
+        if max_memory < MIN_BYTES {
+            let least = MIN_BYTES >> 20;
+            return Err(Error(format!("a collector needs a --max-memory of {least}MiB or more")));
+        }
+        let shares = Shares::of(max_memory);
+        process::tune_allocator();
         let grpc = Port::bind(&config.grpc, &config.access, Role::Write)?;
         let http = Port::bind(&config.http, &config.access, Role::Read)?;
-        let store = open_store(config)?;
-        let memory = usize::try_from(config.query_memory).unwrap_or(usize::MAX);
+        let store = open_store(config, &shares)?;
+        // Requests that wait cannot be pushed out, so together they leave a quarter for the probes.
+        let connections = Connections::within(shares.connections);
+        let limits = Limits {
+            time: config.query_timeout,
+            bytes: usize::try_from(config.query_memory).unwrap_or(usize::MAX),
+            waiting: connections.limit / 4,
+        };
         Ok(Self {
             grpc,
             http,
-            queries: Queries::new(store.clone(), config.query_timeout, memory),
-            ingest: Ingest::new(store.clone()),
+            queries: Queries::new(store.clone(), &shares, limits),
+            ingest: Ingest::new(store.clone(), &shares, connections.limit / 2),
             store,
+            connections,
+            max_memory,
         })
     }
 
@@ -112,7 +129,13 @@ impl Collector {
         Arc::new(self.ingest.clone())
     }
 
-    fn routes(&self) -> axum::Router {
+    pub(crate) fn grpc_routes(&self) -> axum::Router {
+        let methods = query::grpc::router(self.queries.clone());
+        let methods = methods.merge(self.ingest.clone().grpc_router());
+        guard_grpc(grpc::router(methods), &self.grpc.gate)
+    }
+
+    pub(crate) fn http_routes(&self) -> axum::Router {
         let (ingest, queries, gate) = (&self.ingest, &self.queries, &self.http.gate);
         let reading = http::reading(
             queries.clone(),
@@ -126,6 +149,8 @@ impl Collector {
             ingest: ingest.clone(),
             queries: queries.clone(),
             gates: [self.grpc.gate.clone(), gate.clone()],
+            connections: self.connections.clone(),
+            max_memory: self.max_memory,
             probed: Default::default(),
         };
         let routes = guard(reading, gate, Role::Read).merge(guard(writing, gate, Role::Write));
@@ -138,25 +163,9 @@ impl Collector {
         let stopped = |mut stopping: watch::Receiver<()>| async move {
             let _ = stopping.changed().await;
         };
-        let routes = self.routes();
-        let services = QueryService {
-            queries: self.queries,
-            rest: self.ingest,
-        };
-        let services = Guarded(self.grpc.gate.clone(), services);
-        let grpc = async {
-            Server::builder()
-                .max_concurrent_streams(STREAMS_PER_CONNECTION)
-                .http2_keepalive_interval(Some(KEEPALIVE))
-                .serve_with_incoming_shutdown(
-                    services,
-                    self.grpc.listen()?,
-                    stopped(stopping.clone()),
-                )
-                .await
-                .map_err(io::Error::other)
-        };
-        let http = self.http.serve(routes, stopped(stopping.clone()));
+        let (methods, routes, connections) = (self.grpc_routes(), self.http_routes(), &self.connections);
+        let grpc = self.grpc.serve(Protocol::Grpc, methods, connections, stopped(stopping.clone()));
+        let http = self.http.serve(Protocol::Http, routes, connections, stopped(stopping.clone()));
         let deadline = async {
             shutdown.await;
             stop.send_replace(());
@@ -171,7 +180,7 @@ impl Collector {
     }
 }
 
-fn open_store(config: &Config) -> Result<Arc<dyn Store>, Error> {
+fn open_store(config: &Config, shares: &Shares) -> Result<Arc<dyn Store>, Error> {
     if let Some(address) = &config.clickhouse {
         let retention = Retention {
             age: config.storage.retention,
@@ -181,7 +190,7 @@ fn open_store(config: &Config) -> Result<Arc<dyn Store>, Error> {
             .map_err(|error| Error(format!("cannot use the store {address}: {error}")))?;
         return Ok(Arc::new(store));
     }
-    let store = EmbeddedStore::open(&config.data_dir, config.storage.clone()).map_err(|error| {
+    let store = EmbeddedStore::open(&config.data_dir, config.storage.clone(), *shares).map_err(|error| {
         let folder = config.data_dir.display();
         Error(format!(
             "cannot use the data folder {folder}: {error}; choose another with --data-dir"

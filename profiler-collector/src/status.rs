@@ -9,12 +9,16 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
-use tokio::task::spawn_blocking;
+use tokio::sync::Mutex;
+use tokio::task::{JoinError, spawn_blocking};
 
 use crate::access::{Access, Gate, Role, guard};
+use crate::connections::{Connections, Protocol};
 use crate::port::Port;
 use crate::server::Error;
 
+/// On a port that has nothing else.
+const MAX_CONNECTIONS: usize = 32;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// What a server says of itself. Both methods may block.
@@ -63,20 +67,30 @@ impl Metrics {
     }
 }
 
+/// Runs blocking work for one caller at a time, so that many callers do not take many threads.
+async fn in_turn<T: Send + 'static>(
+    turns: Arc<Mutex<()>>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, JoinError> {
+    let turn = turns.lock_owned().await;
+    spawn_blocking(move || (work(), turn).0).await
+}
+
 /// Probes carry no token and learn nothing, so only the metrics are behind the gate.
 pub(crate) fn router(status: Arc<dyn Status>, gate: &Arc<Gate>) -> Router {
     let measured = status.clone();
+    let (scrapes, probes) = (Arc::default(), Arc::default());
     let scrape = move || {
         let (mut metrics, mut text) = (Metrics::of_process(), String::new());
         measured.measure(&mut metrics);
         prometheus_client::encoding::text::encode(&mut text, &metrics.0).map(|()| text)
     };
-    let metrics = async move || match spawn_blocking(scrape).await {
+    let metrics = async move || match in_turn(scrapes, scrape).await {
         Ok(Ok(text)) => Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text)),
         _ => Err(StatusCode::INTERNAL_SERVER_ERROR),
     };
     let ready = async move || {
-        let readiness = spawn_blocking(move || status.readiness()).await;
+        let readiness = in_turn(probes, move || status.readiness()).await;
         let readiness = readiness.unwrap_or_else(|error| Err(error.to_string()));
         readiness
             .map(|()| "ready\n")
@@ -110,6 +124,7 @@ impl StatusServer {
     /// Serves until it is dropped.
     pub async fn serve(self, status: Arc<dyn Status>) -> std::io::Result<()> {
         let router = router(status, &self.0.gate);
-        self.0.serve(router, std::future::pending()).await
+        let connections = Connections::new(MAX_CONNECTIONS);
+        self.0.serve(Protocol::Http, router, &connections, std::future::pending()).await
     }
 }

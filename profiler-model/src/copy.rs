@@ -30,6 +30,15 @@ impl<'a> Copier<'a> {
         }
     }
 
+    /// The tables that are being filled.
+    pub fn target(&self) -> &Tables {
+        self.to
+    }
+
+    pub(crate) fn target_mut(&mut self) -> &mut Tables {
+        self.to
+    }
+
     pub fn sample(&mut self, sample: &Sample) -> Sample {
         Sample {
             stack: self.stack(sample.stack),
@@ -39,11 +48,16 @@ impl<'a> Copier<'a> {
         }
     }
 
-    fn labels(&mut self, id: LabelsId) -> LabelsId {
+    pub(crate) fn labels(&mut self, id: LabelsId) -> LabelsId {
+        self.labels_of(self.from, id)
+    }
+
+    /// For labels that are kept apart from the stacks. One copier takes all of them from the same tables.
+    pub fn labels_of(&mut self, from: &Tables, id: LabelsId) -> LabelsId {
         *self
             .labels
             .entry(id)
-            .or_insert_with(|| self.to.add_labels(self.from.labels(id)))
+            .or_insert_with(|| self.to.add_labels(from.labels(id)))
     }
 
     pub fn stack(&mut self, id: StackId) -> StackId {
@@ -67,7 +81,7 @@ impl<'a> Copier<'a> {
         copy
     }
 
-    fn location(&mut self, id: LocationId) -> LocationId {
+    pub(crate) fn location(&mut self, id: LocationId) -> LocationId {
         if let Some(&known) = self.locations.get(&id) {
             return known;
         }

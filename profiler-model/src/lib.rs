@@ -21,8 +21,12 @@ pub mod format;
 mod frame;
 pub mod label;
 mod language;
+mod pattern;
+mod price;
 mod profile;
 mod quality;
+mod reduce;
+mod room;
 mod selector;
 mod tables;
 mod transform;
@@ -30,8 +34,11 @@ mod transform;
 pub use copy::Copier;
 pub use frame::Frame;
 pub use language::Language;
+pub use price::Price;
 pub use profile::{Measure, Mode, Profile, Sample, Window};
 pub use quality::Quality;
+pub use reduce::merge_smallest;
+pub use room::{NoRoom, Room};
 pub use selector::{Matcher, Selector, SelectorError};
 pub use tables::{
     Ending, Function, FunctionId, LabelsId, Line, Location, LocationId, Module, ModuleId, Stack,

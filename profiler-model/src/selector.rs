@@ -2,13 +2,11 @@
 
 use std::str::FromStr;
 
-use regex::{Regex, RegexBuilder};
-
 use crate::label;
+use crate::pattern::{self, Spent};
 
 const MAX_BYTES: usize = 8 << 10;
 const MAX_MATCHERS: usize = 64;
-const MAX_REGEX_BYTES: usize = 1 << 20;
 
 /// Conditions on labels, all of which must hold. The default selects everything.
 #[derive(Clone, Debug, Default)]
@@ -27,7 +25,7 @@ pub struct Matcher {
 #[derive(Clone, Debug)]
 enum Pattern {
     Exact(String),
-    Regex(Regex),
+    Regex(pattern::Pattern),
 }
 
 /// A selector could not be read.
@@ -58,6 +56,15 @@ impl Selector {
         settled.filter(|matcher| !matcher.accepts(value)).count() == 0
     }
 
+    /// The memory that it takes, with that of matching.
+    pub fn bytes(&self) -> usize {
+        let patterns = self.matchers.iter().map(|matcher| match &matcher.pattern {
+            Pattern::Exact(value) => value.len(),
+            Pattern::Regex(regex) => regex.bytes(),
+        });
+        patterns.sum()
+    }
+
     pub fn matchers(&self) -> &[Matcher] {
         &self.matchers
     }
@@ -75,6 +82,14 @@ impl Matcher {
             Pattern::Regex(regex) => regex.is_match(value),
         };
         found != self.negated
+    }
+
+    /// The most steps that [`Self::accepts`] can take, each of some nanoseconds.
+    pub fn steps(&self, value: &str) -> usize {
+        match &self.pattern {
+            Pattern::Exact(_) => 0,
+            Pattern::Regex(regex) => regex.steps(value),
+        }
     }
 
     /// For `=` and `!=`: the value, and whether it is the latter.
@@ -103,12 +118,12 @@ struct Parser<'a>(&'a str);
 impl Parser<'_> {
     fn selector(&mut self) -> Result<Selector, String> {
         let braced = self.eat("{");
-        let mut matchers = Vec::new();
+        let (mut matchers, mut spent) = (Vec::new(), Spent::default());
         while !self.0.trim().is_empty() && !self.0.trim_start().starts_with('}') {
             if matchers.len() == MAX_MATCHERS {
                 return Err(format!("it has over {MAX_MATCHERS} conditions"));
             }
-            matchers.push(self.matcher()?);
+            matchers.push(self.matcher(&mut spent)?);
             if !self.eat(",") {
                 break;
             }
@@ -122,7 +137,7 @@ impl Parser<'_> {
         Ok(Selector { matchers })
     }
 
-    fn matcher(&mut self) -> Result<Matcher, String> {
+    fn matcher(&mut self, spent: &mut Spent) -> Result<Matcher, String> {
         let text = self.0.trim_start();
         self.0 = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_.".contains(c));
         let name = label::normalize(&text[..text.len() - self.0.len()]).into_owned();
@@ -134,15 +149,8 @@ impl Parser<'_> {
         };
         let value = self.quoted()?;
         let pattern = if operator.ends_with('~') {
-            let compile = |pattern: &str| {
-                let regex = RegexBuilder::new(pattern)
-                    .size_limit(MAX_REGEX_BYTES)
-                    .build();
-                regex.map_err(|error| format!("the pattern for {name} is not valid: {error}"))
-            };
-            // Alone first: `a)|(b` would otherwise slip out of the anchors.
-            compile(&value)?;
-            Pattern::Regex(compile(&format!("^(?s:{value})$"))?)
+            let regex = pattern::Pattern::new(&value, spent);
+            Pattern::Regex(regex.map_err(|cause| format!("the pattern for {name} {cause}"))?)
         } else {
             Pattern::Exact(value)
         };

@@ -256,4 +256,18 @@ impl Tables {
     pub fn heap_bytes(&self) -> usize {
         self.heap_bytes
     }
+
+    /// What the tables cost a process, with the allocator's overhead and the sets' spare slots.
+    pub fn footprint(&self) -> usize {
+        Self::footprint_of(self.heap_bytes)
+    }
+
+    /// The [`Self::footprint`] of tables with these [`Self::heap_bytes`].
+    pub fn footprint_of(heap_bytes: usize) -> usize {
+        heap_bytes.saturating_add(heap_bytes / 2)
+    }
+
+    pub(crate) fn location_count(&self) -> usize {
+        self.locations.len()
+    }
 }

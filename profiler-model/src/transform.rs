@@ -23,29 +23,12 @@ impl Profile {
     /// CPU samples taken at different rates weigh differently, so their values are scaled to the
     /// shorter period. Their `count`s stay as they were.
     pub fn merge(&mut self, other: &Profile) -> Result<(), MergeError> {
-        if !self.measure.same_kind(&other.measure) {
-            let describe = |measure: &Measure| format!("{} ({})", measure.event, measure.unit);
-            return Err(MergeError {
-                ours: describe(&self.measure),
-                theirs: describe(&other.measure),
-            });
-        }
+        self.check_kind(&other.measure)?;
         let old = self.samples.len();
         let mut copier = Copier::new(&other.tables, &mut self.tables);
         self.samples
             .extend(other.samples.iter().map(|sample| copier.sample(sample)));
-
-        let (ours, theirs) = (self.measure.period, other.measure.period);
-        if !other.samples.is_empty() && ours != theirs {
-            if old == 0 || ours == 0 {
-                self.measure.period = theirs;
-            } else if theirs != 0 && self.measure.mode == Mode::Cpu {
-                self.measure.period = ours.min(theirs);
-                rescale(&mut self.samples[..old], ours, self.measure.period);
-                rescale(&mut self.samples[old..], theirs, self.measure.period);
-                self.add_note(MIXED_RATES);
-            }
-        }
+        self.reconcile(old, other.measure.period);
         self.window = self.window.union(other.window);
         other.notes.iter().for_each(|note| self.add_note(note));
         other
@@ -53,6 +36,42 @@ impl Profile {
             .iter()
             .for_each(|(reason, &count)| self.add_lost(reason, count));
         Ok(())
+    }
+
+    /// Like [`Self::merge`], for samples whose ids are already those of this profile's tables.
+    pub fn append(&mut self, measure: &Measure, samples: Vec<Sample>) -> Result<(), MergeError> {
+        self.check_kind(measure)?;
+        let old = self.samples.len();
+        self.samples.extend(samples);
+        self.reconcile(old, measure.period);
+        Ok(())
+    }
+
+    fn check_kind(&self, other: &Measure) -> Result<(), MergeError> {
+        if self.measure.same_kind(other) {
+            return Ok(());
+        }
+        let describe = |measure: &Measure| format!("{} ({})", measure.event, measure.unit);
+        Err(MergeError {
+            ours: describe(&self.measure),
+            theirs: describe(other),
+        })
+    }
+
+    /// Brings the first `old` samples and the rest, whose period is `theirs`, to one period.
+    fn reconcile(&mut self, old: usize, theirs: u64) {
+        let ours = self.measure.period;
+        if self.samples.len() == old || ours == theirs {
+            return;
+        }
+        if old == 0 || ours == 0 {
+            self.measure.period = theirs;
+        } else if theirs != 0 && self.measure.mode == Mode::Cpu {
+            self.measure.period = ours.min(theirs);
+            rescale(&mut self.samples[..old], ours, self.measure.period);
+            rescale(&mut self.samples[old..], theirs, self.measure.period);
+            self.add_note(MIXED_RATES);
+        }
     }
 
     /// Sums the samples that differ only in time, and drops the times.

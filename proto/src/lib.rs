@@ -7,9 +7,12 @@ mod keys;
 mod report;
 mod retry;
 pub mod secret;
+pub mod trust;
 
 pub use codec::Unparsed;
-pub use decode::{DecodeError, Origin, decode, decode_trusted, decode_with_origins, parse};
+pub use decode::{
+    DecodeError, Origin, decode, decode_trusted, decode_trusted_within, decode_with_origins, decode_within, parse, parse_trusted_within, parse_within,
+};
 pub use encode::{Part, encode, encode_all, split};
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::{
     ExportProfilesPartialSuccess as PartialSuccess, ExportProfilesServiceRequest as ExportRequest,

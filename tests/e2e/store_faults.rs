@@ -104,7 +104,7 @@ fn two_hundred_kills_lose_no_acknowledged_sample_and_count_none_twice() {
 }
 
 #[test]
-fn a_torn_log_is_cut_and_a_corrupt_segment_is_reported_and_set_aside() {
+fn a_cut_log_and_a_corrupt_segment_are_reported_and_set_aside() {
     let data = scratch();
     let collector = start(data.path(), &["--flush-size", "1"]);
     (1..=3).for_each(|n| send(&collector, &numbered(n)));
@@ -128,13 +128,13 @@ fn a_torn_log_is_cut_and_a_corrupt_segment_is_reported_and_set_aside() {
     assert_eq!(stored(&collector), [1, 3, 4]);
     let notes = json(&collector, "top", &THAT_DAY)["notes"].to_string();
     assert!(
-        notes.contains("0000000002-0000000002 is damaged"),
+        notes.contains("0000000002-0000000002 is damaged") && notes.contains("0000000004.log is damaged"),
         "{notes}"
     );
-    assert_eq!(listing(data.path(), "damaged").len(), 1);
+    assert_eq!(listing(data.path(), "damaged").len(), 2);
     let log = collector.process.stop().stderr;
     assert!(
-        log.contains("cut an unfinished write")
+        log.contains("that were acknowledged")
             && log.contains("samples-0000.parquet fails its checksum"),
         "{log}"
     );

@@ -15,7 +15,7 @@ use base64::prelude::BASE64_STANDARD;
 use profiler_proto::secret;
 use subtle::ConstantTimeEq;
 
-pub(crate) use self::layers::{Guarded, guard};
+pub(crate) use self::layers::{guard, guard_grpc};
 pub(crate) use self::tls::Certificates;
 pub use self::tls::Tls;
 use self::watched::Watched;

@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get};
 use axum::{Json, Router};
@@ -13,11 +14,9 @@ use serde_json::json;
 
 use crate::agents::Agents;
 use crate::api;
-use crate::query::{self, Call, Failure, Queries, functions, totals};
+use crate::query::{self, Answer, Call, Failure, Queries, functions, totals};
 
 const DEFAULT_AGENTS: usize = 500;
-const MAX_NOTE_HEADERS: usize = 14;
-const MAX_NOTE_HEADER_BYTES: usize = 200;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,8 +28,10 @@ struct AgentParams {
 
 pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Agents>) -> Router {
     let status = json!({ "version": env!("CARGO_PKG_VERSION"), "grpc": grpc });
-    let list = async move |Query(AgentParams { host, limit }): Query<AgentParams>| {
-        Json(agents.list(&host, limit.unwrap_or(DEFAULT_AGENTS)))
+    let list = async move |State(queries): State<Queries>, Query(params): Query<AgentParams>| {
+        let limit = params.limit.unwrap_or(DEFAULT_AGENTS);
+        let listing = queries.run(move |grant| Answer::json(&grant.query, &agents.list(&params.host, limit)));
+        listing.await
     };
     Router::new()
         .route("/agents", get(list))
@@ -51,53 +52,57 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let status = match self {
             Self::Invalid(_) => StatusCode::BAD_REQUEST,
-            Self::Limit(_) => StatusCode::UNPROCESSABLE_ENTITY,
+            Self::Limit(_) | Self::NoRoom => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         (status, self.to_string()).into_response()
     }
 }
 
+type Work<T> = fn(&Call) -> Result<T, Failure>;
+
+async fn answer<T: Serialize + 'static>(
+    queries: Queries,
+    params: api::Query,
+    work: Work<T>,
+) -> Result<Answer<Bytes>, Failure> {
+    let answer = queries.run(move |grant| {
+        let call = grant.call(params.clone())?;
+        let answer = Answer::json(&call.query, &work(&call)?)?;
+        // They are in the JSON.
+        Ok(Answer { notes: Vec::new(), ..answer })
+    });
+    answer.await
+}
+
 /// A route that answers with the JSON of what `work` finds.
-fn json<T: Serialize + 'static>(work: fn(&Call) -> Result<T, Failure>) -> MethodRouter<Queries> {
-    get(
-        move |State(queries): State<Queries>, Query(params): Query<api::Query>| {
-            queries.run(params, move |call| Ok(Json(work(call)?).into_response()))
-        },
-    )
+fn json<T: Serialize + 'static>(work: Work<T>) -> MethodRouter<Queries> {
+    get(move |State(queries), Query(params)| answer(queries, params, work))
 }
 
 async fn label_values(
     State(queries): State<Queries>,
     Path(by): Path<String>,
     Query(params): Query<api::Query>,
-) -> Result<Json<api::LabelValuesAnswer>, Failure> {
-    let params = api::Query { by, ..params };
-    queries.run(params, totals::label_values).await.map(Json)
+) -> Result<Answer<Bytes>, Failure> {
+    answer(queries, api::Query { by, ..params }, totals::label_values).await
 }
 
 async fn profile(
     State(queries): State<Queries>,
     Query(mut params): Query<api::Query>,
-) -> Result<Response, Failure> {
+) -> Result<Answer<Bytes>, Failure> {
     if params.format.is_empty() {
         params.format = "flamegraph".into();
     }
-    let answer = queries.run(params, query::profile::profile).await?;
-    let value = |text: String| HeaderValue::try_from(text).map_err(Failure::unavailable);
-    let mut headers = HeaderMap::new();
-    headers.insert(header::CONTENT_TYPE, value(answer.content_type)?);
-    if !answer.file_name.is_empty() {
-        let disposition = format!("attachment; filename=\"{}\"", answer.file_name);
-        headers.insert(header::CONTENT_DISPOSITION, value(disposition)?);
-    }
-    // Not every format has a place for notes, and an empty OTLP answer has none.
-    for note in answer.notes.iter().take(MAX_NOTE_HEADERS) {
-        let ascii = note.chars().filter(|c| matches!(c, ' '..='~'));
-        headers.append(
-            "pilotlight-note",
-            value(ascii.take(MAX_NOTE_HEADER_BYTES).collect())?,
-        );
-    }
-    Ok((headers, answer.data).into_response())
+    let answer = queries.run(move |grant| {
+        let file = query::profile::profile(&grant.call(params.clone())?)?;
+        Ok(Answer {
+            data: file.data,
+            content_type: file.content_type,
+            file_name: file.file_name,
+            notes: file.notes,
+        })
+    });
+    answer.await
 }

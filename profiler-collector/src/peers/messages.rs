@@ -32,7 +32,6 @@ messages! {
     PushedProfile {
         #[prost(bytes = "vec", tag = "1")] #[serde(alias = "raw_profile", deserialize_with = "bytes")] raw_profile: Vec<u8>,
     }
-    Pushed {}
 
     TypesQuery {
         #[prost(int64, tag = "1")] #[serde(deserialize_with = "integer")] start: i64,

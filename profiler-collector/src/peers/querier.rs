@@ -4,26 +4,28 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use axum::Router;
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::HeaderMap;
+use axum::extract::{Request, State};
 use axum::routing::{MethodRouter, post};
-use profiler_model::{Measure, Selector, label};
+use profiler_model::{Measure, Price, Room, label};
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tonic::Status;
 
 use super::messages::{
     AllSeries, Label, Names, NamesQuery, Point, Series, SeriesQuery, StackSelector, Stacks,
     StacksQuery, Type, Types, TypesQuery, ValuesQuery,
 };
-use super::{connect, flame};
+use super::connect::{self, Encoding};
+use super::flame;
 use crate::api;
+use crate::http::body::Upload;
+use crate::query::call::selecting;
+use crate::query::grpc::MAX_QUERY_BYTES;
 use crate::query::{Call, Failure, Queries};
 use crate::store::{Grouping, MILLISECOND, Query};
 
-const MAX_QUERY_BYTES: usize = 256 << 10;
+/// The most that a byte of a request takes once it is parsed.
+const PARSED_BYTES: usize = 32;
 const MAX_MATCHERS: usize = 16;
 const MAX_GROUP_LABELS: usize = 8;
 const MAX_STEPS: u64 = 100_000;
@@ -58,7 +60,6 @@ pub(crate) fn router(queries: Queries) -> Router {
         );
     Router::new()
         .nest("/querier.v1.QuerierService", methods)
-        .layer(DefaultBodyLimit::max(MAX_QUERY_BYTES))
         .with_state(queries)
 }
 
@@ -71,28 +72,27 @@ where
     Q: Message + Default + DeserializeOwned + 'static,
     A: Message + Serialize + 'static,
 {
-    post(
-        move |State(queries): State<Queries>, headers: HeaderMap, body: Bytes| async move {
-            let (call, encoding) = connect::Call::new(headers, body)?;
-            let answer = async move {
-                let request = call.parse(MAX_QUERY_BYTES).map_err(Failure::Invalid)?;
-                let [from, to] = range(&request).map(|it| {
-                    if it > 0 {
-                        it.to_string()
-                    } else {
-                        String::new()
-                    }
-                });
-                let params = api::Query {
-                    from,
-                    to,
-                    ..api::Query::default()
-                };
-                queries.run(params, move |call| work(call, request)).await
-            };
-            axum::response::Result::<_>::Ok(encoding.answer(answer.await.map_err(Status::from)))
-        },
-    )
+    post(async move |State(queries): State<Queries>, request: Request| {
+        let encoding = Encoding::of(request.headers());
+        let upload = Upload::receive(request, &queries.transit, MAX_QUERY_BYTES).await;
+        let (encoding, upload) = (encoding?, upload.map_err(|it| connect::refusal(&it))?);
+        let answer = queries.run(move |mut grant| {
+            let body = upload.content(MAX_QUERY_BYTES, &Room::unlimited())?;
+            grant.query = grant.query.beside(PARSED_BYTES * body.len())?;
+            let request = encoding.parse(&body)?;
+            let [from, to] = range(&request).map(|it| match it {
+                1.. => it.to_string(),
+                _ => String::new(),
+            });
+            let call = grant.call(api::Query {
+                from,
+                to,
+                ..api::Query::default()
+            })?;
+            encoding.answer(&call.query, &work(&call, request)?)
+        });
+        axum::response::Result::<_>::Ok(answer.await.map_err(connect::failure)?)
+    })
 }
 
 fn type_of(measure: &Measure) -> Type {
@@ -112,37 +112,41 @@ fn type_of(measure: &Measure) -> Type {
     }
 }
 
-/// The query for a selector's samples of one measure, unless the selector asks for another type.
-fn select(call: &Call, selector: &str, measure: &Measure) -> Result<Option<Query>, Failure> {
-    let mut selector: Selector = selector.parse().map_err(Failure::invalid)?;
-    let kind = type_of(measure);
-    let is_wanted =
-        selector.settle(TYPE_LABEL, &kind.id) && selector.settle(NAME_LABEL, &kind.name);
-    Ok(is_wanted.then(|| Query {
-        selector,
-        measure: measure.clone(),
-        ..call.query.clone()
-    }))
+/// The query for its samples of one measure, unless its selector asks for another type.
+fn select(query: &Query, measure: &Measure) -> Result<Option<Query>, Failure> {
+    let (mut query, kind) = (query.clone(), type_of(measure));
+    query.measure = measure.clone();
+    for (name, value) in [(TYPE_LABEL, &kind.id), (NAME_LABEL, &kind.name)] {
+        for matcher in query.selector.matchers().iter().filter(|it| it.name() == name) {
+            if !query.accepts(matcher, value)? {
+                return Ok(None);
+            }
+        }
+        query.selector.settle(name, value);
+    }
+    Ok(Some(query))
 }
 
-/// A query for each measure and each of `matchers`, which are alternatives.
-fn select_any(call: &Call, matchers: &[String]) -> Result<Vec<Query>, Failure> {
+/// Calls `visit` with a query for each measure and each of `matchers`, which are alternatives.
+fn select_any(
+    call: &Call,
+    matchers: &[String],
+    mut visit: impl FnMut(Query) -> Result<(), Failure>,
+) -> Result<(), Failure> {
     if matchers.len() > MAX_MATCHERS {
         return Err(Failure::Limit(format!(
             "the query has over {MAX_MATCHERS} matchers"
         )));
     }
-    let (everything, mut queries) = ([String::new()], Vec::new());
-    for measure in call.store.measures(&call.query)? {
-        for selector in if matchers.is_empty() {
-            &everything
-        } else {
-            matchers
-        } {
-            queries.extend(select(call, selector, &measure)?);
+    let measures = call.store.measures(&call.query)?;
+    let everything = matchers.is_empty().then_some("");
+    for selector in matchers.iter().map(String::as_str).chain(everything) {
+        let query = selecting(&call.query, selector)?;
+        for measure in &measures {
+            select(&query, measure)?.map_or(Ok(()), &mut visit)?;
         }
     }
-    Ok(queries)
+    Ok(())
 }
 
 /// The query for one type. `None` if nothing in the range has that type.
@@ -160,25 +164,29 @@ fn select_type(
             "a profile type has five parts, such as {example}"
         )));
     }
-    selector.parse::<Selector>().map_err(Failure::invalid)?;
+    let query = selecting(&call.query, selector)?;
     let measures = call.store.measures(&call.query)?;
     match measures.iter().find(|measure| type_of(measure).id == id) {
-        Some(measure) => select(call, selector, measure),
+        Some(measure) => select(&query, measure),
         None => Ok(None),
     }
 }
 
 fn types(call: &Call, _: TypesQuery) -> Result<Types, Failure> {
-    let mut profile_types = Vec::from_iter(call.store.measures(&call.query)?.iter().map(type_of));
+    let measures = call.store.measures(&call.query)?;
+    let text = measures.iter().map(|it| 512 + 6 * (it.event.len() + it.unit.len()));
+    call.query.hold(text.sum())?;
+    let mut profile_types = Vec::from_iter(measures.iter().map(type_of));
     profile_types.sort_by(|a, b| a.id.cmp(&b.id));
     Ok(Types { profile_types })
 }
 
 fn label_names(call: &Call, request: NamesQuery) -> Result<Names, Failure> {
     let mut names = BTreeSet::new();
-    for query in select_any(call, &request.matchers)? {
+    select_any(call, &request.matchers, |query| {
         names.extend(call.store.label_names(&query)?);
-    }
+        Ok(())
+    })?;
     Ok(Names {
         names: names.into_iter().collect(),
     })
@@ -186,18 +194,19 @@ fn label_names(call: &Call, request: NamesQuery) -> Result<Names, Failure> {
 
 fn label_values(call: &Call, request: ValuesQuery) -> Result<Names, Failure> {
     let (name, mut values) = (label::normalize(&request.name), BTreeSet::new());
-    for query in select_any(call, &request.matchers)? {
+    select_any(call, &request.matchers, |query| {
         let grouping = Grouping {
             label: Some(&name),
             ..Grouping::default()
         };
-        let found = call.store.totals(&query, grouping)?.groups.into_keys();
+        let found = call.totals(&query, grouping)?.groups.into_keys();
         values.extend(found.map(|value| match &*name {
             TYPE_LABEL => type_of(&query.measure).id,
             NAME_LABEL => type_of(&query.measure).name,
             _ => value,
         }));
-    }
+        Ok(())
+    })?;
     values.remove("");
     Ok(Names {
         names: values.into_iter().collect(),
@@ -221,7 +230,7 @@ fn groups(
         step: Some(step),
         function: None,
     };
-    let found = call.store.totals(query, grouping)?.groups;
+    let found = call.totals(query, grouping)?.groups;
     let mut all = Vec::new();
     for (value, steps) in largest(found.into_iter().collect(), limit) {
         let label = name.as_deref().map(|name| Label {
@@ -245,10 +254,11 @@ fn groups(
         for (labels, _) in &mut parts {
             labels.splice(..0, label.clone().filter(|label| !label.value.is_empty()));
         }
+        let labels = parts.iter().filter_map(|(labels, _)| labels.first());
+        query.hold(labels.map(|it| 128 + it.name.len() + it.value.len()).sum())?;
         all.extend(parts);
-        all = largest(all, limit);
     }
-    Ok(all)
+    Ok(largest(all, limit))
 }
 
 fn largest<K>(
@@ -319,7 +329,7 @@ fn stacks(call: &Call, request: StacksQuery) -> Result<Stacks, Failure> {
         &request.label_selector,
         request.stack_trace_selector,
     )? {
-        Some(query) => call.profile(&query)?,
+        Some(query) => call.overview(&query, Price::TREE)?,
         None => profiler_model::Profile::new(Measure::cpu_clock(0)),
     };
     let flamegraph = Some(flame::convert(

@@ -2,18 +2,25 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
-use profiler_model::{Measure, Mode, Profile, Window, label};
+use profiler_model::{Measure, Mode, Price, Profile, Selector, Window, label};
 
 use super::Failure;
 use crate::api;
-use crate::store::{MILLISECOND, Query, Store};
+use crate::store::{Grouping, MILLISECOND, Query, Store, Totals};
 use crate::time::{parse_time, unix_nanos};
 
 const DEFAULT_RANGE: u64 = 3_600_000 * MILLISECOND;
 
+/// What a worker is given: the store, and a query that has its limits but selects nothing yet.
+pub(crate) struct Grant {
+    pub(super) store: Arc<dyn Store>,
+    pub query: Query,
+}
+
 /// One query, and the store that answers it.
+#[derive(Clone)]
 pub(crate) struct Call {
     pub store: Arc<dyn Store>,
     pub params: api::Query,
@@ -27,13 +34,16 @@ pub(super) fn or<'a>(text: &'a str, default: &'a str) -> &'a str {
     if text.is_empty() { default } else { text }
 }
 
-impl Call {
-    pub(super) fn new(
-        store: Arc<dyn Store>,
-        params: api::Query,
-        deadline: Instant,
-        max_bytes: usize,
-    ) -> Result<Self, Failure> {
+/// `query` with another selector, whose patterns are charged to its worker.
+pub(crate) fn selecting(query: &Query, text: &str) -> Result<Query, Failure> {
+    query.check(0)?;
+    let selector: Selector = text.parse().map_err(Failure::invalid)?;
+    let query = query.beside(selector.bytes())?;
+    Ok(Query { selector, ..query })
+}
+
+impl Grant {
+    pub fn call(self, params: api::Query) -> Result<Call, Failure> {
         let now = SystemTime::now();
         let mut measure = match or(&params.mode, "cpu").parse().map_err(Failure::Invalid)? {
             Mode::Cpu => Measure::cpu_clock(0),
@@ -41,20 +51,20 @@ impl Call {
         };
         measure.event = or(&params.event, &measure.event).to_owned();
         let query = Query {
-            selector: params.selector.parse().map_err(Failure::invalid)?,
             range: range(&params.from, &params.to, now)?,
             measure,
-            deadline,
-            max_bytes,
+            ..self.query
         };
-        Ok(Self {
-            store,
+        Ok(Call {
+            store: self.store,
+            query: selecting(&query, &params.selector)?,
             params,
-            query,
             now,
         })
     }
+}
 
+impl Call {
     /// The samples that a difference compares with.
     pub fn base(&self) -> Result<Query, Failure> {
         let params = &self.params;
@@ -64,19 +74,49 @@ impl Call {
             or(&params.base_to, &params.to),
         );
         Ok(Query {
-            selector: selector.parse().map_err(Failure::invalid)?,
             range: range(from, to, self.now)?,
-            ..self.query.clone()
+            ..selecting(&self.query, selector)?
         })
     }
 
+    /// The merged profile, for an output of this `price`. If that is too much, its smallest parts are merged.
+    pub fn overview(&self, query: &Query, price: Price) -> Result<Profile, Failure> {
+        let query = Query {
+            may_merge: true,
+            ..query.clone()
+        };
+        self.profile(&query, price)
+    }
+
     /// The merged profile as it is shown: without runtime frames, unless they were asked for.
-    pub fn profile(&self, query: &Query) -> Result<Profile, Failure> {
+    /// The query is charged for it, and for an output of this `price`.
+    pub fn profile(&self, query: &Query, price: Price) -> Result<Profile, Failure> {
         let mut profile = self.store.profile(query, self.params.all_labels)?;
         if !self.params.runtime_frames {
             profile.hide_runtime_frames();
         }
+        let mut cost = price.of(&profile);
+        if cost > query.left() && query.can_merge() {
+            query.check(0)?;
+            profile.merge_smallest(price, query.left() / 4 * 3);
+            query.note(Profile::MERGED_NOTE);
+            cost = price.of(&profile);
+        }
+        query.hold(cost)?;
+        profile.notes = self.notes();
         Ok(profile)
+    }
+
+    /// The query is charged for them, and for an answer that is made of them.
+    pub fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, Failure> {
+        let totals = self.store.totals(query, grouping)?;
+        query.hold(totals.answer_bytes())?;
+        Ok(totals)
+    }
+
+    /// What a reader should know about all that has been read.
+    pub fn notes(&self) -> Vec<String> {
+        self.query.meter.notes()
     }
 
     pub(super) fn limit(&self, default: usize) -> usize {

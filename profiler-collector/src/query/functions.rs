@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
-use profiler_model::{Language, Profile};
+use profiler_model::{Language, Price, Profile};
 use rustc_hash::FxHashMap;
 
 use super::totals::sum;
@@ -109,7 +109,7 @@ fn rows<'a>(tallies: impl IntoIterator<Item = (Place<'a>, Tally)>, limit: usize)
 }
 
 pub(crate) fn top(call: &Call) -> Result<api::TopAnswer, Failure> {
-    let profile = call.profile(&call.query)?;
+    let profile = call.overview(&call.query, Price::TABLE)?;
     let stacks = Stacks::new(&profile, call.params.lines);
     let quality = profile.quality();
     Ok(api::TopAnswer {
@@ -131,13 +131,15 @@ pub(crate) fn top(call: &Call) -> Result<api::TopAnswer, Failure> {
 
 pub(crate) fn calls(call: &Call) -> Result<api::CallsAnswer, Failure> {
     let function = call.function()?;
-    let profile = call.profile(&call.query)?;
+    // A merged frame could hide the very function, so this answer is whole or refused, as is a difference.
+    let profile = call.profile(&call.query, Price::TABLE)?;
     let stacks = Stacks::new(&profile, true);
     let is_it = Vec::from_iter(stacks.places.iter().map(|place| place.name == function));
     let mut whole = Tally::default();
     let [mut callers, mut callees, mut lines] = [(); 3].map(|()| BTreeMap::<_, Tally>::new());
     for (number, (path, amount)) in stacks.stacks.iter().enumerate() {
         for height in (0..path.len()).filter(|&height| is_it[path[height]]) {
+            call.query.check(0)?;
             whole.add(number, *amount, height == 0);
             let line = lines.entry(stacks.places[path[height]].clone());
             line.or_default().add(number, *amount, height == 0);
@@ -168,8 +170,9 @@ pub(crate) fn calls(call: &Call) -> Result<api::CallsAnswer, Failure> {
 }
 
 pub(crate) fn diff(call: &Call) -> Result<api::DiffAnswer, Failure> {
-    let base = call.profile(&call.base()?)?;
-    let mut answer = difference(&base, &call.profile(&call.query)?, call.params.lines);
+    let base = call.profile(&call.base()?, Price::TABLE)?;
+    let new = call.profile(&call.query, Price::TABLE)?;
+    let mut answer = difference(&base, &new, call.params.lines);
     answer.rows.truncate(call.limit(DEFAULT_ROWS));
     Ok(answer)
 }

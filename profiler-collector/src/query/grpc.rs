@@ -1,107 +1,54 @@
-//! The gRPC port's services: the queries and reflection, in front of ingest.
+//! The queries as methods of the gRPC port.
 
-use std::convert::Infallible;
-use std::task::{Context, Poll};
-
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::routing::{MethodRouter, post};
+use profiler_model::Room;
 use prost::Message;
-use tonic::body::Body;
-use tonic::codec::CompressionEncoding;
-use tonic::codegen::{BoxFuture, Service, http};
-use tonic::server::{Grpc, UnaryService};
-use tonic::{Request, Response, Status};
-use tonic_prost::ProstCodec;
-use tonic_reflection::server::Builder;
+use tonic::Status;
 
-use super::{Call, Failure, Queries, functions, profile, totals};
-use crate::api;
+use super::{Answer, Call, Failure, Queries, functions, profile, totals};
+use crate::{api, grpc};
 
-const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/query.descriptors"));
-const SERVICE: &str = "/pilotlight.query.v1.QueryService/";
-const MAX_QUERY_BYTES: usize = 256 << 10;
+/// On every protocol.
+pub(crate) const MAX_QUERY_BYTES: usize = 256 << 10;
 
-type Reply = BoxFuture<http::Response<Body>, Infallible>;
-
-/// Serves queries and reflection, and passes every other request on to `rest`.
-#[derive(Clone)]
-pub(crate) struct QueryService<S> {
-    pub queries: Queries,
-    pub rest: S,
+pub(crate) fn router(queries: Queries) -> Router {
+    let methods = Router::new()
+        .route("/Measures", method(totals::measures))
+        .route("/LabelNames", method(totals::label_names))
+        .route("/LabelValues", method(totals::label_values))
+        .route("/Series", method(totals::series))
+        .route("/Search", method(totals::search))
+        .route("/Profile", method(profile::profile))
+        .route("/Top", method(functions::top))
+        .route("/Calls", method(functions::calls))
+        .route("/Diff", method(functions::diff));
+    Router::new()
+        .nest("/pilotlight.query.v1.QueryService", methods)
+        .with_state(queries)
 }
 
-impl<S> Service<http::Request<Body>> for QueryService<S>
-where
-    S: Service<
-            http::Request<Body>,
-            Response = http::Response<Body>,
-            Error = Infallible,
-            Future = Reply,
-        >,
-{
-    type Response = http::Response<Body>;
-    type Error = Infallible;
-    type Future = Reply;
-
-    fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
-        self.rest.poll_ready(context)
-    }
-
-    fn call(&mut self, request: http::Request<Body>) -> Reply {
-        const VALID: &str = "the build script wrote the descriptors";
-        let reflection = || Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
-        let path = request.uri().path();
-        match path.strip_prefix(SERVICE) {
-            Some("Measures") => self.unary(request, totals::measures),
-            Some("LabelNames") => self.unary(request, totals::label_names),
-            Some("LabelValues") => self.unary(request, totals::label_values),
-            Some("Series") => self.unary(request, totals::series),
-            Some("Search") => self.unary(request, totals::search),
-            Some("Profile") => self.unary(request, profile::profile),
-            Some("Top") => self.unary(request, functions::top),
-            Some("Calls") => self.unary(request, functions::calls),
-            Some("Diff") => self.unary(request, functions::diff),
-            _ if path.starts_with("/grpc.reflection.v1.") => {
-                reflection().build_v1().expect(VALID).call(request)
-            }
-            _ if path.starts_with("/grpc.reflection.v1alpha.") => {
-                reflection().build_v1alpha().expect(VALID).call(request)
-            }
-            _ => self.rest.call(request),
-        }
-    }
-}
-
-impl<S> QueryService<S> {
-    fn unary<T: Message + 'static>(&self, request: http::Request<Body>, work: Work<T>) -> Reply {
-        let method = Method(self.queries.clone(), work);
-        Box::pin(async move {
-            let mut grpc = Grpc::new(ProstCodec::<T, api::Query>::default())
-                .accept_compressed(CompressionEncoding::Gzip)
-                .max_decoding_message_size(MAX_QUERY_BYTES);
-            Ok(grpc.unary(method, request).await)
-        })
-    }
-}
-
-type Work<T> = fn(&Call) -> Result<T, Failure>;
-
-struct Method<T>(Queries, Work<T>);
-
-impl<T: Send + 'static> UnaryService<api::Query> for Method<T> {
-    type Response = T;
-    type Future = BoxFuture<Response<T>, Status>;
-
-    fn call(&mut self, request: Request<api::Query>) -> Self::Future {
-        let answer = self.0.clone().run(request.into_inner(), self.1);
-        Box::pin(async move { Ok(Response::new(answer.await?)) })
-    }
+fn method<T: Message + 'static>(work: fn(&Call) -> Result<T, Failure>) -> MethodRouter<Queries> {
+    let answer = async move |queries: Queries, request: Request| {
+        let upload = grpc::receive(request, &queries.transit, MAX_QUERY_BYTES).await?;
+        let answer = queries.run(move |grant| {
+            let message = grpc::message(&upload, MAX_QUERY_BYTES, &Room::unlimited())?;
+            let call = grant.call(api::Query::decode(&*message).map_err(Failure::invalid)?)?;
+            Answer::grpc(&call.query, &work(&call)?)
+        });
+        Ok(answer.await?.data)
+    };
+    post(async move |State(queries), request| grpc::reply(answer(queries, request).await))
 }
 
 impl From<Failure> for Status {
     fn from(failure: Failure) -> Self {
+        let reason = failure.to_string();
         match failure {
-            Failure::Invalid(reason) => Self::invalid_argument(reason),
-            Failure::Limit(reason) => Self::resource_exhausted(reason),
-            Failure::Unavailable(reason) => Self::unavailable(reason),
+            Failure::Invalid(_) => Self::invalid_argument(reason),
+            Failure::Limit(_) | Failure::NoRoom => Self::resource_exhausted(reason),
+            Failure::Unavailable(_) => Self::unavailable(reason),
         }
     }
 }

@@ -2,7 +2,8 @@
 
 pub(crate) mod call;
 pub(crate) mod functions;
-mod grpc;
+pub(crate) mod grpc;
+mod output;
 pub(crate) mod profile;
 pub(crate) mod totals;
 
@@ -10,15 +11,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use tokio::sync::Semaphore;
+use axum::body::Bytes;
 
 pub(crate) use self::call::Call;
-pub(crate) use self::grpc::QueryService;
-use crate::api;
-use crate::store::{Store, StoreError};
+pub(crate) use self::call::Grant;
+pub(crate) use self::output::Answer;
+use crate::budget::{Lease, Shares, Size, Transit, Turn, Workers};
+use crate::store::{Meter, Query, Store, StoreError};
 
 /// Queries that run at one time. Others wait, against their own time limit.
-const WORKERS: usize = 2;
+const WORKERS: u32 = 2;
 
 /// Why a query has no answer. It displays as a message for whoever asked.
 #[derive(Debug, thiserror::Error)]
@@ -30,6 +32,9 @@ pub(crate) enum Failure {
     /// Another try may work.
     #[error("{0}")]
     Unavailable(String),
+    /// It may fit if it runs alone.
+    #[error("the query needs more memory than the collector's --max-memory leaves for it; narrow its selector or its range, or raise that")]
+    NoRoom,
 }
 
 impl Failure {
@@ -48,12 +53,13 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Limit(_) => Self::Limit(error.to_string()),
-            _ => Self::unavailable(error),
+            StoreError::NoRoom => Self::NoRoom,
+            StoreError::Refused(cause) | StoreError::TooLarge(cause) => Self::Invalid(cause),
+            StoreError::Io(_) => Self::unavailable(error),
         }
     }
 }
 
-/// Of the queries that have reached a worker.
 #[derive(Default)]
 pub(crate) struct Counts {
     pub answered: AtomicU64,
@@ -61,53 +67,111 @@ pub(crate) struct Counts {
     pub nanos: AtomicU64,
 }
 
+/// What one query may take, and how many may wait.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    pub time: Duration,
+    pub bytes: usize,
+    pub waiting: usize,
+}
+
 /// Runs queries on a store, within their limits.
 #[derive(Clone)]
 pub(crate) struct Queries {
     store: Arc<dyn Store>,
-    workers: Arc<Semaphore>,
-    time_limit: Duration,
-    max_bytes: usize,
+    workers: Workers,
+    limits: Limits,
+    pub transit: Transit,
     pub counts: Arc<Counts>,
 }
 
+/// Stops a query when whoever waits for it is dropped.
+struct Waiter(Arc<Meter>);
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        self.0.abandon();
+    }
+}
+
+/// An answer's bytes, with what pays for them until they have been sent.
+struct Paid {
+    data: Vec<u8>,
+    _account: Result<Lease, Turn>,
+}
+
+impl AsRef<[u8]> for Paid {
+    fn as_ref(&self) -> &[u8] {
+        &self.data
+    }
+}
+
 impl Queries {
-    pub fn new(store: Arc<dyn Store>, time_limit: Duration, max_bytes: usize) -> Self {
+    pub fn new(store: Arc<dyn Store>, shares: &Shares, limits: Limits) -> Self {
         Self {
             store,
-            workers: Arc::new(Semaphore::new(WORKERS)),
-            // The sum of an `Instant` and this must not overflow.
-            time_limit: time_limit.min(Duration::from_secs(u32::MAX.into())),
-            max_bytes,
+            workers: Workers::new(WORKERS, shares.queries, limits.waiting),
+            limits: Limits {
+                // The sum of an `Instant` and this must not overflow.
+                time: limits.time.min(Duration::from_secs(u32::MAX.into())),
+                ..limits
+            },
+            transit: Transit::new(shares.answers),
             counts: Arc::default(),
         }
     }
 
-    /// Checks `params`, and runs `work` off the async threads once a worker is free.
-    pub async fn run<T: Send + 'static>(
-        self,
-        params: api::Query,
-        work: impl FnOnce(&Call) -> Result<T, Failure> + Send + 'static,
-    ) -> Result<T, Failure> {
-        let deadline = Instant::now() + self.time_limit;
-        let call = Call::new(self.store, params, deadline, self.max_bytes)?;
-        let permit = tokio::time::timeout(self.time_limit, self.workers.acquire_owned())
-            .await
-            .map_err(|_| Failure::unavailable("the collector is busy with other queries"))?;
-        let task = tokio::task::spawn_blocking(move || {
-            let (_permit, start, counts) = (permit, Instant::now(), self.counts);
-            let answer = work(&call);
-            counts
-                .nanos
-                .fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
-            let count = if answer.is_ok() {
-                &counts.answered
-            } else {
-                &counts.failed
-            };
-            count.fetch_add(1, Relaxed);
+    /// Runs `work` once a worker is free. All that is costly belongs in it, from parsing the
+    /// request to encoding the answer.
+    pub async fn run(
+        &self,
+        work: impl Fn(Grant) -> Result<Answer, Failure> + Send + Sync + 'static,
+    ) -> Result<Answer<Bytes>, Failure> {
+        let (deadline, work) = (Instant::now() + self.limits.time, Arc::new(work));
+        let mut answer = self.attempt(Size::Part, deadline, work.clone()).await;
+        if matches!(answer, Err(Failure::NoRoom)) {
+            answer = self.attempt(Size::Whole, deadline, work).await;
+        }
+        let count = match answer {
+            Ok(_) => &self.counts.answered,
+            Err(_) => &self.counts.failed,
+        };
+        count.fetch_add(1, Relaxed);
+        answer
+    }
+
+    async fn attempt(
+        &self,
+        size: Size,
+        deadline: Instant,
+        work: Arc<impl Fn(Grant) -> Result<Answer, Failure> + Send + Sync + 'static>,
+    ) -> Result<Answer<Bytes>, Failure> {
+        let turn = self.workers.turn(size, deadline).await;
+        let turn = turn.ok_or_else(|| Failure::Unavailable("the collector is busy with other queries".into()))?;
+        let waiter = Waiter(Arc::default());
+        let grant = Grant {
+            store: self.store.clone(),
+            query: Query {
+                max_bytes: self.limits.bytes,
+                room: turn.bytes,
+                meter: waiter.0.clone(),
+                ..Query::new(Default::default(), deadline)
+            },
+        };
+        let counts = self.counts.clone();
+        let task = turn.run(move |_| {
+            let start = Instant::now();
+            let answer = work(grant);
+            counts.nanos.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
             answer
         });
-        task.await.map_err(Failure::unavailable)?
+        let ended = tokio::time::timeout_at(deadline.into(), task).await;
+        let ended = ended.map_err(|_| Query::out_of_time())?;
+        let (answer, turn) = ended.map_err(Failure::unavailable)?;
+        Ok(answer?.map(|data| {
+            // An answer that the share for answers cannot hold keeps its worker until it is sent.
+            let account = self.transit.lease(data.len()).ok_or(turn);
+            Bytes::from_owner(Paid { data, _account: account })
+        }))
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
+use profiler_model::Price;
 use profiler_model::format::{FlameGraph, Format, Options};
-use prost::Message;
 
 use super::call::or;
+use super::output::{encoded, written};
 use super::{Call, Failure};
 use crate::api;
 use crate::time::unix_nanos;
@@ -39,28 +40,26 @@ pub(crate) fn profile(call: &Call) -> Result<api::ProfileAnswer, Failure> {
             "the format is one of {names}, not {name:?}"
         )));
     };
-    let profile = match encoding {
-        // OTLP marks the runtime's frames, and leaves the choice to its reader.
-        Encoding::Otlp => call.store.profile(&call.query, call.params.all_labels)?,
-        _ => call.profile(&call.query)?,
+    let price = match encoding {
+        Encoding::FlameGraph | Encoding::File(Format::Speedscope) => Price::TREE,
+        Encoding::Otlp | Encoding::File(Format::Pprof) => Price::PROTOBUF,
+        Encoding::File(_) => Price::TEXT,
     };
-    let options = Options {
-        lines: call.params.lines,
-    };
-    let mut data = Vec::new();
-    match encoding {
-        Encoding::FlameGraph => {
-            serde_json::to_writer(&mut data, &FlameGraph::new(&profile, options))
-                .map_err(Failure::unavailable)?
-        }
+    let mut call = call.clone();
+    // OTLP marks the runtime's frames, and leaves the choice to its reader.
+    call.params.runtime_frames |= matches!(encoding, Encoding::Otlp);
+    let (query, lines) = (&call.query, call.params.lines);
+    let (profile, options) = (call.overview(query, price)?, Options { lines });
+    let data = match encoding {
+        Encoding::FlameGraph => written(query, |out| {
+            Ok(serde_json::to_writer(out, &FlameGraph::new(&profile, options))?)
+        }),
         Encoding::Otlp => {
             let first_id = u128::from(unix_nanos(SystemTime::now())) << 64;
-            data = profiler_proto::encode(&profile, first_id).encode_to_vec();
+            encoded(query, &profiler_proto::encode(&profile, first_id))
         }
-        Encoding::File(format) => format
-            .write(&profile, options, &mut data)
-            .map_err(Failure::unavailable)?,
-    }
+        Encoding::File(format) => written(query, |out| format.write(&profile, options, out)),
+    }?;
     Ok(api::ProfileAnswer {
         data,
         content_type: content_type.into(),

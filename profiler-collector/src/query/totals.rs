@@ -24,12 +24,13 @@ pub(crate) fn measures(call: &Call) -> Result<api::MeasuresAnswer, Failure> {
     });
     Ok(api::MeasuresAnswer {
         measures: measures.collect(),
+        notes: call.notes(),
     })
 }
 
 pub(crate) fn label_names(call: &Call) -> Result<api::LabelNamesAnswer, Failure> {
     let names = Vec::from_iter(call.store.label_names(&call.query)?);
-    Ok(api::LabelNamesAnswer { names })
+    Ok(api::LabelNamesAnswer { names, notes: call.notes() })
 }
 
 pub(crate) fn label_values(call: &Call) -> Result<api::LabelValuesAnswer, Failure> {
@@ -40,7 +41,7 @@ pub(crate) fn label_values(call: &Call) -> Result<api::LabelValuesAnswer, Failur
         label: Some(&by),
         ..Grouping::default()
     };
-    let totals = call.store.totals(&call.query, grouping)?;
+    let totals = call.totals(&call.query, grouping)?;
     let ranked = ranked(&totals);
     let named = ranked.iter().filter(|group| !group.value.is_empty());
     let values = named
@@ -52,7 +53,7 @@ pub(crate) fn label_values(call: &Call) -> Result<api::LabelValuesAnswer, Failur
     Ok(api::LabelValuesAnswer {
         values: values.collect(),
         total: sum(ranked.iter().map(|group| group.total)),
-        notes: totals.notes.clone(),
+        notes: call.notes(),
     })
 }
 
@@ -72,11 +73,11 @@ pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
         step: Some(step_ms * MILLISECOND),
         function: call.function().ok(),
     };
-    let totals = call.store.totals(&call.query, grouping)?;
+    let totals = call.totals(&call.query, grouping)?;
     let ranked = ranked(&totals);
     let (shown, rest) = ranked.split_at(call.limit(DEFAULT_SERIES).min(ranked.len()));
-    call.query
-        .check(shown.len() * steps as usize * size_of::<u64>())?;
+    // A number, and mostly a zero in the output.
+    call.query.hold((shown.len() + 1) * steps as usize * (size_of::<u64>() + 2))?;
     let dense = |groups: &[Group<'_>]| {
         let mut values = vec![0; if groups.is_empty() { 0 } else { steps as usize }];
         for (&step, &amount) in groups.iter().flat_map(|group| group.steps) {
@@ -95,7 +96,7 @@ pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
         step_ms,
         series: series.collect(),
         other: dense(rest),
-        notes: totals.notes.clone(),
+        notes: call.notes(),
     })
 }
 
@@ -109,8 +110,8 @@ pub(crate) fn search(call: &Call) -> Result<api::SearchAnswer, Failure> {
         function: Some(call.function()?),
         ..all
     };
-    let found = call.store.totals(&call.query, holding)?;
-    let all = call.store.totals(&call.query, all)?;
+    let found = call.totals(&call.query, holding)?;
+    let all = call.totals(&call.query, all)?;
     let ranked = ranked(&found);
     let matches = ranked.iter().take(call.limit(DEFAULT_VALUES)).map(|group| {
         let steps = all.groups.get(group.value).into_iter().flatten();
@@ -124,7 +125,7 @@ pub(crate) fn search(call: &Call) -> Result<api::SearchAnswer, Failure> {
     Ok(api::SearchAnswer {
         matches: matches.collect(),
         total: sum(ranked.iter().map(|group| group.total)),
-        notes: found.notes.clone(),
+        notes: call.notes(),
     })
 }
 

@@ -30,6 +30,9 @@ impl MemoryStore {
             .unwrap_or(Profile::new(query.measure.clone()));
         profile.filter_time(query.range);
         profile.filter(&query.selector);
+        if !profile.samples.is_empty() {
+            profile.notes.iter().for_each(|note| query.relay(note));
+        }
         profile
     }
 }
@@ -39,6 +42,10 @@ impl Store for MemoryStore {
         Err(StoreError::Refused(
             "this is the view of a file, not a collector".into(),
         ))
+    }
+
+    fn probe(&self) -> std::io::Result<()> {
+        Ok(())
     }
 
     fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError> {

@@ -4,19 +4,21 @@ mod batch;
 mod clickhouse;
 mod embedded;
 mod memory;
+mod query;
+mod sum;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::time::Instant;
 
-use profiler_model::{Measure, Profile, Selector, Window};
+use profiler_model::{Measure, NoRoom, Profile};
 
-pub(crate) use self::batch::Batch;
+pub(crate) use self::batch::{Batch, WRITE_TIMEOUT};
 pub use self::clickhouse::Address as ClickHouseAddress;
 pub(crate) use self::clickhouse::{ClickHouseStore, Retention};
 pub(crate) use self::embedded::EmbeddedStore;
 pub use self::embedded::Settings;
 pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::query::{Meter, Query};
 
 /// Nanoseconds in a millisecond. Ranges and steps are multiples of it, so a store may cut times to it.
 pub(crate) const MILLISECOND: u64 = 1_000_000;
@@ -24,9 +26,13 @@ pub(crate) const MILLISECOND: u64 = 1_000_000;
 /// Keeps profiles and sums them. Calls block, and come from several threads at once.
 ///
 /// A sample without a time counts at its profile's start. Its own labels hide those of its process.
+/// Every read gives [`Query::note`] what a reader should know about the samples that it selects.
 pub(crate) trait Store: Send + Sync {
     /// Returns once the batch would survive a power cut. A `profile_id` that was stored before is skipped.
     fn append(&self, batch: Batch) -> Result<(), StoreError>;
+
+    /// Fails if writes or queries would fail now.
+    fn probe(&self) -> io::Result<()>;
 
     /// The kinds of measure that have samples in the query's range, each once and with a period of 0.
     /// The rest of the query is ignored.
@@ -38,8 +44,8 @@ pub(crate) trait Store: Send + Sync {
     /// The sum of the matching samples, without times, and with every label or only `process_name`
     /// and `process_executable_name`. Different periods are combined by [`Profile::merge`].
     ///
-    /// It has the losses and notes of each stored profile of that measure whose window overlaps
-    /// the range, and whose first sample has the `host` of a matching sample.
+    /// Of the stored profiles of that measure whose window overlaps the range, it has the notes of
+    /// those with a matching sample, and the losses of those from a matching sample's `host`.
     fn profile(&self, query: &Query, all_labels: bool) -> Result<Profile, StoreError>;
 
     /// The [`amount`]s of the matching samples, summed by label value and time step.
@@ -56,36 +62,17 @@ pub(crate) enum StoreError {
     /// A request that this store will never take.
     #[error("{0}")]
     Refused(String),
+    /// A request that it would take only in parts.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The worker's memory is too little. Nothing was changed.
+    #[error("it needs more memory than the collector's --max-memory leaves for it")]
+    NoRoom,
 }
 
-/// Which samples to read.
-#[derive(Clone)]
-pub(crate) struct Query {
-    pub selector: Selector,
-    pub range: Window,
-    /// Its mode and event select profiles. An empty answer has all of it.
-    pub measure: Measure,
-    pub deadline: Instant,
-    /// The most memory that the answer may take.
-    pub max_bytes: usize,
-}
-
-impl Query {
-    /// Whether profiles of `measure` are asked for.
-    pub fn wants(&self, measure: &Measure) -> bool {
-        (measure.mode, &measure.event) == (self.measure.mode, &self.measure.event)
-    }
-
-    /// Fails once time is up, or the answer so far takes too many `bytes`.
-    pub fn check(&self, bytes: usize) -> Result<(), StoreError> {
-        if Instant::now() >= self.deadline {
-            Err(StoreError::Limit("ran out of time".into()))
-        } else if bytes > self.max_bytes {
-            let limit = self.max_bytes >> 10;
-            Err(StoreError::Limit(format!("needs over {limit} KiB")))
-        } else {
-            Ok(())
-        }
+impl From<NoRoom> for StoreError {
+    fn from(_: NoRoom) -> Self {
+        Self::NoRoom
     }
 }
 
@@ -104,17 +91,33 @@ pub(crate) struct Grouping<'a> {
 pub(crate) struct Totals {
     /// By label value, then by the number of the step. No amount is 0 and no group is empty.
     pub groups: BTreeMap<String, BTreeMap<u64, u64>>,
-    /// Says if stored data could not be read.
-    pub notes: Vec<String>,
 }
 
 impl Totals {
-    pub fn add(&mut self, value: &str, step: u64, amount: u64) {
-        if amount > 0 {
-            let steps = self.groups.entry(value.to_owned()).or_default();
-            let total = steps.entry(step).or_default();
-            *total = total.saturating_add(amount);
+    /// Returns the bytes that it has grown by.
+    pub fn add(&mut self, value: &str, step: u64, amount: u64) -> usize {
+        const GROUP_BYTES: usize = 384;
+        const STEP_BYTES: usize = 48;
+        if amount == 0 {
+            return 0;
         }
+        let mut bytes = 0;
+        let steps = self.groups.entry(value.to_owned()).or_insert_with(|| {
+            bytes += GROUP_BYTES + value.len();
+            BTreeMap::new()
+        });
+        let total = steps.entry(step).or_insert_with(|| {
+            bytes += STEP_BYTES;
+            0
+        });
+        *total = total.saturating_add(amount);
+        bytes
+    }
+
+    /// The memory of an answer that repeats all of it in another form.
+    pub fn answer_bytes(&self) -> usize {
+        let groups = self.groups.iter();
+        groups.map(|(value, steps)| 640 + 2 * value.len() + 80 * steps.len()).sum()
     }
 }
 

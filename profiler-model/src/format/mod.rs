@@ -14,7 +14,7 @@ use std::io::{self, Write};
 
 pub use flame::FlameGraph;
 pub use html::VIEWER_FILES;
-pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as, read_pprof};
+pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as, read_pprof, read_pprof_within};
 
 use crate::Profile;
 

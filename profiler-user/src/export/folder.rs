@@ -1,8 +1,4 @@
 //! The spool's files: one for each request, named by its number, and whole or absent.
-//!
-//! Version 1 is the 7 bytes `PLSPOOL`, the version as a byte, the CRC-32 of all that follows it as a
-//! `u32`, the count of samples as a `u64`, and the request as one zstd frame. Numbers are
-//! little-endian.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
@@ -11,43 +7,31 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-const MAGIC: &[u8; 7] = b"PLSPOOL";
-const VERSION: u8 = 1;
-const HEADER_BYTES: usize = 20;
-const CHECKED_FROM: usize = 12;
+use super::format::{self, Counts, HEADER_BYTES, VERSION};
+use super::ledger::Ledger;
+
+/// No file of ours is larger.
+const MAX_FILE_BYTES: u64 = profiler_proto::MAX_RECEIVE_BYTES as u64;
+const LEDGER: &str = "losses";
+const LEDGER_DRAFT: &str = "losses.draft";
 const SUFFIX: &str = ".batch";
 const DRAFT: &str = "draft";
 /// The last file that could not be read, kept for inspection.
 const DAMAGED: &str = "damaged";
 
-/// A request as it is kept.
-pub(super) fn pack(request: &[u8], samples: u64) -> io::Result<Vec<u8>> {
-    let packed = zstd::bulk::compress(request, 1)?;
-    let checked = [&samples.to_le_bytes()[..], &packed].concat();
-    let checksum = crc32fast::hash(&checked).to_le_bytes();
-    Ok([&MAGIC[..], &[VERSION], &checksum, &checked].concat())
-}
-
-pub(super) fn unpack(file: &[u8]) -> io::Result<Vec<u8>> {
-    let is_whole = file.len() >= HEADER_BYTES
-        && file.starts_with(MAGIC)
-        && file[MAGIC.len()] == VERSION
-        && file[8..CHECKED_FROM] == crc32fast::hash(&file[CHECKED_FROM..]).to_le_bytes();
-    if !is_whole {
-        return Err(io::Error::new(ErrorKind::InvalidData, "it is damaged"));
-    }
-    let mut request = Vec::new();
-    zstd::Decoder::with_buffer(&file[HEADER_BYTES..])?
-        .take(profiler_proto::MAX_RECEIVE_BYTES as u64)
-        .read_to_end(&mut request)?;
-    Ok(request)
+/// The start of a file.
+fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// A file that was there at start-up.
 pub(super) struct Found {
     pub number: u64,
     pub bytes: u64,
-    pub samples: u64,
+    /// `None` if the file is too damaged to tell.
+    pub counts: Option<Counts>,
 }
 
 /// The folder, which no other agent has while this lives.
@@ -70,7 +54,11 @@ impl Folder {
             locked => locked?,
         }
         let folder = Self { path, handle };
-        File::create(folder.path.join(DRAFT))?;
+        match File::create(folder.path.join(DRAFT)) {
+            // What waits can be sent all the same, which makes room.
+            Err(error) if error.kind() == ErrorKind::StorageFull => {}
+            created => drop(created?),
+        }
         let mut found = Vec::new();
         for entry in fs::read_dir(&folder.path)? {
             let name = entry?.file_name();
@@ -86,20 +74,28 @@ impl Folder {
         Ok((folder, found))
     }
 
-    /// A damaged file counts as empty until its turn comes.
     fn look_at(&self, number: u64) -> Result<Found> {
-        let (mut file, mut header) = (File::open(self.file(number))?, [0; HEADER_BYTES]);
-        let is_ours = file.read_exact(&mut header).is_ok() && header.starts_with(MAGIC);
-        let version = header[MAGIC.len()];
-        ensure!(
-            !is_ours || version <= VERSION,
-            "it has format version {version}, from a later Pilotlight: run that one, or move the file away"
-        );
-        let samples = header.last_chunk().filter(|_| is_ours);
+        let path = self.file(number);
+        let start = match read(&path, HEADER_BYTES as u64) {
+            // That is the operator's to mend. Any other failure is damage.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(error.into()),
+            start => start.unwrap_or_default(),
+        };
+        let counts = match format::header(&start) {
+            Some((version, counts)) => {
+                ensure!(
+                    version <= VERSION,
+                    "it has format version {version}, from a later Pilotlight: run that one, or move the file away"
+                );
+                Some(counts)
+            }
+            None => format::recount(&self.read(number).unwrap_or_default()),
+        };
+        let bytes = fs::metadata(&path).map_or(0, |file| file.len());
         Ok(Found {
             number,
-            bytes: file.metadata()?.len(),
-            samples: samples.map_or(0, |bytes| u64::from_le_bytes(*bytes)),
+            bytes: bytes.clamp(1, MAX_FILE_BYTES),
+            counts,
         })
     }
 
@@ -119,11 +115,15 @@ impl Folder {
 
     /// Returns once the file would survive a power cut.
     pub fn write(&self, number: u64, content: &[u8]) -> io::Result<()> {
-        let draft = self.path.join(DRAFT);
+        self.replace(DRAFT, &self.file(number), content)
+    }
+
+    fn replace(&self, draft: &str, path: &Path, content: &[u8]) -> io::Result<()> {
+        let draft = self.path.join(draft);
         let written = File::create(&draft).and_then(|mut file| {
             file.write_all(content)?;
             file.sync_data()?;
-            fs::rename(&draft, self.file(number))
+            fs::rename(&draft, path)
         });
         written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
         // Not every filesystem can sync a folder.
@@ -132,7 +132,26 @@ impl Folder {
     }
 
     pub fn read(&self, number: u64) -> io::Result<Vec<u8>> {
-        fs::read(self.file(number))
+        read(&self.file(number), MAX_FILE_BYTES)
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        match read(&self.path.join(LEDGER), MAX_FILE_BYTES) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ledger::default(),
+            file => Ledger::decode(&file.unwrap_or_default()),
+        }
+    }
+
+    /// An empty one needs no file, and so no space.
+    pub fn save(&self, ledger: &Ledger) -> io::Result<()> {
+        let path = self.path.join(LEDGER);
+        if *ledger != Ledger::default() {
+            return self.replace(LEDGER_DRAFT, &path, &ledger.encode()?);
+        }
+        match fs::remove_file(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.map(|()| drop(self.handle.sync_all())),
+        }
     }
 
     /// A file that stays is sent again after a restart, and the collector knows its ids.
@@ -141,6 +160,8 @@ impl Folder {
     }
 
     pub fn set_aside(&self, number: u64) {
-        let _ = fs::rename(self.file(number), self.path.join(DAMAGED));
+        if fs::rename(self.file(number), self.path.join(DAMAGED)).is_err() {
+            self.remove(number);
+        }
     }
 }

@@ -1,10 +1,12 @@
 //! Sends profiles over OTLP, without ever making the sampler wait.
 //!
 //! One thread encodes profiles into a spool, and a task sends from it in order. Samples that have
-//! to be dropped are reported as lost in the next profile of their kind.
+//! to be dropped are reported as lost in the next profile of their kind, also after a restart.
 
 mod credentials;
 mod folder;
+mod format;
+mod ledger;
 mod link;
 mod outbox;
 mod sender;
@@ -110,6 +112,24 @@ impl Prepared {
     }
 }
 
+/// For the fuzz target: sends all that is in the spool of `state_dir` nowhere, and then one more
+/// profile. Returns the counts, and the losses that this profile reports.
+#[doc(hidden)]
+pub fn drain_spool(state_dir: PathBuf, last: Profile) -> anyhow::Result<(ExportStats, Profile)> {
+    let outbox = Outbox::new(Spool::open(&SpoolOptions {
+        state_dir: Some(state_dir),
+        max_bytes: u64::MAX,
+    })?);
+    while outbox.stats().spool_bytes > 0 {
+        outbox.lend().inspect(|_| outbox.settle(true));
+    }
+    let stats = outbox.stats();
+    outbox.expect(&last);
+    outbox.add(last);
+    let sent = outbox.lend().and_then(|request| format::profile(&request));
+    Ok((stats, anyhow::Context::context(sent, "the last profile is gone")?))
+}
+
 /// A connection to one collector. Dropping it abandons what is in memory; [`Self::shutdown`] does not.
 pub struct Exporter {
     profiles: SyncSender<Profile>,
@@ -148,7 +168,12 @@ impl Exporter {
         self.closing.send_replace(true);
         let _ = tokio::time::timeout(deadline, self.sender.join_next()).await;
         self.sender.shutdown().await;
-        let _ = tokio::time::timeout(LAST_WRITES, self.encoded).await;
+        let outbox = self.outbox.clone();
+        let last_writes = async {
+            let _ = self.encoded.await;
+            tokio::task::spawn_blocking(move || outbox.record_losses()).await
+        };
+        let _ = tokio::time::timeout(LAST_WRITES, last_writes).await;
         self.outbox.abandon()
     }
 }

@@ -1,65 +1,51 @@
 //! The account of every sample between the profiler and the collector.
 
-use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use profiler_model::{Mode, Profile};
-use profiler_proto::{ExportRequest, MAX_SEND_BYTES};
+use profiler_model::Profile;
+use profiler_proto::MAX_SEND_BYTES;
 use prost::Message;
 use prost::bytes::Bytes;
 use tokio::sync::Notify;
 
 use super::ExportStats;
+use super::format::{self, Counts};
+use super::ledger::{Ledger, Losses};
 use super::spool::{Entry, Queue, Spool, Storage};
 
 const SPOOL_FULL: &str = "spool full";
 const SPOOL_DAMAGED: &str = "spool damaged";
 const SPOOL_SLOW: &str = "spool fell behind";
+const SPOOL_UNWRITTEN: &str = "spool not writable";
 const REFUSED: &str = "refused by the collector";
-
-/// Losses are reported by a profile of the same mode and event or, with `None`, by any.
-type Kind = Option<(Mode, String)>;
-type Losses = BTreeMap<String, u64>;
 
 #[derive(Default)]
 struct State {
     queue: Queue,
     closed: bool,
-    unreported: HashMap<Kind, Losses>,
+    owed: Losses,
     /// Samples that have been handed over, and are not in the queue yet.
     expected: u64,
     stats: ExportStats,
 }
 
 impl State {
-    fn report_later(&mut self, kind: Kind, lost: impl IntoIterator<Item = (String, u64)>) {
-        let unreported = self.unreported.entry(kind).or_default();
-        for (reason, count) in lost {
-            let total = unreported.entry(reason).or_default();
-            *total = total.saturating_add(count);
-        }
-    }
-
     /// The losses that the samples were to report outlive them.
-    fn lose(&mut self, samples: u64, profile: Option<Profile>, reason: &str) {
+    fn lose(&mut self, samples: u64, profile: Option<&Profile>, reason: &str) {
         self.stats.dropped = self.stats.dropped.saturating_add(samples);
-        let kind = profile.as_ref().and_then(kind);
-        let carried = profile.into_iter().flat_map(|profile| profile.lost);
-        self.report_later(kind, carried.chain([(reason.into(), samples)]));
+        self.owed.add(profile, reason, samples);
     }
 }
 
 pub(super) struct Outbox {
     storage: Storage,
     agent_id: String,
+    /// Held while a loss moves between a request and the ledger, and taken before `state`.
+    moving: Mutex<()>,
     /// Never held during I/O.
     state: Mutex<State>,
     changed: Notify,
-}
-
-fn kind(profile: &Profile) -> Kind {
-    Some((profile.measure.mode, profile.measure.event.clone()))
 }
 
 fn samples(profile: &Profile) -> u64 {
@@ -72,12 +58,14 @@ fn random() -> u64 {
 }
 
 impl Outbox {
-    pub fn new(Spool { storage, queue }: Spool) -> Self {
+    pub fn new(Spool { storage, queue, owed }: Spool) -> Self {
         Self {
             agent_id: format!("{:x}", storage.identity().unwrap_or_else(random)),
             storage,
+            moving: Mutex::default(),
             state: Mutex::new(State {
                 queue,
+                owed,
                 ..State::default()
             }),
             changed: Notify::new(),
@@ -105,39 +93,58 @@ impl Outbox {
         tracing::warn!("dropped {samples} samples: profiles arrive faster than they are spooled");
         let mut state = self.state();
         state.expected -= samples;
-        state.lose(samples, Some(profile), SPOOL_SLOW);
+        state.lose(samples, Some(&profile), SPOOL_SLOW);
+    }
+
+    fn moving(&self) -> MutexGuard<'_, ()> {
+        self.moving.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn ledger(&self) -> Ledger {
+        Ledger {
+            owed: self.state().owed.clone(),
+            ..Ledger::default()
+        }
     }
 
     /// Encodes and spools a profile. If the spool overflows, its oldest requests go.
     pub fn add(&self, mut profile: Profile) {
+        let mut moving = Some(self.moving());
         if profile.samples.is_empty() {
             // OTLP has no empty profiles.
-            return self.state().report_later(kind(&profile), profile.lost);
+            self.state().owed.add(Some(&profile), "", 0);
+            self.storage.save(&self.ledger());
+            return;
         }
-        for kind in [kind(&profile), None] {
-            for (reason, count) in self.state().unreported.remove(&kind).unwrap_or_default() {
-                profile.add_lost(&reason, count);
-            }
-        }
+        let handed = self.state().owed.hand_to(&mut profile);
+        let mut handed = Some(handed).filter(|it| *it != Losses::default());
+        let mut carried = Counts::of(&profile).carried;
         let first_id = u128::from(random()) << 64 | u128::from(random());
+        // The first part has the losses.
         for part in profiler_proto::split(&profile, first_id, MAX_SEND_BYTES) {
-            let entry = self
-                .storage
-                .put(&part.request.encode_to_vec(), part.samples);
+            let (number, handed) = (self.storage.next_number(), handed.take());
+            if let Some(handed) = handed.clone() {
+                self.storage.save_or_forget(&Ledger { handed: Some((number, handed)), ..self.ledger() });
+            }
+            let counts = Counts { samples: part.samples, carried: std::mem::take(&mut carried) };
+            let entry = self.storage.put(number, &part.request.encode_to_vec(), counts);
+            if entry.is_err() {
+                self.state().lose(counts.samples, None, SPOOL_DAMAGED);
+                self.state().owed.add(None, SPOOL_DAMAGED, counts.carried);
+            }
+            // Before the request can be sent, and its file removed.
+            if handed.is_some() {
+                self.storage.save_or_forget(&self.ledger());
+            }
+            drop(moving.take());
             let mut state = self.state();
             state.expected -= part.samples;
-            let Ok(entry) = entry else {
-                state.lose(part.samples, None, SPOOL_DAMAGED);
-                continue;
-            };
-            let evicted = state.queue.push(entry);
+            let evicted = entry.map(|entry| state.queue.push(entry));
             drop(state);
             self.changed.notify_one();
-            for entry in evicted {
-                tracing::warn!(
-                    "dropped the oldest {} samples: the spool is full",
-                    entry.samples
-                );
+            for entry in evicted.unwrap_or_default() {
+                let samples = entry.samples();
+                tracing::warn!("dropped the oldest {samples} samples: the spool is full");
                 self.discard(&entry, SPOOL_FULL);
             }
         }
@@ -145,10 +152,40 @@ impl Outbox {
 
     fn discard(&self, entry: &Entry, reason: &str) {
         let request = self.storage.get(entry).ok();
-        let request = request.and_then(|bytes| ExportRequest::decode(&*bytes).ok());
-        let profile = request.and_then(|it| profiler_proto::decode_trusted(&it).ok()?.pop());
-        self.storage.remove(entry);
-        self.state().lose(entry.samples, profile, reason);
+        self.write_off(entry, request.as_deref(), reason);
+    }
+
+    /// Records the loss of an entry, and only then removes its file. Without `request`, that is damaged.
+    fn write_off(&self, entry: &Entry, request: Option<&[u8]>, reason: &str) {
+        let profile = request.and_then(format::profile);
+        let (_moving, mut state) = (self.moving(), self.state());
+        state.lose(entry.samples(), profile.as_ref(), reason);
+        match entry.counts {
+            None => state.owed.uncounted = true,
+            Some(counts) if profile.is_none() => state.owed.add(None, reason, counts.carried),
+            Some(_) => {}
+        }
+        drop(state);
+        let ledger = Ledger { dropped: Some(entry.number), ..self.ledger() };
+        let is_saved = self.storage.save(&ledger);
+        match request {
+            Some(_) => self.storage.remove(entry),
+            None => self.storage.set_aside(entry),
+        }
+        if !is_saved {
+            // On a full disk, there may be room now.
+            self.storage.save(&ledger);
+        }
+    }
+
+    /// At the end: records all that is owed, and as lost what is only in memory.
+    pub fn record_losses(&self) {
+        let (_moving, mut ledger) = (self.moving(), self.ledger());
+        for entry in self.state().queue.iter().filter(|it| !it.is_on_disk()) {
+            let counts = entry.counts.unwrap_or_default();
+            ledger.owed.add(None, SPOOL_UNWRITTEN, counts.samples.saturating_add(counts.carried));
+        }
+        self.storage.save(&ledger);
     }
 
     /// Says that nothing more will be added.
@@ -176,9 +213,8 @@ impl Outbox {
         let entry = self.state().queue.lend()?;
         let request = self.storage.get(&entry);
         if request.is_err() {
-            let mut state = self.state();
-            state.queue.take_lent();
-            state.lose(entry.samples, None, SPOOL_DAMAGED);
+            self.state().queue.take_lent();
+            self.write_off(&entry, None, SPOOL_DAMAGED);
         }
         request.ok().map(Bytes::from)
     }
@@ -189,7 +225,8 @@ impl Outbox {
         let Some(entry) = state.queue.take_lent() else {
             return;
         };
-        state.stats.sent += if taken { entry.samples } else { 0 };
+        let sent = if taken { entry.samples() } else { 0 };
+        state.stats.sent = state.stats.sent.saturating_add(sent);
         drop(state);
         if taken {
             self.storage.remove(&entry);
@@ -224,7 +261,7 @@ impl Outbox {
         let stats = self.stats();
         let state = self.state();
         let held = state.queue.iter().filter(|entry| !entry.is_on_disk());
-        let held: u64 = held.map(|entry| entry.samples).sum();
+        let held: u64 = held.map(Entry::samples).fold(0, u64::saturating_add);
         let unsent = held + state.expected;
         if unsent > 0 {
             tracing::warn!(

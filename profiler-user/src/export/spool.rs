@@ -7,21 +7,28 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use anyhow::{Context, Result};
 
 use super::SpoolOptions;
-use super::folder::{self, Folder};
+use super::folder::Folder;
+use super::format::{self, Counts};
+use super::ledger::{Ledger, Losses};
 
 /// The most that waits in memory, however large the spool may be.
 const MAX_MEMORY_BYTES: u64 = 32 << 20;
 
 /// One request. Its bytes, and so its `profile_id`s, are the same on every attempt.
 pub(super) struct Entry {
-    number: u64,
+    pub number: u64,
     pub bytes: u64,
-    pub samples: u64,
+    /// `None` if its file is too damaged to tell.
+    pub counts: Option<Counts>,
     /// Its content, unless it is on disk.
     held: Option<Vec<u8>>,
 }
 
 impl Entry {
+    pub fn samples(&self) -> u64 {
+        self.counts.map_or(0, |counts| counts.samples)
+    }
+
     pub fn is_on_disk(&self) -> bool {
         self.held.is_none()
     }
@@ -43,7 +50,7 @@ impl Queue {
     /// Returns the entries that have to make way.
     pub fn push(&mut self, entry: Entry) -> Vec<Entry> {
         self.bytes += entry.bytes;
-        self.samples = self.samples.wrapping_add(entry.samples);
+        self.samples = self.samples.wrapping_add(entry.samples());
         self.held_bytes += entry.held.as_ref().map_or(0, |_| entry.bytes);
         self.waiting.push_back(entry);
         let mut evicted = Vec::new();
@@ -65,7 +72,7 @@ impl Queue {
 
     fn uncount(&mut self, entry: Entry) -> Entry {
         self.bytes -= entry.bytes;
-        self.samples = self.samples.wrapping_sub(entry.samples);
+        self.samples = self.samples.wrapping_sub(entry.samples());
         self.held_bytes -= entry.held.as_ref().map_or(0, |_| entry.bytes);
         entry
     }
@@ -98,6 +105,8 @@ pub(super) struct Storage {
 pub(super) struct Spool {
     pub storage: Storage,
     pub queue: Queue,
+    /// What an earlier run lost, and did not report.
+    pub owed: Losses,
 }
 
 impl Spool {
@@ -107,8 +116,21 @@ impl Spool {
                 .with_context(|| format!("cannot use --state-dir {}", state_dir.display()))
         });
         let (folder, found) = opened.transpose()?.unzip();
-        let found = found.unwrap_or_default();
-        let next = found.last().map_or(0, |file| file.number.saturating_add(1));
+        let mut found = found.unwrap_or_default();
+        let Ledger { mut owed, dropped, handed } = folder.as_ref().map(Folder::ledger).unwrap_or_default();
+        let numbers = found.iter().map(|file| file.number).chain(dropped);
+        let last = numbers.chain(handed.as_ref().map(|it| it.0)).max();
+        let next = last.map_or(0, |last| last.saturating_add(1));
+        if let Some((folder, number)) = folder.as_ref().zip(dropped) {
+            found.retain(|file| file.number != number);
+            folder.remove(number);
+        }
+        let was_handing = handed.is_some();
+        if let Some((number, losses)) = handed
+            && !found.iter().any(|file| file.number == number)
+        {
+            owed.absorb(losses);
+        }
         // What an earlier run left is all sent, even if the limit has been lowered since.
         let mut queue = Queue {
             max_bytes: u64::MAX,
@@ -118,7 +140,7 @@ impl Spool {
             queue.push(Entry {
                 number: file.number,
                 bytes: on_disk(file.bytes),
-                samples: file.samples,
+                counts: file.counts,
                 held: None,
             });
         }
@@ -134,7 +156,10 @@ impl Spool {
             next: next.into(),
             is_failing: false.into(),
         };
-        Ok(Self { storage, queue })
+        if was_handing {
+            storage.save_or_forget(&Ledger { owed: owed.clone(), ..Ledger::default() });
+        }
+        Ok(Self { storage, queue, owed })
     }
 }
 
@@ -148,11 +173,30 @@ impl Storage {
         self.folder.as_ref().map(Folder::identity)
     }
 
-    pub fn put(&self, request: &[u8], samples: u64) -> io::Result<Entry> {
-        let (content, number) = (
-            folder::pack(request, samples)?,
-            self.next.fetch_add(1, Relaxed),
-        );
+    /// Returns whether it is on disk.
+    pub fn save(&self, ledger: &Ledger) -> bool {
+        self.folder.as_ref().is_some_and(|folder| {
+            let saved = folder.save(ledger).inspect_err(|error| {
+                let path = folder.path().display();
+                tracing::warn!("cannot record lost samples in {path}, so a restart would forget them: {error}");
+            });
+            saved.is_ok()
+        })
+    }
+
+    /// For when the ledger on disk has losses that are about to be reported, and must not be again.
+    pub fn save_or_forget(&self, ledger: &Ledger) {
+        if !self.save(ledger) {
+            self.save(&Ledger::default());
+        }
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.next.fetch_add(1, Relaxed)
+    }
+
+    pub fn put(&self, number: u64, request: &[u8], counts: Counts) -> io::Result<Entry> {
+        let content = format::pack(request, counts)?;
         let is_written = self.folder.as_ref().is_some_and(|folder| {
             let (result, path) = (folder.write(number, &content), folder.path().display());
             match (&result, self.is_failing.swap(result.is_err(), Relaxed)) {
@@ -168,24 +212,28 @@ impl Storage {
         Ok(Entry {
             number,
             bytes: if is_written { on_disk(bytes) } else { bytes },
-            samples,
+            counts: Some(counts),
             held: (!is_written).then_some(content),
         })
     }
 
-    /// A file that cannot be read is moved out of the way.
     pub fn get(&self, entry: &Entry) -> io::Result<Vec<u8>> {
         let Some(folder) = self.folder.as_ref().filter(|_| entry.is_on_disk()) else {
-            return folder::unpack(entry.held.as_deref().unwrap_or_default());
+            return format::unpack(entry.held.as_deref().unwrap_or_default());
         };
         let request = folder
             .read(entry.number)
-            .and_then(|file| folder::unpack(&file));
+            .and_then(|file| format::unpack(&file));
         request.inspect_err(|error| {
             let (number, path) = (entry.number, folder.path().display());
             tracing::error!("dropped batch {number} of {path}: {error}");
-            folder.set_aside(number);
         })
+    }
+
+    pub fn set_aside(&self, entry: &Entry) {
+        if let Some(folder) = self.folder.as_ref().filter(|_| entry.is_on_disk()) {
+            folder.set_aside(entry.number);
+        }
     }
 
     pub fn remove(&self, entry: &Entry) {

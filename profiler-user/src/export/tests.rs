@@ -15,6 +15,8 @@ use tonic::{Request, Response, Status};
 
 use super::*;
 
+mod losses;
+
 const PATIENCE: Duration = Duration::from_secs(60);
 
 type Reply = Result<ExportResponse, Status>;
@@ -263,6 +265,7 @@ fn a_folder_that_cannot_be_written_to_loses_nothing() {
 }
 
 const VERSION_1: &[u8] = include_bytes!("../../tests/data/spool-v1.batch");
+const VERSION_2: &[u8] = include_bytes!("../../tests/data/spool-v2.batch");
 
 /// A state folder whose spool holds these files.
 fn folder_with(files: &[&[u8]]) -> tempfile::TempDir {
@@ -279,23 +282,27 @@ fn folder_with(files: &[&[u8]]) -> tempfile::TempDir {
 }
 
 #[test]
-fn version_1_opens_whole() {
-    let folder = folder_with(&[VERSION_1]);
-    let outbox = outbox(Some(folder.path()), 1 << 20);
-    assert_eq!(outbox.stats().spooled, 3);
-    let request = include_bytes!("../../../proto/tests/data/request.pb");
-    assert_eq!(outbox.lend().unwrap(), request[..]);
+fn each_version_opens_whole() {
+    for file in [VERSION_1, VERSION_2] {
+        let folder = folder_with(&[file]);
+        let outbox = outbox(Some(folder.path()), 1 << 20);
+        assert_eq!(outbox.stats().spooled, 3);
+        let request = include_bytes!("../../../proto/tests/data/request.pb");
+        assert_eq!(outbox.lend().unwrap(), request[..]);
+    }
 }
 
 #[test]
 fn a_later_version_is_refused_and_left_alone() {
-    let mut later = VERSION_1.to_vec();
-    later[7] = 2;
+    let mut later = VERSION_2.to_vec();
+    later[7] = 3;
+    let checksum = crc32fast::hash(&[&later[..8], &later[12..28]].concat());
+    later[28..32].copy_from_slice(&checksum.to_le_bytes());
     let folder = folder_with(&[&later]);
     let error = Spool::open(&in_folder(Some(folder.path()), 1))
         .err()
         .unwrap();
-    assert!(format!("{error:#}").contains("version 2"), "{error:#}");
+    assert!(format!("{error:#}").contains("version 3"), "{error:#}");
     assert!(
         folder
             .path()

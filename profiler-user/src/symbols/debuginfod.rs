@@ -28,6 +28,7 @@ pub struct Debuginfod {
 
 struct Fetcher {
     urls: Vec<String>,
+    ca: Option<PathBuf>,
     folder: PathBuf,
     time_limit: Duration,
     size_limit: u64,
@@ -44,6 +45,7 @@ impl Debuginfod {
         Some(Self {
             fetcher: Arc::new(Fetcher {
                 urls: options.debuginfod_urls.clone(),
+                ca: options.debuginfod_ca.clone(),
                 folder: cache.join("debuginfod"),
                 time_limit: options.download_time_limit,
                 size_limit: options.download_size_limit,
@@ -90,7 +92,12 @@ impl Fetcher {
     }
 
     fn serve(self: Arc<Self>, queue: mpsc::Receiver<Vec<u8>>) {
+        let roots = match profiler_proto::trust::roots(self.ca.as_deref()) {
+            Ok(roots) => roots,
+            Err(error) => return tracing::error!("debuginfod is not used: {error}"),
+        };
         let config = ureq::Agent::config_builder()
+            .tls_config(roots)
             .timeout_global(Some(self.time_limit))
             .timeout_connect(Some(CONNECT_TIME_LIMIT))
             .user_agent("pilotlight");

@@ -78,6 +78,8 @@ pub struct SymbolOptions {
     pub time_limit: Duration,
     /// Servers to ask for missing debug files. With none, nothing is ever requested.
     pub debuginfod_urls: Vec<String>,
+    /// The authorities to trust for them, as PEM. `None` means the system's.
+    pub debuginfod_ca: Option<PathBuf>,
     /// How long one download may take.
     pub download_time_limit: Duration,
     /// The largest file to download, in bytes. The cache holds up to four times as much.
@@ -94,6 +96,7 @@ impl Default for SymbolOptions {
             memory_limit: 256 << 20,
             time_limit: Duration::from_secs(10),
             debuginfod_urls: Vec::new(),
+            debuginfod_ca: None,
             download_time_limit: Duration::from_secs(90),
             download_size_limit: 512 << 20,
             cache_dir: None,

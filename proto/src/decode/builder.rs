@@ -15,6 +15,10 @@ use crate::common::any_value::Value;
 use crate::{MAX_FRAMES, keys, wire};
 
 const MAX_NOTES: usize = 256;
+/// An entry of one of the builder's maps.
+const ENTRY_BYTES: usize = 24;
+/// A note or a loss, besides its text.
+const REMARK_BYTES: usize = 96;
 
 /// What a sample's attributes say.
 #[derive(Clone, Copy)]
@@ -32,6 +36,8 @@ pub(super) struct Builder<'a> {
     locations: FxHashMap<i32, LocationId>,
     stacks: FxHashMap<(i32, Ending), StackId>,
     traits: HashMap<&'a [i32], Traits>,
+    /// What the tables and the maps have been charged for.
+    charged: usize,
 }
 
 impl<'a> Builder<'a> {
@@ -44,7 +50,20 @@ impl<'a> Builder<'a> {
             locations: FxHashMap::default(),
             stacks: FxHashMap::default(),
             traits: HashMap::new(),
+            charged: 0,
         }
+    }
+
+    /// Charges for what the last entry added.
+    fn settle(&mut self) -> Result<()> {
+        let entries = self.modules.len()
+            + self.functions.len()
+            + self.locations.len()
+            + self.stacks.len()
+            + 3 * self.traits.len();
+        let bytes = self.profile.tables.footprint() + entries * ENTRY_BYTES;
+        let added = bytes - std::mem::replace(&mut self.charged, bytes);
+        Ok(self.dictionary.room.take(added)?)
     }
 
     pub fn add(
@@ -64,13 +83,17 @@ impl<'a> Builder<'a> {
     fn losses_and_notes(&mut self, profile: &wire::Profile) -> Result<()> {
         for (key, value) in self.dictionary.attributes(&profile.attribute_indices)? {
             if let Some(reason) = key.strip_prefix(keys::LOST) {
+                self.dictionary.room.take(REMARK_BYTES + reason.len())?;
                 self.profile
                     .add_lost(reason, self.dictionary.count(key, value)?);
             } else if key == keys::NOTES
                 && let Some(Value::ArrayValue(notes)) = value.and_then(|any| any.value.as_ref())
             {
                 for note in &notes.values {
-                    self.profile.add_note(&self.dictionary.text(Some(note))?);
+                    let (note, known) = (self.dictionary.text(Some(note))?, self.profile.notes.len());
+                    self.profile.add_note(&note);
+                    let added = self.profile.notes.len() - known;
+                    self.dictionary.room.take(added * (REMARK_BYTES + note.len()))?;
                     if self.profile.notes.len() > MAX_NOTES {
                         return invalid(format!("a profile has over {MAX_NOTES} notes"));
                     }
@@ -86,7 +109,8 @@ impl<'a> Builder<'a> {
             self.dictionary.charge(key.len())?;
             labels.push((key, self.dictionary.text(value)?));
         }
-        Ok(self.profile.tables.add_labels(labels))
+        let id = self.profile.tables.add_labels(labels);
+        self.settle().map(|()| id)
     }
 
     fn sample(
@@ -118,6 +142,7 @@ impl<'a> Builder<'a> {
             )?;
         }
         self.dictionary.charge(length * size_of::<Sample>())?;
+        self.dictionary.room.take(length * size_of::<Sample>())?;
         let Traits {
             labels,
             ending,
@@ -190,7 +215,7 @@ impl<'a> Builder<'a> {
         self.dictionary.charge(frames * size_of::<LocationId>())?;
         let id = self.profile.tables.add_stack(locations, ending);
         self.stacks.insert((index, ending), id);
-        Ok(id)
+        self.settle().map(|()| id)
     }
 
     fn location(&mut self, index: i32) -> Result<LocationId> {
@@ -236,7 +261,7 @@ impl<'a> Builder<'a> {
         }
         let id = self.profile.tables.add_location(location);
         self.locations.insert(index, id);
-        Ok(id)
+        self.settle().map(|()| id)
     }
 
     fn module(&mut self, index: i32, mapping: &wire::Mapping) -> Result<ModuleId> {
@@ -267,7 +292,8 @@ impl<'a> Builder<'a> {
                 .tables
                 .add_function(name, file, known_line(from.start_line))
         };
-        Ok(*self.functions.entry(index).or_insert_with(add))
+        let id = *self.functions.entry(index).or_insert_with(add);
+        self.settle().map(|()| id)
     }
 }
 

@@ -6,7 +6,9 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
-use super::{Result, invalid};
+use profiler_model::Room;
+
+use super::{DecodeError, Result, invalid};
 use crate::common::{AnyValue, KeyValue, any_value::Value};
 use crate::{MAX_ATTRIBUTES, MAX_STRING_BYTES, wire};
 
@@ -17,11 +19,14 @@ pub(super) type Attributes<'a> = Vec<(&'a str, Option<&'a AnyValue>)>;
 
 pub(super) struct Dictionary<'a> {
     pub tables: &'a wire::ProfilesDictionary,
+    /// Bounds the work: a text counts each time that it is read.
     budget: Cell<usize>,
+    /// Bounds the memory.
+    pub room: &'a Room,
 }
 
 impl<'a> Dictionary<'a> {
-    pub fn new(tables: &'a wire::ProfilesDictionary, budget: usize) -> Result<Self> {
+    pub fn new(tables: &'a wire::ProfilesDictionary, budget: usize, room: &'a Room) -> Result<Self> {
         fn starts_with_zero<T: Default + PartialEq>(table: &[T]) -> bool {
             table.first().is_none_or(|first| *first == T::default())
         }
@@ -58,13 +63,14 @@ impl<'a> Dictionary<'a> {
             None => Ok(Self {
                 tables,
                 budget: Cell::new(budget),
+                room,
             }),
         }
     }
 
     pub fn charge(&self, bytes: usize) -> Result<()> {
         let Some(left) = self.budget.get().checked_sub(bytes) else {
-            return invalid("it is too large once its indices are expanded; send smaller requests");
+            return Err(DecodeError::too_large("it is too large once its indices are expanded; send smaller requests"));
         };
         self.budget.set(left);
         Ok(())

@@ -36,7 +36,7 @@ pub(super) fn read(
             dictionary.string(found.type_strindex)?,
             dictionary.string(found.unit_strindex)?,
         )),
-        None => Ok(("", "")),
+        None => Result::Ok(("", "")),
     };
     let (sample_type, period_type) = (names(&profile.sample_type)?, names(&profile.period_type)?);
     let Ok(period) = u64::try_from(profile.period) else {

@@ -8,11 +8,11 @@ mod parse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use profiler_model::{Profile, Window};
+use profiler_model::{NoRoom, Profile, Room, Window};
 
 use self::builder::Builder;
 use self::dictionary::Dictionary;
-pub use self::parse::parse;
+pub use self::parse::{parse, parse_trusted_within, parse_within};
 use crate::{ExportRequest, wire};
 
 /// How many bytes a request may expand to.
@@ -22,23 +22,59 @@ const PROFILE_COST: usize = 4096;
 
 /// A request makes no sense, or is past a limit.
 #[derive(Debug, thiserror::Error)]
-#[error("invalid OTLP profiles request: {0}")]
-pub struct DecodeError(String);
+#[error("invalid OTLP profiles request: {reason}")]
+pub struct DecodeError {
+    reason: String,
+    is_too_large: bool,
+}
+
+impl DecodeError {
+    /// Whether the request as a whole is too large, so that its parts might be taken one by one.
+    pub fn is_too_large(&self) -> bool {
+        self.is_too_large
+    }
+
+    fn too_large(reason: impl Into<String>) -> Self {
+        Self {
+            reason: reason.into(),
+            is_too_large: true,
+        }
+    }
+}
+
+impl From<NoRoom> for DecodeError {
+    fn from(error: NoRoom) -> Self {
+        Self::too_large(error)
+    }
+}
 
 type Result<T> = std::result::Result<T, DecodeError>;
 
 fn invalid<T>(reason: impl Into<String>) -> Result<T> {
-    Err(DecodeError(reason.into()))
+    Err(DecodeError {
+        reason: reason.into(),
+        is_too_large: false,
+    })
 }
 
 /// The profiles of a request. Those with the same measure and window come back as one.
 pub fn decode(request: &ExportRequest) -> Result<Vec<Profile>> {
-    decode_within(request, BUDGET)
+    decode_within(request, &Room::unlimited())
+}
+
+/// Like [`decode`]. All that it allocates is charged to `room`.
+pub fn decode_within(request: &ExportRequest, room: &Room) -> Result<Vec<Profile>> {
+    decode_filled(request, BUDGET, room)
 }
 
 /// [`decode`] with no limit on expanded size, for a request that was asked for, such as a query's answer.
 pub fn decode_trusted(request: &ExportRequest) -> Result<Vec<Profile>> {
-    decode_within(request, usize::MAX)
+    decode_trusted_within(request, &Room::unlimited())
+}
+
+/// Like [`decode_trusted`]. All that it allocates is charged to `room`.
+pub fn decode_trusted_within(request: &ExportRequest, room: &Room) -> Result<Vec<Profile>> {
+    decode_filled(request, usize::MAX, room)
 }
 
 /// What one profile of a request became.
@@ -58,15 +94,15 @@ pub struct Origin {
 /// the profiles, and a profile may be empty.
 pub fn decode_with_origins(request: &ExportRequest) -> Result<(Vec<Profile>, Vec<Origin>)> {
     let mut origins = Vec::new();
-    let profiles = decode_all(request, BUDGET, |mut origin, profile| {
+    let profiles = decode_all(request, BUDGET, &Room::unlimited(), |mut origin, profile| {
         origin.lost = std::mem::take(&mut profile.lost);
         origins.push(origin);
     })?;
     Ok((profiles, origins))
 }
 
-fn decode_within(request: &ExportRequest, budget: usize) -> Result<Vec<Profile>> {
-    let mut profiles = decode_all(request, budget, |_, _| {})?;
+fn decode_filled(request: &ExportRequest, budget: usize, room: &Room) -> Result<Vec<Profile>> {
+    let mut profiles = decode_all(request, budget, room, |_, _| {})?;
     profiles.retain(|profile| !profile.samples.is_empty());
     Ok(profiles)
 }
@@ -75,6 +111,7 @@ fn decode_within(request: &ExportRequest, budget: usize) -> Result<Vec<Profile>>
 fn decode_all(
     request: &ExportRequest,
     budget: usize,
+    room: &Room,
     mut added: impl FnMut(Origin, &mut Profile),
 ) -> Result<Vec<Profile>> {
     if request.resource_profiles.is_empty() {
@@ -83,7 +120,7 @@ fn decode_all(
     let Some(tables) = &request.dictionary else {
         return invalid("it has no dictionary; the sender may use an OTLP layout older than 1.10");
     };
-    let dictionary = Dictionary::new(tables, budget)?;
+    let dictionary = Dictionary::new(tables, budget, room)?;
     let mut builders = Vec::new();
     let mut positions = HashMap::new();
     for resource in &request.resource_profiles {
@@ -110,6 +147,7 @@ fn decode_all(
                 .or_insert(builders.len());
             if position == builders.len() {
                 dictionary.charge(PROFILE_COST)?;
+                room.take(PROFILE_COST + 2 * (measure.event.len() + measure.unit.len()))?;
                 builders.push(Builder::new(
                     &dictionary,
                     Profile {

@@ -31,7 +31,7 @@ pub fn encode(profile: &Profile, first_id: u128) -> ExportRequest {
 pub fn encode_all(profiles: &[Profile], first_id: u128) -> ExportRequest {
     // A request has one dictionary, so the profiles need the same tables.
     let mut tables = Tables::default();
-    let mut shared: Vec<_> = profiles
+    let shared: Vec<_> = profiles
         .iter()
         .map(|profile| {
             let mut copier = Copier::new(&profile.tables, &mut tables);
@@ -45,9 +45,6 @@ pub fn encode_all(profiles: &[Profile], first_id: u128) -> ExportRequest {
             }
         })
         .collect();
-    shared
-        .iter_mut()
-        .for_each(|profile| profile.tables = tables.clone());
     let mut dictionary = Dictionary::new(&tables);
     let mut resource_profiles = Vec::new();
     for profile in &shared {
@@ -55,6 +52,7 @@ pub fn encode_all(profiles: &[Profile], first_id: u128) -> ExportRequest {
             profile,
             first_id.wrapping_add(resource_profiles.len() as u128),
         );
+        encoder.tables = &tables;
         resource_profiles.extend(encoder.resources(
             &mut dictionary,
             &sorted_samples(profile),
@@ -108,6 +106,8 @@ fn signed(value: u64) -> i64 {
 
 struct Encoder<'a> {
     profile: &'a Profile,
+    /// Those that its samples' ids belong to.
+    tables: &'a Tables,
     window: Window,
     next_id: u128,
 }
@@ -122,13 +122,14 @@ impl<'a> Encoder<'a> {
         });
         Self {
             profile,
+            tables: &profile.tables,
             window: instants.fold(profile.window, Window::union),
             next_id,
         }
     }
 
     fn request(&mut self, samples: &[Sample], with_losses: bool) -> ExportRequest {
-        let mut dictionary = Dictionary::new(&self.profile.tables);
+        let mut dictionary = Dictionary::new(self.tables);
         ExportRequest {
             resource_profiles: self.resources(&mut dictionary, samples, with_losses),
             dictionary: Some(dictionary.out),
@@ -212,9 +213,7 @@ impl<'a> Encoder<'a> {
 
     /// Keys and values are inline: neither Pyroscope nor Parca resolves references here.
     fn resource(&self, process: LabelsId) -> Resource {
-        let attributes = self
-            .profile
-            .tables
+        let attributes = self.tables
             .labels(process)
             .map(|(name, value)| KeyValue {
                 key: keys::for_label(name).into_owned(),
@@ -262,7 +261,7 @@ impl<'a> Encoder<'a> {
         sample: &Sample,
         ending: Ending,
     ) -> Vec<i32> {
-        let tables = &self.profile.tables;
+        let tables = self.tables;
         let mut indices: Vec<_> = tables
             .labels(sample.labels)
             .map(|(name, value)| {

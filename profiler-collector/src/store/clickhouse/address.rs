@@ -1,6 +1,7 @@
 //! The URL of a store: `http://USER:PASSWORD@HOST:PORT,HOST:PORT/DATABASE?cluster=NAME`.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use ureq::http::uri::Authority;
@@ -15,6 +16,21 @@ pub struct Address {
     /// Safe in SQL, as is `cluster`.
     pub(super) database: String,
     pub(super) cluster: Option<String>,
+    pub(super) ca: Option<PathBuf>,
+}
+
+impl Address {
+    /// Trusts the authorities in this PEM file, in place of the system's.
+    pub fn trusting(self, ca: PathBuf) -> Result<Self, String> {
+        if !self.is_encrypted() {
+            return Err("an authority is given, but the store's URL does not start with https://".into());
+        }
+        Ok(Self { ca: Some(ca), ..self })
+    }
+
+    pub(super) fn is_encrypted(&self) -> bool {
+        self.servers[0].starts_with("https:")
+    }
 }
 
 impl fmt::Display for Address {
@@ -84,6 +100,7 @@ fn parse(url: &str) -> Result<Address, &'static str> {
             database => name(database)?,
         },
         cluster: cluster.map(name).transpose()?,
+        ca: None,
     })
 }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use super::Address;
@@ -9,17 +10,21 @@ use super::wire::Get;
 use crate::store::{Query, StoreError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// For each statement that is not part of a query.
+/// For each statement that is not part of a query or a write.
 const TIMEOUT: Duration = Duration::from_secs(25);
-const MAX_ANSWER_BYTES: usize = 64 << 20;
+const MAX_ANSWER_BYTES: usize = 4 << 20;
+/// How often to look whether a query's client has left.
+const WATCH_PERIOD: Duration = Duration::from_millis(200);
 const MAX_SQL_BYTES: usize = 16 << 20;
-/// Read rows take about this many times the bytes that they came in.
-const EXPANSION: usize = 2;
+/// Read rows take about this many times the bytes that they came in, with those.
+const EXPANSION: usize = 4;
 
 /// Sent with each statement, because a server's own defaults may be anything.
 const SETTINGS: &[(&str, &str)] = &[
     // An error must come as a status, and not after half of the rows.
     ("wait_end_of_query", "1"),
+    // With these on, the status goes out before the outcome is known.
+    ("send_progress_in_http_headers", "0"),
     ("skip_unavailable_shards", "0"),
     ("timeout_overflow_mode", "throw"),
     ("read_overflow_mode", "throw"),
@@ -37,6 +42,14 @@ const SETTINGS: &[(&str, &str)] = &[
     ("max_expanded_ast_elements", "5000000"),
 ];
 
+/// Sent as 0 to the servers that have them. Another would refuse the statement.
+const LATER_SETTINGS: [&str; 2] = [
+    // An insert would wait for a flush, or be acknowledged before it.
+    "async_insert",
+    // Retention must be able to drop a day of any size.
+    "max_partition_size_to_drop",
+];
+
 /// ClickHouse's codes for a query that takes too long, and for one that is too large.
 const TOO_SLOW: &[&str] = &["159", "160"];
 const TOO_LARGE: &[&str] = &["158", "191", "241", "307", "396"];
@@ -45,22 +58,51 @@ pub(super) struct Client {
     pub address: Address,
     agent: ureq::Agent,
     turn: AtomicUsize,
+    /// For each server, those of [`LATER_SETTINGS`] that it has.
+    later: OnceLock<Vec<Vec<String>>>,
+}
+
+/// What a statement is a part of.
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    /// The store's own work, with its deadline.
+    Own(Instant),
+    Query(&'a Query),
+}
+
+impl Purpose<'_> {
+    fn upkeep() -> Self {
+        Self::Own(Instant::now() + TIMEOUT)
+    }
 }
 
 impl Client {
-    pub fn new(address: Address) -> Self {
-        let config = ureq::Agent::config_builder()
+    /// Asks each server which settings it has.
+    pub fn connect(address: Address) -> io::Result<Self> {
+        let mut config = ureq::Agent::config_builder()
             .http_status_as_error(false)
             .proxy(None)
             .max_redirects(0)
             // Servers close idle connections after as little as 3 seconds.
             .max_idle_age(Duration::from_secs(1))
             .timeout_connect(Some(CONNECT_TIMEOUT));
-        Self {
+        if address.is_encrypted() {
+            let roots = profiler_proto::trust::roots(address.ca.as_deref()).map_err(io::Error::other)?;
+            config = config.tls_config(roots);
+        }
+        let client = Self {
             address,
             agent: config.build().into(),
             turn: AtomicUsize::new(0),
-        }
+            later: OnceLock::new(),
+        };
+        let names = LATER_SETTINGS.join("', '");
+        let sql = format!("SELECT name FROM system.settings WHERE name IN ('{names}')");
+        let servers = client.address.servers.iter();
+        let later = servers.map(|server| client.ask(server, &sql));
+        let later = later.collect::<io::Result<_>>()?;
+        client.later.get_or_init(|| later);
+        Ok(client)
     }
 
     /// The server's own part of a table.
@@ -83,59 +125,90 @@ impl Client {
     }
 
     pub fn execute(&self, server: &str, sql: &str) -> io::Result<()> {
-        self.send(server, sql, None, None)
-            .map(drop)
-            .map_err(into_io)
+        self.command(server, sql, None, Purpose::upkeep())
     }
 
-    pub fn insert(&self, table: &str, rows: &[u8]) -> io::Result<()> {
-        if !rows.is_empty() {
-            let sql = format!("INSERT INTO {} FORMAT RowBinary", self.table(table));
-            self.send(self.any_server(), &sql, Some(rows), None)
-                .map_err(into_io)?;
+    pub fn insert(&self, table: &str, rows: &[u8], deadline: Instant) -> io::Result<()> {
+        if rows.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        let sql = format!("INSERT INTO {} FORMAT RowBinary", self.table(table));
+        self.command(self.any_server(), &sql, Some(rows), Purpose::Own(deadline))
+    }
+
+    /// A statement that has nothing to say, so that any text is an error that came after its status.
+    fn command(&self, server: &str, sql: &str, rows: Option<&[u8]>, purpose: Purpose<'_>) -> io::Result<()> {
+        let body = self.send(server, sql, rows, purpose, "").map_err(into_io)?;
+        match body.trim_ascii() {
+            [] => Ok(()),
+            text => Err(into_io(refusal(server, "200 OK", text, false))),
+        }
     }
 
     /// Reads something small, for the store's own use.
     pub fn ask<T: Get>(&self, server: &str, sql: &str) -> io::Result<Vec<T>> {
-        self.rows(server, sql, None).map_err(into_io)
+        self.ask_by(server, sql, Instant::now() + TIMEOUT)
     }
 
-    /// Reads within the limits of `query`.
+    pub fn ask_by<T: Get>(&self, server: &str, sql: &str, deadline: Instant) -> io::Result<Vec<T>> {
+        let rows = self.rows(server, sql, Purpose::Own(deadline), "");
+        rows.map_err(into_io)
+    }
+
+    /// Reads within the limits of `query`. If its client leaves, the server is told to stop.
     pub fn select<T: Get>(&self, query: &Query, sql: &str) -> Result<Vec<T>, StoreError> {
-        query.check(0)?;
-        self.rows(self.any_server(), sql, Some(query))
+        query.check(3 * sql.len())?;
+        let (server, id) = (self.any_server(), &format!("pilotlight-{:032x}", fastrand::u128(..)));
+        let (running, ended) = mpsc::channel::<()>();
+        let watch = move || {
+            while ended.recv_timeout(WATCH_PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
+                if query.meter.is_abandoned() {
+                    let sql = format!("KILL QUERY WHERE query_id = '{id}' ASYNC");
+                    let purpose = Purpose::Own(Instant::now() + CONNECT_TIMEOUT);
+                    // If this fails, the server's own time limit ends the query.
+                    return drop(self.send(server, &sql, None, purpose, ""));
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            std::thread::Builder::new().spawn_scoped(scope, watch)?;
+            let _running = running;
+            self.rows(server, sql, Purpose::Query(query), id)
+        })
     }
 
-    fn rows<T: Get>(
-        &self,
-        server: &str,
-        sql: &str,
-        query: Option<&Query>,
-    ) -> Result<Vec<T>, StoreError> {
-        let bytes = self.send(server, &format!("{sql} FORMAT RowBinary"), None, query)?;
+    fn rows<T: Get>(&self, server: &str, sql: &str, purpose: Purpose<'_>, id: &str) -> Result<Vec<T>, StoreError> {
+        let bytes = self.send(server, &format!("{sql} FORMAT RowBinary"), None, purpose, id)?;
         let (mut rest, mut rows) = (bytes.as_slice(), Vec::new());
         while !rest.is_empty() {
             rows.push(T::get(&mut rest)?);
+            if let Purpose::Query(query) = purpose {
+                query.check(EXPANSION * bytes.len() + size_of_val(rows.as_slice()))?;
+            }
         }
         Ok(rows)
     }
 
+    /// An empty `id` leaves the choice to the server.
     fn send(
         &self,
         server: &str,
         sql: &str,
         rows: Option<&[u8]>,
-        query: Option<&Query>,
+        purpose: Purpose<'_>,
+        id: &str,
     ) -> Result<Vec<u8>, StoreError> {
         if sql.len() > MAX_SQL_BYTES {
             return Err(StoreError::Limit("matches too many label values".into()));
         }
-        let time = query.map_or(TIMEOUT, |it| {
-            it.deadline.saturating_duration_since(Instant::now())
-        });
-        let max_bytes = query.map_or(MAX_ANSWER_BYTES, |it| it.max_bytes / EXPANSION);
+        let (deadline, query) = match purpose {
+            Purpose::Own(deadline) => (deadline, None),
+            Purpose::Query(query) => (query.deadline, Some(query)),
+        };
+        let time = deadline.saturating_duration_since(Instant::now());
+        let max_bytes = query.map_or(MAX_ANSWER_BYTES, |it| it.left() / EXPANSION);
+        let position = self.address.servers.iter().position(|it| it == server);
+        let later = self.later.get().zip(position).map(|(later, at)| &later[at]);
         let mut request = self.agent.post(format!("{server}/"));
         if !self.address.user.is_empty() {
             request = request.header("X-ClickHouse-User", &self.address.user);
@@ -145,6 +218,8 @@ impl Client {
         let max_query_size = 2 * sql.len() + (256 << 10);
         let request = request
             .query_pairs(SETTINGS.iter().copied())
+            .query_pairs(later.into_iter().flatten().map(|name| (name, "0")))
+            .query_pairs((!id.is_empty()).then_some(("query_id", id)))
             .query("max_query_size", max_query_size.to_string())
             .query("max_execution_time", (time.as_secs() + 1).to_string())
             .query_pairs(rows.map(|_| ("query", sql)));
@@ -162,32 +237,33 @@ impl Client {
             .send(rows.unwrap_or(sql.as_bytes()))
             .map_err(failed)?;
         let status = response.status();
-        let limit = if status == 200 {
-            max_bytes
-        } else {
-            MAX_ANSWER_BYTES
-        };
+        let has_failed = status != 200 || response.headers().contains_key("x-clickhouse-exception-code");
+        let limit = if has_failed { MAX_ANSWER_BYTES } else { max_bytes };
         let body = response.body_mut().with_config().limit(limit as u64);
         let body = body.read_to_vec().map_err(failed)?;
-        if status == 200 {
-            return Ok(body);
+        match has_failed {
+            true => Err(refusal(server, &status.to_string(), &body, query.is_some())),
+            false => Ok(body),
         }
-        let text = String::from_utf8_lossy(&body);
-        let code = text
-            .strip_prefix("Code: ")
-            .and_then(|rest| rest.split([',', '.']).next());
-        let code = code.filter(|_| query.is_some()).unwrap_or_default();
-        // The server's memory may be short because of other work, and that passes.
-        Err(if TOO_SLOW.contains(&code) {
-            StoreError::Limit("ran out of time".into())
-        } else if TOO_LARGE.contains(&code) && !text.contains("(total)") {
-            StoreError::Limit("is past a limit of the ClickHouse server".into())
-        } else {
-            let words = text.split(|c: char| c.is_whitespace() || c.is_control());
-            let words: Vec<_> = words.filter(|word| !word.is_empty()).take(60).collect();
-            let cause: String = words.join(" ").chars().take(600).collect();
-            io::Error::other(format!("ClickHouse at {server} answered {status}: {cause}")).into()
-        })
+    }
+}
+
+fn refusal(server: &str, status: &str, body: &[u8], of_query: bool) -> StoreError {
+    let text = String::from_utf8_lossy(body);
+    let code = text
+        .strip_prefix("Code: ")
+        .and_then(|rest| rest.split([',', '.']).next());
+    let code = code.filter(|_| of_query).unwrap_or_default();
+    // The server's memory may be short because of other work, and that passes.
+    if TOO_SLOW.contains(&code) {
+        Query::out_of_time()
+    } else if TOO_LARGE.contains(&code) && !text.contains("(total)") {
+        StoreError::Limit("is past a limit of the ClickHouse server".into())
+    } else {
+        let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).take(60).collect();
+        let cause: String = words.join(" ").chars().take(600).collect();
+        io::Error::other(format!("ClickHouse at {server} answered {status}: {cause}")).into()
     }
 }
 

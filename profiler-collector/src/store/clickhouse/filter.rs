@@ -67,12 +67,15 @@ pub(super) fn samples(client: &Client, query: &Query) -> Result<String, StoreErr
         .filter(|it| it.exact().is_none())
     {
         let value = label_value(matcher.name());
-        let values = distinct(client, query, &value, &sql)?;
-        let accepted = values.iter().filter(|value| matcher.accepts(value));
-        sql += &format!(
-            " AND {}",
-            is_in(&value, accepted.map(|value| literal(value)))
-        );
+        let mut accepted = Vec::new();
+        for found in distinct(client, query, &value, &sql)? {
+            if query.accepts(matcher, &found)? {
+                accepted.push(literal(&found));
+                // Each statement has a copy or two.
+                query.hold(3 * accepted.last().map_or(0, String::len))?;
+            }
+        }
+        sql += &format!(" AND {}", is_in(&value, accepted));
     }
     Ok(sql)
 }

@@ -7,6 +7,7 @@ mod address;
 mod client;
 mod filter;
 mod profile;
+mod remarks;
 mod retention;
 mod schema;
 #[cfg(test)]
@@ -17,9 +18,9 @@ mod write;
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
-use profiler_model::{Measure, Profile};
+use profiler_model::{Measure, Profile, Window};
 
 pub use self::address::Address;
 use self::client::Client;
@@ -28,6 +29,7 @@ use self::write::Writer;
 use super::{Batch, Grouping, MILLISECOND, Query, Store, StoreError, Totals};
 
 const HOUR: u64 = 3_600_000 * MILLISECOND;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(600);
 
 fn now() -> u64 {
@@ -52,7 +54,7 @@ pub(crate) struct ClickHouseStore {
 impl ClickHouseStore {
     /// Creates or migrates the tables. Every server must be up.
     pub fn open(address: Address, retention: Retention) -> io::Result<Self> {
-        let client = Arc::new(Client::new(address));
+        let client = Arc::new(Client::connect(address)?);
         schema::migrate(&client)?;
         let expire = {
             let client = client.clone();
@@ -91,6 +93,16 @@ impl Store for ClickHouseStore {
         self.writer.append(&self.client, batch)
     }
 
+    fn probe(&self) -> io::Result<()> {
+        let start = now() / MILLISECOND * MILLISECOND;
+        let end = start + MILLISECOND;
+        let query = Query {
+            max_bytes: 1 << 20,
+            ..Query::new(Window { start, end }, Instant::now() + PROBE_TIMEOUT)
+        };
+        self.measures(&query).map(drop).map_err(io::Error::other)
+    }
+
     fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError> {
         let (samples, range) = (self.client.table("samples"), filter::range(query));
         let sql = format!(
@@ -116,6 +128,8 @@ impl Store for ClickHouseStore {
         let matching = filter::samples(&self.client, query)?;
         let names = "arrayJoin(arrayConcat(process_names, own_names))";
         let names = filter::distinct(&self.client, query, names, &matching)?;
+        query.hold(names.iter().map(|name| 96 + 2 * name.len()).sum())?;
+        remarks::notes(&self.client, query, &matching)?;
         Ok(names.into_iter().collect())
     }
 
@@ -143,11 +157,12 @@ impl Store for ClickHouseStore {
             self.client.table("samples"),
         );
         let rows = self.client.select::<(String, u64, u64)>(query, &sql)?;
-        query.check(size_of_val(rows.as_slice()))?;
-        let mut totals = Totals::default();
+        let (mut totals, mut bytes) = (Totals::default(), 2 * size_of_val(rows.as_slice()));
         for (value, step, amount) in rows {
-            totals.add(&value, step, amount);
+            bytes += totals.add(&value, step, amount);
+            query.check(bytes)?;
         }
+        remarks::notes(&self.client, query, &matching)?;
         Ok(totals)
     }
 }

@@ -1,23 +1,29 @@
 //! Builds a merged profile: the shards sum by stack, and only then are the stacks' names fetched.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::mem::take;
+use std::collections::BTreeSet;
 
 use profiler_model::{
     Ending, LabelsId, Language, Line, Location, LocationId, Measure, Profile, Sample, StackId,
-    Tables, Window, label,
+    Tables, label,
 };
 use rustc_hash::FxHashMap;
 
 use super::client::Client;
-use super::wire::{Get, is_in, literal};
-use super::{day, filter};
+use super::wire::{Get, is_in};
+use super::{filter, remarks};
+use crate::store::sum::Sum;
 use crate::store::{Query, StoreError};
 
 const IDS_PER_QUERY: usize = 20_000;
-const MAX_NOTES: usize = 100;
+/// The memory that is set aside for one sum, and for one stack with its names. The rows of
+/// stacks that take more are fetched in smaller batches.
+const SUM_BYTES: usize = 1 << 10;
+const STACK_BYTES: usize = 4 << 10;
+/// Each slice takes a pass over the samples.
+const MAX_SLICES: u64 = 1024;
 const MISSING: &str =
     "Some stacks are missing from ClickHouse; their samples are counted without frames.";
+const KEPT: [&str; 2] = [label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME];
 
 /// Names and values.
 type Labels = (Vec<String>, Vec<String>);
@@ -27,84 +33,76 @@ type StackRow = (u8, String, Vec<u64>);
 /// Names, files, first lines and lines.
 type Lines = (Vec<String>, Vec<String>, Vec<u32>, Vec<u32>);
 type LocationRow = ((u8, String, String), u64, String, u8, Lines);
-/// Reasons, counts and notes; how many profiles have just these, and their span.
-type LossRow = (Vec<String>, Vec<u64>, Vec<String>, (u64, u64, u64));
 
-pub(super) fn read(
-    client: &Client,
-    query: &Query,
-    all_labels: bool,
-) -> Result<Profile, StoreError> {
+/// Stacks are ids that are hashes, so their remainders split a query into even slices. One whose
+/// sums are too many for its memory is read a slice at a time.
+pub(super) fn read(client: &Client, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
     let matching = filter::samples(client, query)?;
-    let sums = sums(client, query, &matching, all_labels)?;
-    let mut profile = Profile::new(query.measure.clone());
-    if sums.is_empty() {
-        return Ok(profile);
-    }
-    let mut tables = Tables::default();
-    let stacks = stacks(
-        client,
-        query,
-        sums.iter().map(|row| row.3.0).collect(),
-        &mut tables,
-    )?;
-    // By period, shortest first, so that a value is scaled once.
-    let mut groups = BTreeMap::<_, Vec<Sample>>::new();
-    for (index, ((unit, period), process, own, (stack, value, count))) in
-        sums.into_iter().enumerate()
-    {
-        let stack = stacks.get(&stack).copied().unwrap_or_else(|| {
-            profile.add_note(MISSING);
-            let reason = tables.add_string("missing_from_store");
-            tables.add_stack(Vec::new(), Ending::Incomplete(reason))
-        });
-        let (process, labels) = (labels(&mut tables, process), labels(&mut tables, own));
-        let group = groups.entry((unit != query.measure.unit, unit, period));
-        group.or_default().push(Sample {
-            stack,
-            process,
-            labels,
-            timestamp: None,
-            value,
-            count,
-        });
-        query.check(tables.heap_bytes() + index * size_of::<Sample>())?;
-    }
-    for ((_, unit, period), samples) in groups {
-        let measure = Measure {
-            unit,
-            period,
-            ..query.measure.clone()
+    let (mut sum, most) = (Sum::default(), (query.left() / 4 / SUM_BYTES).max(1));
+    // Each is a divisor and a remainder.
+    let mut slices = vec![(1_u64, 0)];
+    while let Some((divisor, remainder)) = slices.pop() {
+        let slice = match divisor {
+            1 => matching.clone(),
+            _ => format!("{matching} AND stack % {divisor} = {remainder}"),
         };
-        if profile.samples.is_empty() {
-            profile.measure = measure.clone();
+        let rows = sums(client, &query.less(sum.bytes())?, &slice, all_labels, most + 1)?;
+        if rows.len() <= most {
+            add(client, query, rows, &mut sum)?;
+        } else if divisor < MAX_SLICES {
+            slices.extend((0..4).map(|part| (4 * divisor, remainder + part * divisor)));
+        } else {
+            query.check(usize::MAX)?;
         }
-        let part = Profile {
-            tables: take(&mut tables),
-            samples,
-            ..Profile::new(measure)
-        };
-        if let Err(error) = profile.merge(&part) {
-            profile.add_note(&format!("Some samples are left out: {error}."));
-        }
-        tables = part.tables;
     }
-    profile.aggregate();
-    add_losses(client, query, &matching, &mut profile)?;
+    let mut profile = sum.finish(query);
+    if !profile.samples.is_empty() {
+        remarks::losses(client, query, &matching, &mut profile)?;
+        remarks::notes(client, query, &matching)?;
+    }
+    profile.notes = query.meter.notes();
     Ok(profile)
 }
 
-fn sums(
-    client: &Client,
-    query: &Query,
-    matching: &str,
-    all_labels: bool,
-) -> Result<Vec<SumRow>, StoreError> {
-    const KEPT: [&str; 2] = [label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME];
+/// Fetches the names of the sums' stacks, a batch at a time.
+fn add(client: &Client, query: &Query, mut rows: Vec<SumRow>, sum: &mut Sum) -> Result<(), StoreError> {
+    rows.sort_unstable_by_key(|row| row.3.0);
+    let (mut rest, mut size) = (rows.as_slice(), (query.left() / 4 / STACK_BYTES).max(1));
+    while !rest.is_empty() {
+        let (batch, later) = rest.split_at(size.min(rest.len()));
+        let (ids, mut tables) = (batch.iter().map(|row| row.3.0).collect(), Tables::default());
+        let within = query.less(sum.bytes() + rows.len() * SUM_BYTES)?;
+        let stacks = match stacks(client, &within, ids, &mut tables) {
+            Err(StoreError::Limit(_) | StoreError::NoRoom) if size > 1 && query.check(0).is_ok() => {
+                size = size.div_ceil(4);
+                continue;
+            }
+            stacks => stacks?,
+        };
+        let reason = tables.add_string("missing_from_store");
+        let missing = tables.add_stack(Vec::new(), Ending::Incomplete(reason));
+        let mut samples = Vec::new();
+        for ((unit, period), process, own, (stack, value, count)) in batch {
+            let measure = Measure { unit: unit.clone(), period: *period, ..query.measure.clone() };
+            let stack = stacks.get(stack).copied().unwrap_or_else(|| {
+                query.note(MISSING);
+                missing
+            });
+            let (process, labels) = (labels(&mut tables, process), labels(&mut tables, own));
+            let sample = Sample { stack, process, labels, timestamp: None, value: *value, count: *count };
+            samples.push((sum.measure(&measure, query)?, sample));
+        }
+        sum.add(&tables, samples.into_iter(), query, |copier, sample| copier.sample(&sample))?;
+        rest = later;
+    }
+    Ok(())
+}
+
+fn sums(client: &Client, query: &Query, matching: &str, all_labels: bool, limit: usize) -> Result<Vec<SumRow>, StoreError> {
     let sql = |labels: &str| {
         format!(
             "SELECT unit, period, {labels}, stack, {}, {} FROM {} FINAL WHERE {matching} \
-             GROUP BY unit, period, {labels}, stack",
+             GROUP BY unit, period, {labels}, stack LIMIT {limit}",
             filter::sum("value"),
             filter::sum("observations"),
             client.table("samples"),
@@ -126,8 +124,8 @@ fn sums(
         .collect())
 }
 
-fn labels(tables: &mut Tables, (names, values): Labels) -> LabelsId {
-    tables.add_labels(names.iter().zip(&values))
+fn labels(tables: &mut Tables, (names, values): &Labels) -> LabelsId {
+    tables.add_labels(names.iter().zip(values))
 }
 
 /// Calls `visit` with the row of each id that has one.
@@ -175,7 +173,7 @@ fn stacks(
     ids.extend(rows.iter().flat_map(|(_, row)| &row.2));
     fetch(client, query, ("locations", columns), ids, |id, row| {
         locations.insert(id, location(tables, row));
-        query.check(bytes + tables.heap_bytes())
+        query.check(bytes + tables.footprint())
     })?;
     let stacks = rows
         .into_iter()
@@ -207,38 +205,4 @@ fn location(tables: &mut Tables, row: LocationRow) -> LocationId {
         runtime_internal: internal != 0,
     };
     tables.add_location(location)
-}
-
-/// Adds the losses, notes and window of the profiles that the matching samples' hosts sent.
-fn add_losses(
-    client: &Client,
-    query: &Query,
-    matching: &str,
-    profile: &mut Profile,
-) -> Result<(), StoreError> {
-    let hosts = filter::distinct(client, query, &filter::label_value(label::HOST), matching)?;
-    let Window { start, end } = query.range;
-    let sql = format!(
-        "SELECT lost_reasons, lost_counts, notes, count(), min(start_ns), max(end_ns) FROM {} FINAL \
-         WHERE day >= {} AND start_ns < {end} AND (end_ns > {start} OR start_ns >= {start}) AND {} AND {} \
-         GROUP BY lost_reasons, lost_counts, notes",
-        client.table("profiles"),
-        day(start),
-        filter::measure(query),
-        is_in("host", hosts.iter().map(|host| literal(host))),
-    );
-    let mut rows = client.select::<LossRow>(query, &sql)?;
-    rows.sort_unstable_by_key(|row| row.3.1);
-    for (reasons, counts, notes, (times, first, last)) in rows {
-        for (reason, count) in reasons.iter().zip(counts) {
-            profile.add_lost(reason, count.saturating_mul(times));
-        }
-        notes.iter().for_each(|note| profile.add_note(note));
-        profile.notes.truncate(MAX_NOTES);
-        profile.window = profile.window.union(Window {
-            start: first.max(start),
-            end: last.min(end),
-        });
-    }
-    Ok(())
 }

@@ -8,6 +8,8 @@ use super::client::Client;
 use super::day;
 use super::schema::TABLES;
 
+const TOO_LARGE_TO_DROP: &str = "Code: 359";
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Retention {
     /// Counts from the last write to a day, so that an old file that is imported stays as long.
@@ -56,14 +58,20 @@ impl Retention {
                 day.written = day.written.max(Duration::from_secs(written));
             }
         }
+        // A day that cannot go does not keep the others. Its stacks stay as long as its samples do.
+        let mut outcome = Ok(());
         for day in self.expired(&days, now) {
-            for table in TABLES {
+            let dropped = TABLES.iter().try_for_each(|table| {
                 let sql = format!("ALTER TABLE {} DROP PARTITION {day}", client.local(table));
-                servers
-                    .iter()
-                    .try_for_each(|server| client.execute(server, &sql))?;
-            }
+                servers.iter().try_for_each(|server| client.execute(server, &sql))
+            });
+            outcome = outcome.and(dropped);
         }
-        Ok(())
+        outcome.map_err(|error| match error.to_string().contains(TOO_LARGE_TO_DROP) {
+            true => io::Error::other(format!(
+                "a day is too large to drop: set max_partition_size_to_drop to 0 in the server's configuration ({error})"
+            )),
+            false => error,
+        })
     }
 }

@@ -50,15 +50,14 @@ fn batch(id: u128, time: u64, name: &str) -> Batch {
 }
 
 fn query(selector: &str) -> Query {
+    let range = Window {
+        start: 0,
+        end: 100_000 * DAY,
+    };
     Query {
         selector: selector.parse().unwrap(),
-        range: Window {
-            start: 0,
-            end: 100_000 * DAY,
-        },
-        measure: Measure::cpu_clock(0),
-        deadline: Instant::now() + Duration::from_secs(120),
         max_bytes: 64 << 20,
+        ..Query::new(range, Instant::now() + Duration::from_secs(120))
     }
 }
 

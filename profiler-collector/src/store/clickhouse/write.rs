@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::io;
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use profiler_model::{Ending, LabelsId, LocationId, Profile, StackId, Tables, label};
 use profiler_proto::Origin;
@@ -20,6 +21,8 @@ const MAX_ROW_BYTES: usize = 512 << 20;
 /// ClickHouse refuses an insert into more partitions.
 const MAX_DAYS: usize = 100;
 const MAX_REMEMBERED: usize = 1 << 20;
+/// A key in the set of those that are sent, and in the map of ids.
+const KEY_BYTES: usize = 80;
 const IDS_PER_QUERY: usize = 10_000;
 
 /// A day, and the id of a stack or location. Each day has its own, so that it can go as a whole.
@@ -33,12 +36,13 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn append(&self, client: &Client, batch: Batch) -> Result<(), StoreError> {
-        let stored = stored(client, &batch.ids().collect::<Vec<_>>())?;
+        let stored = stored(client, &batch.ids().collect::<Vec<_>>(), batch.deadline)?;
         drop(batch.profiles);
         let decoded = profiler_proto::decode_with_origins(&batch.request);
         let (profiles, origins) = decoded.map_err(io::Error::other)?;
         let mut rows = Rows {
             writer: self,
+            room: batch.room,
             sent: FxHashSet::default(),
             days: FxHashSet::default(),
             tables: Default::default(),
@@ -57,10 +61,10 @@ impl Writer {
             samples,
             profiles,
         } = &rows.tables;
-        client.insert("locations", locations)?;
-        client.insert("stacks", stacks)?;
-        client.insert("samples", samples)?;
-        client.insert("profiles", profiles)?;
+        client.insert("locations", locations, batch.deadline)?;
+        client.insert("stacks", stacks, batch.deadline)?;
+        client.insert("samples", samples, batch.deadline)?;
+        client.insert("profiles", profiles, batch.deadline)?;
 
         let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
         if written.len() + rows.sent.len() > MAX_REMEMBERED {
@@ -83,7 +87,7 @@ impl Writer {
 }
 
 /// Those of `ids` whose profiles are stored whole.
-fn stored(client: &Client, ids: &[u128]) -> io::Result<HashSet<u128>> {
+fn stored(client: &Client, ids: &[u128], deadline: Instant) -> io::Result<HashSet<u128>> {
     let mut found = HashSet::new();
     for ids in ids.chunks(IDS_PER_QUERY) {
         let sql = format!(
@@ -98,7 +102,7 @@ fn stored(client: &Client, ids: &[u128]) -> io::Result<HashSet<u128>> {
                 ids.iter().map(|&id| halves(id).1.to_string())
             ),
         );
-        let rows = client.ask::<(u64, u64)>(client.any_server(), &sql)?;
+        let rows = client.ask_by::<(u64, u64)>(client.any_server(), &sql, deadline)?;
         found.extend(
             rows.iter()
                 .map(|&(high, low)| u128::from(high) << 64 | u128::from(low)),
@@ -129,6 +133,8 @@ struct Ids {
 
 struct Rows<'a> {
     writer: &'a Writer,
+    /// The memory for the rows and their ids.
+    room: usize,
     sent: FxHashSet<Key>,
     days: FxHashSet<u32>,
     tables: Bytes,
@@ -192,9 +198,12 @@ impl Rows<'_> {
             profiles,
         } = &self.tables;
         self.days.insert(day);
-        if locations.len() + stacks.len() + samples.len() + profiles.len() > MAX_ROW_BYTES {
+        let bytes = locations.len() + stacks.len() + samples.len() + profiles.len();
+        if bytes + self.sent.len() * KEY_BYTES > self.room {
+            Err(StoreError::NoRoom)
+        } else if bytes > MAX_ROW_BYTES {
             let limit = MAX_ROW_BYTES >> 20;
-            Err(StoreError::Refused(format!(
+            Err(StoreError::TooLarge(format!(
                 "the request's rows take over {limit} MiB"
             )))
         } else if self.days.len() > MAX_DAYS {

@@ -1,11 +1,13 @@
 //! The data folder: its lock, where each thing lives, and what has been set aside as damaged.
 
 use std::fs::{self, File, TryLockError};
-use std::io;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use profiler_model::Window;
 
+use super::lock;
 use super::part::overlap;
 
 /// The window of damage whose time is unknown.
@@ -18,6 +20,8 @@ const MAX_NOTES: usize = 10;
 pub(super) struct Folder {
     root: PathBuf,
     _lock: File,
+    /// Entries of `damaged/` that could not be made yet, as on a full disk.
+    unsaved: Mutex<Vec<String>>,
 }
 
 /// Adds a file's name to an error.
@@ -28,6 +32,19 @@ pub(super) fn blame(path: &Path) -> impl Fn(io::Error) -> io::Error {
 /// Makes the names in a folder durable.
 pub(super) fn sync(folder: &Path) -> io::Result<()> {
     File::open(folder)?.sync_all()
+}
+
+/// A file's content, or more than `limit` bytes of it, however large it has become.
+pub(super) fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let file = File::open(path)?;
+    let mut bytes = Vec::with_capacity(file.metadata()?.len().min(limit) as usize);
+    file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether a failure to read is the file's own, and will not pass.
+pub(super) fn is_lasting(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::IsADirectory
 }
 
 /// The names in a folder, sorted.
@@ -51,15 +68,8 @@ impl Folder {
             TryLockError::WouldBlock => io::Error::other("another collector is using it"),
             TryLockError::Error(error) => error,
         })?;
-        let folder = Self { root, _lock: lock };
-        for path in [
-            folder.logs(),
-            folder.segments(),
-            folder.drafts(),
-            folder.damaged(),
-        ] {
-            fs::create_dir_all(path)?;
-        }
+        let folder = Self { root, _lock: lock, unsaved: Mutex::default() };
+        folder.restore()?;
         folder
             .root
             .ancestors()
@@ -70,6 +80,21 @@ impl Folder {
             fs::remove_dir_all(&path).map_err(blame(&path))?;
         }
         Ok(folder)
+    }
+
+    /// Creates the folders that are missing.
+    pub fn restore(&self) -> io::Result<()> {
+        for path in [self.logs(), self.segments(), self.drafts(), self.damaged()] {
+            if !path.is_dir() {
+                fs::create_dir_all(&path).map_err(blame(&path))?;
+                sync(&self.root)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn acknowledged(&self) -> PathBuf {
+        self.root.join("acknowledged")
     }
 
     pub fn logs(&self) -> PathBuf {
@@ -102,8 +127,8 @@ impl Folder {
         self.root.join("damaged")
     }
 
-    /// Moves or copies `path` to where the operator can look at it. Its new name holds the time
-    /// of the samples that are missing.
+    /// Moves or links `path` to where the operator can look at it. Its new name holds the time
+    /// of the samples that are missing. If that fails, an empty file takes the name.
     pub fn keep_damaged(
         &self,
         path: &Path,
@@ -111,26 +136,48 @@ impl Folder {
         transfer: fn(&Path, &Path) -> io::Result<()>,
     ) {
         let name = path.file_name().unwrap_or_default().display();
-        let kept = self
-            .damaged()
-            .join(format!("{name}@{}-{}", window.start, window.end));
+        let name = format!("{name}@{}-{}", window.start, window.end);
+        let kept = self.damaged().join(&name);
         match transfer(path, &kept) {
             Ok(()) => tracing::error!("set aside as {}", kept.display()),
-            Err(error) => tracing::error!("cannot set {} aside: {error}", path.display()),
+            Err(error) => {
+                tracing::error!("cannot set {} aside: {error}", path.display());
+                lock(&self.unsaved).push(name);
+                // The next flush tries again.
+                let _ = self.save_damage();
+            }
         }
     }
 
+    /// Returns once a restart would still know of all damage.
+    pub fn save_damage(&self) -> io::Result<()> {
+        self.restore()?;
+        let mut unsaved = lock(&self.unsaved);
+        while let Some(name) = unsaved.last() {
+            let path = self.damaged().join(name);
+            if !path.exists() {
+                File::create_new(&path).map_err(blame(&path))?;
+            }
+            unsaved.pop();
+        }
+        sync(&self.damaged())
+    }
+
     /// What to tell a query about the damage in its range.
-    pub fn damage_notes(&self, range: Window) -> Vec<String> {
-        let names = names(&self.damaged()).unwrap_or_default();
-        let notes = names.iter().filter_map(|name| {
+    pub fn damage_notes(&self, range: Window) -> io::Result<Vec<String>> {
+        let mut all = lock(&self.unsaved).clone();
+        match names(&self.damaged()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            saved => all.extend(saved?),
+        }
+        let notes = all.iter().filter_map(|name| {
             let (name, window) = name.split_once('@')?;
             let (start, end) = window.split_once('-')?;
             let window = Window { start: start.parse().ok()?, end: end.parse().ok()? };
             overlap(window, range).then(|| {
-                format!("Samples may be missing: {name} is damaged, and was set aside in the collector's data folder.")
+                format!("Samples may be missing: {name} is damaged or gone; see damaged/ in the collector's data folder.")
             })
         });
-        notes.take(MAX_NOTES).collect()
+        Ok(notes.take(MAX_NOTES).collect())
     }
 }

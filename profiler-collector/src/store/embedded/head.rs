@@ -1,10 +1,12 @@
 //! The content of one log file, held in memory until it is a segment.
 
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use profiler_model::{Copier, Profile, label};
-use rustc_hash::FxHashMap;
+use profiler_model::{Copier, Profile, Tables, label};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::Run;
 use super::part::{Extent, Index, Part, Report, Row, Summary, Symbols, Visit, Wanted, instant};
@@ -13,6 +15,9 @@ use crate::store::{Batch, MILLISECOND, StoreError};
 
 const FOLDED: &str =
     "A service had too many label sets: some of its samples are under [other], without their ids.";
+
+/// A request, besides its lists.
+const REQUEST_BYTES: usize = 192;
 
 /// A clone shares the data, and a later change copies what it touches: no query holds up ingest.
 #[derive(Clone)]
@@ -53,7 +58,28 @@ impl Head {
 
     /// An estimate of the memory that it takes.
     pub fn bytes(&self) -> usize {
-        self.index.bytes() + self.symbols.tables.heap_bytes() + self.request_bytes
+        Tables::footprint_of(self.index.bytes()) + self.symbols.tables.footprint() + self.request_bytes
+    }
+
+    /// The most that `batch` can add to [`Self::bytes`].
+    pub fn cost(batch: &Batch) -> usize {
+        let profiles = batch.profiles.iter().map(|profile| {
+            let (tables, first) = (&profile.tables, profile.samples.first());
+            let series = FxHashSet::from_iter(profile.samples.iter().map(|it| [it.process, it.labels]));
+            let sets = FxHashSet::from_iter(series.iter().flatten());
+            let texts = FxHashSet::from_iter(sets.iter().flat_map(|&&id| &tables[id]).flat_map(|it| [it.0, it.1]));
+            let labels = sets.iter().map(|&&id| 40 + size_of_val(&tables[id])).sum::<usize>()
+                + texts.iter().map(|&id| 40 + tables[id].len()).sum::<usize>();
+            let measure = 128 + profile.measure.event.len() + profile.measure.unit.len();
+            let host = first.and_then(|first| profile.label(first, label::HOST));
+            let report = size_of::<Report>() + measure + host.map_or(0, str::len) + 4 * series.len();
+            let reports = profile.notes.iter().chain(profile.lost.keys());
+            // The labels are among the tables too, and count double in an index.
+            Tables::footprint_of(tables.heap_bytes() + labels + 2 * (96 * series.len() + measure))
+                + profile.samples.len() * size_of::<Row>()
+                + 2 * reports.map(|text| report + text.len()).sum::<usize>()
+        });
+        REQUEST_BYTES + batch.ids().count() * size_of::<Run>() + profiles.sum::<usize>()
     }
 
     /// `now` is in Unix nanoseconds.
@@ -70,45 +96,52 @@ impl Head {
                 .sum(),
         );
         for profile in &batch.profiles {
+            let first_row = request.rows.len();
             let folded = self.add_rows(profile, &mut request.rows);
             let host = profile
                 .samples
                 .first()
-                .and_then(|first| profile.label(first, label::HOST));
+                .and_then(|first| profile.label(first, label::HOST))
+                .unwrap_or_default();
             // The start is cut as the samples' times are.
             let window = profile
                 .window
                 .union(instant(profile.window.start / MILLISECOND * MILLISECOND));
-            let notes = profile
-                .notes
-                .iter()
-                .map(String::as_str)
-                .chain(folded.then_some(FOLDED));
-            let losses = profile
-                .lost
-                .iter()
-                .map(|(reason, &count)| (reason.as_str(), count));
-            for (text, lost) in losses.chain(notes.map(|note| (note, 0))) {
+            let mut report = |text: &str, lost, series, dropped| {
                 self.extent.reports = self.extent.reports.union(window);
                 request.reports.push(Report {
                     mode: profile.measure.mode,
                     event: profile.measure.event.clone(),
-                    host: host.unwrap_or_default().into(),
+                    host: host.into(),
                     window,
                     text: text.into(),
                     lost,
+                    series,
+                    dropped,
                 });
+            };
+            let all = LazyCell::new(|| distinct(request.rows[first_row..].iter().map(|row| row.series)));
+            for (reason, &count) in &profile.lost {
+                // A host's lost samples could have been any of its processes'.
+                let series = if host.is_empty() { all.clone() } else { Vec::new() };
+                report(reason, count, series, String::new());
+            }
+            for note in &profile.notes {
+                report(note, 0, all.clone(), String::new());
+            }
+            for (dropped, series) in folded {
+                report(FOLDED, 0, distinct(series), dropped);
             }
         }
         self.extent.received = self.extent.received.union(instant(now));
-        self.request_bytes += size_of_val(&*request.rows)
+        self.request_bytes += REQUEST_BYTES + size_of_val(&*request.rows)
             + size_of_val(&*request.ids)
             + request.reports.iter().map(Report::bytes).sum::<usize>();
         self.requests.push(Arc::new(request));
     }
 
-    /// Returns whether any labels were dropped.
-    fn add_rows(&mut self, profile: &Profile, rows: &mut Vec<Row>) -> bool {
+    /// Returns the series of the samples that lost labels, by the names of those.
+    fn add_rows(&mut self, profile: &Profile, rows: &mut Vec<Row>) -> BTreeMap<String, Vec<u32>> {
         let mut admission = Admission::new(
             profile,
             Arc::make_mut(&mut self.index),
@@ -136,6 +169,10 @@ impl Head {
     }
 }
 
+fn distinct(series: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    Vec::from_iter(FxHashSet::from_iter(series))
+}
+
 impl Part for Head {
     fn extent(&self) -> Extent {
         self.extent
@@ -149,12 +186,9 @@ impl Part for Head {
         Ok(self.symbols.clone())
     }
 
-    fn reports(&self) -> io::Result<Vec<Report>> {
-        Ok(self
-            .requests
-            .iter()
-            .flat_map(|request| request.reports.iter().cloned())
-            .collect())
+    fn reports(&self, visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>) -> Result<(), StoreError> {
+        let mut reports = self.requests.iter().flat_map(|request| &request.reports);
+        reports.try_for_each(visit)
     }
 
     fn ids(&self) -> io::Result<Vec<Run>> {
@@ -166,12 +200,15 @@ impl Part for Head {
     }
 
     fn rows(&self, _: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError> {
-        self.requests
-            .iter()
-            .try_for_each(|request| visit(&request.rows))
+        let mut batches = self.requests.iter().flat_map(|it| it.rows.chunks(8 << 10));
+        batches.try_for_each(visit)
     }
 
-    fn summary(&self, _: Summary) -> io::Result<Option<Vec<Row>>> {
-        Ok(None)
+    fn has_summary(&self, _: Summary) -> bool {
+        false
+    }
+
+    fn summary(&self, _: Summary, _: Visit<'_>) -> Result<(), StoreError> {
+        Err(io::Error::other("a log has no summaries").into())
     }
 }

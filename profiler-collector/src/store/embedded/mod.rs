@@ -12,12 +12,14 @@ mod part;
 mod plan;
 mod read;
 mod recover;
+mod remarks;
 mod scan;
 mod segment;
 mod series;
 #[cfg(test)]
 mod tests;
 mod upkeep;
+mod writer;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
@@ -26,23 +28,19 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use profiler_model::{Measure, Profile, Window};
+use profiler_model::{Measure, Profile};
 
 use self::folder::Folder;
 use self::head::Head;
-use self::ids::{RecentIds, Run};
-use self::log::Log;
-use self::part::Part;
+use self::log::Marks;
+use self::part::{Part, overlap};
+use self::read::Parts;
 use self::segment::{Cache, Segment};
+use self::writer::Writer;
 use super::{Batch, Grouping, Query, Store, StoreError, Totals};
+use crate::budget::Shares;
 use crate::time::unix_nanos;
 
-/// Full heads that may wait for their flush before writers have to.
-const MAX_FULL_HEADS: usize = 2;
-/// How long a writer waits for a flush before it is told to retry.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A head is also full when its memory is this many times [`Settings::flush_size`].
-const MEMORY_PER_LOG_BYTE: u64 = 4;
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 /// How the embedded store keeps its data. An age counts from when the data arrived.
@@ -84,16 +82,13 @@ pub(crate) struct EmbeddedStore {
 /// Whoever needs both locks takes `writer` first. `state` is never held while a table is read or written.
 struct Shared {
     folder: Folder,
+    marks: Marks,
     settings: Settings,
+    shares: Shares,
     cache: Arc<Cache>,
     writer: Mutex<Writer>,
     state: Mutex<State>,
     changed: Condvar,
-}
-
-struct Writer {
-    log: Log,
-    recent: RecentIds,
 }
 
 struct State {
@@ -104,6 +99,18 @@ struct State {
     /// Counts calls of [`Shared::change`], so that a job cannot miss one.
     changes: u64,
     closing: bool,
+    /// The last try at a flush did.
+    flush_failed: bool,
+}
+
+impl State {
+    fn heads(&self) -> impl Iterator<Item = &Head> {
+        self.full.iter().chain([&self.head])
+    }
+
+    fn head_bytes(&self) -> usize {
+        self.heads().map(Head::bytes).sum()
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -115,8 +122,8 @@ fn now() -> u64 {
 }
 
 impl EmbeddedStore {
-    pub fn open(data_dir: &Path, settings: Settings) -> io::Result<Self> {
-        let shared = Arc::new(recover::open(data_dir, settings)?);
+    pub fn open(data_dir: &Path, settings: Settings, shares: Shares) -> io::Result<Self> {
+        let shared = Arc::new(recover::open(data_dir, settings, shares)?);
         let mut store = Self {
             shared,
             jobs: Vec::new(),
@@ -137,20 +144,37 @@ impl EmbeddedStore {
     /// Runs `read` on the parts of this moment. If it meets damage, it starts again without that segment.
     fn read<T>(
         &self,
-        read: impl Fn(&[&dyn Part]) -> Result<T, StoreError>,
+        query: &Query,
+        read: impl Fn(Parts, &Query) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
+        let is_needed = |part: &dyn Part| {
+            overlap(part.extent().samples, query.range) || overlap(part.extent().reports, query.range)
+        };
         loop {
             let state = lock(&self.shared.state);
-            let segments = state.segments.clone();
-            let heads = Vec::from_iter(state.full.iter().chain([&state.head]).cloned());
+            let segments = Vec::from_iter(state.segments.iter().filter(|it| is_needed(&***it)).cloned());
+            let heads = Vec::from_iter(state.heads().filter(|&head| is_needed(head)).cloned());
             drop(state);
-            let on_disk = segments.iter().map(|segment| &**segment as &dyn Part);
-            let parts = Vec::from_iter(on_disk.chain(heads.iter().map(|head| head as &dyn Part)));
-            match read(&parts) {
+            // Ingest goes on with a copy of a head that a query holds, so the query pays for it.
+            // The heads come first, and are gone before the segments are read one by one.
+            let in_memory = heads.iter().map(Head::bytes).sum();
+            let on_disk = segments.iter().map(|it| it.manifest.reading_bytes());
+            let query = query.beside(on_disk.fold(in_memory, usize::max))?;
+            let heads = heads.into_iter().map(|head| Arc::new(head) as Arc<dyn Part>);
+            let parts = heads.chain(segments.iter().map(|it| it.clone() as Arc<dyn Part>));
+            // What is known already goes first, since only so many notes fit in headers.
+            self.note_damage(&query)?;
+            match read(parts.collect(), &query) {
                 Err(_) if self.shared.set_aside_damaged(&segments) => {}
                 answer => return answer,
             }
         }
+    }
+
+    fn note_damage(&self, query: &Query) -> io::Result<()> {
+        let notes = self.shared.folder.damage_notes(query.range)?;
+        notes.iter().for_each(|note| query.note(note));
+        Ok(())
     }
 }
 
@@ -171,94 +195,32 @@ impl Shared {
         state.changes += 1;
         self.changed.notify_all();
     }
-
-    /// Starts a new log and head if these are full or old. Returns whether it did.
-    fn rotate_if_due(&self, writer: &mut Writer) -> io::Result<bool> {
-        let Settings {
-            flush_size,
-            flush_interval,
-            max_series,
-            ..
-        } = self.settings;
-        let state = lock(&self.state);
-        let age = Duration::from_nanos(now().saturating_sub(state.head.extent().received.start));
-        let size = writer
-            .log
-            .length
-            .max(state.head.bytes() as u64 / MEMORY_PER_LOG_BYTE);
-        if state.head.is_empty() || (size < flush_size && age < flush_interval) {
-            return Ok(false);
-        }
-        drop(state);
-        writer.log = Log::create(&self.folder, writer.log.number + 1)?;
-        self.change(|state| {
-            let full = std::mem::replace(&mut state.head, Head::new(writer.log.number, max_series));
-            state.full.push_back(full);
-        });
-        Ok(true)
-    }
-
-    /// Keeps memory bounded when flushes are slow or fail.
-    fn wait_for_room(&self) -> io::Result<()> {
-        let crowded = |state: &mut State| state.full.len() >= MAX_FULL_HEADS;
-        let waited = self
-            .changed
-            .wait_timeout_while(lock(&self.state), PATIENCE, crowded);
-        if waited.unwrap_or_else(PoisonError::into_inner).1.timed_out() {
-            return Err(io::Error::other(
-                "segments are not being written fast enough; the disk may be full or slow",
-            ));
-        }
-        Ok(())
-    }
 }
 
 impl Store for EmbeddedStore {
     fn append(&self, batch: Batch) -> Result<(), StoreError> {
-        let shared = &*self.shared;
-        let encode = |batch: &Batch| {
-            let windows = batch.profiles.iter().map(|profile| profile.window);
-            log::encode(
-                &batch.request,
-                windows.fold(Window::default(), Window::union),
-            )
-        };
-        // Compressed before taking the lock, in the expectation that this is no retry.
-        let (mut record, ids) = (encode(&batch)?, batch.ids().count());
-        shared.wait_for_room()?;
-        let mut writer = lock(&shared.writer);
-        let batch = batch.without(|id| writer.recent.contains(id))?;
-        if batch.profiles.is_empty() {
-            return Ok(());
-        } else if batch.ids().count() < ids {
-            record = encode(&batch)?;
-        }
-        shared.rotate_if_due(&mut writer)?;
-        writer.log.append(&shared.folder, &record)?;
-        writer.recent.extend(&Run::of(batch.ids()));
-        shared.change(|state| state.head.add(&batch, now()));
-        Ok(())
+        self.shared.append(batch)
+    }
+
+    fn probe(&self) -> io::Result<()> {
+        self.shared.probe()
     }
 
     fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError> {
-        self.read(|parts| read::measures(parts, query))
+        self.read(query, read::measures)
     }
 
     fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError> {
-        self.read(|parts| read::label_names(parts, query))
+        self.read(query, read::label_names)
     }
 
     fn profile(&self, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
-        let mut profile = self.read(|parts| read::profile(parts, query, all_labels))?;
-        profile
-            .notes
-            .splice(..0, self.shared.folder.damage_notes(query.range));
+        let mut profile = self.read(query, |parts, query| read::profile(parts, query, all_labels))?;
+        profile.notes = query.meter.notes();
         Ok(profile)
     }
 
     fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
-        let totals = self.read(|parts| read::totals(parts, query, grouping))?;
-        let notes = self.shared.folder.damage_notes(query.range);
-        Ok(Totals { notes, ..totals })
+        self.read(query, |parts, query| read::totals(parts, query, grouping))
     }
 }

@@ -64,12 +64,14 @@ impl Index {
         own.or_else(|| self.tables.label(series.process, name))
     }
 
+    /// In the terms of [`Tables::heap_bytes`]. It counts double, since whoever reads or rewrites an
+    /// index keeps as much again for each series.
     pub fn bytes(&self) -> usize {
         let names = self
             .measures
             .iter()
             .map(|measure| 128 + measure.event.len() + measure.unit.len());
-        self.tables.heap_bytes() + self.series.len() * 48 + names.sum::<usize>()
+        2 * (self.tables.heap_bytes() + self.series.len() * 96 + names.sum::<usize>())
     }
 }
 
@@ -90,6 +92,9 @@ impl Symbols {
     }
 }
 
+/// In [`Report::dropped`]: all but the service and the host.
+pub(super) const ANY_LABEL: &str = "*";
+
 /// Samples that a host lost, or a note of its agent.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) struct Report {
@@ -101,11 +106,17 @@ pub(super) struct Report {
     pub text: String,
     /// 0 for a note.
     pub lost: u64,
+    /// The series that it is about. With none, it is about all of its host's.
+    pub series: Vec<u32>,
+    /// The labels that these series were stored without, each followed by a comma, or [`ANY_LABEL`].
+    pub dropped: String,
 }
 
 impl Report {
     pub fn bytes(&self) -> usize {
-        size_of::<Self>() + self.event.len() + self.host.len() + self.text.len()
+        let text = self.event.len() + self.host.len() + self.text.len() + self.dropped.len();
+        // Merging reports takes a copy of each.
+        2 * (size_of::<Self>() + text + size_of_val(&*self.series))
     }
 }
 
@@ -147,12 +158,12 @@ pub(super) trait Part {
     fn extent(&self) -> Extent;
     fn index(&self) -> io::Result<Arc<Index>>;
     fn symbols(&self) -> io::Result<Arc<Symbols>>;
-    fn reports(&self) -> io::Result<Vec<Report>>;
+    fn reports(&self, visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>) -> Result<(), StoreError>;
     /// Oldest first.
     fn ids(&self) -> io::Result<Vec<Run>>;
     fn rows(&self, wanted: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError>;
-    /// `None` if the part does not keep it.
-    fn summary(&self, summary: Summary) -> io::Result<Option<Vec<Row>>>;
+    fn has_summary(&self, summary: Summary) -> bool;
+    fn summary(&self, summary: Summary, visit: Visit<'_>) -> Result<(), StoreError>;
 }
 
 pub(super) fn overlap(a: Window, b: Window) -> bool {

@@ -9,7 +9,7 @@ use super::segment::Manifest;
 /// How many segments of one level make one of the next.
 const FAN_IN: usize = 4;
 const MAX_ROWS: u64 = 80 << 20;
-/// Bounds the memory of a compaction, and of reading its result.
+/// Bounds the memory of reading the result.
 const MAX_MEMORY: u64 = 256 << 20;
 const MAX_SPAN: Duration = Duration::from_secs(24 * 3600);
 /// Retention deletes whole segments, so none may hold more than one in this many parts of its limits.
@@ -25,8 +25,9 @@ pub(super) enum Task {
     },
 }
 
-/// `segments` come oldest first, and `now` is in Unix nanoseconds.
-pub(super) fn next(segments: &[&Manifest], settings: &Settings, now: u64) -> Option<Task> {
+/// `segments` come oldest first, and `now` is in Unix nanoseconds. No task needs over `room`
+/// bytes, besides those for its rows.
+pub(super) fn next(segments: &[&Manifest], settings: &Settings, room: usize, now: u64) -> Option<Task> {
     let age = |segment: &Manifest| Duration::from_nanos(now.saturating_sub(segment.received_ns[1]));
     let bytes =
         |segments: &[&Manifest]| segments.iter().map(|segment| segment.bytes()).sum::<u64>();
@@ -40,6 +41,7 @@ pub(super) fn next(segments: &[&Manifest], settings: &Settings, now: u64) -> Opt
             (a.logs[1] + 1, a.level, a.rolled_up) == (b.logs[0], b.level, b.rolled_up)
         }) && group.iter().map(|segment| segment.rows).sum::<u64>() <= MAX_ROWS
             && group.iter().map(|segment| segment.memory).sum::<u64>() <= MAX_MEMORY
+            && rewriting_bytes(group) <= room
             && bytes(group) <= settings.retention_size / u64::from(RETENTION_PARTS)
             && Duration::from_nanos(span) <= MAX_SPAN.min(settings.retention / RETENTION_PARTS)
     };
@@ -56,12 +58,21 @@ pub(super) fn next(segments: &[&Manifest], settings: &Settings, now: u64) -> Opt
 
     let due = segments
         .iter()
-        .position(|segment| !segment.rolled_up && age(segment) > settings.roll_up_after)?;
+        .position(|segment| !segment.rolled_up && age(segment) > settings.roll_up_after && rewriting_bytes(&[segment]) <= room)?;
     Some(Task::Rewrite {
         segments: due..due + 1,
         level: segments[due].level,
         roll_up: true,
     })
+}
+
+/// One source is read at a time. Several are copied into new tables, which are then numbered anew.
+fn rewriting_bytes(sources: &[&Manifest]) -> usize {
+    let sum = |bytes: fn(&Manifest) -> usize| sources.iter().map(|it| bytes(it)).sum::<usize>();
+    let reading = sources.iter().map(|it| it.reading_bytes()).max();
+    let tables = sum(Manifest::footprint);
+    let copy = if sources.len() > 1 { tables } else { 0 };
+    reading.unwrap_or(0) + copy + tables / 3 + sum(Manifest::id_bytes)
 }
 
 #[cfg(test)]
@@ -81,6 +92,7 @@ mod tests {
         next(
             &Vec::from_iter(&manifests),
             &Settings::default(),
+            0,
             now * HOUR,
         )
     }

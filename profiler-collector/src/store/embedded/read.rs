@@ -1,119 +1,118 @@
-//! The answers to queries, summed part by part.
+//! The answers to queries, summed part by part. Each part is let go once it has been read.
 
-use std::collections::{BTreeSet, HashSet};
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
-use profiler_model::{Copier, LabelsId, Measure, Profile, Sample, Selector, Tables, Window, label};
+use profiler_model::{LabelsId, Measure, Profile, Sample, Selector, Tables, Window, label};
 use rustc_hash::FxHashMap;
 
-use super::part::{Index, NO_CPU, Part, Row, Set, Symbols, overlap};
+use super::part::{Index, NO_CPU, Part, Series, Set, Symbols, overlap};
+use super::remarks::Remarks;
 use super::scan::{Labels, Needs, Scan};
+use crate::store::sum::Sum;
 use crate::store::{Grouping, Query, StoreError, Totals, amount};
 
-const MAX_NOTES: usize = 100;
 /// An estimate of the memory for one sum in a map.
 const CELL_BYTES: usize = 96;
 
-type Parts<'a> = &'a [&'a dyn Part];
-
-fn in_range<'a>(parts: Parts<'a>, query: &Query) -> impl Iterator<Item = &'a dyn Part> {
-    parts
-        .iter()
-        .copied()
-        .filter(|part| overlap(part.extent().samples, query.range))
-}
+pub(super) type Parts = Vec<Arc<dyn Part>>;
 
 /// The position of the series' measure, if the query asks for it.
 fn measure_of(labels: &Labels<'_>, query: &Query) -> Option<usize> {
     Some(labels.series.measure).filter(|&measure| query.wants(&labels.index.measures[measure]))
 }
 
-fn found_series<'a>(
-    index: &'a Index,
-    found: &[bool],
-) -> impl Iterator<Item = &'a super::part::Series> {
-    index
-        .series
-        .iter()
-        .zip(found)
-        .filter_map(|(series, &found)| found.then_some(series))
+fn found_series<'a>(index: &'a Index, found: &[bool]) -> impl Iterator<Item = &'a Series> {
+    let series = index.series.iter().zip(found);
+    series.filter_map(|(series, &found)| found.then_some(series))
 }
 
-pub(super) fn measures(parts: Parts<'_>, query: &Query) -> Result<Vec<Measure>, StoreError> {
+/// Calls `read` with each part that has samples in the range. It returns the series that it found.
+fn each_part(
+    parts: Parts,
+    query: &Query,
+    mut read: impl FnMut(&dyn Part, &Index) -> Result<Vec<bool>, StoreError>,
+) -> Result<Remarks, StoreError> {
+    let mut remarks = Remarks::default();
+    for part in parts {
+        query.check(0)?;
+        let index = part.index()?;
+        let found = match overlap(part.extent().samples, query.range) {
+            true => read(&*part, &index)?,
+            false => Vec::new(),
+        };
+        remarks.add(&*part, &index, &found, query)?;
+    }
+    Ok(remarks)
+}
+
+pub(super) fn measures(parts: Parts, query: &Query) -> Result<Vec<Measure>, StoreError> {
     let query = Query {
         selector: Selector::default(),
         ..query.clone()
     };
     let mut kinds = Set::default();
-    for part in in_range(parts, &query) {
+    for part in parts {
+        if !overlap(part.extent().samples, query.range) {
+            continue;
+        }
         let index = part.index()?;
         let mut scan = Scan::new(&index, &query, |_| Some(()));
-        scan.run(part, Needs::default(), |_, _| kinds.len() * CELL_BYTES)?;
-        let found = Set::from_iter(found_series(&index, &scan.found).map(|series| series.measure));
-        kinds.extend(found.into_iter().map(|measure| Measure {
-            period: 0,
-            ..index.measures[measure].clone()
-        }));
+        scan.run(&*part, Needs::default(), |_, _, _| Ok(0))?;
+        for measure in Set::from_iter(found_series(&index, &scan.found).map(|it| it.measure)) {
+            let measure = &index.measures[measure];
+            if kinds.insert(Measure { period: 0, ..measure.clone() }) {
+                query.hold(3 * (CELL_BYTES + measure.event.len() + measure.unit.len()))?;
+            }
+        }
     }
     Ok(Vec::from_iter(kinds))
 }
 
-pub(super) fn label_names(parts: Parts<'_>, query: &Query) -> Result<BTreeSet<String>, StoreError> {
+pub(super) fn label_names(parts: Parts, query: &Query) -> Result<BTreeSet<String>, StoreError> {
     let mut names = BTreeSet::<String>::new();
-    for part in in_range(parts, query) {
-        let index = part.index()?;
-        let mut scan = Scan::new(&index, query, |labels| measure_of(labels, query));
+    let remarks = each_part(parts, query, |part, index| {
+        let mut scan = Scan::new(index, query, |labels| measure_of(labels, query));
         let mut any_cpu = false;
-        scan.run(
-            part,
-            Needs {
-                any_cpu: true,
-                ..Needs::default()
-            },
-            |_, row| {
-                any_cpu |= row.cpu != NO_CPU;
-                0
-            },
-        )?;
-        let sets =
-            found_series(&index, &scan.found).flat_map(|series| [series.process, series.thread]);
-        let found = Set::from_iter(
-            sets.flat_map(|id| index.tables.labels(id))
-                .map(|(name, _)| name),
-        );
-        names.extend(
-            found
-                .into_iter()
-                .chain(any_cpu.then_some(label::CPU))
-                .map(String::from),
-        );
-        query.check(names.iter().map(|name| name.len() + CELL_BYTES).sum())?;
-    }
+        let needs = Needs {
+            any_cpu: true,
+            ..Needs::default()
+        };
+        scan.run(part, needs, |_, _, row| {
+            any_cpu |= row.cpu != NO_CPU;
+            Ok(0)
+        })?;
+        let sets = found_series(index, &scan.found).flat_map(|it| [it.process, it.thread]);
+        let found = sets.flat_map(|id| &index.tables[id]).map(|pair| pair.0);
+        let found = Set::from_iter(found).into_iter().map(|id| &index.tables[id]);
+        for name in found.chain(any_cpu.then_some(label::CPU)) {
+            if names.insert(name.into()) {
+                query.hold(CELL_BYTES + 2 * name.len())?;
+            }
+        }
+        Ok(scan.found)
+    })?;
+    remarks.finish(query, None);
     Ok(names)
 }
 
-pub(super) fn totals(
-    parts: Parts<'_>,
-    query: &Query,
-    grouping: Grouping<'_>,
-) -> Result<Totals, StoreError> {
-    let mut totals = Totals::default();
-    let mut bytes = 0;
-    for part in in_range(parts, query) {
-        let index = part.index()?;
+pub(super) fn totals(parts: Parts, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
+    let (mut totals, mut bytes) = (Totals::default(), 0);
+    let remarks = each_part(parts, query, |part, index| {
         let holding = match grouping.function {
-            Some(text) => Some(stacks_holding(&*part.symbols()?, text)),
+            Some(text) => Some(stacks_holding(&*part.symbols()?, text, query)?),
             None => None,
         };
-        if holding
-            .as_ref()
-            .is_some_and(|stacks| !stacks.contains(&true))
-        {
-            continue;
+        if holding.as_ref().is_some_and(|it| !it.contains(&true)) {
+            return Ok(Vec::new());
         }
-        let mut scan = Scan::new(&index, query, |labels| {
+        let mut values = Set::<String>::default();
+        let mut scan = Scan::new(index, query, |labels| {
             let measure = measure_of(labels, query)?;
             let value = grouping.label.and_then(|name| labels.get(name));
-            Some((measure, value.unwrap_or_default().to_owned()))
+            Some((measure, values.insert_full(value.unwrap_or_default().into()).0))
         });
         let needs = Needs {
             stacks: holding.is_some(),
@@ -121,214 +120,135 @@ pub(super) fn totals(
             any_cpu: false,
         };
         let mut cells = FxHashMap::<_, u64>::default();
-        scan.run(part, needs, |key, row| {
-            if holding
-                .as_ref()
-                .is_none_or(|stacks| stacks[row.stack as usize])
-            {
-                let step = grouping
-                    .step
-                    .map_or(0, |step| (row.time - query.range.start) / step);
+        scan.run(part, needs, |key, _, row| {
+            if holding.as_ref().is_none_or(|it| it[row.stack as usize]) {
+                let step = grouping.step.map_or(0, |step| (row.time - query.range.start) / step);
                 let cell = cells.entry((key, step)).or_default();
                 *cell = cell.saturating_add(row.value);
             }
-            bytes + cells.len() * CELL_BYTES
+            Ok(bytes + cells.len() * CELL_BYTES)
         })?;
+        let (Scan { keys, found, .. }, cell_bytes) = (scan, cells.len() * CELL_BYTES / 2);
         for ((key, step), value) in cells {
-            let (measure, group) = &scan.keys[key as usize];
-            totals.add(group, step, amount(&index.measures[*measure], value));
+            let (measure, group) = keys[key as usize];
+            bytes += totals.add(&values[group], step, amount(&index.measures[measure], value));
+            query.check(bytes + cell_bytes)?;
         }
-        let groups = totals.groups.iter();
-        bytes = groups
-            .map(|(value, steps)| value.len() + (steps.len() + 2) * CELL_BYTES)
-            .sum();
-        query.check(bytes)?;
-    }
+        Ok(found)
+    })?;
+    remarks.finish(query, None);
     Ok(totals)
 }
 
 /// For each stack, whether it has a function whose name contains `text`.
-fn stacks_holding(symbols: &Symbols, text: &str) -> Vec<bool> {
-    let tables = &symbols.tables;
-    let mut known = FxHashMap::default();
-    let holds = symbols.stacks.iter().map(|&stack| {
-        tables[stack].locations.iter().any(|&id| {
-            *known.entry(id).or_insert_with(|| {
-                let mut lines = tables[id].lines.iter();
-                lines.any(|line| tables[tables[line.function].name].contains(text))
+fn stacks_holding(symbols: &Symbols, text: &str, query: &Query) -> Result<Vec<bool>, StoreError> {
+    let (tables, mut holding) = (&symbols.tables, Vec::new());
+    let (mut names, mut locations) = (FxHashMap::default(), FxHashMap::default());
+    for &stack in &symbols.stacks {
+        query.check(0)?;
+        holding.push(tables[stack].locations.iter().any(|&id| {
+            *locations.entry(id).or_insert_with(|| {
+                let mut lines = tables[id].lines.iter().map(|line| tables[line.function].name);
+                lines.any(|name| *names.entry(name).or_insert_with(|| tables[name].contains(text)))
             })
-        })
-    });
-    holds.collect()
+        }));
+    }
+    Ok(holding)
 }
 
-pub(super) fn profile(
-    parts: Parts<'_>,
-    query: &Query,
-    all_labels: bool,
-) -> Result<Profile, StoreError> {
-    let mut sum = Sum::default();
-    for part in in_range(parts, query) {
-        sum.add(part, query, all_labels)?;
-    }
-    let hosts = std::mem::take(&mut sum.hosts);
-    let mut profile = sum.finish(query);
-    for part in parts
-        .iter()
-        .filter(|part| overlap(part.extent().reports, query.range))
-    {
-        query.check(
-            profile
-                .lost
-                .keys()
-                .map(|reason| reason.len() + CELL_BYTES)
-                .sum(),
-        )?;
-        for report in part.reports()? {
-            let is_asked_for =
-                (report.mode, &report.event) == (query.measure.mode, &query.measure.event);
-            if is_asked_for && overlap(report.window, query.range) && hosts.contains(&report.host) {
-                profile.add_lost(&report.text, report.lost);
-                if report.lost == 0 && profile.notes.len() < MAX_NOTES {
-                    profile.add_note(&report.text);
-                }
-            }
+pub(super) fn profile(parts: Parts, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
+    let (mut sum, mut window) = (Sum::default(), Window::default());
+    let remarks = each_part(parts, query, |part, index| {
+        let found = add_part(&mut sum, part, index, query, all_labels)?;
+        if found.contains(&true) {
+            window = window.union(part.extent().samples);
         }
+        Ok(found)
+    })?;
+    let mut profile = sum.finish(query);
+    if !profile.samples.is_empty() {
+        profile.window = Window {
+            start: window.start.max(query.range.start),
+            end: window.end.min(query.range.end),
+        };
     }
+    remarks.finish(query, Some(&mut profile));
     Ok(profile)
 }
 
-/// A merged profile in the making. Each sampling period is summed apart until the end.
-#[derive(Default)]
-struct Sum {
-    tables: Tables,
-    measures: Set<Measure>,
-    samples: indexmap::IndexMap<
-        (usize, [LabelsId; 2], profiler_model::StackId),
-        Row,
-        rustc_hash::FxBuildHasher,
-    >,
-    hosts: HashSet<String>,
-    window: Window,
-}
+/// A part's sums by measure, label sets and stack, until they are copied.
+type Cells = FxHashMap<(usize, [LabelsId; 2], u32), [u64; 2]>;
 
-impl Sum {
-    fn bytes(&self) -> usize {
-        self.tables.heap_bytes() + self.samples.len() * CELL_BYTES
-    }
-
-    fn add(&mut self, part: &dyn Part, query: &Query, all_labels: bool) -> Result<(), StoreError> {
-        let index = part.index()?;
-        let bytes = self.bytes();
-        let mut copies = FxHashMap::default();
-        let mut scan = Scan::new(&index, query, |labels| {
-            let measure = measure_of(labels, query)?;
-            let cpu = all_labels.then(|| labels.cpu()).flatten();
-            let sets =
-                [(labels.series.process, None), (labels.series.thread, cpu)].map(|(id, cpu)| {
-                    *copies
-                        .entry((id, cpu.map(String::from)))
-                        .or_insert_with(|| {
-                            let kept = index.tables.labels(id).filter(|&(name, _)| {
-                                all_labels
-                                    || matches!(
-                                        name,
-                                        label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME
-                                    )
-                            });
-                            self.tables
-                                .add_labels(kept.chain(cpu.map(|cpu| (label::CPU, cpu))))
-                        })
+fn add_part(
+    sum: &mut Sum,
+    part: &dyn Part,
+    index: &Index,
+    query: &Query,
+    all_labels: bool,
+) -> Result<Vec<bool>, StoreError> {
+    // The label sets that are kept. Merging renumbers those of the sum.
+    let (sets, mut copies) = (RefCell::new(Tables::default()), FxHashMap::default());
+    let mut scan = Scan::new(index, query, |labels| {
+        let measure = measure_of(labels, query)?;
+        let cpu = all_labels.then(|| labels.cpu()).flatten();
+        let sides = [(labels.series.process, None), (labels.series.thread, cpu)];
+        let sides = sides.map(|(id, cpu)| {
+            *copies.entry((id, cpu.map(String::from))).or_insert_with(|| {
+                let kept = index.tables.labels(id).filter(|&(name, _)| {
+                    all_labels || matches!(name, label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME)
                 });
-            Some((measure, sets))
+                sets.borrow_mut().add_labels(kept.chain(cpu.map(|cpu| (label::CPU, cpu))))
+            })
         });
-        let mut cells = FxHashMap::<_, Row>::default();
-        scan.run(
-            part,
-            Needs {
-                stacks: true,
-                ..Needs::default()
-            },
-            |key, row| {
-                cells.entry((key, row.stack)).or_default().absorb(row);
-                bytes + cells.len() * CELL_BYTES
-            },
-        )?;
+        Some((measure, sides))
+    });
+    let mut symbols = None;
+    let mut drain = |cells: &mut Cells| {
         if cells.is_empty() {
             return Ok(());
         }
-        let Scan { keys, found, .. } = scan;
-        let hosts = found_series(&index, &found)
-            .map(|&series| index.label(series, label::HOST).unwrap_or_default());
-        self.hosts
-            .extend(Set::from_iter(hosts).into_iter().map(String::from));
-        self.window = self.window.union(part.extent().samples);
+        let symbols = match &symbols {
+            Some(symbols) => symbols,
+            None => &*symbols.insert(part.symbols()?),
+        };
+        copy(std::mem::take(cells), sum, (index, &sets.borrow(), symbols), query)
+    };
+    let (mut cells, max_cells) = (Cells::default(), query.left() / 8 / CELL_BYTES);
+    let needs = Needs {
+        stacks: true,
+        ..Needs::default()
+    };
+    scan.run(part, needs, |_, &(measure, sides), row| {
+        let [value, count] = cells.entry((measure, sides, row.stack)).or_default();
+        (*value, *count) = (value.saturating_add(row.value), count.saturating_add(row.count));
+        if cells.len() > max_cells {
+            drain(&mut cells)?;
+        }
+        Ok(2 * sets.borrow().footprint())
+    })?;
+    drain(&mut cells)?;
+    Ok(scan.found)
+}
 
-        let measures = Vec::from_iter(
-            index
-                .measures
-                .iter()
-                .map(|measure| self.measures.insert_full(measure.clone()).0),
-        );
-        let symbols = part.symbols()?;
-        let mut copier = Copier::new(&symbols.tables, &mut self.tables);
-        // In order, so that neighbours share locations and the answer is always the same.
-        let mut cells = Vec::from_iter(cells);
-        cells.sort_unstable_by_key(|&(key, _)| key);
-        for ((key, stack), row) in cells {
-            let (measure, sets) = keys[key as usize];
-            let stack = copier.stack(symbols.stacks[stack as usize]);
-            self.samples
-                .entry((measures[measure], sets, stack))
-                .or_default()
-                .absorb(&row);
+fn copy(
+    cells: Cells,
+    sum: &mut Sum,
+    (index, sets, symbols): (&Index, &Tables, &Symbols),
+    query: &Query,
+) -> Result<(), StoreError> {
+    // In order, so that neighbours share locations and the answer is always the same.
+    let mut cells = Vec::from_iter(cells);
+    cells.sort_unstable_by_key(|&(key, _)| key);
+    let mut measures = FxHashMap::default();
+    for &((measure, ..), _) in &cells {
+        if let Entry::Vacant(entry) = measures.entry(measure) {
+            entry.insert(sum.measure(&index.measures[measure], query)?);
         }
-        query.check(self.bytes())
     }
-
-    fn finish(self, query: &Query) -> Profile {
-        let mut lists = vec![Vec::new(); self.measures.len()];
-        for ((measure, [process, labels], stack), row) in self.samples {
-            lists[measure].push(Sample {
-                stack,
-                process,
-                labels,
-                timestamp: None,
-                value: row.value,
-                count: row.count,
-            });
-        }
-        let mut lists = Vec::from_iter(
-            self.measures
-                .into_iter()
-                .zip(lists)
-                .filter(|(_, samples)| !samples.is_empty()),
-        );
-        lists.sort_by_key(|(measure, _)| measure.period);
-        let mut lists = lists.into_iter();
-        let Some((measure, samples)) = lists.next() else {
-            return Profile::new(query.measure.clone());
-        };
-        let window = Window {
-            start: self.window.start.max(query.range.start),
-            end: self.window.end.min(query.range.end),
-        };
-        let mut profile = Profile {
-            tables: self.tables,
-            samples,
-            window,
-            ..Profile::new(measure)
-        };
-        if lists.len() > 0 {
-            let mut other = profile.clone();
-            for (measure, samples) in lists {
-                (other.measure, other.samples) = (measure, samples);
-                if let Err(error) = profile.merge(&other) {
-                    profile.add_note(&format!("Some samples are left out: {error}."));
-                }
-            }
-            profile.aggregate();
-        }
-        profile
-    }
+    let samples = cells.into_iter().map(|cell| (measures[&cell.0.0], cell));
+    sum.add(&symbols.tables, samples, query, |copier, ((_, sides, stack), [value, count])| {
+        let [process, labels] = sides.map(|id| copier.labels_of(sets, id));
+        let stack = copier.stack(symbols.stacks[stack as usize]);
+        Sample { stack, process, labels, timestamp: None, value, count }
+    })
 }

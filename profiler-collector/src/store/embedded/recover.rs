@@ -5,67 +5,96 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex};
 use std::{fs, io};
 
+use profiler_model::Room;
+
 use super::folder::{Folder, blame};
 use super::head::Head;
 use super::ids::{REMEMBERED, RecentIds};
-use super::log::Log;
+use super::log::{Log, Marks};
 use super::part::Part;
-use super::segment::{self, Segment};
-use super::{Settings, Shared, State, Writer};
+use super::segment::{self, Cache, Segment};
+use super::writer::Writer;
+use super::{Settings, Shared, State, lock};
+use crate::budget::{Shares, process};
 use crate::time::unix_nanos;
 
-pub(super) fn open(data_dir: &Path, settings: Settings) -> io::Result<Shared> {
+pub(super) fn open(data_dir: &Path, settings: Settings, shares: Shares) -> io::Result<Shared> {
     let folder = Folder::open(data_dir)?;
-    let cache = Arc::default();
+    let cache = Arc::new(Cache::new(shares.cache));
     let mut segments = segment::open_all(&folder, &cache)?;
     let last_flushed = segments.last().map_or(0, |last| last.manifest.logs[1]);
-    let mut recent = recent_ids(&folder, &mut segments)?;
+    let recent = recent_ids(&folder, &mut segments)?;
 
-    let numbers = folder.log_numbers()?;
-    let mut full = VecDeque::new();
-    let mut open = None;
-    for (position, &number) in numbers.iter().enumerate() {
-        let path = folder.log(number);
-        if segments.iter().any(|segment| segment.holds_log(number)) {
-            fs::remove_file(&path).map_err(blame(&path))?;
-            continue;
-        }
-        let received = fs::metadata(&path).and_then(|file| file.modified());
-        let received = unix_nanos(received.map_err(blame(&path))?);
-        let mut head = Head::new(number, settings.max_series);
-        let log = Log::replay(&folder, number, position + 1 == numbers.len(), |batch| {
-            head.add(&batch, received)
-        })?;
-        recent.extend(&head.ids()?);
-        match log {
-            Some(log) => open = Some((log, head)),
-            None => full.push_back(head),
-        }
-    }
-    let (log, head) = match open {
-        Some(open) => open,
-        None => {
-            let number = 1 + last_flushed.max(numbers.last().copied().unwrap_or(0));
-            (
-                Log::create(&folder, number)?,
-                Head::new(number, settings.max_series),
-            )
-        }
-    };
-    Ok(Shared {
-        folder,
-        settings,
-        cache,
-        writer: Mutex::new(Writer { log, recent }),
+    let (marks, files) = (Marks::open(folder.acknowledged()), folder.log_numbers()?);
+    let mut numbers = files.clone();
+    numbers.extend(marks.all().iter().map(|mark| mark.log));
+    numbers.sort_unstable();
+    numbers.dedup();
+    let next = last_flushed.max(numbers.last().copied().unwrap_or(0)).saturating_add(1);
+    let shared = Shared {
+        writer: Mutex::new(Writer::new(Log::pending(next), recent)),
         state: Mutex::new(State {
-            head,
-            full,
+            head: Head::new(next, settings.max_series),
+            full: VecDeque::new(),
             segments,
             changes: 0,
             closing: false,
+            flush_failed: false,
         }),
         changed: Condvar::new(),
-    })
+        folder,
+        marks,
+        settings,
+        shares,
+        cache,
+    };
+    for &number in &numbers {
+        let is_last = Some(&number) == numbers.last();
+        process::releasing(|| shared.recover(number, files.contains(&number), is_last))?;
+    }
+    if let Err(error) = lock(&shared.writer).log.ensure_created(&shared.folder) {
+        tracing::error!("writes will be refused until there is a log: {error}");
+    }
+    Ok(shared)
+}
+
+impl Shared {
+    fn recover(&self, number: u64, exists: bool, is_last: bool) -> io::Result<()> {
+        let path = self.folder.log(number);
+        let mark = self.marks.all().into_iter().find(|mark| mark.log == number);
+        if lock(&self.state).segments.iter().any(|it| it.holds_log(number)) {
+            self.marks.forget(number)?;
+            return if exists { fs::remove_file(&path).map_err(blame(&path)) } else { Ok(()) };
+        }
+        let (mut head, mut log) = (Head::new(number, self.settings.max_series), None);
+        if exists {
+            let received = fs::metadata(&path).and_then(|file| file.modified());
+            let received = unix_nanos(received.map_err(blame(&path))?);
+            // Nothing else runs yet, so a log that was written under a higher limit may take it all.
+            let room = Room::new(self.shares.total() - self.shares.flush);
+            room.take(lock(&self.state).head_bytes()).map_err(io::Error::other)?;
+            log = Log::replay(&self.folder, number, (is_last, mark), &room, |batch| {
+                room.fits(Head::cost(&batch))?;
+                let before = head.bytes();
+                head.add(&batch, received);
+                room.take(head.bytes() - before)
+            })?;
+        } else if let Some(mark) = mark {
+            tracing::error!("{} is gone, with requests that were acknowledged", path.display());
+            self.folder.keep_damaged(&path, mark.window, |_, to| fs::write(to, ""));
+        }
+        let mut writer = lock(&self.writer);
+        writer.recent.extend(&head.ids()?);
+        let mut state = lock(&self.state);
+        match log.filter(|_| head.bytes() <= self.shares.heads) {
+            Some(log) => (writer.log, state.head) = (log, head),
+            None => state.full.push_back(head),
+        }
+        drop((writer, state));
+        // If this fails, as on a full disk, the flush job goes on trying.
+        while lock(&self.state).head_bytes() > self.shares.heads && matches!(self.flush(), Ok(true)) {}
+        Ok(())
+    }
 }
 
 /// Reads only as many of the newest segments as it takes to fill the list.

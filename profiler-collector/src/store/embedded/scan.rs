@@ -2,6 +2,7 @@
 //! a stored summary stands in for the rows wherever it gives the same answer.
 
 use std::cell::Cell;
+use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 use profiler_model::label;
@@ -72,34 +73,38 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
     }
 
     /// The verdict for one CPU, and whether another CPU might get another.
-    fn judge(&mut self, series: usize, cpu: i32) -> (Verdict, bool) {
+    fn judge(&mut self, series: usize, cpu: i32) -> Result<(Verdict, bool), StoreError> {
         let labels = Labels {
             index: self.index,
             series: self.index.series[series],
             cpu: (cpu != NO_CPU).then(|| cpu.to_string()),
             used_cpu: Cell::new(false),
         };
-        let selected = self.query.selector.matches(|name| labels.get(name));
-        let key = selected.then(|| (self.key)(&labels)).flatten();
+        for matcher in self.query.selector.matchers() {
+            if !self.query.accepts(matcher, labels.get(matcher.name()).unwrap_or(""))? {
+                return Ok((Verdict::Skip, labels.used_cpu.get()));
+            }
+        }
+        let key = (self.key)(&labels);
         let verdict = key.map_or(Verdict::Skip, |key| {
             Verdict::Key(self.keys.insert_full(key).0 as u32)
         });
-        (verdict, labels.used_cpu.get())
+        Ok((verdict, labels.used_cpu.get()))
     }
 
-    /// Calls `visit` with each row and the position of its key. It returns the bytes that the answer takes.
+    /// Calls `visit` with each row, its key, and the position of that. It returns the bytes that the answer takes.
     pub fn run(
         &mut self,
         part: &dyn Part,
         needs: Needs,
-        mut visit: impl FnMut(u32, &Row) -> usize,
+        mut visit: impl FnMut(u32, &K, &Row) -> Result<usize, StoreError>,
     ) -> Result<(), StoreError> {
         let mut verdicts = Vec::new();
         for series in 0..self.index.series.len() {
-            if series % 1024 == 0 {
+            if series % 64 == 0 {
                 self.query.check(0)?;
             }
-            let (verdict, used_cpu) = self.judge(series, NO_CPU);
+            let (verdict, used_cpu) = self.judge(series, NO_CPU)?;
             verdicts.push(if used_cpu {
                 Verdict::DependsOnCpu
             } else {
@@ -109,10 +114,8 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
         if verdicts.iter().all(|&verdict| verdict == Verdict::Skip) {
             return Ok(());
         }
-        let summary = self
-            .summary(part, needs, &verdicts)
-            .map(|summary| part.summary(summary));
-        let summary = summary.transpose()?.flatten();
+        let summary = self.summary(part, needs, &verdicts);
+        let summary = summary.filter(|&summary| part.has_summary(summary));
         if summary.is_some() {
             self.found = verdicts
                 .iter()
@@ -127,20 +130,21 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
             for row in rows.iter().filter(|row| range.contains(row.time)) {
                 let series = row.series as usize;
                 let verdict = match verdicts[series] {
-                    Verdict::DependsOnCpu => *by_cpu
-                        .entry((row.series, row.cpu))
-                        .or_insert_with(|| self.judge(series, row.cpu).0),
+                    Verdict::DependsOnCpu => match by_cpu.entry((row.series, row.cpu)) {
+                        Entry::Occupied(known) => *known.get(),
+                        Entry::Vacant(entry) => *entry.insert(self.judge(series, row.cpu)?.0),
+                    },
                     verdict => verdict,
                 };
                 if let Verdict::Key(key) = verdict {
                     self.found[series] = true;
-                    bytes = visit(key, row);
+                    bytes = visit(key, &self.keys[key as usize], row)?;
                 }
             }
             self.query.check(bytes + by_cpu.len() * 32)
         };
-        if let Some(rows) = summary {
-            return visit_all(&rows);
+        if let Some(summary) = summary {
+            return part.summary(summary, &mut visit_all);
         }
         let wanted = Wanted {
             range,

@@ -3,15 +3,19 @@
 //! A service on one host gets a quota of series. Past it, new ones lose their most volatile labels,
 //! and past each further quota some more. No sample is dropped.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use profiler_model::{LabelsId, Profile, Sample, StrId, label};
 use rustc_hash::FxHashMap;
+use xxhash_rust::xxh3::xxh3_64;
 
-use super::part::{Index, NO_CPU, Series};
+use super::part::{ANY_LABEL, Index, NO_CPU, Series};
 
 /// Stands in for the names that were dropped.
 const OTHER: &str = "[other]";
+/// For one profile. Past either limit, the dropped labels are not told by name.
+const MAX_DROPPED_LISTS: usize = 8;
+const MAX_DROPPED_BYTES: usize = 512;
 
 /// What is left of a sample's labels.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd)]
@@ -50,14 +54,15 @@ impl Detail {
 #[derive(Clone)]
 pub(super) struct Census {
     quota: usize,
-    counts: HashMap<[String; 2], usize>,
+    /// By the hashes of the two names.
+    counts: FxHashMap<[u64; 2], usize>,
 }
 
 impl Census {
     pub fn new(quota: usize) -> Self {
         Self {
             quota,
-            counts: HashMap::new(),
+            counts: FxHashMap::default(),
         }
     }
 }
@@ -74,8 +79,8 @@ pub(super) struct Admission<'a> {
     /// By the process and the sample's labels without its CPU.
     known: FxHashMap<(LabelsId, Pairs), u32>,
     processes: FxHashMap<(LabelsId, Detail), LabelsId>,
-    /// Whether any sample lost labels.
-    pub folded: bool,
+    /// The series of the samples that lost labels, by the names of those.
+    pub folded: BTreeMap<String, Vec<u32>>,
 }
 
 impl<'a> Admission<'a> {
@@ -87,7 +92,7 @@ impl<'a> Admission<'a> {
             census,
             known: FxHashMap::default(),
             processes: FxHashMap::default(),
-            folded: false,
+            folded: BTreeMap::new(),
         }
     }
 
@@ -101,27 +106,48 @@ impl<'a> Admission<'a> {
         thread.retain(|&(name, _)| cpu.is_none() || &tables[name] != label::CPU);
         let key = (sample.process, thread);
         let series = self.known.get(&key).copied().unwrap_or_else(|| {
-            let series = self.admit(sample, &key.1);
+            let (series, detail) = self.admit(sample, &key.1);
+            if detail != Detail::All {
+                self.note_folded(series, detail, sample.process, &key.1);
+            }
             self.known.insert(key, series);
             series
         });
         (series, cpu.map_or(NO_CPU, i32::from))
     }
 
-    fn admit(&mut self, sample: &Sample, thread: &Pairs) -> u32 {
+    fn note_folded(&mut self, series: u32, detail: Detail, process: LabelsId, thread: &Pairs) {
+        let tables = &self.profile.tables;
+        let mut names = String::new();
+        for (pairs, of_process) in [(&tables[process], true), (thread, false)] {
+            for (name, value) in pairs.iter().map(|pair| (&tables[pair.0], &tables[pair.1])) {
+                if names.len() <= MAX_DROPPED_BYTES && detail.value(name, value, of_process) != value {
+                    names.extend([name, ","]);
+                }
+            }
+        }
+        let is_listed = self.folded.len() < MAX_DROPPED_LISTS || self.folded.contains_key(&names);
+        if names.len() > MAX_DROPPED_BYTES || !is_listed {
+            names = ANY_LABEL.into();
+        }
+        if !names.is_empty() {
+            self.folded.entry(names).or_default().push(series);
+        }
+    }
+
+    fn admit(&mut self, sample: &Sample, thread: &Pairs) -> (u32, Detail) {
         let owner = [label::SERVICE_NAME, label::HOST].map(|name| self.profile.label(sample, name));
         for (quotas, detail) in (1..).zip(Detail::LEVELS) {
-            self.folded |= detail != Detail::All;
             let series = self.reduced(sample.process, thread, detail);
             if let Some(known) = self.index.series.get_index_of(&series) {
-                return known as u32;
+                return (known as u32, detail);
             }
-            let owner = owner.map(|value| value.unwrap_or_default().to_owned());
+            let owner = owner.map(|value| xxh3_64(value.unwrap_or_default().as_bytes()));
             let count = self.census.counts.entry(owner).or_default();
             if *count < self.census.quota.saturating_mul(quotas) || detail == Detail::ServiceAndHost
             {
                 *count += 1;
-                return self.index.series.insert_full(series).0 as u32;
+                return (self.index.series.insert_full(series).0 as u32, detail);
             }
         }
         unreachable!("the last level admits every sample")

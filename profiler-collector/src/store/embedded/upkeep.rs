@@ -4,14 +4,17 @@
 //! is covered by the new one's log numbers, and is removed at the next start.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use super::folder::sync;
+use super::head::Head;
 use super::part::Part;
 use super::plan::{self, Task};
 use super::segment::{self, Recipe, Segment};
 use super::{Shared, lock, now};
+use crate::budget::process;
 use crate::store::StoreError;
 
 /// How often a job looks at the clock.
@@ -51,26 +54,48 @@ impl Shared {
     pub fn flush(&self) -> Result<bool, StoreError> {
         let oldest = lock(&self.state).full.front().cloned();
         let Some(head) = oldest else {
-            return Ok(self.rotate_if_due(&mut lock(&self.writer))?);
+            let mut writer = lock(&self.writer);
+            let has_content = !lock(&self.state).head.is_empty();
+            let is_replaced = has_content && self.replace_lost_log(&mut writer);
+            return Ok(is_replaced || self.rotate_if_due(&mut writer, 0)?);
         };
-        let segment = self.write(&[&head], 0, false)?;
-        // Before retention can see the segment: a log that outlived it would be read again.
-        let log = self.folder.log(head.extent().logs[0]);
-        if let Err(error) = fs::remove_file(&log).and_then(|()| sync(&self.folder.logs())) {
+        process::releasing(|| {
+            let flushed = self.flush_head(head);
+            lock(&self.state).flush_failed = flushed.is_err();
+            flushed.map(|()| true)
+        })
+    }
+
+    fn flush_head(&self, head: Head) -> Result<(), StoreError> {
+        // The log may be the only other trace of its damage.
+        self.folder.save_damage()?;
+        let segment = (!head.is_empty()).then(|| self.write(&[&head], 0, false, self.shares.flush));
+        let segment = segment.transpose()?;
+        // Before retention can see the segment: a log that outlived it would be read again, and a
+        // mark would have it missed.
+        let number = head.extent().logs[0];
+        let log = self.folder.log(number);
+        let removed = self.marks.forget(number).and(match fs::remove_file(&log) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+            removed => removed.and_then(|()| sync(&self.folder.logs())),
+        });
+        if let Err(error) = removed {
             tracing::warn!("cannot remove {}: {error}", log.display());
         }
+        drop(head);
         self.change(|state| {
             state.full.pop_front();
-            state.segments.push(segment);
+            state.segments.extend(segment);
         });
-        Ok(true)
+        Ok(())
     }
 
     /// Does one deletion, compaction or roll-up.
     pub fn tidy(&self) -> Result<bool, StoreError> {
         let all = lock(&self.state).segments.clone();
         let manifests = Vec::from_iter(all.iter().map(|segment| &segment.manifest));
-        let (old, new) = match plan::next(&manifests, &self.settings, now()) {
+        let share = self.shares.compaction;
+        let (old, new) = match plan::next(&manifests, &self.settings, share / 4 * 3, now()) {
             None => return Ok(false),
             Some(Task::DeleteOldest) => (&all[..1], None),
             Some(Task::Rewrite {
@@ -80,7 +105,7 @@ impl Shared {
             }) => {
                 let old = &all[segments];
                 let parts = Vec::from_iter(old.iter().map(|segment| &**segment as &dyn Part));
-                match self.write(&parts, level, roll_up) {
+                match process::releasing(|| self.write(&parts, level, roll_up, share)) {
                     Err(_) if self.set_aside_damaged(old) => return Ok(true),
                     written => (old, Some(written?)),
                 }
@@ -104,12 +129,14 @@ impl Shared {
         parts: &[&dyn Part],
         level: u32,
         roll_up: bool,
+        share: usize,
     ) -> Result<Arc<Segment>, StoreError> {
         let cancelled = &|| lock(&self.state).closing;
         let recipe = Recipe {
             parts,
             level,
             roll_up,
+            row_bytes: share / 2,
             cancelled,
         };
         segment::write(&self.folder, &self.cache, &recipe).map(Arc::new)

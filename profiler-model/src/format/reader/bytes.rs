@@ -6,7 +6,9 @@ use std::io::Read;
 use flate2::bufread::MultiGzDecoder;
 
 use super::FORMATS;
+use crate::Room;
 
+pub(super) const TOO_LARGE: &str = "the content is over";
 const GZIP: &[u8] = b"\x1f\x8b";
 /// pprof is gzipped already, and people gzip it again.
 const GZIP_LAYERS: usize = 3;
@@ -28,20 +30,21 @@ const MISTAKES: &[(&[u8], &str)] = &[
 ];
 
 /// The content, of at most `limit` bytes.
-pub(super) fn unpack(bytes: &[u8], limit: usize) -> Result<Cow<'_, [u8]>, String> {
+pub(super) fn unpack<'a>(bytes: &'a [u8], limit: usize, room: &Room) -> Result<Cow<'a, [u8]>, String> {
     let mut bytes = Cow::Borrowed(bytes);
     for _ in 0..GZIP_LAYERS {
         if bytes.starts_with(GZIP) && bytes.len() <= limit {
             let mut plain = Vec::new();
             MultiGzDecoder::new(&*bytes)
-                .take(limit as u64 + 1)
+                .take(limit.min(room.left()) as u64 + 1)
                 .read_to_end(&mut plain)
                 .map_err(|error| format!("the gzip data is damaged or cut short ({error})"))?;
+            room.take(plain.len())?;
             bytes = plain.into();
         }
     }
     if bytes.len() > limit {
-        return Err(format!("the content is over {} MiB", limit >> 20));
+        return Err(format!("{TOO_LARGE} {} MiB", limit >> 20));
     }
     if bytes.get(257..262) == Some(b"ustar") && bytes.contains(&0) {
         return Err("the file is a tar archive: unpack it first".into());
@@ -143,9 +146,9 @@ mod tests {
         gzip.write_all(&vec![b'a'; (1 << 20) + 1]).unwrap();
         let packed = gzip.finish().unwrap();
         assert_eq!(
-            unpack(&packed, 1 << 20).unwrap_err(),
+            unpack(&packed, 1 << 20, &Room::unlimited()).unwrap_err(),
             "the content is over 1 MiB"
         );
-        assert_eq!(unpack(&packed, 2 << 20).unwrap().len(), (1 << 20) + 1);
+        assert_eq!(unpack(&packed, 2 << 20, &Room::unlimited()).unwrap().len(), (1 << 20) + 1);
     }
 }

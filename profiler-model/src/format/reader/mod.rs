@@ -7,7 +7,7 @@ mod pprof;
 
 use std::fmt;
 
-use crate::{Ending, Mode, Profile, Tables};
+use crate::{Ending, Mode, Profile, Room, Tables};
 
 /// The largest file, before and after decompression.
 pub const MAX_FILE_BYTES: usize = 1 << 30;
@@ -29,6 +29,13 @@ const FORMATS: &str = "expected pprof, folded text or the output of `perf script
 pub struct ReadError {
     file: String,
     fault: Fault,
+}
+
+impl ReadError {
+    /// Whether the file is past the limit on its size, once it is decompressed.
+    pub fn is_too_large(&self) -> bool {
+        self.fault.cause.starts_with(bytes::TOO_LARGE)
+    }
 }
 
 impl fmt::Display for ReadError {
@@ -81,9 +88,19 @@ pub fn read_as(bytes: &[u8], name: &str, folded_mode: Mode) -> Result<Vec<Profil
 /// Reads pprof alone, which may be gzipped, and may have no samples. Its size after decompression
 /// is taken from `room`, and may not exceed it.
 pub fn read_pprof(bytes: &[u8], name: &str, room: &mut usize) -> Result<Vec<Profile>, ReadError> {
-    let profiles = bytes::unpack(bytes, *room).and_then(|bytes| {
+    read_pprof_within(bytes, name, room, &Room::unlimited())
+}
+
+/// Like [`read_pprof`]. All that it allocates is charged to `memory`.
+pub fn read_pprof_within(
+    bytes: &[u8],
+    name: &str,
+    room: &mut usize,
+    memory: &Room,
+) -> Result<Vec<Profile>, ReadError> {
+    let profiles = bytes::unpack(bytes, *room, memory).and_then(|bytes| {
         *room -= bytes.len();
-        pprof::read(&bytes)
+        pprof::read(&bytes, memory)
     });
     profiles.map_err(|cause| ReadError {
         file: name.to_owned(),
@@ -92,9 +109,9 @@ pub fn read_pprof(bytes: &[u8], name: &str, room: &mut usize) -> Result<Vec<Prof
 }
 
 fn read_any(bytes: &[u8], folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
-    let bytes = bytes::unpack(bytes, MAX_FILE_BYTES)?;
+    let bytes = bytes::unpack(bytes, MAX_FILE_BYTES, &Room::unlimited())?;
     let mut profiles = match bytes::text(&bytes)? {
-        None => pprof::read(&bytes)?,
+        None => pprof::read(&bytes, &Room::unlimited())?,
         Some(text) if text.contains('\0') => {
             let line = bytes::lines(&text).find(|(_, line)| line.contains('\0'));
             let cause =

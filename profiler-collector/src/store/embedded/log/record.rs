@@ -3,10 +3,10 @@
 //! A record's header has a marker and a checksum of its own, so a reader that meets damage can
 //! find the next record.
 
-use std::io;
+use std::io::{self, Read};
 use std::ops::Range;
 
-use profiler_model::Window;
+use profiler_model::{Room, Window};
 use profiler_proto::ExportRequest;
 use prost::Message;
 
@@ -17,13 +17,13 @@ const RECORD_MARKER: &[u8; 4] = b"\xf1REC";
 const RECORD_HEADER_BYTES: usize = 32;
 
 /// Appends the checksum of `bytes` to them.
-fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
+pub(super) fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     bytes
 }
 
 /// The fields of a header, if `bytes` start with an intact one.
-fn unsealed<'a>(bytes: &'a [u8], marker: &[u8], length: usize) -> Option<&'a [u8]> {
+pub(super) fn unsealed<'a>(bytes: &'a [u8], marker: &[u8], length: usize) -> Option<&'a [u8]> {
     let (header, checksum) = bytes.get(..length)?.split_last_chunk()?;
     header
         .strip_prefix(marker)
@@ -42,7 +42,7 @@ pub(super) fn file_header() -> Vec<u8> {
 
 /// One record, holding a request whose samples lie in `window`.
 pub(crate) fn encode(request: &ExportRequest, window: Window) -> io::Result<Vec<u8>> {
-    let body = zstd::bulk::compress(&request.encode_to_vec(), 1)?;
+    let mut body = zstd::bulk::compress(&request.encode_to_vec(), 1)?;
     let header = [
         &RECORD_MARKER[..],
         &u32::try_from(body.len())
@@ -52,7 +52,9 @@ pub(crate) fn encode(request: &ExportRequest, window: Window) -> io::Result<Vec<
         &window.end.to_le_bytes(),
         &crc32fast::hash(&body).to_le_bytes(),
     ];
-    Ok([sealed(header.concat()), body].concat())
+    let header = sealed(header.concat());
+    body.splice(..0, header);
+    Ok(body)
 }
 
 /// A record whose checksums hold.
@@ -63,9 +65,16 @@ pub(super) struct Record<'a> {
 }
 
 impl Record<'_> {
-    pub fn request(&self) -> io::Result<ExportRequest> {
-        let bytes = zstd::decode_all(self.payload)?;
-        Ok(ExportRequest::decode(bytes.as_slice())?)
+    pub fn request(&self, room: &Room) -> io::Result<ExportRequest> {
+        let mut bytes = Vec::new();
+        // The decoder's window fills as the output does.
+        let most = room.left() / 2;
+        let decoder = zstd::Decoder::with_buffer(self.payload)?;
+        decoder.take(most as u64 + 1).read_to_end(&mut bytes)?;
+        room.take(2 * bytes.len()).map_err(io::Error::other)?;
+        let request = profiler_proto::parse_trusted_within(&bytes, room);
+        room.give_back(2 * bytes.len());
+        request.map_err(io::Error::other)
     }
 }
 

@@ -1,13 +1,15 @@
 //! The file that lists a segment's tables: a line of JSON, then a line with that line's checksum.
 
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 
-use profiler_model::Window;
+use profiler_model::{Tables, Window};
 use serde::{Deserialize, Serialize};
 
 use super::super::part::Extent;
 
 pub(super) const FILE: &str = "manifest.jsonl";
+pub(super) const MAX_BYTES: u64 = 1 << 20;
 pub(super) const VERSION: u32 = 1;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -28,7 +30,7 @@ pub(crate) struct Manifest {
     pub tables: BTreeMap<String, Checksum>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Checksum {
     pub bytes: u64,
     crc32: u32,
@@ -40,6 +42,24 @@ impl Checksum {
             bytes: bytes.len() as u64,
             crc32: crc32fast::hash(bytes),
         }
+    }
+}
+
+/// Passes bytes on, and keeps their checksum.
+pub(super) struct Checked<W>(pub W, pub Checksum);
+
+impl<W: Write> Write for Checked<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(bytes)?;
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.1.crc32);
+        hasher.update(&bytes[..written]);
+        self.1.crc32 = hasher.finalize();
+        self.1.bytes += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 
@@ -91,6 +111,22 @@ impl Manifest {
     pub(super) fn name(&self) -> String {
         let suffix = if self.rolled_up { "-rolled" } else { "" };
         format!("{:010}-{:010}{suffix}", self.logs[0], self.logs[1])
+    }
+
+    /// The memory of all but its rows, once they are read.
+    pub fn footprint(&self) -> usize {
+        Tables::footprint_of(self.memory as usize)
+    }
+
+    /// That, and the largest file while it is decoded.
+    pub fn reading_bytes(&self) -> usize {
+        let files = self.tables.values().map(|table| table.bytes as usize);
+        self.footprint().saturating_add(files.max().unwrap_or(0))
+    }
+
+    /// The memory of its ids, which take half as much on disk.
+    pub fn id_bytes(&self) -> usize {
+        self.tables.get("ids").map_or(0, |table| 2 * table.bytes as usize)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -1,16 +1,20 @@
 //! Joins the series, stacks and reports of several parts, in the order that compresses best.
 
+use std::collections::HashMap;
 use std::io;
+use std::sync::Arc;
 
-use indexmap::IndexMap;
-use profiler_model::{Copier, Window, label};
+use profiler_model::{Copier, StackId, Window, label};
 use rustc_hash::FxHashMap;
 
 use super::super::part::{Index, Part, Report, Series, Symbols};
-use crate::store::MILLISECOND;
+use crate::store::{MILLISECOND, StoreError};
 
 /// What roll-up cuts times to.
 const MINUTE: u64 = 60_000 * MILLISECOND;
+
+/// Notes that are no further apart than this count as one.
+const GAP: u64 = 1000 * MILLISECOND;
 
 /// For each part, the new position of each of its items.
 pub(super) type Positions = Vec<Vec<u32>>;
@@ -98,58 +102,84 @@ pub(super) fn indexes(parts: &[&dyn Part], roll_up: bool) -> io::Result<(Index, 
     ))
 }
 
-/// Stacks that share their root end up side by side.
-pub(super) fn symbols(parts: &[&dyn Part]) -> io::Result<(Symbols, Positions)> {
-    let Symbols {
-        mut tables,
-        mut stacks,
-    } = Symbols::default();
-    let mut positions = Positions::new();
-    for part in parts {
-        let from = part.symbols()?;
-        let mut copier = Copier::new(&from.tables, &mut tables);
-        positions.push(
-            from.stacks
-                .iter()
-                .map(|&id| Symbols::position(&mut stacks, copier.stack(id)))
-                .collect(),
-        );
-    }
-    let unsorted = stacks.clone();
-    let path = |position: usize| tables[unsorted[position]].locations.iter().rev();
+/// The tables, and their stacks in an order in which those that share their root are side by side.
+pub(super) fn symbols(parts: &[&dyn Part]) -> io::Result<(Arc<Symbols>, Vec<StackId>, Positions)> {
+    let (symbols, mut positions) = match parts {
+        // One part's tables need no copy.
+        [part] => {
+            let symbols = part.symbols()?;
+            let positions = Vec::from_iter(0..symbols.stacks.len() as u32);
+            (symbols, vec![positions])
+        }
+        _ => joined(parts)?,
+    };
+    let mut stacks = symbols.stacks.clone();
+    let path = |position: usize| symbols.tables[symbols.stacks[position]].locations.iter().rev();
     sort(&mut stacks, &mut positions, |a, b| path(a).cmp(path(b)));
-    Ok((Symbols { tables, stacks }, positions))
+    Ok((symbols, stacks, positions))
 }
 
-/// A note that a host repeats is kept once a minute, and after roll-up so is a loss.
-pub(super) fn reports(parts: &[&dyn Part], roll_up: bool) -> io::Result<Vec<Report>> {
-    let mut merged = IndexMap::<_, Report>::new();
+fn joined(parts: &[&dyn Part]) -> io::Result<(Arc<Symbols>, Positions)> {
+    let (mut all, mut positions) = (Symbols::default(), Positions::new());
     for part in parts {
-        for mut report in part.reports()? {
-            let minute = minute_of(report.window.start);
-            if roll_up {
-                report.window.start = minute;
-            }
-            let window = if roll_up || report.lost == 0 {
-                Window {
-                    start: minute,
-                    end: 0,
-                }
-            } else {
-                report.window
-            };
-            let key = Report {
-                window,
-                lost: report.lost.min(1),
-                ..report.clone()
-            };
-            let sum = merged.entry(key).or_insert(Report {
-                lost: 0,
-                ..report.clone()
-            });
-            sum.window = sum.window.union(report.window);
-            sum.lost = sum.lost.saturating_add(report.lost);
-        }
+        let from = part.symbols()?;
+        let mut copier = Copier::new(&from.tables, &mut all.tables);
+        let copies = from.stacks.iter().map(|&id| copier.stack(id));
+        positions.push(copies.map(|id| Symbols::position(&mut all.stacks, id)).collect());
     }
-    Ok(merged.into_values().collect())
+    Ok((all.into(), positions))
+}
+
+/// A note that a host repeats without a pause is kept once, and after roll-up a loss once a minute.
+pub(super) fn reports(parts: &[&dyn Part], series: &Positions, roll_up: bool) -> Result<Vec<Report>, StoreError> {
+    let (mut merged, mut latest) = (Vec::<Report>::new(), HashMap::new());
+    for (part, series) in parts.iter().zip(series) {
+        part.reports(&mut |report| {
+            let mut report = report.clone();
+            report.series.iter_mut().for_each(|id| *id = series[*id as usize]);
+            tidy(&mut report.series);
+            if roll_up {
+                report.window.start = minute_of(report.window.start);
+            }
+            let is_note = report.lost == 0;
+            let key = Report {
+                window: match report.window {
+                    _ if is_note => Window::default(),
+                    Window { start, .. } if roll_up => Window { start, end: 0 },
+                    window => window,
+                },
+                lost: report.lost.min(1),
+                // Notes may be about different series, but not one about some and one about a host.
+                series: match is_note {
+                    true => vec![0; report.series.len().min(1)],
+                    false => report.series.clone(),
+                },
+                ..report.clone()
+            };
+            let near = |a: Window, b: Window| a.start.max(b.start) <= a.end.min(b.end).saturating_add(GAP);
+            match latest.get(&key).map(|&at: &usize| &mut merged[at]) {
+                Some(sum) if !is_note || near(sum.window, report.window) => {
+                    sum.window = sum.window.union(report.window);
+                    sum.lost = sum.lost.saturating_add(report.lost);
+                    if sum.series.len() + report.series.len() > sum.series.capacity() {
+                        tidy(&mut sum.series);
+                        sum.series.reserve(sum.series.len());
+                    }
+                    sum.series.extend(report.series);
+                }
+                _ => {
+                    latest.insert(key, merged.len());
+                    merged.push(report);
+                }
+            }
+            Ok(())
+        })?;
+    }
+    merged.iter_mut().for_each(|report| tidy(&mut report.series));
+    Ok(merged)
+}
+
+fn tidy(series: &mut Vec<u32>) {
+    series.sort_unstable();
+    series.dedup();
 }

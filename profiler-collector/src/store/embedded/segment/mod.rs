@@ -15,6 +15,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use profiler_model::Tables;
+
 pub(super) use self::cache::Cache;
 pub(super) use self::manifest::Manifest;
 use self::manifest::{Checksum, Unreadable};
@@ -22,7 +24,7 @@ use self::table::Table;
 pub(super) use self::write::{Recipe, write};
 use super::folder::{self, ALL_TIME, Folder, blame};
 use super::ids::Run;
-use super::part::{Extent, Index, Part, Report, Row, Summary, Symbols, Visit, Wanted, overlap};
+use super::part::{Extent, Index, Part, Report, Summary, Symbols, Visit, Wanted, overlap};
 use crate::store::StoreError;
 
 /// What the manifest is renamed to once the segment no longer counts.
@@ -72,8 +74,8 @@ pub(super) fn open_all(folder: &Folder, cache: &Arc<Cache>) -> io::Result<Vec<Ar
             remove(&path)?;
             continue;
         }
-        let bytes = match fs::read(path.join(manifest::FILE)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        let bytes = match folder::read(&path.join(manifest::FILE), manifest::MAX_BYTES) {
+            Err(error) if error.kind() == ErrorKind::NotFound || folder::is_lasting(&error) => Vec::new(),
             other => other.map_err(blame(&path))?,
         };
         match Manifest::decode(&bytes) {
@@ -163,12 +165,14 @@ impl Segment {
 
     fn table(&self, name: &str) -> io::Result<Table> {
         let path = self.path.join(format!("{name}.parquet"));
-        let fault = match fs::read(&path) {
-            Ok(bytes) if self.manifest.tables.get(name) == Some(&Checksum::of(&bytes)) => {
+        let expected = self.manifest.tables.get(name);
+        let fault = match folder::read(&path, expected.map_or(0, |table| table.bytes)) {
+            Ok(bytes) if expected == Some(&Checksum::of(&bytes)) => {
                 return Table::new(bytes).map_err(blame(&path));
             }
             Ok(_) => "fails its checksum",
             Err(error) if error.kind() == ErrorKind::NotFound => "is missing",
+            Err(error) if folder::is_lasting(&error) => "cannot be read",
             Err(error) => return Err(blame(&path)(error)),
         };
         let damage = self
@@ -198,23 +202,21 @@ impl Part for Segment {
     fn index(&self) -> io::Result<Arc<Index>> {
         self.cache.get(&self.path, || {
             let index = schema::read_index(&self.table("labels")?, &self.table("series")?)?;
-            let bytes = index.bytes();
+            let bytes = Tables::footprint_of(index.bytes());
             Ok((index, bytes))
         })
     }
 
     fn symbols(&self) -> io::Result<Arc<Symbols>> {
         self.cache.get(&self.path, || {
-            let [modules, functions, locations, stacks] =
-                symbols::TABLES.map(|name| self.table(name));
-            let symbols = symbols::read([modules?, functions?, locations?, stacks?])?;
-            let bytes = symbols.tables.heap_bytes();
+            let symbols = symbols::read(|name| self.table(name))?;
+            let bytes = symbols.tables.footprint();
             Ok((symbols, bytes))
         })
     }
 
-    fn reports(&self) -> io::Result<Vec<Report>> {
-        schema::read_reports(&self.table("reports")?)
+    fn reports(&self, visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>) -> Result<(), StoreError> {
+        schema::read_reports(&self.table("reports")?, visit)
     }
 
     fn ids(&self) -> io::Result<Vec<Run>> {
@@ -222,7 +224,6 @@ impl Part for Segment {
     }
 
     fn rows(&self, wanted: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError> {
-        let mut rows = Vec::new();
         for (number, &times) in self.manifest.blocks_ns.iter().enumerate() {
             let window = manifest::window(times);
             if overlap(window, wanted.range) {
@@ -235,29 +236,23 @@ impl Part for Segment {
                     &self.table(&block_name(number))?,
                     &wanted,
                     window.start,
-                    &mut rows,
+                    visit,
                 )?;
-                visit(&rows)?;
             }
         }
         Ok(())
     }
 
-    fn summary(&self, summary: Summary) -> io::Result<Option<Vec<Row>>> {
-        if !self.manifest.tables.contains_key(summary.table()) {
-            return Ok(None);
-        }
-        let mut rows = Vec::new();
+    fn has_summary(&self, summary: Summary) -> bool {
+        self.manifest.tables.contains_key(summary.table())
+    }
+
+    fn summary(&self, summary: Summary, visit: Visit<'_>) -> Result<(), StoreError> {
         let wanted = Wanted {
             times: false,
             ..EVERYTHING
         };
-        schema::read_rows(
-            &self.table(summary.table())?,
-            &wanted,
-            self.manifest.samples_ns[0],
-            &mut rows,
-        )?;
-        Ok(Some(rows))
+        let time = self.manifest.samples_ns[0];
+        schema::read_rows(&self.table(summary.table())?, &wanted, time, visit)
     }
 }

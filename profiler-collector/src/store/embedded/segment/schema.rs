@@ -5,163 +5,120 @@ use std::io;
 use profiler_model::{LabelsId, Measure, Mode, Window};
 
 use super::super::ids::Run;
-use super::super::part::{Index, NO_CPU, Report, Row, Series, Set, Wanted};
-use super::table::{Column, Table, text};
-use crate::store::MILLISECOND;
+use super::super::part::{Index, NO_CPU, Report, Row, Series, Set, Visit, Wanted};
+use super::table::{BATCH_ROWS, Column, Columns, Table, text};
+use crate::store::{MILLISECOND, StoreError};
 
-pub(super) type Columns = Vec<(&'static str, Column)>;
-
-pub(super) fn write_rows(rows: &[Row]) -> Columns {
+pub(super) fn write_rows(rows: &[Row]) -> Columns<'_> {
     let ints = |field: fn(&Row) -> u64| Column::ints(rows.iter().map(field));
     vec![
         ("series", ints(|row| row.series.into())),
         ("stack", ints(|row| row.stack.into())),
         ("time_ms", ints(|row| row.time / MILLISECOND)),
-        (
-            "cpu",
-            Column::Codes(rows.iter().map(|row| row.cpu.into()).collect()),
-        ),
+        ("cpu", Column::codes(rows.iter().map(|row| row.cpu.into()))),
         ("value", ints(|row| row.value)),
         ("count", ints(|row| row.count)),
     ]
 }
 
-/// Fills `rows`. Those whose time is not read get `time`.
-pub(super) fn read_rows(
-    table: &Table,
-    wanted: &Wanted<'_>,
-    time: u64,
-    rows: &mut Vec<Row>,
-) -> io::Result<()> {
-    let series = table.ints("series")?;
-    let is_wanted = |&series: &i64| (wanted.series)(series as u32);
-    let start = series.iter().position(is_wanted).unwrap_or(series.len());
-    let end = start
-        + series[start..]
-            .iter()
-            .rposition(is_wanted)
-            .map_or(0, |last| last + 1);
-    rows.clear();
-    rows.extend(series[start..end].iter().map(|&series| Row {
-        series: series as u32,
+/// Rows whose time is not read get `time`.
+pub(super) fn read_rows(table: &Table, wanted: &Wanted<'_>, time: u64, visit: Visit<'_>) -> Result<(), StoreError> {
+    let batches = |start: usize, end: usize| (start..end).step_by(BATCH_ROWS).map(move |at| (at, BATCH_ROWS.min(end - at)));
+    let (mut series, mut span) = (table.ints("series")?, None);
+    for (at, length) in batches(0, table.rows) {
+        let (cells, is_wanted) = (series.batch(length)?, |&cell: &i64| (wanted.series)(cell as u32));
+        if let Some((first, last)) = cells.iter().position(is_wanted).zip(cells.iter().rposition(is_wanted)) {
+            span = Some((span.map_or(at + first, |(start, _)| start), at + last + 1));
+        }
+    }
+    let Some((start, end)) = span else {
+        return Ok(());
+    };
+    type Set = fn(&mut Row, i64);
+    let fields: [(_, _, Set); 6] = [
+        (true, "series", |row, cell| row.series = cell as u32),
+        (true, "value", |row, cell| row.value = cell as u64),
+        (wanted.stacks, "stack", |row, cell| row.stack = cell as u32),
+        (wanted.stacks, "count", |row, cell| row.count = cell as u64),
+        (wanted.times, "time_ms", |row, cell| row.time = cell as u64 * MILLISECOND),
+        (wanted.cpus, "cpu", |row, cell| row.cpu = cell as i32),
+    ];
+    let mut columns = Vec::new();
+    for (_, name, set) in fields.into_iter().filter(|field| field.0) {
+        columns.push((table.ints(name)?.skip(start)?, set));
+    }
+    let blank = Row {
         time,
         cpu: NO_CPU,
         ..Row::default()
-    }));
-    let mut fill = |name, set: fn(&mut Row, i64)| -> io::Result<()> {
-        let cells = table.some_ints(name, start..end)?;
-        rows.iter_mut()
-            .zip(cells)
-            .for_each(|(row, cell)| set(row, cell));
-        Ok(())
     };
-    fill("value", |row, cell| row.value = cell as u64)?;
-    if wanted.stacks {
-        fill("stack", |row, cell| row.stack = cell as u32)?;
-        fill("count", |row, cell| row.count = cell as u64)?;
-    }
-    if wanted.times {
-        fill("time_ms", |row, cell| row.time = cell as u64 * MILLISECOND)?;
-    }
-    if wanted.cpus {
-        fill("cpu", |row, cell| row.cpu = cell as i32)?;
+    let mut rows = vec![blank; BATCH_ROWS.min(end - start)];
+    for (_, length) in batches(start, end) {
+        for (column, set) in &mut columns {
+            let pairs = rows.iter_mut().zip(column.batch(length)?);
+            pairs.for_each(|(row, &cell)| set(row, cell));
+        }
+        visit(&rows[..length])?;
     }
     Ok(())
 }
 
 /// The tables `labels` and `series`.
-pub(super) fn write_index(index: &Index) -> [Columns; 2] {
+pub(super) fn write_index(index: &Index, mut table: impl FnMut(&str, Columns<'_>) -> io::Result<()>) -> io::Result<()> {
     let mut sets = Set::<LabelsId>::default();
     let mut numbers = |field: fn(&Series) -> LabelsId| {
-        Column::ints(
-            index
-                .series
-                .iter()
-                .map(|series| sets.insert_full(field(series)).0 as u64),
-        )
+        let numbers = index.series.iter().map(|series| sets.insert_full(field(series)).0 as u64);
+        Column::ints(Vec::from_iter(numbers).into_iter())
     };
-    let measures = || {
-        index
-            .series
-            .iter()
-            .map(|series| &index.measures[series.measure])
-    };
-    let series = vec![
+    let measures = || index.series.iter().map(|it| &index.measures[it.measure]);
+    let leaders = index.leaders.iter().map(|&leader| leader.into());
+    let columns = vec![
         ("id", Column::positions(index.series.len())),
-        (
-            "mode",
-            Column::texts(measures().map(|measure| measure.mode.to_string())),
-        ),
-        (
-            "event",
-            Column::texts(measures().map(|measure| &measure.event)),
-        ),
-        (
-            "unit",
-            Column::texts(measures().map(|measure| &measure.unit)),
-        ),
-        (
-            "period",
-            Column::ints(measures().map(|measure| measure.period)),
-        ),
+        ("mode", Column::texts(measures().map(|it| it.mode.to_string()))),
+        ("event", Column::texts(measures().map(|it| &it.event))),
+        ("unit", Column::texts(measures().map(|it| &it.unit))),
+        ("period", Column::ints(measures().map(|it| it.period))),
         ("process", numbers(|series| series.process)),
         ("thread", numbers(|series| series.thread)),
-        (
-            "leader",
-            Column::ints(index.leaders.iter().map(|&leader| leader.into())),
-        ),
+        ("leader", Column::ints(leaders)),
     ];
+    table("series", columns)?;
     let pairs = || sets.iter().map(|&id| index.tables.labels(id));
-    let labels = vec![
+    let keys = pairs().map(|set| set.map(|pair| pair.0));
+    let texts = pairs().map(|set| set.map(|pair| pair.1));
+    let columns = vec![
         ("id", Column::positions(sets.len())),
-        (
-            "keys",
-            Column::TextLists(pairs().map(|set| set.map(|pair| pair.0.into())).collect()),
-        ),
-        (
-            "texts",
-            Column::TextLists(pairs().map(|set| set.map(|pair| pair.1.into())).collect()),
-        ),
+        ("keys", Column::text_lists(keys)),
+        ("texts", Column::text_lists(texts)),
     ];
-    [labels, series]
+    table("labels", columns)
 }
 
 pub(super) fn read_index(labels: &Table, series: &Table) -> io::Result<Index> {
-    let mut index = Index::default();
-    let (keys, texts) = (labels.text_lists("keys")?, labels.text_lists("texts")?);
-    let sets = Vec::from_iter(keys.iter().zip(texts.iter()).map(|(keys, texts)| {
-        index
-            .tables
-            .add_labels(keys.iter().map(text).zip(texts.iter().map(text)))
-    }));
-    let (modes, events, units) = (
-        series.texts("mode")?,
-        series.texts("event")?,
-        series.texts("unit")?,
-    );
-    let (periods, processes, threads) = (
-        series.ints("period")?,
-        series.ints("process")?,
-        series.ints("thread")?,
-    );
-    for row in 0..series.rows {
+    let (mut index, mut sets) = (Index::default(), Vec::new());
+    let (mut keys, mut texts) = (labels.text_lists("keys")?, labels.text_lists("texts")?);
+    for _ in 0..labels.rows {
+        let (keys, texts) = (keys.list()?.iter().map(text), texts.list()?.iter().map(text));
+        sets.push(index.tables.add_labels(keys.zip(texts)));
+    }
+    let (mut modes, mut events) = (series.texts("mode")?, series.texts("event")?);
+    let (mut units, mut periods) = (series.texts("unit")?, series.ints("period")?);
+    let (mut processes, mut threads) = (series.ints("process")?, series.ints("thread")?);
+    let mut leaders = series.ints("leader")?;
+    for _ in 0..series.rows {
         let measure = Measure {
-            mode: mode(text(&modes[row]))?,
-            event: text(&events[row]).into(),
-            unit: text(&units[row]).into(),
-            period: periods[row] as u64,
+            mode: mode(modes.text()?)?,
+            event: events.text()?.into(),
+            unit: units.text()?.into(),
+            period: periods.int()? as u64,
         };
         index.series.insert(Series {
             measure: index.measures.insert_full(measure).0,
-            process: sets[processes[row] as usize],
-            thread: sets[threads[row] as usize],
+            process: sets[processes.int()? as usize],
+            thread: sets[threads.int()? as usize],
         });
+        index.leaders.push(leaders.int()? as u32);
     }
-    index.leaders = series
-        .ints("leader")?
-        .into_iter()
-        .map(|leader| leader as u32)
-        .collect();
     Ok(index)
 }
 
@@ -169,48 +126,60 @@ fn mode(text: &str) -> io::Result<Mode> {
     text.parse().map_err(io::Error::other)
 }
 
-pub(super) fn write_reports(reports: &[Report]) -> Columns {
+pub(super) fn write_reports(reports: &[Report]) -> Columns<'_> {
     let ints = |field: fn(&Report) -> u64| Column::ints(reports.iter().map(field));
     let texts = |field: fn(&Report) -> &str| Column::texts(reports.iter().map(field));
+    let modes = reports.iter().map(|report| report.mode.to_string());
+    let series = reports.iter().map(|it| it.series.iter().map(|&id| id.into()));
     vec![
-        (
-            "mode",
-            Column::texts(reports.iter().map(|report| report.mode.to_string())),
-        ),
+        ("mode", Column::texts(modes)),
         ("event", texts(|report| &report.event)),
         ("host", texts(|report| &report.host)),
         ("start_ns", ints(|report| report.window.start)),
         ("end_ns", ints(|report| report.window.end)),
         ("text", texts(|report| &report.text)),
         ("lost", ints(|report| report.lost)),
+        ("series", Column::int_lists(series)),
+        ("dropped", texts(|report| &report.dropped)),
     ]
 }
 
-pub(super) fn read_reports(table: &Table) -> io::Result<Vec<Report>> {
-    let (modes, events) = (table.texts("mode")?, table.texts("event")?);
-    let (hosts, texts) = (table.texts("host")?, table.texts("text")?);
-    let (starts, ends, lost) = (
-        table.ints("start_ns")?,
-        table.ints("end_ns")?,
-        table.ints("lost")?,
-    );
-    let report = |row: usize| {
-        Ok(Report {
-            mode: mode(text(&modes[row]))?,
-            event: text(&events[row]).into(),
-            host: text(&hosts[row]).into(),
-            window: Window {
-                start: starts[row] as u64,
-                end: ends[row] as u64,
-            },
-            text: text(&texts[row]).into(),
-            lost: lost[row] as u64,
-        })
+pub(super) fn read_reports(
+    table: &Table,
+    visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>,
+) -> Result<(), StoreError> {
+    let (mut modes, mut events) = (table.texts("mode")?, table.texts("event")?);
+    let (mut hosts, mut texts) = (table.texts("host")?, table.texts("text")?);
+    let (mut starts, mut ends) = (table.ints("start_ns")?, table.ints("end_ns")?);
+    let mut lost = table.ints("lost")?;
+    // The first release wrote neither.
+    let mut scopes = match table.has("series") {
+        true => Some((table.int_lists("series")?, table.texts("dropped")?)),
+        false => None,
     };
-    (0..table.rows).map(report).collect()
+    for _ in 0..table.rows {
+        let (series, dropped) = match &mut scopes {
+            Some((series, dropped)) => (series.list()?, dropped.text()?),
+            None => Default::default(),
+        };
+        visit(&Report {
+            mode: mode(modes.text()?)?,
+            event: events.text()?.into(),
+            host: hosts.text()?.into(),
+            window: Window {
+                start: starts.int()? as u64,
+                end: ends.int()? as u64,
+            },
+            text: texts.text()?.into(),
+            lost: lost.int()? as u64,
+            series: series.iter().map(|&id| id as u32).collect(),
+            dropped: dropped.into(),
+        })?;
+    }
+    Ok(())
 }
 
-pub(super) fn write_ids(runs: &[Run]) -> Columns {
+pub(super) fn write_ids(runs: &[Run]) -> Columns<'_> {
     let ints = |field: fn(&Run) -> u64| Column::ints(runs.iter().map(field));
     vec![
         ("high", ints(|run| (run.first >> 64) as u64)),
@@ -220,14 +189,13 @@ pub(super) fn write_ids(runs: &[Run]) -> Columns {
 }
 
 pub(super) fn read_ids(table: &Table) -> io::Result<Vec<Run>> {
-    let (highs, lows, lengths) = (
-        table.ints("high")?,
-        table.ints("low")?,
-        table.ints("length")?,
-    );
-    let run = |row: usize| Run {
-        first: u128::from(highs[row] as u64) << 64 | u128::from(lows[row] as u64),
-        length: lengths[row] as u32,
+    let (mut highs, mut lows) = (table.ints("high")?, table.ints("low")?);
+    let mut lengths = table.ints("length")?;
+    let run = |_| {
+        Ok(Run {
+            first: u128::from(highs.int()? as u64) << 64 | u128::from(lows.int()? as u64),
+            length: lengths.int()? as u32,
+        })
     };
-    Ok((0..table.rows).map(run).collect())
+    (0..table.rows).map(run).collect()
 }

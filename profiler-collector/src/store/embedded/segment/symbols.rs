@@ -2,174 +2,138 @@
 
 use std::io;
 
-use profiler_model::{Ending, FunctionId, Language, Line, Location, LocationId, ModuleId};
+use profiler_model::{Ending, Language, Line, Location, StackId, Tables};
 
 use super::super::part::{Set, Symbols};
-use super::schema::Columns;
-use super::table::{Column, Table, text};
-
-/// The names of the tables, in the order that the functions below take and give them.
-pub(super) const TABLES: [&str; 4] = ["modules", "functions", "locations", "stacks"];
+use super::table::{Column, Columns, Table};
 
 const COMPLETE: &str = "complete";
 const TRUNCATED: &str = "truncated";
 const INCOMPLETE: &str = "incomplete: ";
 
-pub(super) fn write(symbols: &Symbols) -> [Columns; 4] {
-    let tables = &symbols.tables;
-    let mut locations = Set::<LocationId>::default();
-    let mut functions = Set::<FunctionId>::default();
-    let mut modules = Set::<ModuleId>::default();
+/// Each item once, in the order in which they first come.
+fn numbered<T: std::hash::Hash + Eq>(items: impl Iterator<Item = T>) -> Set<T> {
+    let mut set = Set::default();
+    items.for_each(|item| _ = set.insert(item));
+    set
+}
 
-    let all = || symbols.stacks.iter().map(|&id| &tables[id]);
-    let paths = all().map(|stack| {
-        let root_first = stack.locations.iter().rev();
-        Vec::from_iter(root_first.map(|&id| locations.insert_full(id).0 as i64))
-    });
+fn number<T: std::hash::Hash + Eq>(set: &Set<T>, item: T) -> i64 {
+    set.get_index_of(&item).map_or(-1, |index| index as i64)
+}
+
+pub(super) fn write(
+    tables: &Tables,
+    stacks: &[StackId],
+    mut table: impl FnMut(&str, Columns<'_>) -> io::Result<()>,
+) -> io::Result<()> {
+    let all = || stacks.iter().map(|&id| &tables[id]);
+    let root_first = || all().map(|stack| stack.locations.iter().rev().copied());
+    let locations = &numbered(root_first().flatten());
+    let paths = root_first().map(|path| path.map(|id| number(locations, id)));
     let endings = all().map(|stack| match stack.ending {
         Ending::Complete => COMPLETE.to_owned(),
         Ending::Truncated => TRUNCATED.to_owned(),
         Ending::Incomplete(reason) => format!("{INCOMPLETE}{}", &tables[reason]),
     });
-    let stacks = vec![
-        ("id", Column::positions(symbols.stacks.len())),
-        ("locations", Column::IntLists(paths.collect())),
+    let columns = vec![
+        ("id", Column::positions(stacks.len())),
+        ("locations", Column::int_lists(paths)),
         ("ending", Column::texts(endings)),
     ];
+    table("stacks", columns)?;
 
     let all = || locations.iter().map(|&id| &tables[id]);
-    let in_modules = all().map(|location| {
-        location
-            .module
-            .map_or(-1, |id| modules.insert_full(id).0 as i64)
-    });
-    let in_functions = all().map(|location| {
-        Vec::from_iter(
-            location
-                .lines
-                .iter()
-                .map(|line| functions.insert_full(line.function).0 as i64),
-        )
-    });
-    let lines = all().map(|location| location.lines.iter().map(|line| line.line.into()));
-    let locations = vec![
+    let lines = || all().map(|location| location.lines.iter());
+    let modules = &numbered(all().filter_map(|location| location.module));
+    let functions = &numbered(lines().flatten().map(|line| line.function));
+    let in_modules = all().map(|location| location.module.map_or(-1, |id| number(modules, id)));
+    let in_functions = lines().map(|lines| lines.map(|line| number(functions, line.function)));
+    let numbers = lines().map(|lines| lines.map(|line| line.line.into()));
+    let languages = all().map(|location| location.language.frame_type());
+    let internal = all().map(|location| location.runtime_internal.into());
+    let columns = vec![
         ("id", Column::positions(locations.len())),
-        ("module", Column::Codes(in_modules.collect())),
-        (
-            "address",
-            Column::ints(all().map(|location| location.address)),
-        ),
-        ("functions", Column::IntLists(in_functions.collect())),
-        ("lines", Column::IntLists(lines.collect())),
-        (
-            "language",
-            Column::texts(all().map(|location| location.language.frame_type())),
-        ),
-        (
-            "runtime_internal",
-            Column::ints(all().map(|location| location.runtime_internal.into())),
-        ),
+        ("module", Column::codes(in_modules)),
+        ("address", Column::ints(all().map(|it| it.address))),
+        ("functions", Column::int_lists(in_functions)),
+        ("lines", Column::int_lists(numbers)),
+        ("language", Column::texts(languages)),
+        ("runtime_internal", Column::ints(internal)),
     ];
+    table("locations", columns)?;
 
     let all = || functions.iter().map(|&id| tables[id]);
-    let functions = vec![
+    let starts = all().map(|function| function.start_line.into());
+    let columns = vec![
         ("id", Column::positions(functions.len())),
-        (
-            "name",
-            Column::texts(all().map(|function| &tables[function.name])),
-        ),
-        (
-            "file",
-            Column::texts(all().map(|function| &tables[function.file])),
-        ),
-        (
-            "start_line",
-            Column::ints(all().map(|function| function.start_line.into())),
-        ),
+        ("name", Column::texts(all().map(|it| &tables[it.name]))),
+        ("file", Column::texts(all().map(|it| &tables[it.file]))),
+        ("start_line", Column::ints(starts)),
     ];
+    table("functions", columns)?;
 
     let all = || modules.iter().map(|&id| tables[id]);
-    let modules = vec![
+    let build_ids = all().map(|module| &tables[module.build_id]);
+    let columns = vec![
         ("id", Column::positions(modules.len())),
-        (
-            "path",
-            Column::texts(all().map(|module| &tables[module.path])),
-        ),
-        (
-            "build_id",
-            Column::texts(all().map(|module| &tables[module.build_id])),
-        ),
+        ("path", Column::texts(all().map(|it| &tables[it.path]))),
+        ("build_id", Column::texts(build_ids)),
     ];
-    [modules, functions, locations, stacks]
+    table("modules", columns)
 }
 
-pub(super) fn read([modules, functions, locations, stacks]: [Table; 4]) -> io::Result<Symbols> {
+pub(super) fn read(open: impl Fn(&str) -> io::Result<Table>) -> io::Result<Symbols> {
     let mut symbols = Symbols::default();
     let tables = &mut symbols.tables;
 
-    let (paths, build_ids) = (modules.texts("path")?, modules.texts("build_id")?);
-    let modules = Vec::from_iter(
-        (0..modules.rows).map(|row| tables.add_module(text(&paths[row]), text(&build_ids[row]))),
-    );
+    let (table, mut modules) = (open("modules")?, Vec::new());
+    let (mut paths, mut build_ids) = (table.texts("path")?, table.texts("build_id")?);
+    for _ in 0..table.rows {
+        modules.push(tables.add_module(paths.text()?, build_ids.text()?));
+    }
 
-    let (names, files, starts) = (
-        functions.texts("name")?,
-        functions.texts("file")?,
-        functions.ints("start_line")?,
-    );
-    let functions =
-        Vec::from_iter((0..functions.rows).map(|row| {
-            tables.add_function(text(&names[row]), text(&files[row]), starts[row] as u32)
-        }));
+    let (table, mut functions) = (open("functions")?, Vec::new());
+    let (mut names, mut files) = (table.texts("name")?, table.texts("file")?);
+    let mut starts = table.ints("start_line")?;
+    for _ in 0..table.rows {
+        functions.push(tables.add_function(names.text()?, files.text()?, starts.int()? as u32));
+    }
 
-    let (in_modules, addresses) = (locations.ints("module")?, locations.ints("address")?);
-    let (in_functions, lines) = (
-        locations.int_lists("functions")?,
-        locations.int_lists("lines")?,
-    );
-    let (languages, internal) = (
-        locations.texts("language")?,
-        locations.ints("runtime_internal")?,
-    );
-    let rows = in_functions.iter().zip(lines.iter()).enumerate();
-    let locations = Vec::from_iter(rows.map(|(row, (in_functions, lines))| {
-        let lines = in_functions
-            .iter()
-            .zip(lines)
-            .map(|(&function, &line)| Line {
-                function: functions[function as usize],
-                line: line as u32,
-            });
-        tables.add_location(Location {
-            module: usize::try_from(in_modules[row])
-                .ok()
-                .map(|module| modules[module]),
-            address: addresses[row] as u64,
+    let (table, mut locations) = (open("locations")?, Vec::new());
+    let (mut in_modules, mut addresses) = (table.ints("module")?, table.ints("address")?);
+    let (mut in_functions, mut lines) = (table.int_lists("functions")?, table.int_lists("lines")?);
+    let (mut languages, mut internal) = (table.texts("language")?, table.ints("runtime_internal")?);
+    for _ in 0..table.rows {
+        let pairs = in_functions.list()?.iter().zip(lines.list()?);
+        let lines = pairs.map(|(&function, &line)| Line {
+            function: functions[function as usize],
+            line: line as u32,
+        });
+        let module = usize::try_from(in_modules.int()?).ok();
+        locations.push(tables.add_location(Location {
+            module: module.map(|module| modules[module]),
+            address: addresses.int()? as u64,
             lines: lines.collect(),
-            language: Language::from_frame_type(text(&languages[row])),
-            runtime_internal: internal[row] != 0,
-        })
-    }));
+            language: Language::from_frame_type(languages.text()?),
+            runtime_internal: internal.int()? != 0,
+        }));
+    }
 
-    for (path, ending) in stacks
-        .int_lists("locations")?
-        .iter()
-        .zip(stacks.texts("ending")?)
-    {
-        let ending = match text(&ending) {
+    let table = open("stacks")?;
+    let (mut paths, mut endings) = (table.int_lists("locations")?, table.texts("ending")?);
+    for _ in 0..table.rows {
+        let ending = match endings.text()? {
             COMPLETE => Ending::Complete,
             TRUNCATED => Ending::Truncated,
             other => Ending::Incomplete(
                 tables.add_string(other.strip_prefix(INCOMPLETE).unwrap_or(other)),
             ),
         };
-        let leaf_first = path
-            .iter()
-            .rev()
-            .map(|&location| locations[location as usize]);
-        symbols
-            .stacks
-            .push(tables.add_stack(leaf_first.collect(), ending));
+        let leaf_first = paths.list()?.iter().rev();
+        let leaf_first = leaf_first.map(|&location| locations[location as usize]);
+        let stack = tables.add_stack(leaf_first.collect(), ending);
+        symbols.stacks.push(stack);
     }
     Ok(symbols)
 }

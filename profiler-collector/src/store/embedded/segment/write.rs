@@ -12,22 +12,26 @@ use rustc_hash::FxHashMap;
 
 use super::super::folder::{self, Folder, blame};
 use super::super::ids::REMEMBERED;
-use super::super::part::{NO_CPU, Part, Report, Row, Summary, instant};
-use super::manifest::{self, Checksum, Manifest, pair, window};
-use super::schema::{self, Columns};
-use super::{Cache, EVERYTHING, Segment, block_name, merge, symbols, table};
+use super::super::part::{Index, NO_CPU, Part, Report, Row, Summary, instant};
+use super::manifest::{self, Checked, Checksum, Manifest, pair, window};
+use super::table::Columns;
+use super::{Cache, EVERYTHING, Segment, block_name, merge, schema, symbols, table};
 use crate::store::StoreError;
 
-/// The rows in one table of samples. Tests get several from little data.
+/// The most rows in one table of samples. Tests get several from little data.
 const BLOCK_ROWS: usize = if cfg!(test) { 100 } else { 1 << 19 };
 /// Past this many rows, a segment goes without its sums by stack.
 const MAX_STACK_SUMS: usize = 1 << 20;
+/// One of those sums, in its map and in its table.
+const STACK_SUM_BYTES: usize = 160;
 
 pub(crate) struct Recipe<'a> {
     /// Oldest first, and with no log file between them.
     pub parts: &'a [&'a dyn Part],
     pub level: u32,
     pub roll_up: bool,
+    /// The memory for rows and their sums.
+    pub row_bytes: usize,
     /// Asked now and then whether to give up.
     pub cancelled: &'a dyn Fn() -> bool,
 }
@@ -76,17 +80,13 @@ impl Draft {
     fn fill(&mut self, recipe: &Recipe<'_>) -> Result<(), StoreError> {
         fs::create_dir_all(&self.path).map_err(blame(&self.path))?;
         let stacks = self.symbols(recipe.parts)?;
-        self.reports_and_ids(recipe)?;
         let (index, series) = merge::indexes(recipe.parts, recipe.roll_up)?;
         self.manifest.memory += index.bytes() as u64;
-        for (name, columns) in ["labels", "series"]
-            .into_iter()
-            .zip(schema::write_index(&index))
-        {
-            self.table(name, columns)?;
-        }
+        schema::write_index(&index, |name, columns| self.table(name, columns))?;
+        self.reports_and_ids(recipe, &series)?;
 
-        let mut sums = Sums::new(index.leaders);
+        let mut sums = Sums::new(index, MAX_STACK_SUMS.min(recipe.row_bytes / 2 / STACK_SUM_BYTES));
+        let block_rows = BLOCK_ROWS.min(recipe.row_bytes / 2 / size_of::<Row>());
         let mut block = Vec::new();
         for (number, part) in recipe.parts.iter().enumerate() {
             part.rows(&EVERYTHING, &mut |rows| {
@@ -110,7 +110,7 @@ impl Draft {
                         cpu,
                         ..*row
                     });
-                    if block.len() == BLOCK_ROWS && combine(&mut block) > BLOCK_ROWS * 3 / 4 {
+                    if block.len() == block_rows && combine(&mut block) > block_rows * 3 / 4 {
                         self.block(&mut block, &mut sums)?;
                     }
                 }
@@ -138,16 +138,14 @@ impl Draft {
     }
 
     fn symbols(&mut self, parts: &[&dyn Part]) -> io::Result<merge::Positions> {
-        let (merged, positions) = merge::symbols(parts)?;
+        let (merged, stacks, positions) = merge::symbols(parts)?;
         self.manifest.memory += merged.tables.heap_bytes() as u64;
-        for (name, columns) in symbols::TABLES.into_iter().zip(symbols::write(&merged)) {
-            self.table(name, columns)?;
-        }
+        symbols::write(&merged.tables, &stacks, |name, columns| self.table(name, columns))?;
         Ok(positions)
     }
 
-    fn reports_and_ids(&mut self, recipe: &Recipe<'_>) -> io::Result<()> {
-        let reports = merge::reports(recipe.parts, recipe.roll_up)?;
+    fn reports_and_ids(&mut self, recipe: &Recipe<'_>, series: &merge::Positions) -> Result<(), StoreError> {
+        let reports = merge::reports(recipe.parts, series, recipe.roll_up)?;
         self.manifest.memory += reports.iter().map(Report::bytes).sum::<usize>() as u64;
         self.manifest.reports_ns = pair(
             reports
@@ -161,7 +159,7 @@ impl Draft {
             ids.extend(part.ids()?);
             ids.drain(..ids.len().saturating_sub(REMEMBERED));
         }
-        self.table("ids", schema::write_ids(&ids))
+        Ok(self.table("ids", schema::write_ids(&ids))?)
     }
 
     /// Writes and empties `rows`.
@@ -182,12 +180,16 @@ impl Draft {
         Ok(())
     }
 
-    fn table(&mut self, name: &str, columns: Columns) -> io::Result<()> {
-        let bytes = table::encode(&columns)?;
-        self.manifest
-            .tables
-            .insert(name.into(), Checksum::of(&bytes));
-        self.file(&format!("{name}.parquet"), &bytes)
+    fn table(&mut self, name: &str, columns: Columns<'_>) -> io::Result<()> {
+        let path = self.path.join(format!("{name}.parquet"));
+        let written = File::create(&path).and_then(|file| {
+            let mut file = Checked(file, Checksum::default());
+            table::encode(columns, &mut file)?;
+            file.0.sync_all().map(|()| file.1)
+        });
+        let checksum = written.map_err(blame(&path))?;
+        self.manifest.tables.insert(name.into(), checksum);
+        Ok(())
     }
 
     fn file(&self, name: &str, bytes: &[u8]) -> io::Result<()> {
@@ -235,6 +237,7 @@ struct Sums {
     leaders: Vec<u32>,
     by_series: Vec<Row>,
     by_stack: Option<FxHashMap<(u32, u32), Row>>,
+    max_by_stack: usize,
 }
 
 fn zero(series: u32, stack: u32) -> Row {
@@ -247,13 +250,14 @@ fn zero(series: u32, stack: u32) -> Row {
 }
 
 impl Sums {
-    fn new(leaders: Vec<u32>) -> Self {
+    fn new(Index { leaders, .. }: Index, max_by_stack: usize) -> Self {
         Self {
             by_series: (0..leaders.len() as u32)
                 .map(|series| zero(series, 0))
                 .collect(),
             by_stack: Some(FxHashMap::default()),
             leaders,
+            max_by_stack,
         }
     }
 
@@ -269,7 +273,7 @@ impl Sums {
                     .or_insert(zero(leader, row.stack))
                     .absorb(row);
             }
+            self.by_stack.take_if(|sums| sums.len() > self.max_by_stack);
         }
-        self.by_stack.take_if(|sums| sums.len() > MAX_STACK_SUMS);
     }
 }

@@ -25,6 +25,8 @@ proptest! {
     fn a_torn_tail_is_cut_off_and_retries_fill_it_in(at: prop::sample::Index) {
         let (folder, file, ends) = three_records();
         let cut = at.index(ends[3]);
+        // As if none of it had been acknowledged.
+        fs::remove_file(folder.path().join("acknowledged")).unwrap();
         edit(&file, |bytes| bytes.truncate(cut));
         let store = open(folder.path());
         prop_assert_eq!(folded(&everything(&store)), expected((1..=3).filter(|&n| ends[n as usize] <= cut)));
@@ -47,6 +49,63 @@ proptest! {
         prop_assert_eq!(folded(&profile), expected((1..=4).filter(|&n| n != hit)));
         prop_assert!(profile.notes[0].contains("0000000001.log is damaged"));
     }
+}
+
+#[test]
+fn a_log_that_lost_acknowledged_requests_says_so_for_good() {
+    type Harm = fn(&Path, &[usize]);
+    let harms: [(Harm, u64); 5] = [
+        (|file, ends| edit(file, |it| it.truncate(ends[3] - 1)), 2),
+        (|file, ends| edit(file, |it| it.truncate(ends[1])), 1),
+        (|file, ends| edit(file, |it| it[ends[2]..].fill(0)), 2),
+        (|file, _| edit(file, Vec::clear), 0),
+        (|file, _| fs::remove_file(file).unwrap(), 0),
+    ];
+    for (harm, left) in harms {
+        let (folder, file, ends) = three_records();
+        harm(&file, &ends);
+        for _ in 0..2 {
+            let store = open(folder.path());
+            let profile = everything(&store);
+            assert_eq!(folded(&profile), expected(1..=left));
+            assert!(matches!(&profile.notes[..], [note] if note.contains("0000000001.log is damaged")));
+            assert!(store.profile(&query(400, 500), false).unwrap().notes.is_empty());
+            flush(&store);
+        }
+    }
+}
+
+#[test]
+fn a_log_that_is_harmed_while_it_is_open_loses_nothing() {
+    let harms: [fn(&Path); 3] = [
+        |file| fs::remove_file(file).unwrap(),
+        |file| edit(file, |it| it.truncate(20)),
+        |file| fs::remove_dir_all(file.parent().unwrap()).unwrap(),
+    ];
+    for harm in harms {
+        let (folder, file, _) = three_records();
+        let store = open(folder.path());
+        harm(&file);
+        store.probe().unwrap();
+        store.append(batch(4)).unwrap();
+        flush(&store);
+        drop(store);
+        let profile = everything(&open(folder.path()));
+        assert_eq!((folded(&profile), profile.notes), (expected(1..=4), vec![]));
+    }
+}
+
+#[test]
+fn a_store_that_cannot_write_is_not_ready_until_it_can() {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, logs) = (open(folder.path()), folder.path().join("log"));
+    fs::remove_dir_all(&logs).unwrap();
+    fs::write(&logs, "in the way").unwrap();
+    assert!(store.probe().is_err() && store.append(batch(1)).is_err());
+    fs::remove_file(&logs).unwrap();
+    store.probe().unwrap();
+    store.append(batch(1)).unwrap();
+    assert_eq!(folded(&everything(&store)), expected([1]));
 }
 
 #[test]

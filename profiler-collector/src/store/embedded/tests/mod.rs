@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use profiler_model::format::{Format, Options};
-use profiler_model::{Ending, LabelsId, Language, Location, label};
+use profiler_model::{Ending, LabelsId, Language, Location, Window, label};
 
 use super::folder::names;
 use super::*;
@@ -17,7 +17,7 @@ use crate::store::MILLISECOND;
 
 /// A store without its background jobs, which the tests run by hand.
 fn open_with(folder: &Path, settings: Settings) -> io::Result<EmbeddedStore> {
-    let shared = Arc::new(recover::open(folder, settings)?);
+    let shared = Arc::new(recover::open(folder, settings, Shares::of(2 << 30))?);
     Ok(EmbeddedStore {
         shared,
         jobs: Vec::new(),
@@ -70,16 +70,11 @@ fn batch(n: u64) -> Batch {
 }
 
 fn query(start: u64, end: u64) -> Query {
-    Query {
-        selector: Default::default(),
-        range: Window {
-            start: start * MILLISECOND,
-            end: end * MILLISECOND,
-        },
-        measure: Measure::cpu_clock(0),
-        deadline: Instant::now() + Duration::from_secs(600),
-        max_bytes: usize::MAX,
-    }
+    let range = Window {
+        start: start * MILLISECOND,
+        end: end * MILLISECOND,
+    };
+    Query::new(range, Instant::now() + Duration::from_secs(600))
 }
 
 fn folded(profile: &Profile) -> String {

@@ -80,11 +80,9 @@ fn damage_that_compaction_meets_is_set_aside_and_noted_only_for_its_range() {
     let store = open(folder.path());
     assert_eq!(folded(&everything(&store)), expected([1, 3, 4, 5, 6]));
     let notes = |start| {
-        store
-            .totals(&query(start, 1000), Grouping::default())
-            .unwrap()
-            .notes
-            .len()
+        let query = query(start, 1000);
+        store.totals(&query, Grouping::default()).unwrap();
+        query.meter.notes().len()
     };
     assert_eq!([notes(200), notes(201)], [1, 0]);
 }

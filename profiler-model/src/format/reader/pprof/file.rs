@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use prost::Message;
 
+use crate::Room;
 use crate::format::pprof::message::ValueType;
 use crate::format::reader::{MAX_MEASURES, bytes, checked_name};
 
@@ -11,6 +12,10 @@ use crate::format::reader::{MAX_MEASURES, bytes, checked_name};
 const MAX_ENTRIES: usize = 16 << 20;
 /// The largest of them.
 const MAX_ENTRY_BYTES: usize = 1 << 20;
+/// An entry's place in its list, and in the map of its ids.
+const SLOT_BYTES: usize = 64;
+/// The most that a byte of an entry takes once it is decoded.
+const DECODED_BYTES: usize = 16;
 const MAX_COMMENTS: usize = 64;
 
 #[derive(Default)]
@@ -30,7 +35,7 @@ pub(super) struct File<'a> {
 }
 
 impl<'a> File<'a> {
-    pub fn parse(mut rest: &'a [u8]) -> Result<Self, String> {
+    pub fn parse(mut rest: &'a [u8], room: &Room) -> Result<Self, String> {
         let mut file = Self::default();
         for _ in 0..MAX_ENTRIES {
             if rest.is_empty() {
@@ -45,7 +50,15 @@ impl<'a> File<'a> {
                 1 => drop(take(&mut rest, 8)?),
                 2 => {
                     let length = varint(&mut rest)?;
-                    file.add(key >> 3, take(&mut rest, length)?)?;
+                    let entry = take(&mut rest, length)?;
+                    // A string that is not UTF-8 is copied. Any other entry is decoded, one at a time.
+                    if key >> 3 != 6 {
+                        room.fits(DECODED_BYTES * entry.len())?;
+                    } else if !entry.is_ascii() {
+                        room.take(2 * entry.len())?;
+                    }
+                    room.take(SLOT_BYTES)?;
+                    file.add(key >> 3, entry)?;
                 }
                 5 => drop(take(&mut rest, 4)?),
                 _ => return Err("it is not a protocol buffer".into()),

@@ -7,7 +7,7 @@ use self::file::{File, decode};
 use self::stacks::Stacks;
 use super::{FORMATS, check_bytes, divide_into_periods};
 use crate::format::pprof::message::{self, ValueType};
-use crate::{Measure, Mode, Profile, Sample, Window};
+use crate::{Measure, Mode, Profile, Room, Sample, Window};
 
 /// A sample type that becomes a profile.
 struct Column {
@@ -17,13 +17,13 @@ struct Column {
     scale: u64,
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<Vec<Profile>, String> {
-    let file = File::parse(bytes)
+pub(super) fn read(bytes: &[u8], room: &Room) -> Result<Vec<Profile>, String> {
+    let file = File::parse(bytes, room)
         .map_err(|cause| format!("the file is binary, but not whole pprof ({cause}): {FORMATS}"))?;
     let (columns, counts) = columns(&file)?;
     // Holds what the profiles share.
     let mut shared = Profile::new(Measure::cpu_clock(0));
-    let stacks = Stacks::new(&file, &mut shared)?;
+    let stacks = Stacks::new(&file, &mut shared, room)?;
     let mut samples = vec![Vec::new(); columns.len()];
     let mut add = |entry| {
         let sample: message::Sample = decode(entry)?;
@@ -56,6 +56,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Vec<Profile>, String> {
             }
         }
         let held: usize = samples.iter().map(|it| size_of_val(it.as_slice())).sum();
+        room.fits(held + shared.tables.footprint())?;
         check_bytes(held + shared.tables.heap_bytes() * columns.len())
     };
     for (number, entry) in (1..).zip(&file.samples) {
@@ -75,6 +76,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<Vec<Profile>, String> {
     }
     shared.add_lost("before_import", lost);
 
+    let held: usize = samples.iter().map(|it| size_of_val(it.as_slice())).sum();
+    let notes: usize = shared.notes.iter().map(String::len).sum();
+    room.take(held + (shared.tables.footprint() + notes) * (columns.len() + 1))?;
     let mut profiles = Vec::new();
     for (column, samples) in columns
         .into_iter()

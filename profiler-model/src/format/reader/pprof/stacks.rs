@@ -1,12 +1,14 @@
 //! Turns the locations and labels of a pprof file, whose ids may be any numbers, into tables.
 
+use std::borrow::Cow;
+
 use rustc_hash::FxHashMap;
 
 use super::file::{File, decode};
 use crate::format::pprof::message;
 use crate::format::reader::{MAX_LABELS, check_depth, check_memory, is_kernel, marked_ending};
 use crate::{
-    Ending, FunctionId, LabelsId, Language, Line, Location, LocationId, ModuleId, Profile, StackId,
+    Ending, FunctionId, LabelsId, Language, Line, Location, LocationId, ModuleId, Profile, Room, StackId,
     Tables, label,
 };
 
@@ -42,7 +44,11 @@ fn find<T: Copy>(table: &FxHashMap<u64, T>, what: &str, id: u64) -> Result<T, St
 }
 
 impl Stacks {
-    pub fn new(file: &File<'_>, profile: &mut Profile) -> Result<Self, String> {
+    pub fn new(file: &File<'_>, profile: &mut Profile, room: &Room) -> Result<Self, String> {
+        let check = |profile: &Profile| {
+            room.fits(profile.tables.footprint())?;
+            check_memory([profile])
+        };
         let mut stacks = Self::default();
         for entry in &file.mappings {
             let mapping: message::Mapping = decode(entry)?;
@@ -54,7 +60,7 @@ impl Stacks {
             let module = known.then(|| profile.tables.add_module(path, build_id));
             let shift = mapping.file_offset.wrapping_sub(mapping.memory_start);
             define(&mut stacks.mappings, "mapping", mapping.id, (module, shift))?;
-            check_memory([&*profile])?;
+            check(profile)?;
         }
         for entry in &file.functions {
             let function: message::Function = decode(entry)?;
@@ -67,14 +73,14 @@ impl Stacks {
                 .tables
                 .add_function(name, file.string(function.file_name)?, start);
             define(&mut stacks.functions, "function", function.id, id)?;
-            check_memory([&*profile])?;
+            check(profile)?;
         }
         for entry in &file.locations {
             let location: message::Location = decode(entry)?;
             let id = stacks.location(&mut profile.tables, &location);
             let id = id.map_err(|cause| format!("location {}: {cause}", location.id))?;
             define(&mut stacks.locations, "location", location.id, id)?;
-            check_memory([&*profile])?;
+            check(profile)?;
         }
         Ok(stacks)
     }
@@ -153,9 +159,9 @@ pub(super) fn labels(
     let (mut process, mut own) = (Vec::new(), Vec::new());
     for label in labels {
         let name = label::normalize(file.string(label.key)?);
-        let value = match label.text {
-            0 if label.number != 0 => label.number.to_string(),
-            text => file.string(text)?.to_owned(),
+        let value: Cow<'_, str> = match label.text {
+            0 if label.number != 0 => label.number.to_string().into(),
+            text => file.string(text)?.into(),
         };
         if PROCESS_LABELS.contains(&&*name) {
             process.push((name, value));
