@@ -11,14 +11,21 @@ fn field(tag: u8, content: &[u8]) -> Vec<u8> {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((choices, body)) = budget::expand(input) else { return };
+    let Some((choices, body)) = budget::expand(input) else {
+        return;
+    };
     let (kind, body) = match choices & 3 {
         0 => ("application/json", body),
         1 => ("application/proto", body),
         _ => ("application/proto", field(1, &field(2, &field(1, &body)))),
     };
     budget::stored(choices & 4 != 0, |subject| {
-        let reply = subject.call("POST", "/push.v1.PusherService/Push", &[("content-type", kind)], body);
+        let reply = subject.call(
+            "POST",
+            "/push.v1.PusherService/Push",
+            &[("content-type", kind)],
+            body,
+        );
         reply.status == 200
     });
 });

@@ -6,9 +6,36 @@ mod budget;
 
 use profiler_collector::fuzzing::Subject;
 
-const ROUTES: [&str; 10] = ["measures", "labels", "labels/host/values", "series", "search", "profile", "top", "calls", "diff", "agents"];
-const METHODS: [&str; 9] = ["Measures", "LabelNames", "LabelValues", "Series", "Search", "Profile", "Top", "Calls", "Diff"];
-const GRAFANA: [&str; 5] = ["ProfileTypes", "LabelNames", "LabelValues", "SelectSeries", "SelectMergeStacktraces"];
+const ROUTES: [&str; 10] = [
+    "measures",
+    "labels",
+    "labels/host/values",
+    "series",
+    "search",
+    "profile",
+    "top",
+    "calls",
+    "diff",
+    "agents",
+];
+const METHODS: [&str; 9] = [
+    "Measures",
+    "LabelNames",
+    "LabelValues",
+    "Series",
+    "Search",
+    "Profile",
+    "Top",
+    "Calls",
+    "Diff",
+];
+const GRAFANA: [&str; 5] = [
+    "ProfileTypes",
+    "LabelNames",
+    "LabelValues",
+    "SelectSeries",
+    "SelectMergeStacktraces",
+];
 
 thread_local! {
     static SUBJECT: (Subject, tempfile::TempDir) = {
@@ -21,20 +48,31 @@ thread_local! {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((choices, body)) = budget::expand(input) else { return };
+    let Some((choices, body)) = budget::expand(input) else {
+        return;
+    };
     let pick = |names: &[&'static str]| names[usize::from(choices >> 2) % names.len()];
     SUBJECT.with(|(subject, _)| match choices & 3 {
         0 => {
-            let parameters = String::from_utf8_lossy(&body).replace('~', "%7E").replace("%7e", "%7E");
+            let parameters = String::from_utf8_lossy(&body)
+                .replace('~', "%7E")
+                .replace("%7e", "%7E");
             let reply = subject.get(&format!("/api/v1/{}?{parameters}", pick(&ROUTES)));
-            assert!(reply.status == 200 || !reply.body.contains(&b'\n'), "an error is one line");
+            assert!(
+                reply.status == 200 || !reply.body.contains(&b'\n'),
+                "an error is one line"
+            );
         }
         1 => {
             let uri = format!("/pilotlight.query.v1.QueryService/{}", pick(&METHODS));
             subject.call("POST", &uri, &[budget::GRPC], budget::framed(false, &body));
         }
         kind => {
-            let kind = if kind == 2 { "application/json" } else { "application/proto" };
+            let kind = if kind == 2 {
+                "application/json"
+            } else {
+                "application/proto"
+            };
             let uri = format!("/querier.v1.QuerierService/{}", pick(&GRAFANA));
             subject.call("POST", &uri, &[("content-type", kind)], body);
         }

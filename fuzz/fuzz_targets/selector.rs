@@ -11,9 +11,15 @@ use profiler_model::Selector;
 const COMPILING_BYTES: usize = 20 << 20;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((choices, body)) = budget::expand(input) else { return };
+    let Some((choices, body)) = budget::expand(input) else {
+        return;
+    };
     let text = String::from_utf8_lossy(&body[..body.len().min(8000)]);
-    let text = if choices & 1 == 0 { text.into() } else { format!("{{a=~`{text}`}}") };
+    let text = if choices & 1 == 0 {
+        text.into()
+    } else {
+        format!("{{a=~`{text}`}}")
+    };
     match within("compiling", COMPILING_BYTES, || text.parse::<Selector>()) {
         Ok(selector) => within("matching", selector.bytes() + 4096, || {
             for matcher in selector.matchers() {

@@ -20,7 +20,9 @@ fn holds(checksum: Option<&[u8]>, parts: &[Option<&[u8]>]) -> bool {
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((choices, mut file)) = budget::expand(input) else { return };
+    let Some((choices, mut file)) = budget::expand(input) else {
+        return;
+    };
     if choices & 2 != 0 && file.len() > 32 {
         let start = if choices & 4 == 0 { 12 } else { 32 };
         let checksum = crc32fast::hash(&file[start..]);
@@ -29,7 +31,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let folder = tempfile::tempdir().unwrap();
     let spool = folder.path().join("spool");
     fs::create_dir(&spool).unwrap();
-    let name = if choices & 1 == 0 { format!("{:020}.batch", 0) } else { "losses".into() };
+    let name = if choices & 1 == 0 {
+        format!("{:020}.batch", 0)
+    } else {
+        "losses".into()
+    };
     fs::write(spool.join(name), &file).unwrap();
     fs::write(spool.join(format!("{:020}.batch", 1 << 30)), INTACT).unwrap();
 
@@ -38,7 +44,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     last.add_sample(stack, LabelsId::EMPTY, LabelsId::EMPTY, Some(1), 1);
     let drain = || profiler_user::export::drain_spool(folder.path().into(), last);
     let has_header = holds(file.get(28..32), &[file.get(..8), file.get(12..28)]);
-    let has_body = [12, 32].iter().any(|&start| holds(file.get(8..12), &[file.get(start..)]));
+    let has_body = [12, 32]
+        .iter()
+        .any(|&start| holds(file.get(8..12), &[file.get(start..)]));
     match within("the spool", BUDGET, drain) {
         Ok((stats, _)) if has_header || has_body => assert!(stats.sent >= 3),
         Ok((stats, last)) => {

@@ -17,12 +17,19 @@ fn sealed(bytes: &[u8]) -> Vec<u8> {
 
 fn with_record(body: &[u8]) -> Vec<u8> {
     let (length, checksum) = (body.len() as u32, crc32fast::hash(body));
-    let header = [&b"\xf1REC"[..], &length.to_le_bytes(), &[1; 16], &checksum.to_le_bytes()];
+    let header = [
+        &b"\xf1REC"[..],
+        &length.to_le_bytes(),
+        &[1; 16],
+        &checksum.to_le_bytes(),
+    ];
     [LOG, &sealed(&header.concat()), body].concat()
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((choices, mut body)) = budget::expand(input) else { return };
+    let Some((choices, mut body)) = budget::expand(input) else {
+        return;
+    };
     let folder = tempfile::tempdir().unwrap();
     let log = match choices & 3 {
         0 => body,
@@ -46,7 +53,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
         // Only an intact file may stop it: one of a later version, or from a larger collector.
         Err(error) => {
-            let is_expected = ["log format", "--max-memory"].map(|it| error.to_string().contains(it));
+            let is_expected =
+                ["log format", "--max-memory"].map(|it| error.to_string().contains(it));
             assert!(is_expected.contains(&true), "{error}");
         }
     }

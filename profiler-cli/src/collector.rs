@@ -86,6 +86,9 @@ impl Options {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shutdown = Shutdown::listen()?;
-    args.options.bind(args.max_memory)?.serve(shutdown.requested()).await?;
+    args.options
+        .bind(args.max_memory)?
+        .serve(shutdown.requested())
+        .await?;
     Ok(ExitCode::SUCCESS)
 }

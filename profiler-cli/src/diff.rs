@@ -80,7 +80,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     // A function that is merged on one side only would seem to have changed.
     ensure!(
-        !base.notes.iter().chain(&new.notes).any(|note| note == Profile::MERGED_NOTE) || args.fail_above.is_none(),
+        !base
+            .notes
+            .iter()
+            .chain(&new.notes)
+            .any(|note| note == Profile::MERGED_NOTE)
+            || args.fail_above.is_none(),
         "a side has its smallest frames merged, so --fail-above cannot judge it; narrow its selector or its range"
     );
     let mut answer = difference(&base, &new, args.lines);

@@ -6,8 +6,8 @@ use profiler_user::export::{Destination, Prepared};
 use tokio::sync::oneshot;
 
 use crate::agent::AgentArgs;
-use crate::{collector, parse};
 use crate::shutdown::Shutdown;
+use crate::{collector, parse};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -90,7 +90,8 @@ impl Agents {
             return;
         };
         let (mut table, key) = (self.lock(), (report.host.clone(), report.id.clone()));
-        let same_run = table.agents
+        let same_run = table
+            .agents
             .peek(&key)
             .filter(|old| old.report.uptime_ms <= report.uptime_ms);
         let mut marks =
@@ -103,7 +104,11 @@ impl Agents {
             marks = [marks[1], (report.uptime_ms, report.cpu_ms)];
         }
         let seen = Instant::now();
-        let agent = Agent { report, seen, marks };
+        let agent = Agent {
+            report,
+            seen,
+            marks,
+        };
         table.bytes += agent.bytes();
         table.bytes -= table.agents.put(key, agent).map_or(0, |old| old.bytes());
     }

@@ -61,7 +61,10 @@ pub fn within<T>(what: &str, budget: usize, work: impl FnOnce() -> T) -> T {
     let outcome = work();
     let grown = PEAK.load(Relaxed) - before;
     tracing::debug!("{what}: {grown} of {budget} bytes");
-    assert!(grown <= budget + budget / 2, "{what} took {grown} bytes, with a budget of {budget}");
+    assert!(
+        grown <= budget + budget / 2,
+        "{what} took {grown} bytes, with a budget of {budget}"
+    );
     outcome
 }
 
@@ -100,7 +103,12 @@ impl Subject {
             runtime: runtime.map_err(|error| Error(error.to_string()))?,
             routers: [collector.grpc_routes(), collector.http_routes()],
             // One segment is read, while it may still be written.
-            query_budget: Self::QUERY_MEMORY + if flushes { shares.heads + shares.flush } else { 0 },
+            query_budget: Self::QUERY_MEMORY
+                + if flushes {
+                    shares.heads + shares.flush
+                } else {
+                    0
+                },
         })
     }
 
@@ -112,7 +120,9 @@ impl Subject {
     #[track_caller]
     pub fn call(&self, method: &str, uri: &str, headers: &[(&str, &str)], body: Vec<u8>) -> Reply {
         let is_grpc = headers.contains(&("content-type", "application/grpc"));
-        let is_write = ["/Export", "/Push", "/profiles", "/import"].iter().any(|end| uri.ends_with(end));
+        let is_write = ["/Export", "/Push", "/profiles", "/import"]
+            .iter()
+            .any(|end| uri.ends_with(end));
         let shares = Shares::of(MIN_BYTES);
         let budget = match is_write {
             true => shares.uploads + shares.ingest + shares.heads,
@@ -124,26 +134,44 @@ impl Subject {
             address: (Ipv4Addr::LOCALHOST, 1).into(),
             has_certificate: false,
         };
-        let request = Request::builder().method(method).uri(uri).extension(ConnectInfo(peer));
-        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        let request = Request::builder()
+            .method(method)
+            .uri(uri)
+            .extension(ConnectInfo(peer));
+        let request = headers.iter().fold(request, |request, &(name, value)| {
+            request.header(name, value)
+        });
         let Ok(request) = request.body(Body::from(body)) else {
-            return Reply { status: 400, body: Vec::new() };
+            return Reply {
+                status: 400,
+                body: Vec::new(),
+            };
         };
         let mut router = self.routers[usize::from(!is_grpc)].clone();
         let (head, body) = within(uri, budget, || {
             self.runtime.block_on(async {
                 let Ok(response) = router.call(request).await;
                 let (head, body) = response.into_parts();
-                (head, body.collect().await.expect("a body is whole").to_bytes())
+                (
+                    head,
+                    body.collect().await.expect("a body is whole").to_bytes(),
+                )
             })
         });
         let code = head.headers.get("grpc-status");
         let code = code.and_then(|code| code.to_str().ok()?.parse().ok());
-        let status = if is_grpc { code.unwrap_or(0) } else { head.status.as_u16() };
+        let status = if is_grpc {
+            code.unwrap_or(0)
+        } else {
+            head.status.as_u16()
+        };
         // A panic on a worker is caught, and comes as one of these.
         let is_fault = matches!((is_grpc, status), (true, 13 | 14) | (false, 500..));
         assert!(!is_fault, "{uri}: {status} {:?} {body:?}", head.headers);
-        Reply { status, body: body.into() }
+        Reply {
+            status,
+            body: body.into(),
+        }
     }
 
     /// Asks every kind of query about all that is stored, and gives each one's status.
@@ -164,7 +192,13 @@ impl Subject {
             "series?by=thread_name&limit=1000000",
             "search?function=f&by=host",
         ];
-        let ask = |route| self.get(&format!("/api/v1/{route}&from=0&to=18000000000000")).status;
-        routes.into_iter().map(|route| (route, ask(route))).collect()
+        let ask = |route| {
+            self.get(&format!("/api/v1/{route}&from=0&to=18000000000000"))
+                .status
+        };
+        routes
+            .into_iter()
+            .map(|route| (route, ask(route)))
+            .collect()
     }
 }

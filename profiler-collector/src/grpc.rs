@@ -30,7 +30,8 @@ const MAX_REFLECTION_BYTES: usize = 4 << 10;
 pub(crate) fn router(methods: Router) -> Router {
     const VALID: &str = "the build script wrote the descriptors";
     let reflection = || Builder::configure().register_encoded_file_descriptor_set(DESCRIPTORS);
-    let path = |version| format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");
+    let path =
+        |version| format!("/grpc.reflection.{version}.ServerReflection/ServerReflectionInfo");
     let v1 = reflection().build_v1().expect(VALID);
     let v1alpha = reflection().build_v1alpha().expect(VALID);
     let unknown = async || {
@@ -39,28 +40,47 @@ pub(crate) fn router(methods: Router) -> Router {
         ))))
     };
     methods
-        .route_service(&path("v1"), v1.max_decoding_message_size(MAX_REFLECTION_BYTES))
-        .route_service(&path("v1alpha"), v1alpha.max_decoding_message_size(MAX_REFLECTION_BYTES))
+        .route_service(
+            &path("v1"),
+            v1.max_decoding_message_size(MAX_REFLECTION_BYTES),
+        )
+        .route_service(
+            &path("v1alpha"),
+            v1alpha.max_decoding_message_size(MAX_REFLECTION_BYTES),
+        )
         .fallback(unknown)
 }
 
 /// Receives a call whose message has at most `limit` bytes.
-pub(crate) async fn receive(request: Request, transit: &Transit, limit: usize) -> Result<Upload, Status> {
+pub(crate) async fn receive(
+    request: Request,
+    transit: &Transit,
+    limit: usize,
+) -> Result<Upload, Status> {
     let encoding = request.headers().get("grpc-encoding");
     if encoding.is_some_and(|it| it != "gzip" && it != "identity") {
-        return Err(Status::unimplemented("a message is compressed with gzip, or not at all"));
+        return Err(Status::unimplemented(
+            "a message is compressed with gzip, or not at all",
+        ));
     }
     Upload::receive(request, transit, limit + PREFIX_BYTES).await
 }
 
 /// The call's one message, decompressed.
-pub(crate) fn message<'a>(upload: &'a Upload, limit: usize, room: &Room) -> Result<Cow<'a, [u8]>, StoreError> {
+pub(crate) fn message<'a>(
+    upload: &'a Upload,
+    limit: usize,
+    room: &Room,
+) -> Result<Cow<'a, [u8]>, StoreError> {
     let framed = upload.body.split_first_chunk::<PREFIX_BYTES>();
-    let whole = framed.filter(|&(&[_, length @ ..], rest)| u32::from_be_bytes(length) as usize == rest.len());
+    let whole = framed
+        .filter(|&(&[_, length @ ..], rest)| u32::from_be_bytes(length) as usize == rest.len());
     match whole {
         Some(([0, ..], message)) => unpack(b"identity", message, limit, room),
         Some(([1, ..], message)) => unpack(b"gzip", message, limit, room),
-        _ => Err(StoreError::Refused("the call is not one whole gRPC message".into())),
+        _ => Err(StoreError::Refused(
+            "the call is not one whole gRPC message".into(),
+        )),
     }
 }
 
@@ -84,11 +104,17 @@ pub(crate) fn reply(outcome: Result<Bytes, Status>) -> Response {
             let mut trailers = HeaderMap::new();
             trailers.insert(Status::GRPC_STATUS, HeaderValue::from_static("0"));
             let body = Full::new(frame).with_trailers(async { Some(Ok(trailers)) });
-            ([(header::CONTENT_TYPE, "application/grpc")], Body::new(body)).into_response()
+            (
+                [(header::CONTENT_TYPE, "application/grpc")],
+                Body::new(body),
+            )
+                .into_response()
         }
         Err(status) => status.into_http(),
     };
     let encodings = HeaderValue::from_static("gzip,identity");
-    response.headers_mut().insert("grpc-accept-encoding", encodings);
+    response
+        .headers_mut()
+        .insert("grpc-accept-encoding", encodings);
     response
 }

@@ -64,9 +64,21 @@ impl Status for Health {
         let help = "Requests that lacked a token or certificate, or came from a foreign site";
         metrics.counter("collector_requests_denied", help, denied as f64);
         for (name, help, value) in [
-            ("connections", "Open connections", self.connections.count() as f64),
-            ("max_connections", "The most that may be open", self.connections.limit as f64),
-            ("max_memory_bytes", "The value of --max-memory", self.max_memory as f64),
+            (
+                "connections",
+                "Open connections",
+                self.connections.count() as f64,
+            ),
+            (
+                "max_connections",
+                "The most that may be open",
+                self.connections.limit as f64,
+            ),
+            (
+                "max_memory_bytes",
+                "The value of --max-memory",
+                self.max_memory as f64,
+            ),
         ] {
             metrics.gauge(&format!("collector_{name}"), help, value);
         }
@@ -88,9 +100,8 @@ impl Status for Health {
             (Instant::now(), probe.is_ok())
         });
         *probed = Some(answer);
-        answer
-            .1
-            .then_some(())
-            .ok_or_else(|| "the store cannot take writes or answer queries; the log says why".into())
+        answer.1.then_some(()).ok_or_else(|| {
+            "the store cannot take writes or answer queries; the log says why".into()
+        })
     }
 }

@@ -76,7 +76,8 @@ impl Ingest {
         let deadline = Instant::now() + WRITE_TIMEOUT;
         for size in [Size::Part, Size::Whole] {
             let turn = self.workers.turn(size, deadline).await;
-            let turn = turn.ok_or_else(|| Status::unavailable("the store is behind with other requests"))?;
+            let turn =
+                turn.ok_or_else(|| Status::unavailable("the store is behind with other requests"))?;
             let (ingest, request) = (self.clone(), request.clone());
             let work = turn.run(move |bytes| {
                 let room = Room::new(bytes);
@@ -89,7 +90,9 @@ impl Ingest {
                     }),
                 }
             });
-            let (stored, _) = work.await.map_err(|error| Status::internal(error.to_string()))?;
+            let (stored, _) = work
+                .await
+                .map_err(|error| Status::internal(error.to_string()))?;
             return match stored {
                 Ok(()) => Ok(()),
                 Err(StoreError::NoRoom) => continue,
@@ -122,7 +125,9 @@ impl Ingest {
 
     /// The OTLP Profiles service.
     pub fn grpc_router(self) -> Router {
-        Router::new().route(GRPC_METHOD, post(export)).with_state(self)
+        Router::new()
+            .route(GRPC_METHOD, post(export))
+            .with_state(self)
     }
 }
 
@@ -137,7 +142,11 @@ async fn export(
         Batch::parse(grpc::message(upload, MAX_RECEIVE_BYTES, room)?, room)
     });
     let taken = taken.await.inspect_err(|status| {
-        tracing::warn!("refused a request from {}: {}", peer.address, status.message());
+        tracing::warn!(
+            "refused a request from {}: {}",
+            peer.address,
+            status.message()
+        );
     });
     // A whole success is an empty message.
     grpc::reply(taken.map(|()| grpc::EMPTY.into()))

@@ -84,7 +84,9 @@ impl Collector {
         let max_memory = config.max_memory.unwrap_or_else(process::default_memory);
         if max_memory < MIN_BYTES {
             let least = MIN_BYTES >> 20;
-            return Err(Error(format!("a collector needs a --max-memory of {least}MiB or more")));
+            return Err(Error(format!(
+                "a collector needs a --max-memory of {least}MiB or more"
+            )));
         }
         let shares = Shares::of(max_memory);
         process::tune_allocator();
@@ -163,9 +165,20 @@ impl Collector {
         let stopped = |mut stopping: watch::Receiver<()>| async move {
             let _ = stopping.changed().await;
         };
-        let (methods, routes, connections) = (self.grpc_routes(), self.http_routes(), &self.connections);
-        let grpc = self.grpc.serve(Protocol::Grpc, methods, connections, stopped(stopping.clone()));
-        let http = self.http.serve(Protocol::Http, routes, connections, stopped(stopping.clone()));
+        let (methods, routes, connections) =
+            (self.grpc_routes(), self.http_routes(), &self.connections);
+        let grpc = self.grpc.serve(
+            Protocol::Grpc,
+            methods,
+            connections,
+            stopped(stopping.clone()),
+        );
+        let http = self.http.serve(
+            Protocol::Http,
+            routes,
+            connections,
+            stopped(stopping.clone()),
+        );
         let deadline = async {
             shutdown.await;
             stop.send_replace(());
@@ -190,11 +203,13 @@ fn open_store(config: &Config, shares: &Shares) -> Result<Arc<dyn Store>, Error>
             .map_err(|error| Error(format!("cannot use the store {address}: {error}")))?;
         return Ok(Arc::new(store));
     }
-    let store = EmbeddedStore::open(&config.data_dir, config.storage.clone(), *shares).map_err(|error| {
-        let folder = config.data_dir.display();
-        Error(format!(
-            "cannot use the data folder {folder}: {error}; choose another with --data-dir"
-        ))
-    })?;
+    let store = EmbeddedStore::open(&config.data_dir, config.storage.clone(), *shares).map_err(
+        |error| {
+            let folder = config.data_dir.display();
+            Error(format!(
+                "cannot use the data folder {folder}: {error}; choose another with --data-dir"
+            ))
+        },
+    )?;
     Ok(Arc::new(store))
 }

@@ -125,6 +125,8 @@ impl StatusServer {
     pub async fn serve(self, status: Arc<dyn Status>) -> std::io::Result<()> {
         let router = router(status, &self.0.gate);
         let connections = Connections::new(MAX_CONNECTIONS);
-        self.0.serve(Protocol::Http, router, &connections, std::future::pending()).await
+        self.0
+            .serve(Protocol::Http, router, &connections, std::future::pending())
+            .await
     }
 }

@@ -5,7 +5,9 @@ use std::io::Write;
 
 use profiler_collector::fuzzing::{Counting, Subject};
 use profiler_model::format::{Format, Options};
-use profiler_model::{Ending, LabelsId, Language, Line, Location, LocationId, Measure, Profile, Window};
+use profiler_model::{
+    Ending, LabelsId, Language, Line, Location, LocationId, Measure, Profile, Window,
+};
 use prost::Message;
 use prost::encoding::bytes::encode as field;
 
@@ -17,7 +19,9 @@ const PUSH: &str = "/push.v1.PusherService/Push";
 
 fn location(profile: &mut Profile, name: &str, file: &str) -> LocationId {
     let function = profile.tables.add_function(name, file, 1);
-    profile.tables.add_location(Location::named(function, 2, Language::Native))
+    profile
+        .tables
+        .add_location(Location::named(function, 2, Language::Native))
 }
 
 fn sample(profile: &mut Profile, locations: Vec<LocationId>, labels: &[(&str, &str)]) {
@@ -38,7 +42,10 @@ const SHAPES: &[(&str, usize, usize, Shape)] = &[
     ("inlined frames in many stacks", 500, 1, |profile, n| {
         let function = profile.tables.add_function("f", "", 0);
         let lines = vec![Line { function, line: 1 }; 4000];
-        let inlined = profile.tables.add_location(Location { lines, ..Location::default() });
+        let inlined = profile.tables.add_location(Location {
+            lines,
+            ..Location::default()
+        });
         let root = location(profile, &format!("r{n}"), "");
         sample(profile, vec![inlined, root], &[]);
     }),
@@ -52,7 +59,9 @@ const SHAPES: &[(&str, usize, usize, Shape)] = &[
     }),
     ("few functions in ever new orders", 2000, 6, |profile, n| {
         let bit = |depth: usize| format!("f{}", (n >> (depth % 16)) & 1);
-        let frames = (0..32).map(|depth| location(profile, &bit(31 - depth), "")).collect();
+        let frames = (0..32)
+            .map(|depth| location(profile, &bit(31 - depth), ""))
+            .collect();
         sample(profile, frames, &[]);
     }),
     ("ever new labels", 1000, 6, |profile, n| {
@@ -60,10 +69,15 @@ const SHAPES: &[(&str, usize, usize, Shape)] = &[
         let labels = ["service_name", "host", "process_name", "thread_name"].map(|it| (it, &*name));
         sample(profile, vec![frame], &labels);
     }),
-    ("a long name for the process of many stacks", 2000, 1, |profile, n| {
-        let frame = location(profile, &format!("f{n}"), "");
-        sample(profile, vec![frame], &[("process_name", &"p".repeat(8000))]);
-    }),
+    (
+        "a long name for the process of many stacks",
+        2000,
+        1,
+        |profile, n| {
+            let frame = location(profile, &format!("f{n}"), "");
+            sample(profile, vec![frame], &[("process_name", &"p".repeat(8000))]);
+        },
+    ),
     ("ever new notes and losses", 50, 20, |profile, n| {
         let frame = location(profile, "f", "");
         sample(profile, vec![frame], &[]);
@@ -74,7 +88,10 @@ const SHAPES: &[(&str, usize, usize, Shape)] = &[
 
 fn profile(shape: Shape, samples: std::ops::Range<usize>) -> Profile {
     let mut profile = Profile::new(Measure::cpu_clock(1));
-    profile.window = Window { start: 1 << 60, end: (1 << 60) + 1 };
+    profile.window = Window {
+        start: 1 << 60,
+        end: (1 << 60) + 1,
+    };
     samples.for_each(|n| shape(&mut profile, n));
     profile
 }
@@ -101,15 +118,21 @@ fn stored_shapes_are_answered(flushes: bool) {
         for n in 0..requests {
             let profile = profile(shape, n * samples..(n + 1) * samples);
             let body = profiler_proto::encode(&profile, (n as u128 + 1) << 64).encode_to_vec();
-            assert_eq!(subject.call("POST", "/api/v1/import", &[OTLP], body).status, 204, "{name}");
+            assert_eq!(
+                subject.call("POST", "/api/v1/import", &[OTLP], body).status,
+                204,
+                "{name}"
+            );
         }
         drop(subject);
         // Without `flushes`, what was too much for one log is in segments all the same.
         let has_segments = folder.path().join("segments").read_dir().unwrap().count() > 0;
         let subject = Subject::open(folder.path(), flushes || has_segments).unwrap();
         let statuses = subject.ask_everything();
-        println!("{statuses:?}");
-        assert!(statuses.iter().all(|it| [200, 422].contains(&it.1)), "{name}: {statuses:?}");
+        assert!(
+            statuses.iter().all(|it| [200, 422].contains(&it.1)),
+            "{name}: {statuses:?}"
+        );
         for route in ["top?", "profile?format=flamegraph"] {
             let reply = subject.get(&format!("/api/v1/{route}&from=0&to=18000000000000"));
             let answer: serde_json::Value = serde_json::from_slice(&reply.body).expect(name);
@@ -123,9 +146,13 @@ fn pushed_shapes_are_taken_or_too_large() {
         let folder = tempfile::tempdir().unwrap();
         let subject = Subject::open(folder.path(), false).unwrap();
         let mut file = Vec::new();
-        Format::Pprof.write(&profile(shape, 0..samples), Options::default(), &mut file).unwrap();
+        Format::Pprof
+            .write(&profile(shape, 0..samples), Options::default(), &mut file)
+            .unwrap();
         let body = wrapped(&[1, 2, 1], file).repeat(20);
-        let status = subject.call("POST", PUSH, &[("content-type", "application/proto")], body).status;
+        let status = subject
+            .call("POST", PUSH, &[("content-type", "application/proto")], body)
+            .status;
         assert!([200, 413].contains(&status), "{name}: {status}");
     }
 }
@@ -134,15 +161,26 @@ fn bombs_are_too_large() {
     let folder = tempfile::tempdir().unwrap();
     let subject = Subject::open(folder.path(), false).unwrap();
     let empty = |tag| wrapped(&[tag], Vec::new()).repeat(1_000_000);
-    let (proto, json) = (("content-type", "application/proto"), ("content-type", "application/json"));
+    let (proto, json) = (
+        ("content-type", "application/proto"),
+        ("content-type", "application/json"),
+    );
     let series = format!(r#"{{"series":[{}[]]}}"#, "[],".repeat(1_000_000));
     for (uri, kind, body) in [
         ("/api/v1/import", OTLP, vec![0; 40 << 20]),
         ("/api/v1/import", OTLP, empty(1)),
         ("/api/v1/import", OTLP, wrapped(&[1, 2], empty(2))),
         ("/api/v1/import", OTLP, wrapped(&[1, 2, 2], empty(2))),
-        ("/api/v1/import", OTLP, wrapped(&[1, 2, 2, 2, 4], vec![1; 8 << 20])),
-        ("/api/v1/import", OTLP, wrapped(&[2, 7, 1], vec![1; 12 << 20])),
+        (
+            "/api/v1/import",
+            OTLP,
+            wrapped(&[1, 2, 2, 2, 4], vec![1; 8 << 20]),
+        ),
+        (
+            "/api/v1/import",
+            OTLP,
+            wrapped(&[2, 7, 1], vec![1; 12 << 20]),
+        ),
         ("/api/v1/import", OTLP, wrapped(&[2], empty(2))),
         (PUSH, proto, empty(1)),
         (PUSH, proto, wrapped(&[1], empty(1))),
@@ -151,10 +189,18 @@ fn bombs_are_too_large() {
     ] {
         let headers = [kind, ("content-encoding", "gzip")];
         let packed = gzip(&body);
-        assert_eq!(subject.call("POST", uri, &headers, packed.clone()).status, 413, "{uri} {:?}", &body[..8]);
+        assert_eq!(
+            subject.call("POST", uri, &headers, packed.clone()).status,
+            413,
+            "{uri} {:?}",
+            &body[..8]
+        );
         if kind == OTLP {
             let frame = [&[1][..], &(packed.len() as u32).to_be_bytes(), &packed].concat();
-            let headers = [("content-type", "application/grpc"), ("grpc-encoding", "gzip")];
+            let headers = [
+                ("content-type", "application/grpc"),
+                ("grpc-encoding", "gzip"),
+            ];
             let reply = subject.call("POST", profiler_proto::GRPC_METHOD, &headers, frame);
             assert_eq!(reply.status, tonic::Code::ResourceExhausted as u16);
         }

@@ -11,7 +11,8 @@ pub mod trust;
 
 pub use codec::Unparsed;
 pub use decode::{
-    DecodeError, Origin, decode, decode_trusted, decode_trusted_within, decode_with_origins, decode_within, parse, parse_trusted_within, parse_within,
+    DecodeError, Origin, decode, decode_trusted, decode_trusted_within, decode_with_origins,
+    decode_within, parse, parse_trusted_within, parse_within,
 };
 pub use encode::{Part, encode, encode_all, split};
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::{

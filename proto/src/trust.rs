@@ -20,7 +20,11 @@ pub fn roots(ca: Option<&Path>) -> Result<TlsConfig, SecretError> {
         }
     } else {
         let system = rustls_native_certs::load_native_certs().certs;
-        found.extend(system.iter().map(|der| Certificate::from_der(der).to_owned()));
+        found.extend(
+            system
+                .iter()
+                .map(|der| Certificate::from_der(der).to_owned()),
+        );
     }
     let roots = match found.is_empty() {
         true => RootCerts::WebPki,

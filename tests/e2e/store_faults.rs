@@ -128,7 +128,8 @@ fn a_cut_log_and_a_corrupt_segment_are_reported_and_set_aside() {
     assert_eq!(stored(&collector), [1, 3, 4]);
     let notes = json(&collector, "top", &THAT_DAY)["notes"].to_string();
     assert!(
-        notes.contains("0000000002-0000000002 is damaged") && notes.contains("0000000004.log is damaged"),
+        notes.contains("0000000002-0000000002 is damaged")
+            && notes.contains("0000000004.log is damaged"),
         "{notes}"
     );
     assert_eq!(listing(data.path(), "damaged").len(), 2);

@@ -41,5 +41,8 @@ pub fn stored(flushes: bool, write: impl FnOnce(&Subject) -> bool) {
 
 pub fn readable(subject: &Subject) {
     let statuses = subject.ask_everything();
-    assert!(statuses.iter().all(|it| [200, 422].contains(&it.1)), "{statuses:?}");
+    assert!(
+        statuses.iter().all(|it| [200, 422].contains(&it.1)),
+        "{statuses:?}"
+    );
 }

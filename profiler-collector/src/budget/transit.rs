@@ -50,7 +50,11 @@ impl Lease {
         let add = |used: usize| used.checked_add(bytes).filter(|&sum| sum <= limit);
         let mut used = self.transit.used.load(Relaxed);
         while let Some(sum) = add(used) {
-            match self.transit.used.compare_exchange(used, sum, Relaxed, Relaxed) {
+            match self
+                .transit
+                .used
+                .compare_exchange(used, sum, Relaxed, Relaxed)
+            {
                 Ok(_) => {
                     self.bytes += bytes;
                     return true;

@@ -114,7 +114,13 @@ impl Site {
                     // Otherwise a piece would be copied, and count as written before it is.
                     .writev(true)
                     .serve_connection(stream, service);
-                supervise(connection, |it| it.graceful_shutdown(), &watched, self.stopping).await;
+                supervise(
+                    connection,
+                    |it| it.graceful_shutdown(),
+                    &watched,
+                    self.stopping,
+                )
+                .await;
             }
             Protocol::Grpc => {
                 let connection = http2::Builder::new(TokioExecutor::new())
@@ -125,7 +131,13 @@ impl Site {
                     .initial_connection_window_size(WINDOW_BYTES)
                     .initial_stream_window_size(WINDOW_BYTES)
                     .serve_connection(stream, service);
-                supervise(connection, |it| it.graceful_shutdown(), &watched, self.stopping).await;
+                supervise(
+                    connection,
+                    |it| it.graceful_shutdown(),
+                    &watched,
+                    self.stopping,
+                )
+                .await;
             }
         }
     }

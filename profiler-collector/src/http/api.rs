@@ -30,7 +30,8 @@ pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Age
     let status = json!({ "version": env!("CARGO_PKG_VERSION"), "grpc": grpc });
     let list = async move |State(queries): State<Queries>, Query(params): Query<AgentParams>| {
         let limit = params.limit.unwrap_or(DEFAULT_AGENTS);
-        let listing = queries.run(move |grant| Answer::json(&grant.query, &agents.list(&params.host, limit)));
+        let listing =
+            queries.run(move |grant| Answer::json(&grant.query, &agents.list(&params.host, limit)));
         listing.await
     };
     Router::new()
@@ -70,7 +71,10 @@ async fn answer<T: Serialize + 'static>(
         let call = grant.call(params.clone())?;
         let answer = Answer::json(&call.query, &work(&call)?)?;
         // They are in the JSON.
-        Ok(Answer { notes: Vec::new(), ..answer })
+        Ok(Answer {
+            notes: Vec::new(),
+            ..answer
+        })
     });
     answer.await
 }

@@ -46,7 +46,11 @@ fn too_large(limit: usize) -> String {
 
 impl Upload {
     /// Each piece is charged as it arrives, so a client holds no more than it has sent.
-    pub async fn receive(request: Request, transit: &Transit, limit: usize) -> Result<Self, Status> {
+    pub async fn receive(
+        request: Request,
+        transit: &Transit,
+        limit: usize,
+    ) -> Result<Self, Status> {
         let (head, mut body) = request.into_parts();
         let _counted = head.extensions.get::<Arc<Activity>>().map(Activity::upload);
         let mut pace = Pace::new();

@@ -36,7 +36,10 @@ impl Encoding {
         }
     }
 
-    pub fn parse<T: Message + Default + DeserializeOwned>(self, body: &[u8]) -> Result<T, StoreError> {
+    pub fn parse<T: Message + Default + DeserializeOwned>(
+        self,
+        body: &[u8],
+    ) -> Result<T, StoreError> {
         let parsed = match self {
             Self::Json => serde_json::from_slice(body).map_err(|error| error.to_string()),
             Self::Proto => T::decode(body).map_err(|error| error.to_string()),
@@ -48,7 +51,11 @@ impl Encoding {
         })
     }
 
-    pub fn answer<T: Message + Serialize>(self, query: &Query, answer: &T) -> Result<Answer, Failure> {
+    pub fn answer<T: Message + Serialize>(
+        self,
+        query: &Query,
+        answer: &T,
+    ) -> Result<Answer, Failure> {
         match self {
             Self::Json => Answer::json(query, answer),
             Self::Proto => Answer::proto(query, answer),

@@ -34,16 +34,21 @@ async fn push(State(ingest): State<Ingest>, request: Request) -> Result<Response
     let encoding = Encoding::of(request.headers());
     let upload = Upload::receive(request, &ingest.uploads, MAX_RECEIVE_BYTES).await;
     let encoding = encoding?;
-    let taken = ingest.take(upload.map(|upload| (upload, encoding)), |(upload, encoding), room| {
-        let body = upload.content(MAX_RECEIVE_BYTES, room)?;
-        let (messages, copies) = match encoding {
-            Encoding::Proto => (messages(&body, 1), 2),
-            Encoding::Json => (body.iter().filter(|byte| b"{[".contains(byte)).count(), 4),
-        };
-        room.take(messages * MESSAGE_BYTES + copies * body.len())?;
-        convert(&encoding.parse(&body)?, room)
-    });
-    Ok(taken.await.map_or_else(|status| refusal(&status), |()| encoding.empty()))
+    let taken = ingest.take(
+        upload.map(|upload| (upload, encoding)),
+        |(upload, encoding), room| {
+            let body = upload.content(MAX_RECEIVE_BYTES, room)?;
+            let (messages, copies) = match encoding {
+                Encoding::Proto => (messages(&body, 1), 2),
+                Encoding::Json => (body.iter().filter(|byte| b"{[".contains(byte)).count(), 4),
+            };
+            room.take(messages * MESSAGE_BYTES + copies * body.len())?;
+            convert(&encoding.parse(&body)?, room)
+        },
+    );
+    Ok(taken
+        .await
+        .map_or_else(|status| refusal(&status), |()| encoding.empty()))
 }
 
 /// Counts the length-delimited fields, down to `depth` levels below. The parser reports any fault.
@@ -52,8 +57,12 @@ fn messages(mut bytes: &[u8], depth: usize) -> usize {
     while let Ok((tag, wire_type)) = decode_key(&mut bytes) {
         if wire_type == WireType::LengthDelimited {
             let length = decode_varint(&mut bytes).map_or(usize::MAX, |it| it as usize);
-            let Some(contents) = bytes.split_off(..length) else { break };
-            count += 1 + depth.checked_sub(1).map_or(0, |depth| messages(contents, depth));
+            let Some(contents) = bytes.split_off(..length) else {
+                break;
+            };
+            count += 1 + depth
+                .checked_sub(1)
+                .map_or(0, |depth| messages(contents, depth));
         } else if skip_field(wire_type, tag, &mut bytes, Default::default()).is_err() {
             break;
         }
@@ -75,7 +84,12 @@ fn convert(push: &Push, room: &Room) -> Result<Batch, StoreError> {
         let labels = series.labels.iter().filter(|it| !it.name.starts_with("__"));
         let labels = Vec::from_iter(labels.map(|it| (it.name.clone(), it.value.clone())));
         for file in &series.samples {
-            let read = format::read_pprof_within(&file.raw_profile, "a pushed profile", &mut file_bytes, room);
+            let read = format::read_pprof_within(
+                &file.raw_profile,
+                "a pushed profile",
+                &mut file_bytes,
+                room,
+            );
             let read = read.map_err(|error| match error.is_too_large() {
                 true => StoreError::TooLarge(error.to_string()),
                 false => StoreError::Refused(error.to_string()),
@@ -104,8 +118,14 @@ fn convert(push: &Push, room: &Room) -> Result<Batch, StoreError> {
 /// Each distinct pair of label sets is copied, with the new labels.
 fn relabelling_bytes(profile: &Profile, labels: &[(String, String)]) -> usize {
     let pairs = FxHashSet::from_iter(profile.samples.iter().map(|it| [it.process, it.labels]));
-    let text: usize = labels.iter().map(|(name, value)| name.len() + value.len()).sum();
-    let old = pairs.iter().flatten().map(|&id| 64 + size_of_val(&profile.tables[id]));
+    let text: usize = labels
+        .iter()
+        .map(|(name, value)| name.len() + value.len())
+        .sum();
+    let old = pairs
+        .iter()
+        .flatten()
+        .map(|&id| 64 + size_of_val(&profile.tables[id]));
     // A share of the text counts for each pair, which bounds the time.
     4 * text + pairs.len() * (16 * labels.len() + text / 16) + old.sum::<usize>()
 }

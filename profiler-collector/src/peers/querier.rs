@@ -11,12 +11,12 @@ use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::connect::{self, Encoding};
+use super::flame;
 use super::messages::{
     AllSeries, Label, Names, NamesQuery, Point, Series, SeriesQuery, StackSelector, Stacks,
     StacksQuery, Type, Types, TypesQuery, ValuesQuery,
 };
-use super::connect::{self, Encoding};
-use super::flame;
 use crate::api;
 use crate::http::body::Upload;
 use crate::query::call::selecting;
@@ -72,27 +72,29 @@ where
     Q: Message + Default + DeserializeOwned + 'static,
     A: Message + Serialize + 'static,
 {
-    post(async move |State(queries): State<Queries>, request: Request| {
-        let encoding = Encoding::of(request.headers());
-        let upload = Upload::receive(request, &queries.transit, MAX_QUERY_BYTES).await;
-        let (encoding, upload) = (encoding?, upload.map_err(|it| connect::refusal(&it))?);
-        let answer = queries.run(move |mut grant| {
-            let body = upload.content(MAX_QUERY_BYTES, &Room::unlimited())?;
-            grant.query = grant.query.beside(PARSED_BYTES * body.len())?;
-            let request = encoding.parse(&body)?;
-            let [from, to] = range(&request).map(|it| match it {
-                1.. => it.to_string(),
-                _ => String::new(),
+    post(
+        async move |State(queries): State<Queries>, request: Request| {
+            let encoding = Encoding::of(request.headers());
+            let upload = Upload::receive(request, &queries.transit, MAX_QUERY_BYTES).await;
+            let (encoding, upload) = (encoding?, upload.map_err(|it| connect::refusal(&it))?);
+            let answer = queries.run(move |mut grant| {
+                let body = upload.content(MAX_QUERY_BYTES, &Room::unlimited())?;
+                grant.query = grant.query.beside(PARSED_BYTES * body.len())?;
+                let request = encoding.parse(&body)?;
+                let [from, to] = range(&request).map(|it| match it {
+                    1.. => it.to_string(),
+                    _ => String::new(),
+                });
+                let call = grant.call(api::Query {
+                    from,
+                    to,
+                    ..api::Query::default()
+                })?;
+                encoding.answer(&call.query, &work(&call, request)?)
             });
-            let call = grant.call(api::Query {
-                from,
-                to,
-                ..api::Query::default()
-            })?;
-            encoding.answer(&call.query, &work(&call, request)?)
-        });
-        axum::response::Result::<_>::Ok(answer.await.map_err(connect::failure)?)
-    })
+            axum::response::Result::<_>::Ok(answer.await.map_err(connect::failure)?)
+        },
+    )
 }
 
 fn type_of(measure: &Measure) -> Type {
@@ -117,7 +119,12 @@ fn select(query: &Query, measure: &Measure) -> Result<Option<Query>, Failure> {
     let (mut query, kind) = (query.clone(), type_of(measure));
     query.measure = measure.clone();
     for (name, value) in [(TYPE_LABEL, &kind.id), (NAME_LABEL, &kind.name)] {
-        for matcher in query.selector.matchers().iter().filter(|it| it.name() == name) {
+        for matcher in query
+            .selector
+            .matchers()
+            .iter()
+            .filter(|it| it.name() == name)
+        {
             if !query.accepts(matcher, value)? {
                 return Ok(None);
             }
@@ -174,7 +181,9 @@ fn select_type(
 
 fn types(call: &Call, _: TypesQuery) -> Result<Types, Failure> {
     let measures = call.store.measures(&call.query)?;
-    let text = measures.iter().map(|it| 512 + 6 * (it.event.len() + it.unit.len()));
+    let text = measures
+        .iter()
+        .map(|it| 512 + 6 * (it.event.len() + it.unit.len()));
     call.query.hold(text.sum())?;
     let mut profile_types = Vec::from_iter(measures.iter().map(type_of));
     profile_types.sort_by(|a, b| a.id.cmp(&b.id));

@@ -33,7 +33,9 @@ pub(crate) enum Failure {
     #[error("{0}")]
     Unavailable(String),
     /// It may fit if it runs alone.
-    #[error("the query needs more memory than the collector's --max-memory leaves for it; narrow its selector or its range, or raise that")]
+    #[error(
+        "the query needs more memory than the collector's --max-memory leaves for it; narrow its selector or its range, or raise that"
+    )]
     NoRoom,
 }
 
@@ -147,7 +149,9 @@ impl Queries {
         work: Arc<impl Fn(Grant) -> Result<Answer, Failure> + Send + Sync + 'static>,
     ) -> Result<Answer<Bytes>, Failure> {
         let turn = self.workers.turn(size, deadline).await;
-        let turn = turn.ok_or_else(|| Failure::Unavailable("the collector is busy with other queries".into()))?;
+        let turn = turn.ok_or_else(|| {
+            Failure::Unavailable("the collector is busy with other queries".into())
+        })?;
         let waiter = Waiter(Arc::default());
         let grant = Grant {
             store: self.store.clone(),
@@ -162,7 +166,9 @@ impl Queries {
         let task = turn.run(move |_| {
             let start = Instant::now();
             let answer = work(grant);
-            counts.nanos.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+            counts
+                .nanos
+                .fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
             answer
         });
         let ended = tokio::time::timeout_at(deadline.into(), task).await;
@@ -171,7 +177,10 @@ impl Queries {
         Ok(answer?.map(|data| {
             // An answer that the share for answers cannot hold keeps its worker until it is sent.
             let account = self.transit.lease(data.len()).ok_or(turn);
-            Bytes::from_owner(Paid { data, _account: account })
+            Bytes::from_owner(Paid {
+                data,
+                _account: account,
+            })
         }))
     }
 }

@@ -97,7 +97,11 @@ impl Answer {
     }
 
     pub fn proto(query: &Query, message: &impl Message) -> Result<Self, Failure> {
-        Ok(Self::new(query, "application/proto", encoded(query, message)?))
+        Ok(Self::new(
+            query,
+            "application/proto",
+            encoded(query, message)?,
+        ))
     }
 
     pub fn grpc(query: &Query, message: &impl Message) -> Result<Self, Failure> {

@@ -52,7 +52,10 @@ pub(crate) fn profile(call: &Call) -> Result<api::ProfileAnswer, Failure> {
     let (profile, options) = (call.overview(query, price)?, Options { lines });
     let data = match encoding {
         Encoding::FlameGraph => written(query, |out| {
-            Ok(serde_json::to_writer(out, &FlameGraph::new(&profile, options))?)
+            Ok(serde_json::to_writer(
+                out,
+                &FlameGraph::new(&profile, options),
+            )?)
         }),
         Encoding::Otlp => {
             let first_id = u128::from(unix_nanos(SystemTime::now())) << 64;

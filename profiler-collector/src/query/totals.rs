@@ -30,7 +30,10 @@ pub(crate) fn measures(call: &Call) -> Result<api::MeasuresAnswer, Failure> {
 
 pub(crate) fn label_names(call: &Call) -> Result<api::LabelNamesAnswer, Failure> {
     let names = Vec::from_iter(call.store.label_names(&call.query)?);
-    Ok(api::LabelNamesAnswer { names, notes: call.notes() })
+    Ok(api::LabelNamesAnswer {
+        names,
+        notes: call.notes(),
+    })
 }
 
 pub(crate) fn label_values(call: &Call) -> Result<api::LabelValuesAnswer, Failure> {
@@ -77,7 +80,8 @@ pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
     let ranked = ranked(&totals);
     let (shown, rest) = ranked.split_at(call.limit(DEFAULT_SERIES).min(ranked.len()));
     // A number, and mostly a zero in the output.
-    call.query.hold((shown.len() + 1) * steps as usize * (size_of::<u64>() + 2))?;
+    call.query
+        .hold((shown.len() + 1) * steps as usize * (size_of::<u64>() + 2))?;
     let dense = |groups: &[Group<'_>]| {
         let mut values = vec![0; if groups.is_empty() { 0 } else { steps as usize }];
         for (&step, &amount) in groups.iter().flat_map(|group| group.steps) {

@@ -117,7 +117,9 @@ impl Totals {
     /// The memory of an answer that repeats all of it in another form.
     pub fn answer_bytes(&self) -> usize {
         let groups = self.groups.iter();
-        groups.map(|(value, steps)| 640 + 2 * value.len() + 80 * steps.len()).sum()
+        groups
+            .map(|(value, steps)| 640 + 2 * value.len() + 80 * steps.len())
+            .sum()
     }
 }
 

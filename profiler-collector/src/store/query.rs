@@ -13,6 +13,8 @@ const MAX_NOTES: usize = 100;
 const MAX_NOTE_BYTES: usize = 256 << 10;
 /// One match cannot be interrupted, so it is kept to a fraction of a second.
 const MAX_MATCH_STEPS: usize = 1 << 25;
+/// A query that has this much left goes on, however large the data beside it.
+const AMPLE_BYTES: usize = 48 << 20;
 /// With less, a merged answer would show next to nothing.
 const MIN_MERGING_BYTES: usize = 1 << 20;
 
@@ -36,7 +38,10 @@ impl Meter {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.notes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 }
 
@@ -113,7 +118,7 @@ impl Query {
 
     /// The same query, while `bytes` of its worker's memory go to something else.
     pub fn beside(&self, bytes: usize) -> Result<Self, StoreError> {
-        let least = self.max_bytes.min(self.room / 4);
+        let least = self.max_bytes.min(self.room / 4).min(AMPLE_BYTES);
         let room = self.room.checked_sub(bytes).filter(|&room| room >= least);
         Ok(Self {
             room: room.ok_or(StoreError::NoRoom)?,
@@ -148,7 +153,11 @@ impl Query {
 
     /// Adds a note to the answer, unless it is there.
     pub fn note(&self, note: &str) {
-        let mut notes = self.meter.notes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut notes = self
+            .meter
+            .notes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if !notes.iter().any(|known| known == note) {
             notes.push(note.into());
         }
@@ -156,11 +165,19 @@ impl Query {
 
     /// Like [`Self::note`] for a sender's note, of which there may be any number.
     pub fn relay(&self, note: &str) {
-        let notes = self.meter.notes.lock().unwrap_or_else(PoisonError::into_inner);
+        let notes = self
+            .meter
+            .notes
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let bytes = note.len() + notes.iter().map(String::len).sum::<usize>();
         let fits = notes.len() < MAX_NOTES && bytes <= MAX_NOTE_BYTES;
         let is_known = notes.iter().any(|known| known == note);
         drop(notes);
-        self.note(if fits || is_known { note } else { "Further notes are left out." });
+        self.note(if fits || is_known {
+            note
+        } else {
+            "Further notes are left out."
+        });
     }
 }

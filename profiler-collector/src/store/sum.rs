@@ -2,7 +2,9 @@
 //! apart until the end.
 
 use indexmap::{IndexMap, IndexSet};
-use profiler_model::{Copier, LabelsId, Measure, Price, Profile, Sample, StackId, Tables, merge_smallest};
+use profiler_model::{
+    Copier, LabelsId, Measure, Price, Profile, Sample, StackId, Tables, merge_smallest,
+};
 use rustc_hash::FxBuildHasher;
 
 use super::{Query, StoreError, amount};
@@ -32,7 +34,17 @@ impl Cells {
     fn into_samples(self) -> impl Iterator<Item = (usize, Sample)> {
         let cells = self.0.into_iter();
         cells.map(|((measure, process, labels, stack), [value, count])| {
-            (measure, Sample { stack, process, labels, timestamp: None, value, count })
+            (
+                measure,
+                Sample {
+                    stack,
+                    process,
+                    labels,
+                    timestamp: None,
+                    value,
+                    count,
+                },
+            )
         })
     }
 }
@@ -94,9 +106,11 @@ impl Sum {
     /// Merges the smallest parts, which changes every id, or fails.
     fn make_room(&mut self, query: &Query) -> Result<(), StoreError> {
         query.check(if query.can_merge() { 0 } else { usize::MAX })?;
-        let (measures, mut samples): (Vec<_>, Vec<_>) = std::mem::take(&mut self.cells).into_samples().unzip();
+        let (measures, mut samples): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.cells).into_samples().unzip();
         let pairs = measures.iter().zip(&samples);
-        let weights = Vec::from_iter(pairs.map(|(&at, sample)| amount(&self.measures[at], sample.value)));
+        let weights =
+            Vec::from_iter(pairs.map(|(&at, sample)| amount(&self.measures[at], sample.value)));
         let target = Self::threshold(query) / 3;
         self.tables = merge_smallest(&self.tables, &mut samples, &weights, Price::STORED, target);
         for (measure, sample) in measures.into_iter().zip(&samples) {
@@ -104,7 +118,11 @@ impl Sum {
         }
         self.is_merged = true;
         // Samples of different periods stay apart, so very many periods can undo the gain.
-        query.check(if self.bytes() < 2 * target { 0 } else { usize::MAX })
+        query.check(if self.bytes() < 2 * target {
+            0
+        } else {
+            usize::MAX
+        })
     }
 
     /// Its window is left to the caller.

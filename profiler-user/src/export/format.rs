@@ -96,7 +96,10 @@ pub(super) fn profile(request: &[u8]) -> Option<Profile> {
 pub(super) fn recount(file: &[u8]) -> Option<Counts> {
     if is_intact_from(file, V1_CHECKED_FROM) {
         let samples = number(file, V1_CHECKED_FROM)?;
-        return Some(Counts { samples, carried: 0 });
+        return Some(Counts {
+            samples,
+            carried: 0,
+        });
     }
     Some(Counts::of(&profile(&unpack(file).ok()?)?))
 }

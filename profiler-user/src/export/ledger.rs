@@ -51,7 +51,9 @@ impl Losses {
     pub fn absorb(&mut self, other: Self) {
         self.uncounted |= other.uncounted;
         for (kind, reasons) in other.counts {
-            reasons.iter().for_each(|(reason, &count)| self.count(&kind, reason, count));
+            reasons
+                .iter()
+                .for_each(|(reason, &count)| self.count(&kind, reason, count));
         }
     }
 
@@ -59,7 +61,10 @@ impl Losses {
     pub fn hand_to(&mut self, profile: &mut Profile) -> Self {
         let kinds = [kind(profile), ANY.into()];
         let handed = Self {
-            counts: kinds.iter().filter_map(|kind| self.counts.remove_entry(kind)).collect(),
+            counts: kinds
+                .iter()
+                .filter_map(|kind| self.counts.remove_entry(kind))
+                .collect(),
             uncounted: std::mem::take(&mut self.uncounted),
         };
         for (reason, &count) in handed.counts.values().flatten() {

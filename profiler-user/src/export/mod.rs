@@ -127,7 +127,10 @@ pub fn drain_spool(state_dir: PathBuf, last: Profile) -> anyhow::Result<(ExportS
     outbox.expect(&last);
     outbox.add(last);
     let sent = outbox.lend().and_then(|request| format::profile(&request));
-    Ok((stats, anyhow::Context::context(sent, "the last profile is gone")?))
+    Ok((
+        stats,
+        anyhow::Context::context(sent, "the last profile is gone")?,
+    ))
 }
 
 /// A connection to one collector. Dropping it abandons what is in memory; [`Self::shutdown`] does not.

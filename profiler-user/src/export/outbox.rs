@@ -58,7 +58,13 @@ fn random() -> u64 {
 }
 
 impl Outbox {
-    pub fn new(Spool { storage, queue, owed }: Spool) -> Self {
+    pub fn new(
+        Spool {
+            storage,
+            queue,
+            owed,
+        }: Spool,
+    ) -> Self {
         Self {
             agent_id: format!("{:x}", storage.identity().unwrap_or_else(random)),
             storage,
@@ -124,10 +130,18 @@ impl Outbox {
         for part in profiler_proto::split(&profile, first_id, MAX_SEND_BYTES) {
             let (number, handed) = (self.storage.next_number(), handed.take());
             if let Some(handed) = handed.clone() {
-                self.storage.save_or_forget(&Ledger { handed: Some((number, handed)), ..self.ledger() });
+                self.storage.save_or_forget(&Ledger {
+                    handed: Some((number, handed)),
+                    ..self.ledger()
+                });
             }
-            let counts = Counts { samples: part.samples, carried: std::mem::take(&mut carried) };
-            let entry = self.storage.put(number, &part.request.encode_to_vec(), counts);
+            let counts = Counts {
+                samples: part.samples,
+                carried: std::mem::take(&mut carried),
+            };
+            let entry = self
+                .storage
+                .put(number, &part.request.encode_to_vec(), counts);
             if entry.is_err() {
                 self.state().lose(counts.samples, None, SPOOL_DAMAGED);
                 self.state().owed.add(None, SPOOL_DAMAGED, counts.carried);
@@ -166,7 +180,10 @@ impl Outbox {
             Some(_) => {}
         }
         drop(state);
-        let ledger = Ledger { dropped: Some(entry.number), ..self.ledger() };
+        let ledger = Ledger {
+            dropped: Some(entry.number),
+            ..self.ledger()
+        };
         let is_saved = self.storage.save(&ledger);
         match request {
             Some(_) => self.storage.remove(entry),
@@ -183,7 +200,11 @@ impl Outbox {
         let (_moving, mut ledger) = (self.moving(), self.ledger());
         for entry in self.state().queue.iter().filter(|it| !it.is_on_disk()) {
             let counts = entry.counts.unwrap_or_default();
-            ledger.owed.add(None, SPOOL_UNWRITTEN, counts.samples.saturating_add(counts.carried));
+            ledger.owed.add(
+                None,
+                SPOOL_UNWRITTEN,
+                counts.samples.saturating_add(counts.carried),
+            );
         }
         self.storage.save(&ledger);
     }

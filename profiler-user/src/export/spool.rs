@@ -117,7 +117,11 @@ impl Spool {
         });
         let (folder, found) = opened.transpose()?.unzip();
         let mut found = found.unwrap_or_default();
-        let Ledger { mut owed, dropped, handed } = folder.as_ref().map(Folder::ledger).unwrap_or_default();
+        let Ledger {
+            mut owed,
+            dropped,
+            handed,
+        } = folder.as_ref().map(Folder::ledger).unwrap_or_default();
         let numbers = found.iter().map(|file| file.number).chain(dropped);
         let last = numbers.chain(handed.as_ref().map(|it| it.0)).max();
         let next = last.map_or(0, |last| last.saturating_add(1));
@@ -157,9 +161,16 @@ impl Spool {
             is_failing: false.into(),
         };
         if was_handing {
-            storage.save_or_forget(&Ledger { owed: owed.clone(), ..Ledger::default() });
+            storage.save_or_forget(&Ledger {
+                owed: owed.clone(),
+                ..Ledger::default()
+            });
         }
-        Ok(Self { storage, queue, owed })
+        Ok(Self {
+            storage,
+            queue,
+            owed,
+        })
     }
 }
 
@@ -178,7 +189,9 @@ impl Storage {
         self.folder.as_ref().is_some_and(|folder| {
             let saved = folder.save(ledger).inspect_err(|error| {
                 let path = folder.path().display();
-                tracing::warn!("cannot record lost samples in {path}, so a restart would forget them: {error}");
+                tracing::warn!(
+                    "cannot record lost samples in {path}, so a restart would forget them: {error}"
+                );
             });
             saved.is_ok()
         })

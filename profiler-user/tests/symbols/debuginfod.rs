@@ -5,6 +5,8 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
+use pilotlight_tests::certificates::Authority;
+use pilotlight_tests::{Process, cmd};
 use profiler_user::symbols::{SymbolOptions, Symbolizer};
 
 use crate::support::{Folder, NESTED, Target};
@@ -139,4 +141,53 @@ pub fn a_hanging_server_delays_nothing() {
     });
     app.naming(&mut impatient);
     assert_eq!(scene.expect(&app).read(&mut [0]).unwrap(), 0);
+}
+
+pub fn a_private_authority_is_trusted_when_it_is_given() {
+    let scene = Scene::new();
+    let (folder, app) = (&scene.folder, scene.folder.open("app"));
+    let authority = Authority::new(&folder.path(""), "ours");
+    let [certificate, key] = authority.issue("server");
+    let id = app.build_id_hex();
+    folder.sh(&format!(
+        "mkdir -p buildid/{id} && cp full buildid/{id}/debuginfo"
+    ));
+    let mut server = cmd!(
+        "openssl",
+        "s_server",
+        "-WWW",
+        "-accept",
+        "127.0.0.1:0",
+        "-cert",
+        certificate,
+        "-key",
+        key
+    );
+    server.current_dir(folder.path(""));
+    let server = Process::start(server);
+    let address = eventually(|| {
+        Some(
+            server
+                .stdout()
+                .split_once("ACCEPT ")?
+                .1
+                .split_once('\n')?
+                .0
+                .to_owned(),
+        )
+    });
+    let options = |debuginfod_ca| SymbolOptions {
+        debuginfod_urls: vec![format!("https://{address}")],
+        debuginfod_ca,
+        ..scene.options()
+    };
+    let mut untrusting = Symbolizer::new(options(None));
+    app.naming(&mut untrusting);
+    server.wait_for_message("alert");
+    assert_eq!(untrusting.generation(), 0);
+
+    let mut names = Symbolizer::new(options(Some(authority.pem)));
+    app.naming(&mut names);
+    eventually(|| (names.generation() == 1).then_some(()));
+    assert_eq!(app.frames(&mut names, scene.offset), NESTED);
 }

@@ -23,6 +23,7 @@ fn main() {
         debuginfod::a_download_improves_names_and_is_kept,
         debuginfod::bad_answers_are_asked_for_once_and_not_kept,
         debuginfod::a_hanging_server_delays_nothing,
+        debuginfod::a_private_authority_is_trusted_when_it_is_given,
         go::frames_agree_with_the_runtime,
         go::cgo_frames_agree_with_the_runtime,
         kernel::functions_of_the_image,

@@ -90,10 +90,13 @@ impl<'a> Builder<'a> {
                 && let Some(Value::ArrayValue(notes)) = value.and_then(|any| any.value.as_ref())
             {
                 for note in &notes.values {
-                    let (note, known) = (self.dictionary.text(Some(note))?, self.profile.notes.len());
+                    let (note, known) =
+                        (self.dictionary.text(Some(note))?, self.profile.notes.len());
                     self.profile.add_note(&note);
                     let added = self.profile.notes.len() - known;
-                    self.dictionary.room.take(added * (REMARK_BYTES + note.len()))?;
+                    self.dictionary
+                        .room
+                        .take(added * (REMARK_BYTES + note.len()))?;
                     if self.profile.notes.len() > MAX_NOTES {
                         return invalid(format!("a profile has over {MAX_NOTES} notes"));
                     }

@@ -26,7 +26,11 @@ pub(super) struct Dictionary<'a> {
 }
 
 impl<'a> Dictionary<'a> {
-    pub fn new(tables: &'a wire::ProfilesDictionary, budget: usize, room: &'a Room) -> Result<Self> {
+    pub fn new(
+        tables: &'a wire::ProfilesDictionary,
+        budget: usize,
+        room: &'a Room,
+    ) -> Result<Self> {
         fn starts_with_zero<T: Default + PartialEq>(table: &[T]) -> bool {
             table.first().is_none_or(|first| *first == T::default())
         }
@@ -70,7 +74,9 @@ impl<'a> Dictionary<'a> {
 
     pub fn charge(&self, bytes: usize) -> Result<()> {
         let Some(left) = self.budget.get().checked_sub(bytes) else {
-            return Err(DecodeError::too_large("it is too large once its indices are expanded; send smaller requests"));
+            return Err(DecodeError::too_large(
+                "it is too large once its indices are expanded; send smaller requests",
+            ));
         };
         self.budget.set(left);
         Ok(())

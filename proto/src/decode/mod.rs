@@ -94,10 +94,15 @@ pub struct Origin {
 /// the profiles, and a profile may be empty.
 pub fn decode_with_origins(request: &ExportRequest) -> Result<(Vec<Profile>, Vec<Origin>)> {
     let mut origins = Vec::new();
-    let profiles = decode_all(request, BUDGET, &Room::unlimited(), |mut origin, profile| {
-        origin.lost = std::mem::take(&mut profile.lost);
-        origins.push(origin);
-    })?;
+    let profiles = decode_all(
+        request,
+        BUDGET,
+        &Room::unlimited(),
+        |mut origin, profile| {
+            origin.lost = std::mem::take(&mut profile.lost);
+            origins.push(origin);
+        },
+    )?;
     Ok((profiles, origins))
 }
 

@@ -104,7 +104,11 @@ pub fn parse_trusted_within(bytes: &[u8], room: &Room) -> Result<ExportRequest> 
 }
 
 fn parse_counted(bytes: &[u8], room: &Room, max_items: usize) -> Result<ExportRequest> {
-    let mut size = Size { items: 0, max_items, bytes: 0 };
+    let mut size = Size {
+        items: 0,
+        max_items,
+        bytes: 0,
+    };
     count(bytes, Shape::Request, 0, &mut size)?;
     room.take(size.bytes)?;
     ExportRequest::decode(bytes).or_else(|error| {

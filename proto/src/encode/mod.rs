@@ -213,13 +213,11 @@ impl<'a> Encoder<'a> {
 
     /// Keys and values are inline: neither Pyroscope nor Parca resolves references here.
     fn resource(&self, process: LabelsId) -> Resource {
-        let attributes = self.tables
-            .labels(process)
-            .map(|(name, value)| KeyValue {
-                key: keys::for_label(name).into_owned(),
-                value: Some(Value::of_label(name, value).into()),
-                key_strindex: 0,
-            });
+        let attributes = self.tables.labels(process).map(|(name, value)| KeyValue {
+            key: keys::for_label(name).into_owned(),
+            value: Some(Value::of_label(name, value).into()),
+            key_strindex: 0,
+        });
         Resource {
             attributes: attributes.collect(),
             ..Default::default()

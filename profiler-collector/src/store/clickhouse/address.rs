@@ -23,9 +23,14 @@ impl Address {
     /// Trusts the authorities in this PEM file, in place of the system's.
     pub fn trusting(self, ca: PathBuf) -> Result<Self, String> {
         if !self.is_encrypted() {
-            return Err("an authority is given, but the store's URL does not start with https://".into());
+            return Err(
+                "an authority is given, but the store's URL does not start with https://".into(),
+            );
         }
-        Ok(Self { ca: Some(ca), ..self })
+        Ok(Self {
+            ca: Some(ca),
+            ..self
+        })
     }
 
     pub(super) fn is_encrypted(&self) -> bool {

@@ -87,7 +87,8 @@ impl Client {
             .max_idle_age(Duration::from_secs(1))
             .timeout_connect(Some(CONNECT_TIMEOUT));
         if address.is_encrypted() {
-            let roots = profiler_proto::trust::roots(address.ca.as_deref()).map_err(io::Error::other)?;
+            let roots =
+                profiler_proto::trust::roots(address.ca.as_deref()).map_err(io::Error::other)?;
             config = config.tls_config(roots);
         }
         let client = Self {
@@ -137,7 +138,13 @@ impl Client {
     }
 
     /// A statement that has nothing to say, so that any text is an error that came after its status.
-    fn command(&self, server: &str, sql: &str, rows: Option<&[u8]>, purpose: Purpose<'_>) -> io::Result<()> {
+    fn command(
+        &self,
+        server: &str,
+        sql: &str,
+        rows: Option<&[u8]>,
+        purpose: Purpose<'_>,
+    ) -> io::Result<()> {
         let body = self.send(server, sql, rows, purpose, "").map_err(into_io)?;
         match body.trim_ascii() {
             [] => Ok(()),
@@ -158,7 +165,10 @@ impl Client {
     /// Reads within the limits of `query`. If its client leaves, the server is told to stop.
     pub fn select<T: Get>(&self, query: &Query, sql: &str) -> Result<Vec<T>, StoreError> {
         query.check(3 * sql.len())?;
-        let (server, id) = (self.any_server(), &format!("pilotlight-{:032x}", fastrand::u128(..)));
+        let (server, id) = (
+            self.any_server(),
+            &format!("pilotlight-{:032x}", fastrand::u128(..)),
+        );
         let (running, ended) = mpsc::channel::<()>();
         let watch = move || {
             while ended.recv_timeout(WATCH_PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
@@ -177,8 +187,20 @@ impl Client {
         })
     }
 
-    fn rows<T: Get>(&self, server: &str, sql: &str, purpose: Purpose<'_>, id: &str) -> Result<Vec<T>, StoreError> {
-        let bytes = self.send(server, &format!("{sql} FORMAT RowBinary"), None, purpose, id)?;
+    fn rows<T: Get>(
+        &self,
+        server: &str,
+        sql: &str,
+        purpose: Purpose<'_>,
+        id: &str,
+    ) -> Result<Vec<T>, StoreError> {
+        let bytes = self.send(
+            server,
+            &format!("{sql} FORMAT RowBinary"),
+            None,
+            purpose,
+            id,
+        )?;
         let (mut rest, mut rows) = (bytes.as_slice(), Vec::new());
         while !rest.is_empty() {
             rows.push(T::get(&mut rest)?);
@@ -237,8 +259,15 @@ impl Client {
             .send(rows.unwrap_or(sql.as_bytes()))
             .map_err(failed)?;
         let status = response.status();
-        let has_failed = status != 200 || response.headers().contains_key("x-clickhouse-exception-code");
-        let limit = if has_failed { MAX_ANSWER_BYTES } else { max_bytes };
+        let has_failed = status != 200
+            || response
+                .headers()
+                .contains_key("x-clickhouse-exception-code");
+        let limit = if has_failed {
+            MAX_ANSWER_BYTES
+        } else {
+            max_bytes
+        };
         let body = response.body_mut().with_config().limit(limit as u64);
         let body = body.read_to_vec().map_err(failed)?;
         match has_failed {

@@ -36,7 +36,11 @@ type LocationRow = ((u8, String, String), u64, String, u8, Lines);
 
 /// Stacks are ids that are hashes, so their remainders split a query into even slices. One whose
 /// sums are too many for its memory is read a slice at a time.
-pub(super) fn read(client: &Client, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
+pub(super) fn read(
+    client: &Client,
+    query: &Query,
+    all_labels: bool,
+) -> Result<Profile, StoreError> {
     let matching = filter::samples(client, query)?;
     let (mut sum, most) = (Sum::default(), (query.left() / 4 / SUM_BYTES).max(1));
     // Each is a divisor and a remainder.
@@ -46,7 +50,13 @@ pub(super) fn read(client: &Client, query: &Query, all_labels: bool) -> Result<P
             1 => matching.clone(),
             _ => format!("{matching} AND stack % {divisor} = {remainder}"),
         };
-        let rows = sums(client, &query.less(sum.bytes())?, &slice, all_labels, most + 1)?;
+        let rows = sums(
+            client,
+            &query.less(sum.bytes())?,
+            &slice,
+            all_labels,
+            most + 1,
+        )?;
         if rows.len() <= most {
             add(client, query, rows, &mut sum)?;
         } else if divisor < MAX_SLICES {
@@ -65,7 +75,12 @@ pub(super) fn read(client: &Client, query: &Query, all_labels: bool) -> Result<P
 }
 
 /// Fetches the names of the sums' stacks, a batch at a time.
-fn add(client: &Client, query: &Query, mut rows: Vec<SumRow>, sum: &mut Sum) -> Result<(), StoreError> {
+fn add(
+    client: &Client,
+    query: &Query,
+    mut rows: Vec<SumRow>,
+    sum: &mut Sum,
+) -> Result<(), StoreError> {
     rows.sort_unstable_by_key(|row| row.3.0);
     let (mut rest, mut size) = (rows.as_slice(), (query.left() / 4 / STACK_BYTES).max(1));
     while !rest.is_empty() {
@@ -73,7 +88,9 @@ fn add(client: &Client, query: &Query, mut rows: Vec<SumRow>, sum: &mut Sum) -> 
         let (ids, mut tables) = (batch.iter().map(|row| row.3.0).collect(), Tables::default());
         let within = query.less(sum.bytes() + rows.len() * SUM_BYTES)?;
         let stacks = match stacks(client, &within, ids, &mut tables) {
-            Err(StoreError::Limit(_) | StoreError::NoRoom) if size > 1 && query.check(0).is_ok() => {
+            Err(StoreError::Limit(_) | StoreError::NoRoom)
+                if size > 1 && query.check(0).is_ok() =>
+            {
                 size = size.div_ceil(4);
                 continue;
             }
@@ -83,22 +100,41 @@ fn add(client: &Client, query: &Query, mut rows: Vec<SumRow>, sum: &mut Sum) -> 
         let missing = tables.add_stack(Vec::new(), Ending::Incomplete(reason));
         let mut samples = Vec::new();
         for ((unit, period), process, own, (stack, value, count)) in batch {
-            let measure = Measure { unit: unit.clone(), period: *period, ..query.measure.clone() };
+            let measure = Measure {
+                unit: unit.clone(),
+                period: *period,
+                ..query.measure.clone()
+            };
             let stack = stacks.get(stack).copied().unwrap_or_else(|| {
                 query.note(MISSING);
                 missing
             });
             let (process, labels) = (labels(&mut tables, process), labels(&mut tables, own));
-            let sample = Sample { stack, process, labels, timestamp: None, value: *value, count: *count };
+            let sample = Sample {
+                stack,
+                process,
+                labels,
+                timestamp: None,
+                value: *value,
+                count: *count,
+            };
             samples.push((sum.measure(&measure, query)?, sample));
         }
-        sum.add(&tables, samples.into_iter(), query, |copier, sample| copier.sample(&sample))?;
+        sum.add(&tables, samples.into_iter(), query, |copier, sample| {
+            copier.sample(&sample)
+        })?;
         rest = later;
     }
     Ok(())
 }
 
-fn sums(client: &Client, query: &Query, matching: &str, all_labels: bool, limit: usize) -> Result<Vec<SumRow>, StoreError> {
+fn sums(
+    client: &Client,
+    query: &Query,
+    matching: &str,
+    all_labels: bool,
+    limit: usize,
+) -> Result<Vec<SumRow>, StoreError> {
     let sql = |labels: &str| {
         format!(
             "SELECT unit, period, {labels}, stack, {}, {} FROM {} FINAL WHERE {matching} \

@@ -33,8 +33,14 @@ fn with_samples(client: &Client, matching: &str) -> String {
 /// Gives `query` the notes of the profiles that have a matching sample.
 pub(super) fn notes(client: &Client, query: &Query, matching: &str) -> Result<(), StoreError> {
     let profiles = client.table("profiles");
-    let noted = format!("FROM {profiles} WHERE {} AND notEmpty(notes)", overlapping(query));
-    if client.select::<u32>(query, &format!("SELECT day {noted} LIMIT 1"))?.is_empty() {
+    let noted = format!(
+        "FROM {profiles} WHERE {} AND notEmpty(notes)",
+        overlapping(query)
+    );
+    if client
+        .select::<u32>(query, &format!("SELECT day {noted} LIMIT 1"))?
+        .is_empty()
+    {
         return Ok(());
     }
     let sql = format!(
@@ -49,7 +55,12 @@ pub(super) fn notes(client: &Client, query: &Query, matching: &str) -> Result<()
 
 /// Adds the losses and the window of the profiles that the matching samples' hosts sent. Without a
 /// host, a loss goes with its own profile's samples.
-pub(super) fn losses(client: &Client, query: &Query, matching: &str, profile: &mut Profile) -> Result<(), StoreError> {
+pub(super) fn losses(
+    client: &Client,
+    query: &Query,
+    matching: &str,
+    profile: &mut Profile,
+) -> Result<(), StoreError> {
     let hosts = filter::distinct(client, query, &filter::label_value(label::HOST), matching)?;
     query.hold(hosts.iter().map(|host| 64 + 8 * host.len()).sum())?;
     let read = |condition: &str| {
@@ -66,7 +77,9 @@ pub(super) fn losses(client: &Client, query: &Query, matching: &str, profile: &m
     if rows.iter().any(is_loose) {
         rows.retain(|row| !is_loose(row));
         let own = with_samples(client, matching);
-        rows.extend(read(&format!("empty(host) AND notEmpty(lost_reasons) AND {own}"))?);
+        rows.extend(read(&format!(
+            "empty(host) AND notEmpty(lost_reasons) AND {own}"
+        ))?);
     }
     for (_, reasons, counts, (times, first, last)) in rows {
         for (reason, count) in reasons.iter().zip(counts) {
@@ -77,5 +90,11 @@ pub(super) fn losses(client: &Client, query: &Query, matching: &str, profile: &m
             end: last.min(query.range.end),
         });
     }
-    query.hold(profile.lost.keys().map(|reason| 128 + 2 * reason.len()).sum())
+    query.hold(
+        profile
+            .lost
+            .keys()
+            .map(|reason| 128 + 2 * reason.len())
+            .sum(),
+    )
 }

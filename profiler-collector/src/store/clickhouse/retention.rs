@@ -63,7 +63,9 @@ impl Retention {
         for day in self.expired(&days, now) {
             let dropped = TABLES.iter().try_for_each(|table| {
                 let sql = format!("ALTER TABLE {} DROP PARTITION {day}", client.local(table));
-                servers.iter().try_for_each(|server| client.execute(server, &sql))
+                servers
+                    .iter()
+                    .try_for_each(|server| client.execute(server, &sql))
             });
             outcome = outcome.and(dropped);
         }

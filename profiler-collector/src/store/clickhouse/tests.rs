@@ -8,6 +8,8 @@ use profiler_model::{Ending, Language, Location, Window};
 
 use super::*;
 
+mod faults;
+
 const DAY: u64 = 24 * HOUR;
 /// Noon on 1 January 2026.
 const NOON: u64 = 20_454 * DAY + 12 * HOUR;
@@ -87,14 +89,74 @@ fn the_current_engine() {
     let engine = Engine::start();
     behaves(&|database| engine.url(database) + "?cluster=fleet");
     keeps_names_as_text(&open(&engine.url("alone")));
+    faults::trusts_a_private_authority(&engine.url("encrypted"));
 }
 
 fn behaves(url: &dyn Fn(&str) -> String) {
     counts_a_retry_once(&url("retries"));
     keeps_names_as_text(&open(&url("names")));
     holds_to_the_limits(&open(&url("limits")));
+    keeps_notes_with_their_samples(&open(&url("notes")));
+    merges_what_is_too_large(&open(&url("merging")));
     removes_old_days(&open(&url("retention")));
     reads_version_1_and_refuses_a_later_one(&url("sample"));
+}
+
+/// One sample for each of `paths`, which are leaf first.
+fn of_service(service: &str, paths: impl Iterator<Item = [String; 2]>) -> Profile {
+    let mut profile = Profile::new(Measure::cpu_clock(10));
+    for path in paths {
+        let tables = &mut profile.tables;
+        let locations = path.map(|name| {
+            let function = tables.add_function(&name, "", 0);
+            tables.add_location(Location::named(function, 0, Language::Php))
+        });
+        let stack = tables.add_stack(locations.into(), Ending::Complete);
+        let process = tables.add_labels([("service_name", service)]);
+        profile.add_sample(stack, process, process, Some(NOON), 1);
+    }
+    profile
+}
+
+fn keeps_notes_with_their_samples(store: &ClickHouseStore) {
+    for (id, service) in [(1, "a"), (2, "b")] {
+        let mut profile = of_service(service, [["f", "main"].map(String::from)].into_iter());
+        profile.add_note(service);
+        profile.add_lost("before_import", id);
+        let request = profiler_proto::encode(&profile, u128::from(id) << 64);
+        store.append(Batch::new(request).unwrap()).unwrap();
+    }
+    let [stacks, names, totals] = [(); 3].map(|()| query("service_name='b'"));
+    assert_eq!(store.profile(&stacks, false).unwrap().quality().lost, 2);
+    store.label_names(&names).unwrap();
+    store.totals(&totals, Grouping::default()).unwrap();
+    for query in [stacks, names, totals] {
+        assert_eq!(query.meter.notes(), ["b"]);
+    }
+}
+
+fn merges_what_is_too_large(store: &ClickHouseStore) {
+    let leaf = |n| {
+        if n % 2 == 0 {
+            "hot".into()
+        } else {
+            format!("f{n}")
+        }
+    };
+    let profile = of_service("a", (0..8000).map(|n| [leaf(n), "main".into()]));
+    let request = profiler_proto::encode(&profile, 1);
+    store.append(Batch::new(request).unwrap()).unwrap();
+    let small = Query {
+        max_bytes: 2 << 20,
+        may_merge: true,
+        ..query("")
+    };
+    let merged = store.profile(&small, false).unwrap();
+    assert_eq!(
+        (merged.total(), &merged.notes[..]),
+        (8000, &[Profile::MERGED_NOTE.to_owned()][..])
+    );
+    assert!(merged.samples.iter().any(|sample| sample.value == 4000));
 }
 
 fn counts_a_retry_once(url: &str) {

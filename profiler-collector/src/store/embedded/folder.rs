@@ -68,7 +68,11 @@ impl Folder {
             TryLockError::WouldBlock => io::Error::other("another collector is using it"),
             TryLockError::Error(error) => error,
         })?;
-        let folder = Self { root, _lock: lock, unsaved: Mutex::default() };
+        let folder = Self {
+            root,
+            _lock: lock,
+            unsaved: Mutex::default(),
+        };
         folder.restore()?;
         folder
             .root

@@ -58,21 +58,32 @@ impl Head {
 
     /// An estimate of the memory that it takes.
     pub fn bytes(&self) -> usize {
-        Tables::footprint_of(self.index.bytes()) + self.symbols.tables.footprint() + self.request_bytes
+        Tables::footprint_of(self.index.bytes())
+            + self.symbols.tables.footprint()
+            + self.request_bytes
     }
 
     /// The most that `batch` can add to [`Self::bytes`].
     pub fn cost(batch: &Batch) -> usize {
         let profiles = batch.profiles.iter().map(|profile| {
             let (tables, first) = (&profile.tables, profile.samples.first());
-            let series = FxHashSet::from_iter(profile.samples.iter().map(|it| [it.process, it.labels]));
+            let series =
+                FxHashSet::from_iter(profile.samples.iter().map(|it| [it.process, it.labels]));
             let sets = FxHashSet::from_iter(series.iter().flatten());
-            let texts = FxHashSet::from_iter(sets.iter().flat_map(|&&id| &tables[id]).flat_map(|it| [it.0, it.1]));
-            let labels = sets.iter().map(|&&id| 40 + size_of_val(&tables[id])).sum::<usize>()
+            let texts = FxHashSet::from_iter(
+                sets.iter()
+                    .flat_map(|&&id| &tables[id])
+                    .flat_map(|it| [it.0, it.1]),
+            );
+            let labels = sets
+                .iter()
+                .map(|&&id| 40 + size_of_val(&tables[id]))
+                .sum::<usize>()
                 + texts.iter().map(|&id| 40 + tables[id].len()).sum::<usize>();
             let measure = 128 + profile.measure.event.len() + profile.measure.unit.len();
             let host = first.and_then(|first| profile.label(first, label::HOST));
-            let report = size_of::<Report>() + measure + host.map_or(0, str::len) + 4 * series.len();
+            let report =
+                size_of::<Report>() + measure + host.map_or(0, str::len) + 4 * series.len();
             let reports = profile.notes.iter().chain(profile.lost.keys());
             // The labels are among the tables too, and count double in an index.
             Tables::footprint_of(tables.heap_bytes() + labels + 2 * (96 * series.len() + measure))
@@ -120,10 +131,15 @@ impl Head {
                     dropped,
                 });
             };
-            let all = LazyCell::new(|| distinct(request.rows[first_row..].iter().map(|row| row.series)));
+            let all =
+                LazyCell::new(|| distinct(request.rows[first_row..].iter().map(|row| row.series)));
             for (reason, &count) in &profile.lost {
                 // A host's lost samples could have been any of its processes'.
-                let series = if host.is_empty() { all.clone() } else { Vec::new() };
+                let series = if host.is_empty() {
+                    all.clone()
+                } else {
+                    Vec::new()
+                };
                 report(reason, count, series, String::new());
             }
             for note in &profile.notes {
@@ -134,7 +150,8 @@ impl Head {
             }
         }
         self.extent.received = self.extent.received.union(instant(now));
-        self.request_bytes += REQUEST_BYTES + size_of_val(&*request.rows)
+        self.request_bytes += REQUEST_BYTES
+            + size_of_val(&*request.rows)
             + size_of_val(&*request.ids)
             + request.reports.iter().map(Report::bytes).sum::<usize>();
         self.requests.push(Arc::new(request));
@@ -186,7 +203,10 @@ impl Part for Head {
         Ok(self.symbols.clone())
     }
 
-    fn reports(&self, visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>) -> Result<(), StoreError> {
+    fn reports(
+        &self,
+        visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         let mut reports = self.requests.iter().flat_map(|request| &request.reports);
         reports.try_for_each(visit)
     }

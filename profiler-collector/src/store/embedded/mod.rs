@@ -148,11 +148,18 @@ impl EmbeddedStore {
         read: impl Fn(Parts, &Query) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
         let is_needed = |part: &dyn Part| {
-            overlap(part.extent().samples, query.range) || overlap(part.extent().reports, query.range)
+            overlap(part.extent().samples, query.range)
+                || overlap(part.extent().reports, query.range)
         };
         loop {
             let state = lock(&self.shared.state);
-            let segments = Vec::from_iter(state.segments.iter().filter(|it| is_needed(&***it)).cloned());
+            let segments = Vec::from_iter(
+                state
+                    .segments
+                    .iter()
+                    .filter(|it| is_needed(&***it))
+                    .cloned(),
+            );
             let heads = Vec::from_iter(state.heads().filter(|&head| is_needed(head)).cloned());
             drop(state);
             // Ingest goes on with a copy of a head that a query holds, so the query pays for it.
@@ -160,7 +167,9 @@ impl EmbeddedStore {
             let in_memory = heads.iter().map(Head::bytes).sum();
             let on_disk = segments.iter().map(|it| it.manifest.reading_bytes());
             let query = query.beside(on_disk.fold(in_memory, usize::max))?;
-            let heads = heads.into_iter().map(|head| Arc::new(head) as Arc<dyn Part>);
+            let heads = heads
+                .into_iter()
+                .map(|head| Arc::new(head) as Arc<dyn Part>);
             let parts = heads.chain(segments.iter().map(|it| it.clone() as Arc<dyn Part>));
             // What is known already goes first, since only so many notes fit in headers.
             self.note_damage(&query)?;
@@ -215,7 +224,9 @@ impl Store for EmbeddedStore {
     }
 
     fn profile(&self, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
-        let mut profile = self.read(query, |parts, query| read::profile(parts, query, all_labels))?;
+        let mut profile = self.read(query, |parts, query| {
+            read::profile(parts, query, all_labels)
+        })?;
         profile.notes = query.meter.notes();
         Ok(profile)
     }

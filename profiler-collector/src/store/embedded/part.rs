@@ -158,7 +158,10 @@ pub(super) trait Part {
     fn extent(&self) -> Extent;
     fn index(&self) -> io::Result<Arc<Index>>;
     fn symbols(&self) -> io::Result<Arc<Symbols>>;
-    fn reports(&self, visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>) -> Result<(), StoreError>;
+    fn reports(
+        &self,
+        visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError>;
     /// Oldest first.
     fn ids(&self) -> io::Result<Vec<Run>>;
     fn rows(&self, wanted: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError>;

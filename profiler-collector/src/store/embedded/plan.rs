@@ -27,7 +27,12 @@ pub(super) enum Task {
 
 /// `segments` come oldest first, and `now` is in Unix nanoseconds. No task needs over `room`
 /// bytes, besides those for its rows.
-pub(super) fn next(segments: &[&Manifest], settings: &Settings, room: usize, now: u64) -> Option<Task> {
+pub(super) fn next(
+    segments: &[&Manifest],
+    settings: &Settings,
+    room: usize,
+    now: u64,
+) -> Option<Task> {
     let age = |segment: &Manifest| Duration::from_nanos(now.saturating_sub(segment.received_ns[1]));
     let bytes =
         |segments: &[&Manifest]| segments.iter().map(|segment| segment.bytes()).sum::<u64>();
@@ -56,9 +61,11 @@ pub(super) fn next(segments: &[&Manifest], settings: &Settings, room: usize, now
         });
     }
 
-    let due = segments
-        .iter()
-        .position(|segment| !segment.rolled_up && age(segment) > settings.roll_up_after && rewriting_bytes(&[segment]) <= room)?;
+    let due = segments.iter().position(|segment| {
+        !segment.rolled_up
+            && age(segment) > settings.roll_up_after
+            && rewriting_bytes(&[segment]) <= room
+    })?;
     Some(Task::Rewrite {
         segments: due..due + 1,
         level: segments[due].level,

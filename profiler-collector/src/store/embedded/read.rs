@@ -63,7 +63,10 @@ pub(super) fn measures(parts: Parts, query: &Query) -> Result<Vec<Measure>, Stor
         scan.run(&*part, Needs::default(), |_, _, _| Ok(0))?;
         for measure in Set::from_iter(found_series(&index, &scan.found).map(|it| it.measure)) {
             let measure = &index.measures[measure];
-            if kinds.insert(Measure { period: 0, ..measure.clone() }) {
+            if kinds.insert(Measure {
+                period: 0,
+                ..measure.clone()
+            }) {
                 query.hold(3 * (CELL_BYTES + measure.event.len() + measure.unit.len()))?;
             }
         }
@@ -86,7 +89,9 @@ pub(super) fn label_names(parts: Parts, query: &Query) -> Result<BTreeSet<String
         })?;
         let sets = found_series(index, &scan.found).flat_map(|it| [it.process, it.thread]);
         let found = sets.flat_map(|id| &index.tables[id]).map(|pair| pair.0);
-        let found = Set::from_iter(found).into_iter().map(|id| &index.tables[id]);
+        let found = Set::from_iter(found)
+            .into_iter()
+            .map(|id| &index.tables[id]);
         for name in found.chain(any_cpu.then_some(label::CPU)) {
             if names.insert(name.into()) {
                 query.hold(CELL_BYTES + 2 * name.len())?;
@@ -98,7 +103,11 @@ pub(super) fn label_names(parts: Parts, query: &Query) -> Result<BTreeSet<String
     Ok(names)
 }
 
-pub(super) fn totals(parts: Parts, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
+pub(super) fn totals(
+    parts: Parts,
+    query: &Query,
+    grouping: Grouping<'_>,
+) -> Result<Totals, StoreError> {
     let (mut totals, mut bytes) = (Totals::default(), 0);
     let remarks = each_part(parts, query, |part, index| {
         let holding = match grouping.function {
@@ -112,7 +121,10 @@ pub(super) fn totals(parts: Parts, query: &Query, grouping: Grouping<'_>) -> Res
         let mut scan = Scan::new(index, query, |labels| {
             let measure = measure_of(labels, query)?;
             let value = grouping.label.and_then(|name| labels.get(name));
-            Some((measure, values.insert_full(value.unwrap_or_default().into()).0))
+            Some((
+                measure,
+                values.insert_full(value.unwrap_or_default().into()).0,
+            ))
         });
         let needs = Needs {
             stacks: holding.is_some(),
@@ -122,7 +134,9 @@ pub(super) fn totals(parts: Parts, query: &Query, grouping: Grouping<'_>) -> Res
         let mut cells = FxHashMap::<_, u64>::default();
         scan.run(part, needs, |key, _, row| {
             if holding.as_ref().is_none_or(|it| it[row.stack as usize]) {
-                let step = grouping.step.map_or(0, |step| (row.time - query.range.start) / step);
+                let step = grouping
+                    .step
+                    .map_or(0, |step| (row.time - query.range.start) / step);
                 let cell = cells.entry((key, step)).or_default();
                 *cell = cell.saturating_add(row.value);
             }
@@ -131,7 +145,11 @@ pub(super) fn totals(parts: Parts, query: &Query, grouping: Grouping<'_>) -> Res
         let (Scan { keys, found, .. }, cell_bytes) = (scan, cells.len() * CELL_BYTES / 2);
         for ((key, step), value) in cells {
             let (measure, group) = keys[key as usize];
-            bytes += totals.add(&values[group], step, amount(&index.measures[measure], value));
+            bytes += totals.add(
+                &values[group],
+                step,
+                amount(&index.measures[measure], value),
+            );
             query.check(bytes + cell_bytes)?;
         }
         Ok(found)
@@ -148,15 +166,26 @@ fn stacks_holding(symbols: &Symbols, text: &str, query: &Query) -> Result<Vec<bo
         query.check(0)?;
         holding.push(tables[stack].locations.iter().any(|&id| {
             *locations.entry(id).or_insert_with(|| {
-                let mut lines = tables[id].lines.iter().map(|line| tables[line.function].name);
-                lines.any(|name| *names.entry(name).or_insert_with(|| tables[name].contains(text)))
+                let mut lines = tables[id]
+                    .lines
+                    .iter()
+                    .map(|line| tables[line.function].name);
+                lines.any(|name| {
+                    *names
+                        .entry(name)
+                        .or_insert_with(|| tables[name].contains(text))
+                })
             })
         }));
     }
     Ok(holding)
 }
 
-pub(super) fn profile(parts: Parts, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
+pub(super) fn profile(
+    parts: Parts,
+    query: &Query,
+    all_labels: bool,
+) -> Result<Profile, StoreError> {
     let (mut sum, mut window) = (Sum::default(), Window::default());
     let remarks = each_part(parts, query, |part, index| {
         let found = add_part(&mut sum, part, index, query, all_labels)?;
@@ -193,12 +222,16 @@ fn add_part(
         let cpu = all_labels.then(|| labels.cpu()).flatten();
         let sides = [(labels.series.process, None), (labels.series.thread, cpu)];
         let sides = sides.map(|(id, cpu)| {
-            *copies.entry((id, cpu.map(String::from))).or_insert_with(|| {
-                let kept = index.tables.labels(id).filter(|&(name, _)| {
-                    all_labels || matches!(name, label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME)
-                });
-                sets.borrow_mut().add_labels(kept.chain(cpu.map(|cpu| (label::CPU, cpu))))
-            })
+            *copies
+                .entry((id, cpu.map(String::from)))
+                .or_insert_with(|| {
+                    let kept = index.tables.labels(id).filter(|&(name, _)| {
+                        all_labels
+                            || matches!(name, label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME)
+                    });
+                    sets.borrow_mut()
+                        .add_labels(kept.chain(cpu.map(|cpu| (label::CPU, cpu))))
+                })
         });
         Some((measure, sides))
     });
@@ -211,7 +244,12 @@ fn add_part(
             Some(symbols) => symbols,
             None => &*symbols.insert(part.symbols()?),
         };
-        copy(std::mem::take(cells), sum, (index, &sets.borrow(), symbols), query)
+        copy(
+            std::mem::take(cells),
+            sum,
+            (index, &sets.borrow(), symbols),
+            query,
+        )
     };
     let (mut cells, max_cells) = (Cells::default(), query.left() / 8 / CELL_BYTES);
     let needs = Needs {
@@ -220,7 +258,10 @@ fn add_part(
     };
     scan.run(part, needs, |_, &(measure, sides), row| {
         let [value, count] = cells.entry((measure, sides, row.stack)).or_default();
-        (*value, *count) = (value.saturating_add(row.value), count.saturating_add(row.count));
+        (*value, *count) = (
+            value.saturating_add(row.value),
+            count.saturating_add(row.count),
+        );
         if cells.len() > max_cells {
             drain(&mut cells)?;
         }
@@ -246,9 +287,21 @@ fn copy(
         }
     }
     let samples = cells.into_iter().map(|cell| (measures[&cell.0.0], cell));
-    sum.add(&symbols.tables, samples, query, |copier, ((_, sides, stack), [value, count])| {
-        let [process, labels] = sides.map(|id| copier.labels_of(sets, id));
-        let stack = copier.stack(symbols.stacks[stack as usize]);
-        Sample { stack, process, labels, timestamp: None, value, count }
-    })
+    sum.add(
+        &symbols.tables,
+        samples,
+        query,
+        |copier, ((_, sides, stack), [value, count])| {
+            let [process, labels] = sides.map(|id| copier.labels_of(sets, id));
+            let stack = copier.stack(symbols.stacks[stack as usize]);
+            Sample {
+                stack,
+                process,
+                labels,
+                timestamp: None,
+                value,
+                count,
+            }
+        },
+    )
 }

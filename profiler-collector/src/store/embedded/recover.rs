@@ -30,7 +30,9 @@ pub(super) fn open(data_dir: &Path, settings: Settings, shares: Shares) -> io::R
     numbers.extend(marks.all().iter().map(|mark| mark.log));
     numbers.sort_unstable();
     numbers.dedup();
-    let next = last_flushed.max(numbers.last().copied().unwrap_or(0)).saturating_add(1);
+    let next = last_flushed
+        .max(numbers.last().copied().unwrap_or(0))
+        .saturating_add(1);
     let shared = Shared {
         writer: Mutex::new(Writer::new(Log::pending(next), recent)),
         state: Mutex::new(State {
@@ -62,9 +64,17 @@ impl Shared {
     fn recover(&self, number: u64, exists: bool, is_last: bool) -> io::Result<()> {
         let path = self.folder.log(number);
         let mark = self.marks.all().into_iter().find(|mark| mark.log == number);
-        if lock(&self.state).segments.iter().any(|it| it.holds_log(number)) {
+        if lock(&self.state)
+            .segments
+            .iter()
+            .any(|it| it.holds_log(number))
+        {
             self.marks.forget(number)?;
-            return if exists { fs::remove_file(&path).map_err(blame(&path)) } else { Ok(()) };
+            return if exists {
+                fs::remove_file(&path).map_err(blame(&path))
+            } else {
+                Ok(())
+            };
         }
         let (mut head, mut log) = (Head::new(number, self.settings.max_series), None);
         if exists {
@@ -72,7 +82,8 @@ impl Shared {
             let received = unix_nanos(received.map_err(blame(&path))?);
             // Nothing else runs yet, so a log that was written under a higher limit may take it all.
             let room = Room::new(self.shares.total() - self.shares.flush);
-            room.take(lock(&self.state).head_bytes()).map_err(io::Error::other)?;
+            room.take(lock(&self.state).head_bytes())
+                .map_err(io::Error::other)?;
             log = Log::replay(&self.folder, number, (is_last, mark), &room, |batch| {
                 room.fits(Head::cost(&batch))?;
                 let before = head.bytes();
@@ -80,8 +91,12 @@ impl Shared {
                 room.take(head.bytes() - before)
             })?;
         } else if let Some(mark) = mark {
-            tracing::error!("{} is gone, with requests that were acknowledged", path.display());
-            self.folder.keep_damaged(&path, mark.window, |_, to| fs::write(to, ""));
+            tracing::error!(
+                "{} is gone, with requests that were acknowledged",
+                path.display()
+            );
+            self.folder
+                .keep_damaged(&path, mark.window, |_, to| fs::write(to, ""));
         }
         let mut writer = lock(&self.writer);
         writer.recent.extend(&head.ids()?);
@@ -92,7 +107,9 @@ impl Shared {
         }
         drop((writer, state));
         // If this fails, as on a full disk, the flush job goes on trying.
-        while lock(&self.state).head_bytes() > self.shares.heads && matches!(self.flush(), Ok(true)) {}
+        while lock(&self.state).head_bytes() > self.shares.heads && matches!(self.flush(), Ok(true))
+        {
+        }
         Ok(())
     }
 }

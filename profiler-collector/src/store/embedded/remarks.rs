@@ -22,7 +22,13 @@ pub(super) struct Remarks {
 
 impl Remarks {
     /// `found` tells, for each series, whether the query has found a sample of it.
-    pub fn add(&mut self, part: &dyn Part, index: &Index, found: &[bool], query: &Query) -> Result<(), StoreError> {
+    pub fn add(
+        &mut self,
+        part: &dyn Part,
+        index: &Index,
+        found: &[bool],
+        query: &Query,
+    ) -> Result<(), StoreError> {
         let series = index.series.iter().zip(found).filter(|pair| *pair.1);
         let hosts = series.map(|(&series, _)| index.label(series, label::HOST).unwrap_or_default());
         for host in Set::from_iter(hosts) {
@@ -36,7 +42,8 @@ impl Remarks {
         let mut judged = HashSet::new();
         part.reports(&mut |report| {
             query.check(judged.len() * 32)?;
-            let is_asked_for = (report.mode, &report.event) == (query.measure.mode, &query.measure.event);
+            let is_asked_for =
+                (report.mode, &report.event) == (query.measure.mode, &query.measure.event);
             if !is_asked_for || !overlap(report.window, query.range) {
                 return Ok(());
             }
@@ -49,15 +56,31 @@ impl Remarks {
                 }
             } else if report.series.is_empty() {
                 self.keep(Some(&report.host), report, query)?;
-            } else if report.series.iter().any(|&id| found.get(id as usize) == Some(&true)) {
+            } else if report
+                .series
+                .iter()
+                .any(|&id| found.get(id as usize) == Some(&true))
+            {
                 self.keep(None, report, query)?;
             }
             Ok(())
         })
     }
 
-    fn keep(&mut self, host: Option<&str>, report: &Report, query: &Query) -> Result<(), StoreError> {
-        let (key, known) = ((host.map(String::from), report.text.clone(), report.lost == 0), self.reports.len());
+    fn keep(
+        &mut self,
+        host: Option<&str>,
+        report: &Report,
+        query: &Query,
+    ) -> Result<(), StoreError> {
+        let (key, known) = (
+            (
+                host.map(String::from),
+                report.text.clone(),
+                report.lost == 0,
+            ),
+            self.reports.len(),
+        );
         let count = self.reports.entry(key).or_default();
         *count = count.saturating_add(report.lost);
         let bytes = ENTRY_BYTES + report.host.len() + 2 * report.text.len();
@@ -80,7 +103,12 @@ impl Remarks {
 
 /// Whether the query could have selected samples of `series`, had they kept their labels. One that
 /// asks for a dropped label misses them, and needs the note most.
-fn might_select(query: &Query, index: &Index, series: u32, report: &Report) -> Result<bool, StoreError> {
+fn might_select(
+    query: &Query,
+    index: &Index,
+    series: u32,
+    report: &Report,
+) -> Result<bool, StoreError> {
     let is_unknown = |name: &str| match name {
         label::SERVICE_NAME | label::HOST => false,
         label::CPU => true,

@@ -81,7 +81,10 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
             used_cpu: Cell::new(false),
         };
         for matcher in self.query.selector.matchers() {
-            if !self.query.accepts(matcher, labels.get(matcher.name()).unwrap_or(""))? {
+            if !self
+                .query
+                .accepts(matcher, labels.get(matcher.name()).unwrap_or(""))?
+            {
                 return Ok((Verdict::Skip, labels.used_cpu.get()));
             }
         }

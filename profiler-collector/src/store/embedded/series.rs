@@ -121,7 +121,9 @@ impl<'a> Admission<'a> {
         let mut names = String::new();
         for (pairs, of_process) in [(&tables[process], true), (thread, false)] {
             for (name, value) in pairs.iter().map(|pair| (&tables[pair.0], &tables[pair.1])) {
-                if names.len() <= MAX_DROPPED_BYTES && detail.value(name, value, of_process) != value {
+                if names.len() <= MAX_DROPPED_BYTES
+                    && detail.value(name, value, of_process) != value
+                {
                     names.extend([name, ","]);
                 }
             }

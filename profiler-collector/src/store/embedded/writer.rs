@@ -72,14 +72,19 @@ impl Shared {
         let written = writer.log.append(&self.folder, &record);
         writer.failed_bytes = if written.is_ok() { 0 } else { record.len() };
         written.inspect_err(|_| _ = self.replace_lost_log(&mut writer))?;
-        self.marks.advance(writer.log.number, writer.log.length, window(&batch));
+        self.marks
+            .advance(writer.log.number, writer.log.length, window(&batch));
         writer.recent.extend(&Run::of(batch.ids()));
         self.change(|state| state.head.add(&batch, now()));
         Ok(())
     }
 
     /// Flushes, or waits for a flush, until the heads can take `bytes` more.
-    fn writer_with_room(&self, bytes: usize, deadline: Instant) -> io::Result<MutexGuard<'_, Writer>> {
+    fn writer_with_room(
+        &self,
+        bytes: usize,
+        deadline: Instant,
+    ) -> io::Result<MutexGuard<'_, Writer>> {
         let deadline = deadline.min(Instant::now() + PATIENCE);
         let is_crowded = |state: &mut State| {
             state.full.len() >= MAX_FULL_HEADS || state.head_bytes() + bytes > self.shares.heads
@@ -95,9 +100,14 @@ impl Shared {
                 return Ok(writer);
             }
             drop(writer);
-            let (left, changes) = (deadline.saturating_duration_since(Instant::now()), state.changes);
+            let (left, changes) = (
+                deadline.saturating_duration_since(Instant::now()),
+                state.changes,
+            );
             if is_crowded(&mut state) {
-                let waited = self.changed.wait_timeout_while(state, left, |it| it.changes == changes);
+                let waited = self
+                    .changed
+                    .wait_timeout_while(state, left, |it| it.changes == changes);
                 drop(waited.unwrap_or_else(PoisonError::into_inner));
             }
             if left.is_zero() {
@@ -140,7 +150,10 @@ impl Shared {
         let is_lost = writer.log.is_lost(&self.folder);
         if is_lost {
             let path = self.folder.log(writer.log.number);
-            tracing::error!("{} was deleted or cut short; its content is saved from memory", path.display());
+            tracing::error!(
+                "{} was deleted or cut short; its content is saved from memory",
+                path.display()
+            );
             self.rotate(writer, Log::pending(writer.log.number + 1));
         }
         is_lost
@@ -155,7 +168,8 @@ impl Shared {
         drop(writer);
         Log::probe(&self.folder, failed_bytes)?;
         let state = lock(&self.state);
-        let is_full = state.full.len() >= MAX_FULL_HEADS || state.head_bytes() > self.shares.heads / 3 * 2;
+        let is_full =
+            state.full.len() >= MAX_FULL_HEADS || state.head_bytes() > self.shares.heads / 3 * 2;
         match is_full && state.flush_failed {
             true => Err(io::Error::other(BEHIND)),
             false => Ok(()),

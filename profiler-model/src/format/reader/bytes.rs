@@ -30,7 +30,11 @@ const MISTAKES: &[(&[u8], &str)] = &[
 ];
 
 /// The content, of at most `limit` bytes.
-pub(super) fn unpack<'a>(bytes: &'a [u8], limit: usize, room: &Room) -> Result<Cow<'a, [u8]>, String> {
+pub(super) fn unpack<'a>(
+    bytes: &'a [u8],
+    limit: usize,
+    room: &Room,
+) -> Result<Cow<'a, [u8]>, String> {
     let mut bytes = Cow::Borrowed(bytes);
     for _ in 0..GZIP_LAYERS {
         if bytes.starts_with(GZIP) && bytes.len() <= limit {
@@ -149,6 +153,9 @@ mod tests {
             unpack(&packed, 1 << 20, &Room::unlimited()).unwrap_err(),
             "the content is over 1 MiB"
         );
-        assert_eq!(unpack(&packed, 2 << 20, &Room::unlimited()).unwrap().len(), (1 << 20) + 1);
+        assert_eq!(
+            unpack(&packed, 2 << 20, &Room::unlimited()).unwrap().len(),
+            (1 << 20) + 1
+        );
     }
 }

@@ -29,8 +29,16 @@ fn no_flipped_bit_changes_the_account() {
         damaged[bit / 8] ^= 1 << (bit % 8);
         let folder = folder_with(&[&damaged]);
         let is_in_request = matches!(bit / 8, 8..12 | 32..);
-        let expected = if is_in_request { (0, 12, false) } else { (5, 7, false) };
-        assert_eq!(account(&outbox(Some(folder.path()), 1 << 20)), expected, "bit {bit}");
+        let expected = if is_in_request {
+            (0, 12, false)
+        } else {
+            (5, 7, false)
+        };
+        assert_eq!(
+            account(&outbox(Some(folder.path()), 1 << 20)),
+            expected,
+            "bit {bit}"
+        );
     }
 }
 
@@ -42,7 +50,10 @@ fn a_count_that_cannot_be_checked_becomes_a_note() {
         let folder = folder_with(&[damaged]);
         drain(&outbox(Some(folder.path()), 1 << 20));
         assert_eq!(account(&outbox(Some(folder.path()), 1 << 20)), (0, 0, true));
-        assert_eq!(account(&outbox(Some(folder.path()), 1 << 20)), (0, 0, false));
+        assert_eq!(
+            account(&outbox(Some(folder.path()), 1 << 20)),
+            (0, 0, false)
+        );
     }
 }
 
@@ -65,8 +76,15 @@ fn a_kill_in_the_middle_of_a_move_counts_the_loss_once() {
         losses.add(None, "spool full", count);
         losses
     };
-    let dropping = Ledger { owed: losses(12), dropped: Some(0), handed: None };
-    let handing = Ledger { handed: Some((0, losses(7))), ..Ledger::default() };
+    let dropping = Ledger {
+        owed: losses(12),
+        dropped: Some(0),
+        handed: None,
+    };
+    let handing = Ledger {
+        handed: Some((0, losses(7))),
+        ..Ledger::default()
+    };
     let file = file();
     for (ledger, files, expected) in [
         (&dropping, &[&file[..]][..], (0, 12, false)),
@@ -77,7 +95,10 @@ fn a_kill_in_the_middle_of_a_move_counts_the_loss_once() {
         let folder = folder_with(files);
         fs::write(folder.path().join("spool/losses"), ledger.encode().unwrap()).unwrap();
         assert_eq!(account(&outbox(Some(folder.path()), 1 << 20)), expected);
-        assert_eq!(account(&outbox(Some(folder.path()), 1 << 20)), (0, 0, false));
+        assert_eq!(
+            account(&outbox(Some(folder.path()), 1 << 20)),
+            (0, 0, false)
+        );
     }
 }
 

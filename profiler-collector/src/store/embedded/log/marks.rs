@@ -45,7 +45,11 @@ impl Marks {
         let marks = slots.map(|slot: &[[u8; 8]; 4]| {
             let [log, length, start, end] = slot.map(u64::from_le_bytes);
             let window = Window { start, end };
-            Mark { log, length, window }
+            Mark {
+                log,
+                length,
+                window,
+            }
         });
         let marks = Vec::from_iter(marks.filter(|mark| mark.length > 0)).into();
         Self { path, marks }
@@ -60,7 +64,11 @@ impl Marks {
         let mut marks = lock(&self.marks);
         let old = marks.pop_if(|mark| mark.log == log);
         let window = old.map_or(window, |old| old.window.union(window));
-        marks.push(Mark { log, length, window });
+        marks.push(Mark {
+            log,
+            length,
+            window,
+        });
         if let Err(error) = self.write(&marks) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
         }
@@ -72,7 +80,10 @@ impl Marks {
         marks.retain(|mark| mark.log != log);
         let file = self.write(&marks);
         drop(marks);
-        file.and_then(|file| file.sync_data()).or_else(|_| std::fs::remove_file(&self.path))
+        match file.and_then(|file| file.sync_data()) {
+            Err(_) if self.path.is_file() => std::fs::remove_file(&self.path),
+            _ => Ok(()),
+        }
     }
 
     fn write(&self, marks: &[Mark]) -> io::Result<File> {
@@ -82,7 +93,11 @@ impl Marks {
             bytes.extend(fields.map(u64::to_le_bytes).as_flattened());
         }
         bytes.resize(FILE_BYTES - 4, 0);
-        let file = OpenOptions::new().write(true).create(true).truncate(false).open(&self.path)?;
+        let file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&self.path)?;
         file.write_all_at(&sealed(bytes), 0).map(|()| file)
     }
 }

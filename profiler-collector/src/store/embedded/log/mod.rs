@@ -88,19 +88,31 @@ impl Log {
         let path = folder.log(number);
         let name = path.display();
         let too_large = |_: NoRoom| {
-            let advice = "it needs more memory than --max-memory leaves for it; start once with more";
+            let advice =
+                "it needs more memory than --max-memory leaves for it; start once with more";
             blame(&path)(io::Error::new(io::ErrorKind::OutOfMemory, advice))
         };
-        let bytes = folder::read(&path, room.left() as u64).map_err(blame(&path))?;
-        room.take(bytes.len()).map_err(too_large)?;
         let acknowledged = mark.map_or(0, |mark| mark.length as usize);
+        // A file that has grown out of all measure is read only as far as its mark.
+        let size = fs::metadata(&path).map_err(blame(&path))?.len();
+        let is_swollen = size > room.left() as u64 && (1..room.left() / 2).contains(&acknowledged);
+        let limit = if is_swollen {
+            acknowledged - 1
+        } else {
+            room.left()
+        };
+        let bytes = folder::read(&path, limit as u64).map_err(blame(&path))?;
+        room.take(bytes.len()).map_err(too_large)?;
         let (mut length, mut damage) = (bytes.len(), None);
         let mut report = |fault: String, window: Window| {
             tracing::error!("{name} is damaged: {fault}; the other records are kept");
             damage = Some(window.union(damage.unwrap_or(Window::default())));
         };
         // A mark's window holds only for the bytes that it covers.
-        let window_of = |end: usize| mark.filter(|_| end <= acknowledged).map_or(ALL_TIME, |it| it.window);
+        let window_of = |end: usize| {
+            mark.filter(|_| end <= acknowledged)
+                .map_or(ALL_TIME, |it| it.window)
+        };
         for entry in record::entries(&bytes).map_err(blame(&path))? {
             match entry {
                 Entry::Record(record) => {
@@ -108,15 +120,21 @@ impl Log {
                     match decode(&record, &rest) {
                         Ok(batch) => {
                             let decoded = room.left() - rest.left();
-                            room.take(decoded).and_then(|()| visit(batch)).map_err(too_large)?;
+                            room.take(decoded)
+                                .and_then(|()| visit(batch))
+                                .map_err(too_large)?;
                             room.give_back(decoded);
                         }
                         Err(_) if rest.was_exceeded() => return Err(too_large(NoRoom)),
-                        Err(error) => report(format!("a record is unreadable ({error})"), record.window),
+                        Err(error) => {
+                            report(format!("a record is unreadable ({error})"), record.window)
+                        }
                     }
                 }
                 Entry::Torn(start) if is_last || start < acknowledged => length = start,
-                Entry::Torn(start) => report(format!("it is cut short after byte {start}"), ALL_TIME),
+                Entry::Torn(start) => {
+                    report(format!("it is cut short after byte {start}"), ALL_TIME)
+                }
                 Entry::Damaged(range, window) => {
                     let window = window.unwrap_or(window_of(range.end));
                     report(format!("bytes {range:?} fail their checksum"), window);
@@ -125,11 +143,21 @@ impl Log {
         }
         room.give_back(bytes.len());
         if length < acknowledged {
-            let fault = format!("it is cut short after byte {length} of the {acknowledged} that were acknowledged");
+            let fault = format!(
+                "it is cut short after byte {length} of the {acknowledged} that were acknowledged"
+            );
             report(fault, window_of(0));
+        } else if is_swollen {
+            report(
+                format!("it has {size} bytes, of which {acknowledged} were acknowledged"),
+                ALL_TIME,
+            );
         } else if is_last {
             if length < bytes.len() {
-                tracing::warn!("cut an unfinished write of {} bytes off {name}", bytes.len() - length);
+                tracing::warn!(
+                    "cut an unfinished write of {} bytes off {name}",
+                    bytes.len() - length
+                );
             }
             // A record that a killed collector never synced is about to be acknowledged to its retry.
             let file = OpenOptions::new().write(true).open(&path);
@@ -152,7 +180,9 @@ impl Log {
         self.ensure_created(folder)?;
         let path = folder.log(self.number);
         if self.is_lost(folder) {
-            return Err(blame(&path)(io::Error::other("it was deleted or cut short")));
+            return Err(blame(&path)(io::Error::other(
+                "it was deleted or cut short",
+            )));
         }
         let end = self.length + record.len() as u64;
         // Opened by name each time: a write to a file that someone deleted must not be acknowledged.
@@ -177,6 +207,7 @@ impl Log {
 /// What was once acknowledged is read back even if the limit on its expanded size has since shrunk.
 fn decode(record: &record::Record<'_>, room: &Room) -> io::Result<Batch> {
     let request = record.request(room)?;
-    let profiles = profiler_proto::decode_trusted_within(&request, room).map_err(io::Error::other)?;
+    let profiles =
+        profiler_proto::decode_trusted_within(&request, room).map_err(io::Error::other)?;
     Ok(Batch::of(request, profiles))
 }

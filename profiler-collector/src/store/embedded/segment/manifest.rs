@@ -126,7 +126,9 @@ impl Manifest {
 
     /// The memory of its ids, which take half as much on disk.
     pub fn id_bytes(&self) -> usize {
-        self.tables.get("ids").map_or(0, |table| 2 * table.bytes as usize)
+        self.tables
+            .get("ids")
+            .map_or(0, |table| 2 * table.bytes as usize)
     }
 
     pub fn bytes(&self) -> u64 {

@@ -114,7 +114,12 @@ pub(super) fn symbols(parts: &[&dyn Part]) -> io::Result<(Arc<Symbols>, Vec<Stac
         _ => joined(parts)?,
     };
     let mut stacks = symbols.stacks.clone();
-    let path = |position: usize| symbols.tables[symbols.stacks[position]].locations.iter().rev();
+    let path = |position: usize| {
+        symbols.tables[symbols.stacks[position]]
+            .locations
+            .iter()
+            .rev()
+    };
     sort(&mut stacks, &mut positions, |a, b| path(a).cmp(path(b)));
     Ok((symbols, stacks, positions))
 }
@@ -125,18 +130,29 @@ fn joined(parts: &[&dyn Part]) -> io::Result<(Arc<Symbols>, Positions)> {
         let from = part.symbols()?;
         let mut copier = Copier::new(&from.tables, &mut all.tables);
         let copies = from.stacks.iter().map(|&id| copier.stack(id));
-        positions.push(copies.map(|id| Symbols::position(&mut all.stacks, id)).collect());
+        positions.push(
+            copies
+                .map(|id| Symbols::position(&mut all.stacks, id))
+                .collect(),
+        );
     }
     Ok((all.into(), positions))
 }
 
 /// A note that a host repeats without a pause is kept once, and after roll-up a loss once a minute.
-pub(super) fn reports(parts: &[&dyn Part], series: &Positions, roll_up: bool) -> Result<Vec<Report>, StoreError> {
+pub(super) fn reports(
+    parts: &[&dyn Part],
+    series: &Positions,
+    roll_up: bool,
+) -> Result<Vec<Report>, StoreError> {
     let (mut merged, mut latest) = (Vec::<Report>::new(), HashMap::new());
     for (part, series) in parts.iter().zip(series) {
         part.reports(&mut |report| {
             let mut report = report.clone();
-            report.series.iter_mut().for_each(|id| *id = series[*id as usize]);
+            report
+                .series
+                .iter_mut()
+                .for_each(|id| *id = series[*id as usize]);
             tidy(&mut report.series);
             if roll_up {
                 report.window.start = minute_of(report.window.start);
@@ -156,7 +172,8 @@ pub(super) fn reports(parts: &[&dyn Part], series: &Positions, roll_up: bool) ->
                 },
                 ..report.clone()
             };
-            let near = |a: Window, b: Window| a.start.max(b.start) <= a.end.min(b.end).saturating_add(GAP);
+            let near =
+                |a: Window, b: Window| a.start.max(b.start) <= a.end.min(b.end).saturating_add(GAP);
             match latest.get(&key).map(|&at: &usize| &mut merged[at]) {
                 Some(sum) if !is_note || near(sum.window, report.window) => {
                     sum.window = sum.window.union(report.window);
@@ -175,7 +192,9 @@ pub(super) fn reports(parts: &[&dyn Part], series: &Positions, roll_up: bool) ->
             Ok(())
         })?;
     }
-    merged.iter_mut().for_each(|report| tidy(&mut report.series));
+    merged
+        .iter_mut()
+        .for_each(|report| tidy(&mut report.series));
     Ok(merged)
 }
 

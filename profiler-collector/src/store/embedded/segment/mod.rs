@@ -75,7 +75,9 @@ pub(super) fn open_all(folder: &Folder, cache: &Arc<Cache>) -> io::Result<Vec<Ar
             continue;
         }
         let bytes = match folder::read(&path.join(manifest::FILE), manifest::MAX_BYTES) {
-            Err(error) if error.kind() == ErrorKind::NotFound || folder::is_lasting(&error) => Vec::new(),
+            Err(error) if error.kind() == ErrorKind::NotFound || folder::is_lasting(&error) => {
+                Vec::new()
+            }
             other => other.map_err(blame(&path))?,
         };
         match Manifest::decode(&bytes) {
@@ -215,7 +217,10 @@ impl Part for Segment {
         })
     }
 
-    fn reports(&self, visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>) -> Result<(), StoreError> {
+    fn reports(
+        &self,
+        visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>,
+    ) -> Result<(), StoreError> {
         schema::read_reports(&self.table("reports")?, visit)
     }
 

@@ -22,12 +22,27 @@ pub(super) fn write_rows(rows: &[Row]) -> Columns<'_> {
 }
 
 /// Rows whose time is not read get `time`.
-pub(super) fn read_rows(table: &Table, wanted: &Wanted<'_>, time: u64, visit: Visit<'_>) -> Result<(), StoreError> {
-    let batches = |start: usize, end: usize| (start..end).step_by(BATCH_ROWS).map(move |at| (at, BATCH_ROWS.min(end - at)));
+pub(super) fn read_rows(
+    table: &Table,
+    wanted: &Wanted<'_>,
+    time: u64,
+    visit: Visit<'_>,
+) -> Result<(), StoreError> {
+    let batches = |start: usize, end: usize| {
+        (start..end)
+            .step_by(BATCH_ROWS)
+            .map(move |at| (at, BATCH_ROWS.min(end - at)))
+    };
     let (mut series, mut span) = (table.ints("series")?, None);
     for (at, length) in batches(0, table.rows) {
-        let (cells, is_wanted) = (series.batch(length)?, |&cell: &i64| (wanted.series)(cell as u32));
-        if let Some((first, last)) = cells.iter().position(is_wanted).zip(cells.iter().rposition(is_wanted)) {
+        let (cells, is_wanted) = (series.batch(length)?, |&cell: &i64| {
+            (wanted.series)(cell as u32)
+        });
+        if let Some((first, last)) = cells
+            .iter()
+            .position(is_wanted)
+            .zip(cells.iter().rposition(is_wanted))
+        {
             span = Some((span.map_or(at + first, |(start, _)| start), at + last + 1));
         }
     }
@@ -40,7 +55,9 @@ pub(super) fn read_rows(table: &Table, wanted: &Wanted<'_>, time: u64, visit: Vi
         (true, "value", |row, cell| row.value = cell as u64),
         (wanted.stacks, "stack", |row, cell| row.stack = cell as u32),
         (wanted.stacks, "count", |row, cell| row.count = cell as u64),
-        (wanted.times, "time_ms", |row, cell| row.time = cell as u64 * MILLISECOND),
+        (wanted.times, "time_ms", |row, cell| {
+            row.time = cell as u64 * MILLISECOND
+        }),
         (wanted.cpus, "cpu", |row, cell| row.cpu = cell as i32),
     ];
     let mut columns = Vec::new();
@@ -64,17 +81,26 @@ pub(super) fn read_rows(table: &Table, wanted: &Wanted<'_>, time: u64, visit: Vi
 }
 
 /// The tables `labels` and `series`.
-pub(super) fn write_index(index: &Index, mut table: impl FnMut(&str, Columns<'_>) -> io::Result<()>) -> io::Result<()> {
+pub(super) fn write_index(
+    index: &Index,
+    mut table: impl FnMut(&str, Columns<'_>) -> io::Result<()>,
+) -> io::Result<()> {
     let mut sets = Set::<LabelsId>::default();
     let mut numbers = |field: fn(&Series) -> LabelsId| {
-        let numbers = index.series.iter().map(|series| sets.insert_full(field(series)).0 as u64);
+        let numbers = index
+            .series
+            .iter()
+            .map(|series| sets.insert_full(field(series)).0 as u64);
         Column::ints(Vec::from_iter(numbers).into_iter())
     };
     let measures = || index.series.iter().map(|it| &index.measures[it.measure]);
     let leaders = index.leaders.iter().map(|&leader| leader.into());
     let columns = vec![
         ("id", Column::positions(index.series.len())),
-        ("mode", Column::texts(measures().map(|it| it.mode.to_string()))),
+        (
+            "mode",
+            Column::texts(measures().map(|it| it.mode.to_string())),
+        ),
         ("event", Column::texts(measures().map(|it| &it.event))),
         ("unit", Column::texts(measures().map(|it| &it.unit))),
         ("period", Column::ints(measures().map(|it| it.period))),
@@ -98,7 +124,10 @@ pub(super) fn read_index(labels: &Table, series: &Table) -> io::Result<Index> {
     let (mut index, mut sets) = (Index::default(), Vec::new());
     let (mut keys, mut texts) = (labels.text_lists("keys")?, labels.text_lists("texts")?);
     for _ in 0..labels.rows {
-        let (keys, texts) = (keys.list()?.iter().map(text), texts.list()?.iter().map(text));
+        let (keys, texts) = (
+            keys.list()?.iter().map(text),
+            texts.list()?.iter().map(text),
+        );
         sets.push(index.tables.add_labels(keys.zip(texts)));
     }
     let (mut modes, mut events) = (series.texts("mode")?, series.texts("event")?);
@@ -130,7 +159,9 @@ pub(super) fn write_reports(reports: &[Report]) -> Columns<'_> {
     let ints = |field: fn(&Report) -> u64| Column::ints(reports.iter().map(field));
     let texts = |field: fn(&Report) -> &str| Column::texts(reports.iter().map(field));
     let modes = reports.iter().map(|report| report.mode.to_string());
-    let series = reports.iter().map(|it| it.series.iter().map(|&id| id.into()));
+    let series = reports
+        .iter()
+        .map(|it| it.series.iter().map(|&id| id.into()));
     vec![
         ("mode", Column::texts(modes)),
         ("event", texts(|report| &report.event)),

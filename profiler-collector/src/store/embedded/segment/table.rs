@@ -114,13 +114,19 @@ fn write_lists<D: DataType>(
     let (mut batch, mut bytes, mut lists) = (Batch::default(), 0, lists.peekable());
     while let Some(list) = lists.next() {
         let levels = batch.definitions.len() + list.len().max(1);
-        batch.definitions.resize(levels, i16::from(!list.is_empty()));
+        batch
+            .definitions
+            .resize(levels, i16::from(!list.is_empty()));
         batch.repetitions.push(0);
         batch.repetitions.resize(levels, 1);
         bytes += 4 + size_of_val(&*list) + list.iter().map(|it| it.as_bytes().len()).sum::<usize>();
         batch.values.extend(list);
         if bytes >= BATCH_BYTES || lists.peek().is_none() {
-            out.write_batch(&batch.values, Some(&batch.definitions), Some(&batch.repetitions))?;
+            out.write_batch(
+                &batch.values,
+                Some(&batch.definitions),
+                Some(&batch.repetitions),
+            )?;
             batch.clear();
             bytes = 0;
         }
@@ -156,8 +162,12 @@ pub(super) fn encode(columns: Columns<'_>, file: impl Write + Send) -> io::Resul
             .next_column()?
             .expect("the schema lists these columns");
         match column {
-            Column::Ints(values) | Column::Codes(values) => write_values::<Int64Type>(out.typed(), values),
-            Column::Texts(values) => write_values::<ByteArrayType>(out.typed(), values.map(|text| (*text).into())),
+            Column::Ints(values) | Column::Codes(values) => {
+                write_values::<Int64Type>(out.typed(), values)
+            }
+            Column::Texts(values) => {
+                write_values::<ByteArrayType>(out.typed(), values.map(|text| (*text).into()))
+            }
             Column::IntLists(lists) => write_lists::<Int64Type>(out.typed(), lists),
             Column::TextLists(lists) => {
                 let lists = lists.map(|list| list.into_iter().map(ByteArray::from).collect());
@@ -204,7 +214,12 @@ impl Table {
     }
 
     fn position(&self, name: &str) -> Option<usize> {
-        let columns = self.file.metadata().file_metadata().schema_descr().columns();
+        let columns = self
+            .file
+            .metadata()
+            .file_metadata()
+            .schema_descr()
+            .columns();
         columns.iter().position(|column| column.name() == name)
     }
 
@@ -243,8 +258,14 @@ impl<D: DataType> Cursor<D> {
     pub fn batch(&mut self, rows: usize) -> io::Result<&[D::T]> {
         self.batch.clear();
         (self.value, self.level) = (0, 0);
-        let Batch { values, definitions, repetitions } = &mut self.batch;
-        let (read, ..) = self.reader.read_records(rows, Some(definitions), Some(repetitions), values)?;
+        let Batch {
+            values,
+            definitions,
+            repetitions,
+        } = &mut self.batch;
+        let (read, ..) =
+            self.reader
+                .read_records(rows, Some(definitions), Some(repetitions), values)?;
         if read == 0 {
             return Err(io::Error::other("a column is short"));
         }
@@ -263,9 +284,20 @@ impl<D: DataType> Cursor<D> {
         if self.level == self.batch.repetitions.len() {
             self.batch(self.batch_rows)?;
         }
-        let Batch { values, definitions, repetitions } = &self.batch;
-        let levels = 1 + repetitions[self.level + 1..].iter().take_while(|&&level| level != 0).count();
-        let length = if definitions[self.level] == 0 { 0 } else { levels };
+        let Batch {
+            values,
+            definitions,
+            repetitions,
+        } = &self.batch;
+        let levels = 1 + repetitions[self.level + 1..]
+            .iter()
+            .take_while(|&&level| level != 0)
+            .count();
+        let length = if definitions[self.level] == 0 {
+            0
+        } else {
+            levels
+        };
         self.level += levels;
         self.value += length;
         Ok(&values[self.value - length..self.value])

@@ -85,7 +85,10 @@ impl Draft {
         schema::write_index(&index, |name, columns| self.table(name, columns))?;
         self.reports_and_ids(recipe, &series)?;
 
-        let mut sums = Sums::new(index, MAX_STACK_SUMS.min(recipe.row_bytes / 2 / STACK_SUM_BYTES));
+        let mut sums = Sums::new(
+            index,
+            MAX_STACK_SUMS.min(recipe.row_bytes / 2 / STACK_SUM_BYTES),
+        );
         let block_rows = BLOCK_ROWS.min(recipe.row_bytes / 2 / size_of::<Row>());
         let mut block = Vec::new();
         for (number, part) in recipe.parts.iter().enumerate() {
@@ -140,11 +143,17 @@ impl Draft {
     fn symbols(&mut self, parts: &[&dyn Part]) -> io::Result<merge::Positions> {
         let (merged, stacks, positions) = merge::symbols(parts)?;
         self.manifest.memory += merged.tables.heap_bytes() as u64;
-        symbols::write(&merged.tables, &stacks, |name, columns| self.table(name, columns))?;
+        symbols::write(&merged.tables, &stacks, |name, columns| {
+            self.table(name, columns)
+        })?;
         Ok(positions)
     }
 
-    fn reports_and_ids(&mut self, recipe: &Recipe<'_>, series: &merge::Positions) -> Result<(), StoreError> {
+    fn reports_and_ids(
+        &mut self,
+        recipe: &Recipe<'_>,
+        series: &merge::Positions,
+    ) -> Result<(), StoreError> {
         let reports = merge::reports(recipe.parts, series, recipe.roll_up)?;
         self.manifest.memory += reports.iter().map(Report::bytes).sum::<usize>() as u64;
         self.manifest.reports_ns = pair(

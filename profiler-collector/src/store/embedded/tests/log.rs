@@ -68,8 +68,16 @@ fn a_log_that_lost_acknowledged_requests_says_so_for_good() {
             let store = open(folder.path());
             let profile = everything(&store);
             assert_eq!(folded(&profile), expected(1..=left));
-            assert!(matches!(&profile.notes[..], [note] if note.contains("0000000001.log is damaged")));
-            assert!(store.profile(&query(400, 500), false).unwrap().notes.is_empty());
+            assert!(
+                matches!(&profile.notes[..], [note] if note.contains("0000000001.log is damaged"))
+            );
+            assert!(
+                store
+                    .profile(&query(400, 500), false)
+                    .unwrap()
+                    .notes
+                    .is_empty()
+            );
             flush(&store);
         }
     }
@@ -106,6 +114,18 @@ fn a_store_that_cannot_write_is_not_ready_until_it_can() {
     store.probe().unwrap();
     store.append(batch(1)).unwrap();
     assert_eq!(folded(&everything(&store)), expected([1]));
+}
+
+#[test]
+fn a_log_that_has_grown_past_all_memory_is_read_as_far_as_it_was_acknowledged() {
+    let (folder, file, _) = three_records();
+    let file = fs::OpenOptions::new().write(true).open(file).unwrap();
+    file.set_len(1 << 36).unwrap();
+    let profile = everything(&open(folder.path()));
+    assert_eq!(
+        (folded(&profile), profile.notes.len()),
+        (expected(1..=3), 1)
+    );
 }
 
 #[test]

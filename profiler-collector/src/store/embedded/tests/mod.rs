@@ -2,6 +2,7 @@
 
 mod formats;
 mod log;
+mod memory;
 mod segments;
 
 use std::fs;

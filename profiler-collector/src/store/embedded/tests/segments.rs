@@ -107,9 +107,9 @@ fn sources_that_outlive_a_flush_or_a_compaction_are_not_counted() {
 fn a_query_under_way_keeps_the_segments_that_compaction_replaces() {
     let folder = segments(4);
     let store = open(folder.path());
-    let profile = store.read(|parts| {
+    let profile = store.read(&query(0, 1000), |parts, query| {
         tidy(&store);
-        read::profile(parts, &query(0, 1000), false)
+        read::profile(parts, query, false)
     });
     assert_eq!(folded(&profile.unwrap()), expected(1..=4));
     assert_eq!(listing(&folder, "segments"), ["0000000001-0000000004"]);

@@ -8,8 +8,8 @@ use super::file::{File, decode};
 use crate::format::pprof::message;
 use crate::format::reader::{MAX_LABELS, check_depth, check_memory, is_kernel, marked_ending};
 use crate::{
-    Ending, FunctionId, LabelsId, Language, Line, Location, LocationId, ModuleId, Profile, Room, StackId,
-    Tables, label,
+    Ending, FunctionId, LabelsId, Language, Line, Location, LocationId, ModuleId, Profile, Room,
+    StackId, Tables, label,
 };
 
 const PROCESS_LABELS: &[&str] = &[
