@@ -67,7 +67,7 @@ impl Pattern {
             .dfa(false)
             .nfa_size_limit(Some(MAX_COMPILED_BYTES))
             .hybrid_cache_capacity(CACHE_BYTES);
-        let too_large = || "is too costly: it is too large once compiled".to_owned();
+        let too_large = || "is too costly: it is over the size limit once compiled".to_owned();
         let regex = Regex::builder().configure(config).build_from_hir(&whole);
         let pattern = Self {
             regex: regex.map_err(|_| too_large())?.into(),

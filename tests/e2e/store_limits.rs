@@ -335,3 +335,19 @@ fn a_full_disk_is_not_ready_and_a_damaged_log_on_it_still_answers() {
     send(&collector, &numbered(4));
     assert_eq!(stored(&collector), [2, 3, 4]);
 }
+
+#[test]
+fn stalled_uploads_give_their_memory_to_one_that_moves() {
+    let data = scratch();
+    let collector = start(data.path(), &["--max-memory", "128MiB"]);
+    let head = "POST /api/v1/import HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/x-protobuf\r\nContent-Length: 2900000\r\n\r\n";
+    let mut stalled = begin(&collector.ui, &(head.to_owned() + &"x".repeat(2_800_000)));
+    let mut request = numbered(1);
+    request.resource_profiles[0].schema_url = " ".repeat(2_000_000);
+    send(&collector, &request);
+    // Had it kept its place, its end would be parsed, and refused as invalid.
+    stalled.write_all(&[b'x'; 100_000]).unwrap();
+    let mut answer = [0; 12];
+    stalled.read_exact(&mut answer).unwrap();
+    assert_eq!((&answer, stored(&collector)), (b"HTTP/1.1 503", vec![1]));
+}

@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
 
 /// Only leases up to this size may use the last eighth, so that large bodies cannot shut out small ones.
 const SMALL_BYTES: usize = 256 << 10;
+
+/// How often one that is short of room asks again.
+const RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Transit {
     capacity: usize,
     used: Arc<AtomicUsize>,
+    shortage: Arc<Notify>,
 }
 
 /// Its bytes go back when it is dropped.
@@ -23,6 +30,7 @@ impl Transit {
         Self {
             capacity,
             used: Arc::default(),
+            shortage: Arc::default(),
         }
     }
 
@@ -31,18 +39,36 @@ impl Transit {
         self.capacity / 8 * 7
     }
 
+    /// Resolves when someone is waiting for room.
+    pub async fn shortage(&self) {
+        self.shortage.notified().await;
+    }
+
     pub fn lease(&self, bytes: usize) -> Option<Lease> {
         let mut lease = Lease {
             transit: self.clone(),
             bytes: 0,
         };
-        lease.grow(bytes).then_some(lease)
+        (bytes == 0 || lease.grow(bytes)).then_some(lease)
     }
 }
 
 impl Lease {
-    /// Returns whether there was room. It never waits, since two that did could wait for each other.
-    pub fn grow(&mut self, bytes: usize) -> bool {
+    /// Returns whether there was room within `patience`. Two that wait may be waiting for each
+    /// other, so that is short.
+    pub async fn grow_within(&mut self, bytes: usize, patience: Duration) -> bool {
+        let start = Instant::now();
+        while !self.grow(bytes) {
+            if start.elapsed() > patience {
+                return false;
+            }
+            self.transit.shortage.notify_waiters();
+            tokio::time::sleep(RETRY).await;
+        }
+        true
+    }
+
+    fn grow(&mut self, bytes: usize) -> bool {
         let limit = match self.bytes.saturating_add(bytes) {
             0..=SMALL_BYTES => self.transit.capacity,
             _ => self.transit.largest(),

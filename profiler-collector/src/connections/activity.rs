@@ -21,21 +21,35 @@ pub(crate) struct Pace {
     start: Instant,
     last: Instant,
     bytes: u64,
+    /// When it last completed a second's worth of bytes.
+    last_stride: Instant,
 }
 
 impl Pace {
+    pub const LAG: Duration = Duration::from_secs(2);
+
     pub fn new() -> Self {
         let now = Instant::now();
         Self {
             start: now,
             last: now,
             bytes: 0,
+            last_stride: now,
         }
     }
 
     pub fn advance(&mut self, bytes: usize) {
         self.last = Instant::now();
+        let strides = self.bytes / MIN_BYTES_A_SECOND;
         self.bytes += bytes as u64;
+        if self.bytes / MIN_BYTES_A_SECOND > strides {
+            self.last_stride = self.last;
+        }
+    }
+
+    /// From then on, it has to give up its memory if another transfer needs that.
+    pub fn lagging_from(&self) -> Instant {
+        self.last_stride + Self::LAG
     }
 
     pub fn deadline(&self) -> Instant {

@@ -44,6 +44,10 @@ fn too_large(limit: usize) -> String {
     format!("the request is over the size limit of {limit} bytes")
 }
 
+fn too_slow() -> Status {
+    Status::unavailable("the request's body came too slowly")
+}
+
 impl Upload {
     /// Each piece is charged as it arrives, so a client holds no more than it has sent.
     pub async fn receive(
@@ -72,11 +76,26 @@ impl Upload {
         }
         let read = async {
             announced?;
-            let mut lease = transit.lease(overhead).ok_or_else(busy)?;
-            let mut bytes = Vec::new();
-            while let Some(piece) = next(&mut body, &mut pace).await? {
+            let (mut lease, mut bytes) = (transit.lease(0).ok_or_else(busy)?, Vec::new());
+            let mut due = overhead;
+            loop {
+                // Long enough for those that lag to make way.
+                if !lease.grow_within(due, Pace::LAG * 3 / 2).await {
+                    return Err(busy());
+                }
+                let lagging_from = pace.lagging_from();
+                let pushed_out = async {
+                    tokio::time::sleep_until(lagging_from.into()).await;
+                    transit.shortage().await;
+                };
+                let piece = tokio::select! {
+                    biased;
+                    piece = next(&mut body, &mut pace) => piece?,
+                    () = pushed_out => return Err(too_slow()),
+                };
+                let Some(piece) = piece else { break };
                 check(bytes.len() + piece.len())?;
-                lease.grow(piece.len()).then_some(()).ok_or_else(busy)?;
+                due = piece.len();
                 bytes.extend_from_slice(&piece);
             }
             Ok::<_, Status>((bytes, lease))
@@ -109,7 +128,7 @@ impl Upload {
 
 async fn next(body: &mut Body, pace: &mut Pace) -> Result<Option<axum::body::Bytes>, Status> {
     let frame = tokio::time::timeout_at(pace.deadline().into(), body.frame()).await;
-    let frame = frame.map_err(|_| Status::unavailable("the request's body came too slowly"))?;
+    let frame = frame.map_err(|_| too_slow())?;
     let broken = |error| Status::unavailable(format!("the request's body broke off: {error}"));
     let frame = frame.transpose().map_err(broken)?;
     let piece = frame.map(|frame| frame.into_data().unwrap_or_default());

@@ -56,6 +56,8 @@ pub(crate) struct Query {
     pub max_bytes: usize,
     /// The memory that its worker has left, for those and for the stored data that is being read.
     pub room: usize,
+    /// What a caller further up has in use of both.
+    pub in_use: usize,
     /// A profile that is too large may have its smallest parts merged.
     pub may_merge: bool,
     pub meter: Arc<Meter>,
@@ -71,6 +73,7 @@ impl Query {
             deadline,
             max_bytes: usize::MAX,
             room: usize::MAX,
+            in_use: 0,
             may_merge: false,
             meter: Arc::default(),
         }
@@ -84,7 +87,9 @@ impl Query {
     /// The bytes that would pass [`Self::check`].
     pub fn left(&self) -> usize {
         let held = self.meter.held.load(Relaxed);
-        self.max_bytes.min(self.room).saturating_sub(held)
+        self.max_bytes
+            .min(self.room)
+            .saturating_sub(held + self.in_use)
     }
 
     pub fn can_merge(&self) -> bool {
@@ -130,8 +135,7 @@ impl Query {
     pub fn less(&self, bytes: usize) -> Result<Self, StoreError> {
         self.check(bytes)?;
         Ok(Self {
-            max_bytes: self.max_bytes - bytes,
-            room: self.room - bytes,
+            in_use: self.in_use + bytes,
             ..self.clone()
         })
     }

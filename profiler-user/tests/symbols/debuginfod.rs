@@ -183,7 +183,7 @@ pub fn a_private_authority_is_trusted_when_it_is_given() {
     };
     let mut untrusting = Symbolizer::new(options(None));
     app.naming(&mut untrusting);
-    server.wait_for_message("alert");
+    server.wait_for_message("SSL routines");
     assert_eq!(untrusting.generation(), 0);
 
     let mut names = Symbolizer::new(options(Some(authority.pem)));

@@ -145,7 +145,7 @@ impl Client {
         rows: Option<&[u8]>,
         purpose: Purpose<'_>,
     ) -> io::Result<()> {
-        let body = self.send(server, sql, rows, purpose, "").map_err(into_io)?;
+        let body = self.send(server, sql, rows, purpose).map_err(into_io)?;
         match body.trim_ascii() {
             [] => Ok(()),
             text => Err(into_io(refusal(server, "200 OK", text, false))),
@@ -158,32 +158,30 @@ impl Client {
     }
 
     pub fn ask_by<T: Get>(&self, server: &str, sql: &str, deadline: Instant) -> io::Result<Vec<T>> {
-        let rows = self.rows(server, sql, Purpose::Own(deadline), "");
+        let rows = self.rows(server, sql, Purpose::Own(deadline));
         rows.map_err(into_io)
     }
 
     /// Reads within the limits of `query`. If its client leaves, the server is told to stop.
     pub fn select<T: Get>(&self, query: &Query, sql: &str) -> Result<Vec<T>, StoreError> {
         query.check(3 * sql.len())?;
-        let (server, id) = (
-            self.any_server(),
-            &format!("pilotlight-{:032x}", fastrand::u128(..)),
-        );
+        let server = self.any_server();
+        let tag = &format!("/* pilotlight {:032x} */", fastrand::u128(..));
         let (running, ended) = mpsc::channel::<()>();
         let watch = move || {
             while ended.recv_timeout(WATCH_PERIOD) == Err(mpsc::RecvTimeoutError::Timeout) {
                 if query.meter.is_abandoned() {
-                    let sql = format!("KILL QUERY WHERE query_id = '{id}' ASYNC");
+                    let sql = format!("KILL QUERY WHERE position(query, '{tag}') = 1 ASYNC");
                     let purpose = Purpose::Own(Instant::now() + CONNECT_TIMEOUT);
                     // If this fails, the server's own time limit ends the query.
-                    return drop(self.send(server, &sql, None, purpose, ""));
+                    return drop(self.send(server, &sql, None, purpose));
                 }
             }
         };
         std::thread::scope(|scope| {
             std::thread::Builder::new().spawn_scoped(scope, watch)?;
             let _running = running;
-            self.rows(server, sql, Purpose::Query(query), id)
+            self.rows(server, &format!("{tag} {sql}"), Purpose::Query(query))
         })
     }
 
@@ -192,15 +190,8 @@ impl Client {
         server: &str,
         sql: &str,
         purpose: Purpose<'_>,
-        id: &str,
     ) -> Result<Vec<T>, StoreError> {
-        let bytes = self.send(
-            server,
-            &format!("{sql} FORMAT RowBinary"),
-            None,
-            purpose,
-            id,
-        )?;
+        let bytes = self.send(server, &format!("{sql} FORMAT RowBinary"), None, purpose)?;
         let (mut rest, mut rows) = (bytes.as_slice(), Vec::new());
         while !rest.is_empty() {
             rows.push(T::get(&mut rest)?);
@@ -211,14 +202,12 @@ impl Client {
         Ok(rows)
     }
 
-    /// An empty `id` leaves the choice to the server.
     fn send(
         &self,
         server: &str,
         sql: &str,
         rows: Option<&[u8]>,
         purpose: Purpose<'_>,
-        id: &str,
     ) -> Result<Vec<u8>, StoreError> {
         if sql.len() > MAX_SQL_BYTES {
             return Err(StoreError::Limit("matches too many label values".into()));
@@ -241,7 +230,6 @@ impl Client {
         let request = request
             .query_pairs(SETTINGS.iter().copied())
             .query_pairs(later.into_iter().flatten().map(|name| (name, "0")))
-            .query_pairs((!id.is_empty()).then_some(("query_id", id)))
             .query("max_query_size", max_query_size.to_string())
             .query("max_execution_time", (time.as_secs() + 1).to_string())
             .query_pairs(rows.map(|_| ("query", sql)));

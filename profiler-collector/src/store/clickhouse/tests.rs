@@ -80,6 +80,9 @@ fn a_cluster_of_two_shards() {
     let mut cluster = Cluster::start();
     behaves(&|database| cluster.url(database));
     keeps_names_as_text(&open(&format!("http://{}/alone", cluster.shard(0))));
+    faults::kills_a_query_whose_client_has_left(
+        &open(&format!("http://{}/alone", cluster.shard(0))).client,
+    );
     refuses_a_wrong_address(&cluster);
     never_answers_from_one_shard(&mut cluster);
 }

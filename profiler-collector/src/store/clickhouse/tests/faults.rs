@@ -46,9 +46,6 @@ fn mock(settings: &'static [&str], reply: fn(&str) -> Option<Reply>) -> (Client,
             reader.read_exact(&mut body).unwrap();
             let request = format!("{} {}", head[0], String::from_utf8_lossy(&body));
             log.lock().unwrap().push(request.clone());
-            if request.contains("KILL QUERY") {
-                hanging.clear();
-            }
             let reply = if request.contains("system.settings") {
                 Some(rows(settings))
             } else {
@@ -139,21 +136,19 @@ fn a_write_has_one_deadline_for_all_of_its_statements() {
     assert!(start.elapsed() < WRITE_TIMEOUT);
 }
 
-#[test]
-fn a_query_whose_client_has_left_is_killed() {
-    let (client, seen) = mock(&[], |request| {
-        request.contains("KILL").then(|| ("200 OK", Vec::new()))
-    });
-    let query = query("");
+/// On a real server, with a query that would never end.
+pub(super) fn kills_a_query_whose_client_has_left(client: &Client) {
+    let query = Query::new(Window::default(), Instant::now() + Duration::from_secs(300));
+    let sql = "SELECT count() FROM system.processes WHERE position(query, '/* pilotlight') = 1";
+    let running = || client.ask::<u64>(client.any_server(), sql).unwrap()[0];
     std::thread::scope(|scope| {
-        let running = scope.spawn(|| client.select::<u8>(&query, "SELECT 1"));
-        pilotlight_tests::wait_until(|| (seen.lock().unwrap().len() == 2).then_some(())).unwrap();
+        let endless =
+            scope.spawn(|| client.select::<u64>(&query, "SELECT count() FROM system.numbers"));
+        pilotlight_tests::wait_until(|| (running() == 1).then_some(())).unwrap();
         query.meter.abandon();
-        assert!(running.join().unwrap().is_err());
+        assert!(endless.join().unwrap().is_err());
     });
-    let seen = seen.lock().unwrap();
-    let id = seen[2].split('\'').nth(1).unwrap();
-    assert!(seen[1].contains(&format!("query_id={id}")), "{seen:?}");
+    assert!(Instant::now() < query.deadline && running() == 0);
 }
 
 /// Puts TLS in front of the real server at `url`.
