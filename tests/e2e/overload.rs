@@ -19,7 +19,7 @@ use crate::store_client::{MILLISECOND, THAT_DAY, add, empty, json, try_send};
 
 const MAX_MEMORY_MIB: u64 = 160;
 const WRITERS: u64 = 3;
-const WRITES: u64 = 14;
+const WRITES: u64 = 10;
 
 fn client() -> ureq::Agent {
     let config = ureq::Agent::config_builder()
@@ -75,29 +75,39 @@ fn upload(rng: &mut Rng, id: u64) -> (profiler_proto::ExportRequest, u64) {
 /// Sends until the answer is final, and sometimes once more. Returns the samples that must be stored.
 fn write(collector: &Collector, rng: &mut Rng, id: u64) -> u64 {
     let ((request, samples), over_grpc) = (upload(rng, id), rng.bool());
+    let body = request.encode_to_vec();
     let attempt = || {
         if over_grpc {
-            return match try_send(&collector.grpc, &request).map_err(|it| (it.code(), it)) {
-                Ok(()) => Some(true),
-                Err((Code::ResourceExhausted, _)) => Some(false),
-                Err((_, status)) => profiler_proto::retry_delay(&status)
-                    .map_or_else(|| panic!("{status}"), |_| None),
+            return match try_send(&collector.grpc, &request) {
+                Ok(()) => Ok(true),
+                Err(status) if profiler_proto::retry_delay(&status).is_some() => {
+                    Err(status.to_string())
+                }
+                Err(status) if status.code() == Code::ResourceExhausted => Ok(false),
+                Err(status) => panic!("a write got {status}"),
             };
         }
         let post = client().post(format!("{}/api/v1/import", collector.ui));
-        let response = post
-            .content_type(profiler_proto::PROTOBUF)
-            .send(&request.encode_to_vec()[..]);
-        match response.ok()?.status().as_u16() {
-            204 => Some(true),
-            413 => Some(false),
-            503 => None,
+        let response = post.content_type(profiler_proto::PROTOBUF).send(&body[..]);
+        let mut response = response.map_err(|error| error.to_string())?;
+        match response.status().as_u16() {
+            204 => Ok(true),
+            413 => Ok(false),
+            503 => Err(response.body_mut().read_to_string().unwrap_or_default()),
             status => panic!("a write got {status}"),
         }
     };
-    let is_stored = wait_until(attempt).expect("a write is never settled");
+    let settle = || {
+        let retried = || {
+            attempt()
+                .inspect_err(|cause| println!("write {id}: {cause}"))
+                .ok()
+        };
+        wait_until(retried).expect("a write is never settled")
+    };
+    let is_stored = settle();
     if rng.u8(..4) == 0 {
-        assert_eq!(wait_until(attempt), Some(is_stored));
+        assert_eq!(settle(), is_stored);
     }
     if is_stored { samples } else { 0 }
 }

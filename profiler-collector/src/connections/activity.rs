@@ -58,17 +58,20 @@ impl Pace {
     }
 }
 
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Who makes way first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Standing {
-    /// No request of it has got past the gate.
+    /// It has had time for a request, and none has got past the gate.
     Stranger,
+    /// It has all but stopped sending or reading.
+    Lagging,
     Idle,
-    /// The collector is waiting for the client to send or to read.
+    /// Its first request may be on its way.
+    New,
     Transferring,
 }
 
@@ -85,7 +88,7 @@ struct State {
     is_evicted: bool,
     requests: usize,
     /// Those of `requests` whose body is still coming.
-    uploads: usize,
+    uploads: Vec<Weak<Mutex<Pace>>>,
     answers: Vec<Weak<Mutex<Pace>>>,
 }
 
@@ -94,13 +97,21 @@ pub(crate) struct Activity {
     pub(super) evicted: Notify,
 }
 
-/// Counts a request or an upload for as long as it lives.
-pub(crate) struct Counted(Arc<Activity>, fn(&mut State) -> &mut usize);
+/// Counts a request for as long as it lives.
+pub(crate) struct Counted(Arc<Activity>);
 
 impl Drop for Counted {
     fn drop(&mut self) {
-        *self.1(&mut lock(&self.0.state)) -= 1;
+        lock(&self.0.state).requests -= 1;
     }
+}
+
+/// A new transfer, which is in `list` for as long as it lives.
+fn enlist(list: &mut Vec<Weak<Mutex<Pace>>>) -> Arc<Mutex<Pace>> {
+    let pace = Arc::new(Mutex::new(Pace::new()));
+    list.retain(|known| known.strong_count() > 0);
+    list.push(Arc::downgrade(&pace));
+    pace
 }
 
 impl Activity {
@@ -110,7 +121,7 @@ impl Activity {
             is_known: false,
             is_evicted: false,
             requests: 0,
-            uploads: 0,
+            uploads: Vec::new(),
             answers: Vec::new(),
         };
         Arc::new(Self {
@@ -119,17 +130,14 @@ impl Activity {
         })
     }
 
-    fn count(self: &Arc<Self>, counter: fn(&mut State) -> &mut usize) -> Counted {
-        *counter(&mut lock(&self.state)) += 1;
-        Counted(self.clone(), counter)
-    }
-
     pub(super) fn request(self: &Arc<Self>) -> Counted {
-        self.count(|state| &mut state.requests)
+        lock(&self.state).requests += 1;
+        Counted(self.clone())
     }
 
-    pub fn upload(self: &Arc<Self>) -> Counted {
-        self.count(|state| &mut state.uploads)
+    /// The body counts as being received for as long as the result lives.
+    pub fn upload(&self) -> Arc<Mutex<Pace>> {
+        enlist(&mut lock(&self.state).uploads)
     }
 
     /// A request has got past the gate, or has been answered after that.
@@ -148,10 +156,7 @@ impl Activity {
 
     /// The answer counts as being sent for as long as the result lives.
     pub(super) fn answer(&self) -> Arc<Mutex<Pace>> {
-        let (pace, mut state) = (Arc::new(Mutex::new(Pace::new())), lock(&self.state));
-        state.answers.retain(|answer| answer.strong_count() > 0);
-        state.answers.push(Arc::downgrade(&pace));
-        pace
+        enlist(&mut lock(&self.state).answers)
     }
 
     pub(super) fn verdict(&self) -> Verdict {
@@ -168,15 +173,25 @@ impl Activity {
     /// `None` if it must not make way now. The least goes first.
     pub(super) fn standing(&self) -> Option<(Standing, Instant)> {
         let state = lock(&self.state);
-        let is_sending = state.answers.iter().any(|it| it.strong_count() > 0);
-        let standing = match (state.is_known, state.uploads > 0 || is_sending) {
-            (false, _) => Standing::Stranger,
-            (true, false) => Standing::Idle,
-            (true, true) => Standing::Transferring,
+        let uploads = state.uploads.iter().filter(|it| it.strong_count() > 0);
+        if state.is_evicted || state.requests > uploads.count() {
+            return None;
+        }
+        let transfers = state
+            .uploads
+            .iter()
+            .chain(&state.answers)
+            .filter_map(Weak::upgrade);
+        let lagging_from = transfers.map(|pace| lock(&pace).lagging_from()).max();
+        let standing = match (state.is_known, lagging_from) {
+            (false, _) if state.since.elapsed() > Pace::LAG => Standing::Stranger,
+            (true, Some(time)) if time < Instant::now() => Standing::Lagging,
+            (true, None) => Standing::Idle,
+            _ if state.since.elapsed() < HEAD_START => return None,
+            (false, _) => Standing::New,
+            (true, Some(_)) => Standing::Transferring,
         };
-        let is_new = standing != Standing::Idle && state.since.elapsed() < HEAD_START;
-        let is_served = state.requests > state.uploads;
-        (!is_new && !is_served && !state.is_evicted).then_some((standing, state.since))
+        Some((standing, state.since))
     }
 
     pub(super) fn evict(&self) {
@@ -188,6 +203,26 @@ impl Activity {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stalled_upload_makes_way_before_a_new_client_and_a_running_request_never() {
+        let aged = |seconds| {
+            let activity = Activity::new();
+            lock(&activity.state).since -= Duration::from_secs(seconds);
+            activity
+        };
+        let standing = |activity: &Activity| activity.standing().map(|it| it.0);
+        assert!(standing(&aged(60)) == Some(Standing::Stranger));
+        let activity = aged(0);
+        let request = activity.request();
+        activity.admit();
+        assert!(standing(&activity).is_none());
+        let upload = activity.upload();
+        lock(&upload).last_stride -= 2 * Pace::LAG;
+        assert!(standing(&activity) == Some(Standing::Lagging));
+        drop((upload, request));
+        assert!(standing(&activity) == Some(Standing::Idle));
+    }
 
     #[test]
     fn a_trickle_buys_no_time_and_a_burst_no_pause() {

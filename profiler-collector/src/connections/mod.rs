@@ -14,8 +14,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio::task::JoinSet;
 
-use self::activity::lock;
-pub(crate) use self::activity::{Activity, Pace};
+pub(crate) use self::activity::{Activity, Pace, lock};
 pub(crate) use self::serve::Protocol;
 use self::serve::Site;
 use crate::access::Certificates;

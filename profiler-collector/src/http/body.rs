@@ -3,7 +3,7 @@
 
 use std::borrow::Cow;
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::body::{Body, HttpBody};
 use axum::extract::Request;
@@ -14,7 +14,7 @@ use profiler_model::Room;
 use tonic::{Code, Status};
 
 use crate::budget::{Lease, Transit};
-use crate::connections::{Activity, Pace};
+use crate::connections::{Activity, Pace, lock};
 use crate::store::StoreError;
 
 /// A request's task and its head, besides the text of its headers.
@@ -56,8 +56,8 @@ impl Upload {
         limit: usize,
     ) -> Result<Self, Status> {
         let (head, mut body) = request.into_parts();
-        let _counted = head.extensions.get::<Arc<Activity>>().map(Activity::upload);
-        let mut pace = Pace::new();
+        let activity = head.extensions.get::<Arc<Activity>>();
+        let pace = activity.map_or_else(|| Mutex::new(Pace::new()).into(), |it| it.upload());
         let text = head.headers.values().map(|value| value.len());
         let overhead = REQUEST_BYTES + text.sum::<usize>();
         let largest = transit.largest().saturating_sub(overhead);
@@ -83,14 +83,14 @@ impl Upload {
                 if !lease.grow_within(due, Pace::LAG * 3 / 2).await {
                     return Err(busy());
                 }
-                let lagging_from = pace.lagging_from();
+                let lagging_from = lock(&pace).lagging_from();
                 let pushed_out = async {
                     tokio::time::sleep_until(lagging_from.into()).await;
                     transit.shortage().await;
                 };
                 let piece = tokio::select! {
                     biased;
-                    piece = next(&mut body, &mut pace) => piece?,
+                    piece = next(&mut body, &pace) => piece?,
                     () = pushed_out => return Err(too_slow()),
                 };
                 let Some(piece) = piece else { break };
@@ -109,7 +109,7 @@ impl Upload {
             Err(status) => {
                 let mut discarded = 0;
                 while discarded < MAX_DISCARDED_BYTES
-                    && let Ok(Some(piece)) = next(&mut body, &mut pace).await
+                    && let Ok(Some(piece)) = next(&mut body, &pace).await
                 {
                     discarded += piece.len();
                 }
@@ -126,13 +126,14 @@ impl Upload {
     }
 }
 
-async fn next(body: &mut Body, pace: &mut Pace) -> Result<Option<axum::body::Bytes>, Status> {
-    let frame = tokio::time::timeout_at(pace.deadline().into(), body.frame()).await;
+async fn next(body: &mut Body, pace: &Mutex<Pace>) -> Result<Option<axum::body::Bytes>, Status> {
+    let deadline = lock(pace).deadline();
+    let frame = tokio::time::timeout_at(deadline.into(), body.frame()).await;
     let frame = frame.map_err(|_| too_slow())?;
     let broken = |error| Status::unavailable(format!("the request's body broke off: {error}"));
     let frame = frame.transpose().map_err(broken)?;
     let piece = frame.map(|frame| frame.into_data().unwrap_or_default());
-    Ok(piece.inspect(|piece| pace.advance(piece.len())))
+    Ok(piece.inspect(|piece| lock(pace).advance(piece.len())))
 }
 
 pub(crate) fn unpack<'a>(
