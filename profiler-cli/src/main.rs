@@ -17,12 +17,14 @@ mod logging;
 mod manuals;
 mod output;
 mod parse;
+mod programs;
 mod query;
 mod record;
 mod remote;
 mod sampling;
 mod security;
 mod shutdown;
+mod sudo;
 mod up;
 mod view;
 
