@@ -44,7 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Profile this host and serve the UI, in one process
-    Up(up::Args),
+    Up(Box<up::Args>),
     /// Profile a command or running processes, and write files
     Record(record::Args),
     /// Profile this host without end, and send to a collector
@@ -109,7 +109,7 @@ fn run() -> anyhow::Result<ExitCode> {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Up(args) => up::run(args).await,
+        Command::Up(args) => up::run(*args).await,
         Command::Record(args) => record::run(args).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Collector(args) => collector::run(args).await,
