@@ -15,6 +15,8 @@ pub(super) const ALL_TIME: Window = Window {
     start: 0,
     end: u64::MAX,
 };
+/// No collector counts this far, so a log or a mark with a higher number is none of its own.
+pub(super) const MAX_LOG_NUMBER: u64 = 1 << 62;
 const MAX_NOTES: usize = 10;
 
 pub(super) struct Folder {
@@ -113,7 +115,7 @@ impl Folder {
     pub fn log_numbers(&self) -> io::Result<Vec<u64>> {
         let numbers = names(&self.logs())?.into_iter().filter_map(|name| {
             let number = name.strip_suffix(".log")?.parse().ok()?;
-            self.log(number).ends_with(name).then_some(number)
+            (number <= MAX_LOG_NUMBER && self.log(number).ends_with(name)).then_some(number)
         });
         Ok(numbers.collect())
     }

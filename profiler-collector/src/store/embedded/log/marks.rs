@@ -51,7 +51,10 @@ impl Marks {
                 window,
             }
         });
-        let marks = Vec::from_iter(marks.filter(|mark| mark.length > 0)).into();
+        let marks = Vec::from_iter(
+            marks.filter(|mark| mark.length > 0 && mark.log <= folder::MAX_LOG_NUMBER),
+        )
+        .into();
         Self { path, marks }
     }
 

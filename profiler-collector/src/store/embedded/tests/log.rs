@@ -129,6 +129,18 @@ fn a_log_that_has_grown_past_all_memory_is_read_as_far_as_it_was_acknowledged() 
 }
 
 #[test]
+fn the_highest_number_in_a_mark_or_a_name_does_not_stop_flushes() {
+    let (folder, file, _) = three_records();
+    let marks = Marks::open(folder.path().join("acknowledged"));
+    marks.advance(u64::MAX, 1, Window::default());
+    fs::write(file.with_file_name(format!("{}.log", u64::MAX)), "").unwrap();
+    let store = open_with(folder.path(), eager()).unwrap();
+    store.append(batch(4)).unwrap();
+    flush(&store);
+    assert_eq!(folded(&everything(&store)), expected(1..=4));
+}
+
+#[test]
 fn a_tail_of_zeros_is_cut_off() {
     let (folder, file, ends) = three_records();
     edit(&file, |bytes| bytes.extend([0; 4096]));
