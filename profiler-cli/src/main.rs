@@ -44,7 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Profile this host and serve the UI, in one process
-    Up(up::Args),
+    Up(Box<up::Args>),
     /// Profile a command or running processes, and write files
     Record(record::Args),
     /// Profile this host without end, and send to a collector
@@ -91,7 +91,7 @@ fn run() -> anyhow::Result<ExitCode> {
     logging::init(match &cli.command {
         Command::Up(args) => args.collector.log.log_format,
         Command::Agent(args) => args.log.log_format,
-        Command::Collector(args) => args.log.log_format,
+        Command::Collector(args) => args.options.log.log_format,
         _ => logging::Format::Text,
     })?;
     // The agent's work is on threads of its own. Several here would only wake each other.
@@ -109,7 +109,7 @@ fn run() -> anyhow::Result<ExitCode> {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Up(args) => up::run(args).await,
+        Command::Up(args) => up::run(*args).await,
         Command::Record(args) => record::run(args).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Collector(args) => collector::run(args).await,

@@ -4,6 +4,11 @@ mod access;
 mod agents;
 pub mod api;
 mod bind;
+mod budget;
+mod connections;
+#[doc(hidden)]
+pub mod fuzzing;
+mod grpc;
 mod health;
 mod http;
 mod ingest;

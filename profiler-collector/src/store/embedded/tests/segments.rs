@@ -80,11 +80,9 @@ fn damage_that_compaction_meets_is_set_aside_and_noted_only_for_its_range() {
     let store = open(folder.path());
     assert_eq!(folded(&everything(&store)), expected([1, 3, 4, 5, 6]));
     let notes = |start| {
-        store
-            .totals(&query(start, 1000), Grouping::default())
-            .unwrap()
-            .notes
-            .len()
+        let query = query(start, 1000);
+        store.totals(&query, Grouping::default()).unwrap();
+        query.meter.notes().len()
     };
     assert_eq!([notes(200), notes(201)], [1, 0]);
 }
@@ -109,9 +107,9 @@ fn sources_that_outlive_a_flush_or_a_compaction_are_not_counted() {
 fn a_query_under_way_keeps_the_segments_that_compaction_replaces() {
     let folder = segments(4);
     let store = open(folder.path());
-    let profile = store.read(|parts| {
+    let profile = store.read(&query(0, 1000), |parts, query| {
         tidy(&store);
-        read::profile(parts, &query(0, 1000), false)
+        read::profile(parts, query, false)
     });
     assert_eq!(folded(&profile.unwrap()), expected(1..=4));
     assert_eq!(listing(&folder, "segments"), ["0000000001-0000000004"]);
