@@ -260,3 +260,22 @@ fn a_plt_stub_has_pushed_a_word_only_past_its_push() {
         );
     }
 }
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// The outermost function returns to the start of the root, and no call precedes that.
+    #[test]
+    fn a_planted_return_address_ends_a_walk_before_it(sizes in prop::collection::vec(0..100u64, 1..20), has_call: bool) {
+        let frames = Vec::from_iter(sizes.iter().map(|size| (Style::Plain { saves_rbp: false }, 2 * size)));
+        let (mut machine, registers) = call(&frames);
+        let direct_call = 0xe8 << 24;
+        for function in 1..=frames.len() as u64 {
+            let before = if function == 1 && !has_call { 0x9090_9090_9090_9090 } else { direct_call };
+            machine.stack.extend([(function * FUNCTION - 8, before), (function * FUNCTION, 0)]);
+        }
+        let mut expected = expected(&frames);
+        expected.truncate(frames.len() + usize::from(has_call));
+        prop_assert_eq!(machine.walk(&registers), (expected, Stop::Root));
+    }
+}

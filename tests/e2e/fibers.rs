@@ -13,7 +13,14 @@ fn fibers(how: &str) -> Stacks {
 #[test]
 fn a_stack_ends_at_its_fibers_start() {
     needs_root!();
-    for how in ["ucontext", "zero", "poison", "function", "trampoline"] {
+    for how in [
+        "ucontext",
+        "unmapped",
+        "zero",
+        "poison",
+        "function",
+        "trampoline",
+    ] {
         let stacks = fibers(how).with("crunch");
         let start = if how == "trampoline" {
             how
@@ -30,7 +37,7 @@ fn a_stack_ends_at_its_fibers_start() {
 #[test]
 fn so_does_one_that_the_agent_finishes() {
     needs_root!();
-    // The command's own C library is loaded ahead, but a copy of it is another file.
+    // Only the shell is loaded ahead.
     let stacks = record(cmd!(
         "sh",
         "-c",

@@ -180,9 +180,7 @@ fn interrupts_on_an_idle_cpu_are_sampled_on_request() {
     };
     while_sending("500", &[]).assert_never("an idle CPU", |stack| stack.has("do_idle_[k]"));
     let stacks = while_sending("4000", &["--interrupts"]).of("[interrupts]");
-    stacks.assert_often("a packet", |stack| {
-        stack.has("net_rx_action_[k]")
-    });
+    stacks.assert_often("a packet", |stack| stack.has("net_rx_action_[k]"));
     stacks.assert_never("a CPU that only waits", |stack| {
         !stack
             .kernel

@@ -1,8 +1,9 @@
 // Runs a loop on a stack of its own, which is full of frames that once were real.
 // The argument says how the stack is started.
-#include <stdint.h>
-#include <ucontext.h>
 #include "workload.h"
+#include <stdint.h>
+#include <sys/mman.h>
+#include <ucontext.h>
 
 #define STACK_BYTES (1 << 16)
 
@@ -56,5 +57,10 @@ int main(int count, char **arguments) {
     getcontext(&fiber);
     fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
     makecontext(&fiber, strcmp(how, "switches") ? fiber_main : pong, 0);
+    if (!strcmp(how, "unmapped")) {
+        // The code that the fiber would return to has never run, so it need not be resident.
+        uintptr_t stub = *(uintptr_t *)fiber.uc_mcontext.gregs[REG_RSP];
+        CHECK(madvise((void *)(stub & -4096), 4096, MADV_DONTNEED) == 0);
+    }
     ping();
 }

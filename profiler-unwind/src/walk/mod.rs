@@ -77,6 +77,8 @@ mod phase {
     pub const DISPATCH: u32 = 4;
     pub const REPLACE: u32 = 5;
     pub const SCAN: u32 = 6;
+    /// Look at the rule of the return address itself, not that of the byte before it.
+    pub const PEEK: u32 = 7;
 }
 
 /// What has happened in a walk.
@@ -163,12 +165,17 @@ impl Walk {
         let address = if finding_home {
             self.thread.executable
         } else {
-            self.cursor.code_address()
+            self.cursor.code_address() + u64::from(self.phase == phase::PEEK)
         };
         let code = process.code_at(address);
         if finding_home {
             self.settle_home(code.ok().map(|code| code.word), address, process);
             return Ok(());
+        }
+        if self.phase == phase::PEEK {
+            self.phase = phase::NATIVE;
+            let is_planted = code.is_ok_and(|code| code.rule.is_some_and(FiberStart::is_entry));
+            return if is_planted { Err(Stop::Root) } else { Ok(()) };
         }
         let result = code.and_then(|code| self.arrive(code, address, process));
         result.or_else(|stop| self.ask_for_the_rest(stop, process))
@@ -185,12 +192,16 @@ impl Walk {
             }
             let in_file = rule.filter(|_| !code.word.is_anonymous());
             if let Some(start) = in_file.and_then(|rule| self.cursor.fiber_start(rule, process)) {
+                if start == FiberStart::Unread {
+                    self.phase = phase::PEEK;
+                    return Ok(());
+                }
                 // An interpreter's frames on other stacks are not this fiber's.
                 self.history &= !history::GUESSED;
-                match start {
-                    FiberStart::Planted => return Err(Stop::Root),
-                    FiberStart::Trampoline => rule = Some(Rule::ROOT),
+                if start == FiberStart::Planted {
+                    return Err(Stop::Root);
                 }
+                rule = Some(Rule::ROOT);
             }
         }
         if code.word.is_anonymous() {

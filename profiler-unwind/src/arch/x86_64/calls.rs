@@ -14,6 +14,23 @@ pub enum FiberStart {
     Planted,
     /// A stub with no frame made a call that must not return: `call rax; ud2`.
     Trampoline,
+    /// The code is not resident, as a stub that has never run need not be, and it has no row.
+    /// The address was planted if it [starts a function](FiberStart::is_entry) after padding.
+    Unread,
+}
+
+/// The rule of code that has nothing on the stack but its return address.
+const NO_FRAME: Cfa = Cfa::Offset {
+    base: Register::RSP,
+    offset: 8,
+};
+
+impl FiberStart {
+    /// Whether a function's first instruction may have this rule.
+    #[inline(always)]
+    pub fn is_entry(rule: Rule) -> bool {
+        matches!(rule.cfa(), NO_FRAME | Cfa::Root)
+    }
 }
 
 /// Whether these eight bytes may end in a call: `call rel32`, or `call r/m64` in any of its lengths.
@@ -34,17 +51,16 @@ impl Cursor {
     /// Above it lies whatever the memory held before, often frames that once were real.
     #[inline(always)]
     pub fn fiber_start(&self, rule: Rule, memory: &impl Memory) -> Option<FiberStart> {
-        const NO_FRAME: Cfa = Cfa::Offset {
-            base: Register::RSP,
-            offset: 8,
-        };
         (self.arrival() == Arrival::ROW && self.sp().is_multiple_of(16)).then_some(())?;
         let is_stub = matches!(rule.cfa(), Cfa::NoRow | Cfa::Unsupported | NO_FRAME);
         // Reading the code of every frame would double a walk's cost. A planted address is a stub's,
         // or the start of a function, in which case the rule is of whatever lies before that.
         let is_suspect = is_stub || (self.pc.is_multiple_of(16) && rule.cfa() != Cfa::Signal);
         is_suspect.then_some(())?;
-        let [before, after]: [u64; 2] = memory.read(self.pc.wrapping_sub(8))?;
+        let Some([before, after]) = memory.read::<[u64; 2]>(self.pc.wrapping_sub(8)) else {
+            let follows_padding = rule.cfa() == Cfa::NoRow && self.pc.is_multiple_of(16);
+            return follows_padding.then_some(FiberStart::Unread);
+        };
         if !ends_in_call(before) {
             return Some(FiberStart::Planted);
         }
