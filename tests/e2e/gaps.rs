@@ -108,8 +108,8 @@ fn an_interpreter_that_no_walk_has_reached_is_found() {
 
 /// Until the agent has read the data, which it does within a second or so, stacks have a gap.
 #[track_caller]
-fn assert_registered_data_is_used(how: &str, native_caller: &str) {
-    let mut python = Python::Debian.interpreter();
+fn assert_registered_data_is_used(python: Python, how: &str, native_caller: &str) {
+    let mut python = python.interpreter();
     python.env("PYTHONPATH", packages());
     let (stacks, _) = follow(generated(python, how), 999);
     let work = assert_callers(&stacks, &CALLERS, in_kernel);
@@ -122,13 +122,16 @@ fn assert_registered_data_is_used(how: &str, native_caller: &str) {
 #[test]
 fn frames_that_are_registered_for_exceptions_are_walked() {
     needs_root!();
-    assert_registered_data_is_used("registered", "ffi_call");
+    // Debian's libgcc keeps lists, and conda-forge's a tree.
+    for python in [Python::Debian, Python::Program("3.14")] {
+        assert_registered_data_is_used(python, "registered", "ffi_call");
+    }
 }
 
 #[test]
 fn numba_is_walked_by_what_it_tells_debuggers() {
     needs_root!();
-    assert_registered_data_is_used("numba", "Dispatcher_call");
+    assert_registered_data_is_used(Python::Debian, "numba", "Dispatcher_call");
 }
 
 #[test]

@@ -25,6 +25,14 @@ use crate::walk::Process;
 /// A record this far above the innermost frame is taken to be on some other stack.
 const REACH: u64 = 1 << 20;
 
+/// How far above the innermost frame this thread's stack goes, at most. It ends where its
+/// thread-local storage starts.
+#[inline(always)]
+fn reach(visit: &Visit<impl Process>) -> u64 {
+    let lowest = visit.cursor.innermost_register(Register::RSP);
+    REACH.min(visit.thread.pointer.wrapping_sub(lowest))
+}
+
 /// What is left of one state's frames.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -163,9 +171,7 @@ impl Chains {
         );
         let height = record.wrapping_sub(lowest);
         if visit.site.is_gap() {
-            // A thread's stack ends where its thread-local storage starts.
-            let reach = REACH.min(visit.thread.pointer.wrapping_sub(lowest));
-            if self.is_held() || height < reach {
+            if self.is_held() || height < reach(visit) {
                 return Place::Here;
             }
         } else if (sp..visit.site.end).contains(&record) {
@@ -177,9 +183,16 @@ impl Chains {
     }
 
     /// Keeps the chain on trial in mind, unless it is another thread's or an earlier one is better.
+    /// A call that has just given up its record belongs to the chain with the nearest one.
     #[inline(always)]
-    pub fn set_aside(&mut self) {
-        if self.fallback.next == 0 && !self.is_foreign() {
+    pub fn set_aside(&mut self, has_record: bool, visit: &Visit<impl Process>) {
+        let height = |chain: &Chain| chain.record.wrapping_sub(visit.cursor.sp());
+        let is_on_stack = has_record && height(&self.trial) < reach(visit);
+        let is_better = match self.fallback.next {
+            0 => is_on_stack || !self.is_foreign(),
+            _ => is_on_stack && height(&self.trial) < height(&self.fallback),
+        };
+        if is_better {
             self.fallback = self.trial;
         }
     }

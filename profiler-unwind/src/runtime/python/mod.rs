@@ -211,7 +211,7 @@ impl State {
         if is_proved {
             return self.take_one_frame(visit);
         }
-        self.chains.set_aside();
+        self.chains.set_aside(layout.threads.c_frame != 0, visit);
         self.go_to(phase::SEARCH)
     }
 
