@@ -222,10 +222,10 @@ fn bad_requests_are_refused_with_their_cause_and_a_retried_push_counts_once() {
     let (push, otlp) = ("/push.v1.PusherService/Push", "/v1development/profiles");
     let series = "/querier.v1.QuerierService/SelectSeries";
     for (route, kind, options, status, cause) in [
-        (otlp, "x-protobuf", &bomb[..], 400, "over the limit"),
+        (otlp, "x-protobuf", &bomb[..], 413, "over the limit"),
         (otlp, "x-protobuf", &["-d", "junk"], 400, "invalid OTLP"),
         (otlp, "json", &["-d", "{}"], 415, "application/x-protobuf"),
-        (push, "proto", &bomb, 400, "over the limit"),
+        (push, "proto", &bomb, 413, "over the limit"),
         (
             push,
             "json",

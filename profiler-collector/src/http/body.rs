@@ -41,7 +41,7 @@ pub(crate) struct Upload {
 }
 
 fn too_large(limit: usize) -> String {
-    format!("the request is over the size limit of {limit} bytes")
+    format!("size limit exceeded: the request is over the limit of {limit} bytes")
 }
 
 fn too_slow() -> Status {
