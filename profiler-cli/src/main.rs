@@ -42,9 +42,10 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "a process has one of these")]
 enum Command {
     /// Profile this host and serve the UI, in one process
-    Up(Box<up::Args>),
+    Up(up::Args),
     /// Profile a command or running processes, and write files
     Record(record::Args),
     /// Profile this host without end, and send to a collector
@@ -109,7 +110,7 @@ fn run() -> anyhow::Result<ExitCode> {
 
 async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Up(args) => up::run(*args).await,
+        Command::Up(args) => up::run(args).await,
         Command::Record(args) => record::run(args).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Collector(args) => collector::run(args).await,
