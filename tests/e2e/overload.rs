@@ -13,9 +13,9 @@ use pilotlight_tests::servers::{Collector, agent, metric};
 use pilotlight_tests::workload::program;
 use pilotlight_tests::{Process, cmd, needs_root, pilotlight, wait_until};
 use prost::Message;
-use tonic::Code;
+use tonic::{Code, Status};
 
-use crate::store_client::{MILLISECOND, THAT_DAY, add, empty, json, try_send};
+use crate::store_client::{MILLISECOND, THAT_DAY, add, block_on, empty, json};
 
 const MAX_MEMORY_MIB: u64 = 160;
 const WRITERS: u64 = 3;
@@ -72,13 +72,30 @@ fn upload(rng: &mut Rng, id: u64) -> (profiler_proto::ExportRequest, u64) {
     )
 }
 
+/// One try over gRPC. The request is encoded beforehand, as an agent's is: a client that connects
+/// and then spends seconds on that would count as silent.
+fn export(url: &str, body: &[u8]) -> Result<(), Status> {
+    block_on(async {
+        let channel = tonic::transport::Endpoint::new(url.to_owned())
+            .unwrap()
+            .connect_lazy();
+        let mut grpc = tonic::client::Grpc::new(channel);
+        grpc.ready().await.unwrap();
+        let request = tonic::Request::new(body.to_vec().into());
+        let method = profiler_proto::GRPC_METHOD.parse().unwrap();
+        grpc.unary(request, method, profiler_proto::Unparsed)
+            .await
+            .map(drop)
+    })
+}
+
 /// Sends until the answer is final, and sometimes once more. Returns the samples that must be stored.
 fn write(collector: &Collector, rng: &mut Rng, id: u64) -> u64 {
     let ((request, samples), over_grpc) = (upload(rng, id), rng.bool());
     let body = request.encode_to_vec();
     let attempt = || {
         if over_grpc {
-            return match try_send(&collector.grpc, &request) {
+            return match export(&collector.grpc, &body) {
                 Ok(()) => Ok(true),
                 Err(status) if profiler_proto::retry_delay(&status).is_some() => {
                     Err(status.to_string())
