@@ -17,13 +17,13 @@ use crate::python::{Python, packages};
 
 const POINTS: &str = "1500";
 
-/// V8's backtrace also knows the name that a function without one in its source gets at run time,
-/// as from a computed key. Its own profiler does not, and neither do we.
+/// V8's backtrace has the name that a function gets at run time: from a computed key if it has none,
+/// or as Node.js renames its `wrappedFn`. V8's profiler has the name in the source, and so do we.
 fn agree((ours, theirs): (&String, &String)) -> bool {
-    ours == theirs
-        || ours
-            .strip_prefix("(anonymous)")
-            .is_some_and(|place| theirs.ends_with(place))
+    let mut places = ["(anonymous) ", "wrappedFn "]
+        .into_iter()
+        .filter_map(|name| ours.strip_prefix(name));
+    ours == theirs || places.any(|place| theirs.ends_with(place))
 }
 
 /// Go may preempt a goroutine in `probe`. Its scheduler then runs on the thread's own stack.

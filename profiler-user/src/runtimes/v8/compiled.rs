@@ -4,10 +4,11 @@ use bytemuck::{Pod, Zeroable};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Tagged};
 use profiler_unwind::runtime::v8::{self, CodeStamp, Tier};
+use rustc_hash::FxHashMap;
 
-use super::exits;
 use super::functions::{Function, Heap};
 use super::tables::{self, SourcePosition, row_at};
+use super::{exits, peeled};
 use crate::runtimes::ScriptFrame;
 use crate::runtimes::source_maps::{Point, Position};
 
@@ -65,7 +66,7 @@ impl Compiled {
         };
         match tier {
             Tier::Unknown => {}
-            Tier::Optimized => compiled.read_optimized(heap, &function, stamp)?,
+            Tier::Optimized => compiled.read_optimized(heap, (shared, &function), stamp)?,
             Tier::Interpreted | Tier::Baseline => {
                 let rows = heap.through(shared, SHARED_DATA, |data| {
                     unoptimized(heap, data, tier, stamp)
@@ -81,7 +82,7 @@ impl Compiled {
     fn read_optimized(
         &mut self,
         heap: &mut Heap<impl Memory>,
-        outer: &Function,
+        (shared, outer): (Tagged, &Function),
         stamp: CodeStamp,
     ) -> Option<()> {
         let build = heap.build;
@@ -124,29 +125,34 @@ impl Compiled {
             let point = function.point(position.in_script());
             Some(Place { point, inlining })
         };
-        for (function, inlining) in functions.iter().zip(&inlinings) {
-            let call = place(SourcePosition(inlining.call))?;
-            self.inlined.push((function.frame(), call));
+        let mut rows = tables::positions(&table, build.version.offset_coding)?;
+        let mut calls = Vec::from_iter(
+            inlinings
+                .iter()
+                .map(|it| (SourcePosition(it.call), it.function)),
+        );
+        let kind = code.field::<u16>(build.layout.code_flags, heap.memory)? & 15;
+        let is_maglev = kind == build.layout.baseline_kind + 1;
+        if is_maglev && !rows.is_empty() {
+            let made = with_parts(heap, code, |(_, _, safepoints)| {
+                calls_of(heap, data, safepoints)
+            })?;
+            let exact = heap
+                .through(shared, SHARED_DATA, |data| bytecode_positions(heap, data))
+                .unwrap_or_default();
+            peeled::mend(&mut rows, &mut calls, &made, |offset| {
+                row_at(&exact, offset).copied()
+            });
         }
-        for (offset, position) in tables::positions(&table, build.version.offset_coding)? {
+        for (function, (call, _)) in functions.iter().zip(calls) {
+            self.inlined.push((function.frame(), place(call)?));
+        }
+        for (offset, position) in rows {
             self.rows.push((offset, place(position)?));
         }
-        let kind = code.field::<u16>(build.layout.code_flags, heap.memory)? & 15;
-        if build.version.maglev_by_exits && kind == build.layout.baseline_kind + 1 {
-            self.rows = heap.through(code, CODE_STREAM, |stream| {
-                // The safepoints are the first part of the metadata, which follows the code.
-                let sizes: [u32; 2] = code.field(build.layout.code_size, heap.memory)?;
-                let [size, metadata] = sizes.map(|size| size as usize);
-                if size + metadata > MAX_CODE_BYTES {
-                    return Some(Vec::new());
-                }
-                let mut bytes = vec![0; size + metadata];
-                let start = stream.address(build.layout.stream_start.into());
-                heap.memory.read_bytes(start, &mut bytes).then_some(())?;
-                let relocations = heap.table(stream, STREAM_RELOCATIONS)?;
-                let parts = (&bytes[..size], &relocations[..], &bytes[size..]);
-                let rows = exits::places(parts, place, |from, to| self.between(from, to));
-                Some(rows.unwrap_or_default())
+        if is_maglev && build.version.maglev_by_exits {
+            self.rows = with_parts(heap, code, |parts| {
+                exits::places(parts, place, |from, to| self.between(from, to))
             })?;
         }
         (data_of(heap)? == data).then_some(())
@@ -207,6 +213,74 @@ impl Compiled {
     }
 }
 
+/// What `read` makes of a piece of code's instructions, relocations and safepoints. It is empty if
+/// that fails, or the code is too large.
+fn with_parts<T>(
+    heap: &Heap<impl Memory>,
+    code: Tagged,
+    read: impl FnOnce((&[u8], &[u8], &[u8])) -> Option<Vec<T>>,
+) -> Option<Vec<T>> {
+    let layout = &heap.build.layout;
+    heap.through(code, CODE_STREAM, |stream| {
+        // The safepoints are the first part of the metadata, which follows the code.
+        let sizes: [u32; 2] = code.field(layout.code_size, heap.memory)?;
+        let [size, metadata] = sizes.map(|size| size as usize);
+        if size + metadata > MAX_CODE_BYTES {
+            return Some(Vec::new());
+        }
+        let mut bytes = vec![0; size + metadata];
+        let start = stream.address(layout.stream_start.into());
+        heap.memory.read_bytes(start, &mut bytes).then_some(())?;
+        let relocations = heap.table(stream, STREAM_RELOCATIONS)?;
+        Some(read((&bytes[..size], &relocations, &bytes[size..])).unwrap_or_default())
+    })
+}
+
+/// Joins each call's exit to its entry in the `DeoptimizationData`.
+fn calls_of(
+    heap: &Heap<impl Memory>,
+    data: Tagged,
+    safepoints: &[u8],
+) -> Option<Vec<peeled::Call>> {
+    // Three counts lie between the inlined functions and the entries.
+    let first = u64::from(heap.build.data_inlinings) + 4 * 8;
+    let length: Tagged = data.field(heap::ARRAY_LENGTH, heap.memory)?;
+    let end = 16 + 8 * u64::try_from(length.integer()?).ok()?;
+    let count = usize::try_from(end.checked_sub(first)? / 24).ok();
+    // Each is the offset of a bytecode, the index of a translation and the offset of the exit.
+    let mut entries = vec![[Tagged::NONE; 3]; count.filter(|&count| count <= MAX_CODE_BYTES / 4)?];
+    let is_read =
+        (heap.memory).read_bytes(data.address(first), bytemuck::cast_slice_mut(&mut entries));
+    let number = |word: Tagged| u32::try_from(word.integer()?).ok();
+    let bytecodes: FxHashMap<_, _> = (entries.iter())
+        .filter_map(|&[bytecode, _, exit]| number(exit).zip(number(bytecode)))
+        .collect();
+    let exits = exits::exits_of_calls(safepoints)
+        .filter(|_| is_read)?
+        .into_iter();
+    Some(
+        exits
+            .filter_map(|(returns_to, exit)| Some((returns_to, *bytecodes.get(&exit)?)))
+            .collect(),
+    )
+}
+
+/// The positions of the bytecode that a function's data leads to.
+fn bytecode_positions(
+    heap: &Heap<impl Memory>,
+    data: Tagged,
+) -> Option<Vec<(u32, SourcePosition)>> {
+    let build = heap.build;
+    let baseline = Some(data).filter(|&data| heap.is(data, build.code_type));
+    let bytecode = baseline.map_or(Some(data), |code| {
+        code.field(build.layout.code_data, heap.memory)
+    })?;
+    heap.is(bytecode, build.layout.bytecode_type)
+        .then_some(())?;
+    let table = heap.table(bytecode, build.version.bytecode_positions)?;
+    tables::positions(&table, build.version.offset_coding)
+}
+
 /// The positions of bytecode or of baseline code. There are none if a debugger has put other code
 /// in its place.
 fn unoptimized(
@@ -221,8 +295,7 @@ fn unoptimized(
     if !heap.is(bytecode, layout.bytecode_type) {
         return Some(Vec::new());
     }
-    let table = heap.table(bytecode, build.version.bytecode_positions)?;
-    let positions = tables::positions(&table, build.version.offset_coding)?;
+    let positions = bytecode_positions(heap, bytecode)?;
     let bytes = heap.bytes(bytecode, layout.bytecode_start.into())?;
     let is_stamped = |length| CodeStamp::new(0, length) == stamp;
     let mut rows = Vec::new();

@@ -5,6 +5,7 @@ mod compiled;
 mod exits;
 mod functions;
 mod intact;
+mod peeled;
 mod reader;
 mod service;
 mod strings;

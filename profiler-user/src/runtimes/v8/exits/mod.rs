@@ -61,7 +61,7 @@ fn exits(relocations: &[u8]) -> Option<BTreeMap<u32, SourcePosition>> {
 }
 
 /// The exit of each call, by the offset that the call returns to, from a `MaglevSafepointTable`.
-fn exits_of_calls(mut table: &[u8]) -> Option<BTreeMap<u32, u32>> {
+pub(super) fn exits_of_calls(mut table: &[u8]) -> Option<BTreeMap<u32, u32>> {
     let mut take = |size: u32| {
         let bytes = table.split_off(..size as usize)?.iter().rev();
         Some(bytes.fold(0u32, |number, &byte| number << 8 | u32::from(byte)))
