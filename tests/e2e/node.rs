@@ -321,3 +321,43 @@ fn a_command_has_its_functions_from_the_start_in_a_library_of_a_library() {
     let deriving = stacks.assert_often("the library's function", |stack| stack.has("HMAC_Final"));
     deriving.assert_never("a stack without its caller", |stack| !stack.has("derive"));
 }
+
+#[test]
+fn a_caller_whose_code_was_thrown_away_keeps_its_line() {
+    needs_root!();
+    const FILE: &str = "deoptimized.js";
+    for (version, compiler) in [
+        (20, "Turbofan"),
+        (24, "Maglev"),
+        (26, "Turbofan"),
+        (26, "Maglev"),
+    ] {
+        let command = cmd!(
+            node(version),
+            "--allow-natives-syntax",
+            workload(FILE),
+            compiler
+        );
+        let stacks = recorder()
+            .options(&["--lines"])
+            .follow(Process::gated(command))
+            .stacks;
+        let call = at(FILE, "outer", "the call");
+        let work = stacks.assert_often("spin", |stack| has(stack, "spin") && has(stack, "outer"));
+        work.assert_never("another line", |stack| !stack.has(&call));
+    }
+}
+
+#[test]
+fn a_caller_in_a_peeled_loop_keeps_its_line() {
+    needs_root!();
+    for version in [24, 26] {
+        let mut ticks = Process::gated(cmd!(node(version), "--no-opt", workload("ticks.js")));
+        let live = (recorder().options(&["--lines"])).attach(&["--pid", &ticks.pid()]);
+        ticks.release();
+        let printed = ticks.finish().succeeded().stdout;
+        let caller = printed.lines().next().unwrap();
+        let work = live.finish().stacks.filter(|stack| has(stack, "tick"));
+        assert_right(&work, caller, |stack| stack.has(caller));
+    }
+}

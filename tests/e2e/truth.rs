@@ -157,7 +157,8 @@ fn php() {
 #[test]
 fn javascript() {
     needs_root!();
-    for version in [20, 26] {
+    // With its loops peeled, Maglev loses some lines that cannot be recovered: see docs/node.md.
+    for (version, flags) in [(20, &[][..]), (26, &["--no-maglev-loop-peeling"])] {
         let headers = format!(
             "-I{}",
             node(version).with_file_name("../include/node").display()
@@ -167,13 +168,9 @@ fn javascript() {
             .flags(&[&headers])
             .finish();
         for program in ["express", "typescript"] {
-            let command = cmd!(
-                node(version),
-                source("truth/probe.js"),
-                program,
-                POINTS,
-                &addon
-            );
+            let mut command = cmd!(node(version));
+            command.args(flags).arg(source("truth/probe.js"));
+            command.args([program, POINTS]).arg(&addon);
             compare(
                 &format!("{program} on Node.js {version}"),
                 command,

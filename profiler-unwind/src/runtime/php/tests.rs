@@ -63,6 +63,7 @@ proptest! {
         let (mut state, mut frames, mut process) = (State::zeroed(), 0, Junk(words));
         for steps in 0..MAX_STEPS {
             let mut visit = Visit {
+                has_guessed: false,
                 site: &crate::runtime::Site { mark, steps, ..Zeroable::zeroed() },
                 cursor: &Zeroable::zeroed(),
                 thread: &Zeroable::zeroed(),

@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Tagged};
 use profiler_unwind::runtime::v8::{self, CodeStamp, Tier};
-use rustc_hash::FxHashMap;
 
+use super::calls::{self, with_parts};
 use super::functions::{Function, Heap};
 use super::tables::{self, SourcePosition, row_at};
 use super::{exits, peeled};
@@ -14,11 +14,6 @@ use crate::runtimes::source_maps::{Point, Position};
 
 /// `SharedFunctionInfo::function_data`: the bytecode, or baseline code that leads to it.
 const SHARED_DATA: u16 = 8;
-/// `Code::instruction_stream`
-const CODE_STREAM: u16 = 32;
-/// `InstructionStream::relocation_info`
-const STREAM_RELOCATIONS: u16 = 16;
-const MAX_CODE_BYTES: usize = 1 << 20;
 
 /// `InliningPosition`
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -126,35 +121,53 @@ impl Compiled {
             Some(Place { point, inlining })
         };
         let mut rows = tables::positions(&table, build.version.offset_coding)?;
-        let mut calls = Vec::from_iter(
+        let mut sites = Vec::from_iter(
             inlinings
                 .iter()
                 .map(|it| (SourcePosition(it.call), it.function)),
         );
         let kind = code.field::<u16>(build.layout.code_flags, heap.memory)? & 15;
         let is_maglev = kind == build.layout.baseline_kind + 1;
-        if is_maglev && !rows.is_empty() {
-            let made = with_parts(heap, code, |(_, _, safepoints)| {
-                calls_of(heap, data, safepoints)
+        let made = calls::read(heap, code, data, is_maglev)?;
+        let (mut placed, mut stuck) = (Vec::new(), peeled::Stuck::default());
+        if is_maglev {
+            // The table, if there is one, leaves out slow paths, such as a loop's check for interrupts.
+            placed = with_parts(heap, code, |(_, relocations, safepoints)| {
+                exits::positions_of_calls(relocations, safepoints, build.version.exit_positions_at)
             })?;
-            let exact = heap
-                .through(shared, SHARED_DATA, |data| bytecode_positions(heap, data))
-                .unwrap_or_default();
-            peeled::mend(&mut rows, &mut calls, &made, |offset| {
-                row_at(&exact, offset).copied()
+            calls::place(&mut rows, &placed);
+            let made = Vec::from_iter(
+                made.iter()
+                    .filter_map(|call| Some((call.returns_to, call.bytecode?))),
+            );
+            stuck = peeled::mend(&mut rows, &mut sites, &made, |inlining| {
+                let inlined = inlining.and_then(|index| inlinings.get(usize::from(index)));
+                let number = inlined.and_then(|inlined| u32::try_from(inlined.function).ok());
+                let function = number.map_or(Some(shared), |number| literal(heap, number));
+                let read = |function| {
+                    heap.through(function, SHARED_DATA, |data| bytecode_positions(heap, data))
+                };
+                function.and_then(read).unwrap_or_default()
             });
         }
-        for (function, (call, _)) in functions.iter().zip(calls) {
+        for (function, (call, _)) in functions.iter().zip(sites) {
             self.inlined.push((function.frame(), place(call)?));
         }
-        for (offset, position) in rows {
-            self.rows.push((offset, place(position)?));
-        }
         if is_maglev && build.version.maglev_by_exits {
+            let sound = |position| place(stuck.hide(position));
             self.rows = with_parts(heap, code, |parts| {
-                exits::places(parts, place, |from, to| self.between(from, to))
+                exits::places(parts, sound, |from, to| self.between(from, to))
             })?;
+            let mended = placed
+                .iter()
+                .filter_map(|&(at, _)| Some((at, place(*row_at(&rows, at.checked_sub(1)?)?)?)));
+            calls::place(&mut self.rows, &Vec::from_iter(mended));
+        } else {
+            for (offset, position) in rows {
+                self.rows.push((offset, place(position)?));
+            }
         }
+        calls::place_exits(&mut self.rows, &made);
         (data_of(heap)? == data).then_some(())
     }
 
@@ -211,58 +224,6 @@ impl Compiled {
         let names: usize = names.map(|frame| frame.function.len()).sum();
         size_of::<Self>() + size_of_val(&*self.rows) + size_of_val(&*self.inlined) + names
     }
-}
-
-/// What `read` makes of a piece of code's instructions, relocations and safepoints. It is empty if
-/// that fails, or the code is too large.
-fn with_parts<T>(
-    heap: &Heap<impl Memory>,
-    code: Tagged,
-    read: impl FnOnce((&[u8], &[u8], &[u8])) -> Option<Vec<T>>,
-) -> Option<Vec<T>> {
-    let layout = &heap.build.layout;
-    heap.through(code, CODE_STREAM, |stream| {
-        // The safepoints are the first part of the metadata, which follows the code.
-        let sizes: [u32; 2] = code.field(layout.code_size, heap.memory)?;
-        let [size, metadata] = sizes.map(|size| size as usize);
-        if size + metadata > MAX_CODE_BYTES {
-            return Some(Vec::new());
-        }
-        let mut bytes = vec![0; size + metadata];
-        let start = stream.address(layout.stream_start.into());
-        heap.memory.read_bytes(start, &mut bytes).then_some(())?;
-        let relocations = heap.table(stream, STREAM_RELOCATIONS)?;
-        Some(read((&bytes[..size], &relocations, &bytes[size..])).unwrap_or_default())
-    })
-}
-
-/// Joins each call's exit to its entry in the `DeoptimizationData`.
-fn calls_of(
-    heap: &Heap<impl Memory>,
-    data: Tagged,
-    safepoints: &[u8],
-) -> Option<Vec<peeled::Call>> {
-    // Three counts lie between the inlined functions and the entries.
-    let first = u64::from(heap.build.data_inlinings) + 4 * 8;
-    let length: Tagged = data.field(heap::ARRAY_LENGTH, heap.memory)?;
-    let end = 16 + 8 * u64::try_from(length.integer()?).ok()?;
-    let count = usize::try_from(end.checked_sub(first)? / 24).ok();
-    // Each is the offset of a bytecode, the index of a translation and the offset of the exit.
-    let mut entries = vec![[Tagged::NONE; 3]; count.filter(|&count| count <= MAX_CODE_BYTES / 4)?];
-    let is_read =
-        (heap.memory).read_bytes(data.address(first), bytemuck::cast_slice_mut(&mut entries));
-    let number = |word: Tagged| u32::try_from(word.integer()?).ok();
-    let bytecodes: FxHashMap<_, _> = (entries.iter())
-        .filter_map(|&[bytecode, _, exit]| number(exit).zip(number(bytecode)))
-        .collect();
-    let exits = exits::exits_of_calls(safepoints)
-        .filter(|_| is_read)?
-        .into_iter();
-    Some(
-        exits
-            .filter_map(|(returns_to, exit)| Some((returns_to, *bytecodes.get(&exit)?)))
-            .collect(),
-    )
 }
 
 /// The positions of the bytecode that a function's data leads to.

@@ -1,6 +1,7 @@
 //! Node.js: recognises its V8, in the executable or in `libnode.so`.
 
 mod cache;
+mod calls;
 mod compiled;
 mod exits;
 mod functions;

@@ -1,104 +1,141 @@
 //! Mends the positions of Maglev's code in loops whose first round it has compiled separately.
 //!
-//! In V8 14, the second copy of such a loop's body may all get one position from before the loop.
-//! That shows where two calls are made by the same bytecode and have different positions.
-
-use std::collections::hash_map::Entry;
+//! The second copy of such a loop's body may all get one position from before the loop. That shows
+//! where a call or an inlined function of the first copy comes again, at an earlier position.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::calls;
 use super::tables::{SourcePosition, row_at};
 
 /// Where a call returns to, and the offset of the bytecode that makes it.
-pub(super) type Call = (u32, u32);
-
+type Call = (u32, u32);
 /// Where an inlined function is called, and a number for the function.
-pub(super) type Inlined = (SourcePosition, i32);
+type Inlined = (SourcePosition, i32);
 
-/// Stuck positions become unknown, except for calls. `exact` gives the position of a bytecode of
-/// the compiled function itself.
+/// The positions that a whole copy of a loop has got.
+#[derive(Default)]
+pub(super) struct Stuck(FxHashSet<u64>);
+
+impl Stuck {
+    fn has(&self, position: SourcePosition) -> bool {
+        self.0.contains(&position.0)
+    }
+
+    /// Makes a stuck position unknown.
+    pub fn hide(&self, position: SourcePosition) -> SourcePosition {
+        if self.has(position) {
+            SourcePosition::new(-1, position.inlining().map_or(-1, i32::from))
+        } else {
+            position
+        }
+    }
+}
+
+/// Stuck positions become unknown, except for calls. `bytecode_of` gives the positions of the
+/// bytecode of an inlined function, or else of the compiled one.
 pub(super) fn mend(
     rows: &mut Vec<(u32, SourcePosition)>,
     inlined: &mut [Inlined],
     calls: &[Call],
-    exact: impl Fn(u32) -> Option<SourcePosition>,
-) {
+    bytecode_of: impl Fn(Option<u16>) -> Vec<(u32, SourcePosition)>,
+) -> Stuck {
+    let mut tables = FxHashMap::default();
+    let exact = tables.entry(None).or_insert(bytecode_of(None));
     let position_of = |call: &Call| row_at(rows, call.0.checked_sub(1)?).copied();
-    let (mut first, mut stuck) = (FxHashMap::default(), FxHashSet::default());
     let placed = Vec::from_iter(
         calls
             .iter()
             .filter_map(|call| Some((*call, position_of(call)?))),
     );
+    let (mut first, mut stuck) = (FxHashMap::default(), Stuck(repeated(rows, inlined, exact)));
     for &((_, bytecode), position) in &placed {
-        match first.entry((position.inlining(), bytecode)) {
-            Entry::Vacant(new) => _ = new.insert(position),
-            Entry::Occupied(known) if position.in_script() < known.get().in_script() => {
-                _ = stuck.insert(position.0)
-            }
-            Entry::Occupied(_) => {}
+        let known = first
+            .entry((position.inlining(), bytecode))
+            .or_insert(position);
+        if position.in_script() < known.in_script() {
+            stuck.0.insert(position.0);
         }
     }
-    let unknown = |position: SourcePosition| {
-        SourcePosition::new(-1, position.inlining().map_or(-1, i32::from))
-    };
-    for (_, position) in rows
-        .iter_mut()
-        .filter(|(_, position)| stuck.contains(&position.0))
-    {
-        *position = unknown(*position);
-    }
-    for &((returns_to, bytecode), position) in placed
+    rows.iter_mut()
+        .for_each(|(_, position)| *position = stuck.hide(*position));
+    let lost = placed
         .iter()
-        .filter(|(_, position)| stuck.contains(&position.0))
-    {
-        let own = position
-            .inlining()
-            .is_none()
-            .then(|| exact(bytecode))
-            .flatten();
-        let earlier = first
-            .get(&(position.inlining(), bytecode))
-            .filter(|known| !stuck.contains(&known.0));
-        if let Some(right) = own.or(earlier.copied()) {
-            // A caller is looked up at the last byte of its call.
-            let after = row_at(rows, returns_to).copied().unwrap_or(position);
-            rows.retain(|(offset, _)| *offset != returns_to);
-            let at = rows.partition_point(|(offset, _)| *offset < returns_to);
-            rows.splice(at..at, [(returns_to - 1, right), (returns_to, after)]);
-        }
-    }
+        .filter(|(_, position)| stuck.hide(*position).in_script().is_none());
+    let mended = lost.filter_map(|&((returns_to, bytecode), position)| {
+        let inlining = position.inlining();
+        let table = tables
+            .entry(inlining)
+            .or_insert_with(|| bytecode_of(inlining));
+        let in_script = row_at(table, bytecode)?.in_script()?;
+        Some((
+            returns_to,
+            SourcePosition::new(in_script as i32, inlining.map_or(-1, i32::from)),
+        ))
+    });
+    calls::place(rows, &Vec::from_iter(mended));
+
     // A function that the first copy inlines at just one place is inlined there in the second too.
-    for index in 0..inlined.len() {
-        let (call, function) = inlined[index];
-        if stuck.contains(&call.0) {
-            let twins = inlined.iter().filter(|(other, same)| {
-                *same == function
-                    && other.inlining() == call.inlining()
-                    && other.in_script().is_some()
-                    && !stuck.contains(&other.0)
-            });
-            let places: FxHashSet<_> = twins.map(|(other, _)| other.0).collect();
-            inlined[index].0 = match Vec::from_iter(places)[..] {
-                [only] => SourcePosition(only),
-                _ => unknown(call),
-            };
+    let mut places = FxHashMap::default();
+    for &(call, function) in inlined.iter().filter(|(call, _)| !stuck.has(*call)) {
+        let only = places
+            .entry((function, call.inlining()))
+            .or_insert(Some(call));
+        *only = only.filter(|known| *known == call);
+    }
+    for (call, function) in inlined.iter_mut().filter(|(call, _)| stuck.has(*call)) {
+        let only = places.get(&(*function, call.inlining())).copied().flatten();
+        *call = only.unwrap_or(stuck.hide(*call));
+    }
+    stuck
+}
+
+/// Code follows the order of the bytecode, except where a loop starts again. So a function that is
+/// inlined once more, at a new position that its bytecode has passed, is at a stuck one.
+fn repeated(
+    rows: &[(u32, SourcePosition)],
+    inlined: &[Inlined],
+    exact: &[(u32, SourcePosition)],
+) -> FxHashSet<u64> {
+    let last_bytecodes: FxHashMap<_, _> = exact
+        .iter()
+        .map(|(offset, position)| (position.0, *offset))
+        .collect();
+    let (mut seen, mut furthest, mut stuck) = (
+        FxHashSet::default(),
+        FxHashMap::default(),
+        FxHashSet::default(),
+    );
+    for index in rows.iter().filter_map(|(_, position)| position.inlining()) {
+        if let Some(&(call, function)) = inlined.get(usize::from(index))
+            && let Some(&bytecode) = last_bytecodes.get(&call.0)
+            && seen.insert((call.0, function))
+        {
+            let reached = furthest.entry(function).or_insert(bytecode);
+            if bytecode < *reached {
+                stuck.insert(call.0);
+            }
+            *reached = bytecode.max(*reached);
         }
     }
+    stuck
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn at(position: i32) -> SourcePosition {
+        SourcePosition::new(position, -1)
+    }
+
     #[test]
     fn the_second_copy_of_a_loop_gets_the_calls_of_the_first() {
-        let at = |position| SourcePosition::new(position, -1);
         let mut rows = vec![(0, at(50)), (20, at(70)), (40, at(30))];
         let mut inlined = [(at(60), 1), (at(30), 1), (at(30), 2)];
         let calls = [(10, 4), (30, 9), (50, 4), (70, 9), (90, 12)];
-        mend(&mut rows, &mut inlined, &calls, |bytecode| {
-            (bytecode == 12).then(|| at(40))
+        mend(&mut rows, &mut inlined, &calls, |_| {
+            vec![(4, at(50)), (9, at(70)), (12, at(40))]
         });
         let found =
             [9, 29, 45, 49, 50, 69, 89].map(|offset| row_at(&rows, offset).unwrap().in_script());
@@ -110,5 +147,20 @@ mod tests {
             inlined.map(|(call, _)| call.in_script()),
             [Some(60), Some(60), None]
         );
+    }
+
+    #[test]
+    fn a_nested_call_is_no_second_copy() {
+        for (second, expected) in [(30, 60), (55, 55)] {
+            let mut rows = vec![
+                (0, SourcePosition::new(900, 0)),
+                (20, SourcePosition::new(900, 1)),
+            ];
+            let mut inlined = [(at(60), 1), (at(second), 1)];
+            mend(&mut rows, &mut inlined, &[], |_| {
+                vec![(0, at(30)), (4, at(60)), (9, at(55))]
+            });
+            assert_eq!(inlined[1].0, at(expected));
+        }
     }
 }

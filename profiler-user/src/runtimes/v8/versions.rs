@@ -24,6 +24,8 @@ pub(super) struct Version {
     pub offset_coding: OffsetCoding,
     /// Maglev makes no position table, and [`super::exits`] can read what it does make.
     pub maglev_by_exits: bool,
+    /// How far past the start of an exit its position is recorded.
+    pub exit_positions_at: u32,
 }
 
 const NODE_20: Version = Version {
@@ -41,6 +43,7 @@ const NODE_20: Version = Version {
     bytecode_positions: 32,
     offset_coding: OffsetCoding::FlagInSign,
     maglev_by_exits: false,
+    exit_positions_at: 0,
 };
 
 const NODE_22: Version = Version {
@@ -72,6 +75,7 @@ const NODE_26: Version = Version {
     node: 26,
     offset_coding: OffsetCoding::TwoLowFlags,
     maglev_by_exits: false,
+    exit_positions_at: 4,
     ..NODE_24
 };
 

@@ -60,6 +60,19 @@ fn exits(relocations: &[u8]) -> Option<BTreeMap<u32, SourcePosition>> {
     Some(exits)
 }
 
+/// The position of each call, by the offset that it returns to.
+pub(super) fn positions_of_calls(
+    relocations: &[u8],
+    safepoints: &[u8],
+    past_exit: u32,
+) -> Option<Vec<(u32, SourcePosition)>> {
+    let exits = exits(relocations)?;
+    let calls = exits_of_calls(safepoints)?.into_iter();
+    calls
+        .map(|(returns_to, exit)| Some((returns_to, *exits.get(&exit.checked_add(past_exit)?)?)))
+        .collect()
+}
+
 /// The exit of each call, by the offset that the call returns to, from a `MaglevSafepointTable`.
 pub(super) fn exits_of_calls(mut table: &[u8]) -> Option<BTreeMap<u32, u32>> {
     let mut take = |size: u32| {
