@@ -69,6 +69,7 @@ impl SamplingArgs {
         let mut options = Options::new(target, frequency);
         options.event = self.event;
         options.cpus = self.cpus.clone().unwrap_or_default();
+        options.debuginfod_ca = self.debuginfod_ca.clone();
         options.interrupts = self.interrupts;
         options.wall_budget = self.wall_budget.unwrap_or(options.wall_budget);
         options.buffer_bytes = self.buffer_size;
@@ -76,7 +77,6 @@ impl SamplingArgs {
         options.allow_unsafe_kernel = self.allow_unsafe_kernel;
         let symbols = &mut options.symbols;
         symbols.memory_limit = self.symbol_memory.unwrap_or(symbols.memory_limit);
-        symbols.debuginfod_ca = self.debuginfod_ca.clone();
         let servers = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
         symbols.debuginfod_urls = servers.split_whitespace().map(String::from).collect();
         options

@@ -24,7 +24,7 @@ pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Ve
         .as_deref()
         .unwrap_or("a kernel thread, with kernel frames only");
     let mut findings = vec![Finding::new(Verdict::Fine, format!("process {pid}"), name)];
-    let mut symbolizer = Symbolizer::new(options.symbols.clone());
+    let mut symbolizer = options.symbolizer();
     let mut generated = Vec::new();
     for mapping in process
         .space

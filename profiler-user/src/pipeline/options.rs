@@ -2,7 +2,7 @@
 
 use profiler_model::{Measure, Mode, label};
 
-use crate::binary::symbols::SymbolOptions;
+use crate::binary::symbols::{SymbolOptions, Symbolizer};
 use crate::host;
 use crate::host::cpus::CpuChoice;
 use crate::kernel::perf::Event;
@@ -46,6 +46,8 @@ pub struct Options {
     /// The most kernel memory for unwind tables.
     pub table_bytes: u64,
     pub symbols: SymbolOptions,
+    /// The authorities to trust for debuginfod, as PEM. `None` means the system's.
+    pub debuginfod_ca: Option<std::path::PathBuf>,
     /// Binaries to read before sampling starts, such as that of a command that is about to run.
     pub preload: Vec<std::path::PathBuf>,
     /// Has the kernel time the eBPF programs, which slows every one on the host a little.
@@ -75,6 +77,7 @@ impl Options {
             buffer_bytes: None,
             table_bytes: 64 << 20,
             symbols: SymbolOptions::default(),
+            debuginfod_ca: None,
             preload: Vec::new(),
             measure_cost: false,
             allow_unsafe_kernel: false,
@@ -114,6 +117,10 @@ impl Options {
             // The kernel varies the period to keep the rate, so each sample has its own value.
             Mode::Cpu => Measure::counter(self.event.name(), 1),
         }
+    }
+
+    pub(crate) fn symbolizer(&self) -> Symbolizer {
+        Symbolizer::trusting(self.symbols.clone(), self.debuginfod_ca.clone())
     }
 
     pub(crate) fn rules(&self) -> Rules {

@@ -176,17 +176,16 @@ pub fn a_private_authority_is_trusted_when_it_is_given() {
                 .to_owned(),
         )
     });
-    let options = |debuginfod_ca| SymbolOptions {
+    let options = || SymbolOptions {
         debuginfod_urls: vec![format!("https://{address}")],
-        debuginfod_ca,
         ..scene.options()
     };
-    let mut untrusting = Symbolizer::new(options(None));
+    let mut untrusting = Symbolizer::new(options());
     app.naming(&mut untrusting);
     server.wait_for_message("SSL routines");
     assert_eq!(untrusting.generation(), 0);
 
-    let mut names = Symbolizer::new(options(Some(authority.pem)));
+    let mut names = Symbolizer::trusting(options(), Some(authority.pem));
     app.naming(&mut names);
     eventually(|| (names.generation() == 1).then_some(()));
     assert_eq!(app.frames(&mut names, scene.offset), NESTED);

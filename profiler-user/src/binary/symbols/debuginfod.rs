@@ -37,7 +37,7 @@ struct Fetcher {
 
 impl Debuginfod {
     /// `None` unless a server is configured.
-    pub fn new(options: &SymbolOptions) -> Option<Self> {
+    pub fn new(options: &SymbolOptions, ca: Option<PathBuf>) -> Option<Self> {
         if options.debuginfod_urls.is_empty() {
             return None;
         }
@@ -45,7 +45,7 @@ impl Debuginfod {
         Some(Self {
             fetcher: Arc::new(Fetcher {
                 urls: options.debuginfod_urls.clone(),
-                ca: options.debuginfod_ca.clone(),
+                ca,
                 folder: cache.join("debuginfod"),
                 time_limit: options.download_time_limit,
                 size_limit: options.download_size_limit,

@@ -63,8 +63,6 @@ pub struct SymbolOptions {
     pub time_limit: Duration,
     /// Servers to ask for missing debug files. With none, nothing is ever requested.
     pub debuginfod_urls: Vec<String>,
-    /// The authorities to trust for them, as PEM. `None` means the system's.
-    pub debuginfod_ca: Option<PathBuf>,
     /// How long one download may take.
     pub download_time_limit: Duration,
     /// The largest file to download, in bytes. The cache holds up to four times as much.
@@ -81,7 +79,6 @@ impl Default for SymbolOptions {
             memory_limit: 256 << 20,
             time_limit: Duration::from_secs(10),
             debuginfod_urls: Vec::new(),
-            debuginfod_ca: None,
             download_time_limit: Duration::from_secs(90),
             download_size_limit: 512 << 20,
             cache_dir: None,
@@ -111,10 +108,15 @@ pub struct Symbolizer {
 impl Symbolizer {
     /// Starts nothing and reads nothing until the first question.
     pub fn new(options: SymbolOptions) -> Self {
+        Self::trusting(options, None)
+    }
+
+    /// `ca` holds the authorities to trust for debuginfod, as PEM. `None` means the system's.
+    pub fn trusting(options: SymbolOptions, ca: Option<PathBuf>) -> Self {
         let mut demoted = LruCache::unbounded();
         demoted.resize(REMEMBERED_FAILURES);
         Self {
-            debuginfod: Debuginfod::new(&options),
+            debuginfod: Debuginfod::new(&options, ca),
             options,
             helper: None,
             failed_start: None,

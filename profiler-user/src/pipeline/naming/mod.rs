@@ -95,7 +95,7 @@ pub(crate) fn start(
         tally: tally.clone(),
     };
     let messages = generated::relay(messages, options)?;
-    let mut names = Names::new(options.symbols.clone());
+    let mut names = Names::new(options.symbolizer());
     let mut builders: Vec<_> = options
         .modes
         .iter()

@@ -8,7 +8,7 @@ use profiler_unwind::frame::{BinaryId, FileOffset};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::recent::Recent;
-use crate::binary::symbols::{KernelSymbol, Symbol, SymbolOptions, Symbolizer};
+use crate::binary::symbols::{KernelSymbol, Symbol, Symbolizer};
 use crate::pipeline::binaries::{Change, Image};
 use crate::pipeline::monitor::Tally;
 use crate::process::procfs;
@@ -37,8 +37,7 @@ pub(super) struct Names {
 }
 
 impl Names {
-    pub fn new(options: SymbolOptions) -> Self {
-        let symbolizer = Symbolizer::new(options);
+    pub fn new(symbolizer: Symbolizer) -> Self {
         Self {
             symbolizer,
             binaries: FxHashMap::default(),
