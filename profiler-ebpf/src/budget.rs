@@ -31,6 +31,8 @@ struct Tick {
     run: u64,
     /// [`Budget::spent`] at that time.
     spent: u64,
+    /// [`Budget::debt`] too: the kernel holds timers back for as long as they have just taken.
+    debt: u64,
 }
 
 #[repr(C)]
@@ -66,7 +68,7 @@ impl Budget {
             self.next_tick as usize
         });
         let tick = &mut self.ticks[opaque(index) % TICKS];
-        let own = self.spent - tick.spent;
+        let own = self.spent - tick.spent + tick.debt.min(CREDIT);
         let skipped = ((time.wrapping_sub(tick.time) + period / 2) / period).saturating_sub(1);
         let missed = if known.is_none() || own < period / 4 {
             // Such a gap is a hypervisor's, in which the thread did not run.
@@ -74,14 +76,16 @@ impl Budget {
         } else if tick.run == run {
             skipped
         } else {
-            // The rest of the gap may have been another task's.
-            skipped.min(own / period)
+            // Walks, and as long again for the timers that are held back. The rest of the gap may
+            // have been another task's.
+            skipped.min((2 * own).div_ceil(period))
         };
         *tick = Tick {
             period,
             time,
             run,
             spent: self.spent,
+            debt: self.debt,
         };
         missed
     }

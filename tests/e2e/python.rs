@@ -135,7 +135,10 @@ fn agrees(stack: &Stack, traceback: &[Frame]) -> bool {
 }
 
 fn stacks_are_those_of_traceback(python: Python) {
-    let (stacks, printed) = follow(python.command("shapes.py"), 999);
+    // At a higher rate, walks of 900 calls would take more than their share of the CPU.
+    let mut shapes = python.command("shapes.py");
+    shapes.env("SLOWDOWN", "4");
+    let (stacks, printed) = follow(shapes, 249);
     let mut expected = tracebacks(&printed);
     assert_eq!(expected.len(), 14, "{printed}");
     let mut work = stacks.filter(|stack| passes(stack, "burn") || passes(stack, "spin"));

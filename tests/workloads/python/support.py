@@ -22,8 +22,9 @@ def expect(label):
 
 
 def burn(label, milliseconds=70):
-    """Uses this much CPU time, whatever else the machine does."""
+    """Uses this much CPU time, whatever else the machine does. SLOWDOWN makes up for a low rate."""
     expect(label)
+    milliseconds *= int(os.environ.get("SLOWDOWN", 1))
     end = time.thread_time() + milliseconds / 1000
     while time.thread_time() < end:
         for _ in range(20000):

@@ -24,7 +24,7 @@ pub(crate) struct Interpreter {
     runtimes: FxHashMap<BinaryId, Active>,
     /// By process image and name: a server's workers rename themselves after they start.
     services: LruCache<(u64, [u8; 16]), Option<Arc<str>>>,
-    threads: ThreadNames,
+    pub(super) threads: ThreadNames,
 }
 
 impl Interpreter {

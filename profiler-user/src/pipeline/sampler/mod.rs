@@ -48,6 +48,8 @@ use crate::runtimes::jit;
 
 /// The longest that samples wait in the kernel.
 const ROUND: Duration = Duration::from_secs(1);
+/// The same, while the name of a new thread is awaited.
+const SHORT_ROUND: Duration = Duration::from_millis(10);
 /// The longest sleep while there are none, if [`Options::is_continuous`] is set.
 const DOZE: Duration = Duration::from_secs(15);
 /// How often what is known of stacks and names starts over, so that memory follows what runs now.
@@ -259,7 +261,14 @@ impl Sampler {
         let mut sources: Vec<_> = sources
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        let patience = if self.is_dozing { DOZE } else { ROUND };
+        let patience = if host::time::monotonic() < self.assembler.interpreter.threads.urgent_until
+        {
+            SHORT_ROUND
+        } else if self.is_dozing {
+            DOZE
+        } else {
+            ROUND
+        };
         // An interrupted wait only makes for an early round.
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(patience).ok().as_ref());
         if !sources[0].revents().is_empty() {

@@ -140,7 +140,7 @@ impl Compiled {
                 made.iter()
                     .filter_map(|call| Some((call.returns_to, call.bytecode?))),
             );
-            stuck = peeled::mend(&mut rows, &mut sites, &made, |inlining| {
+            let bytecode_of = |inlining: Option<u16>| {
                 let inlined = inlining.and_then(|index| inlinings.get(usize::from(index)));
                 let number = inlined.and_then(|inlined| u32::try_from(inlined.function).ok());
                 let function = number.map_or(Some(shared), |number| literal(heap, number));
@@ -148,7 +148,9 @@ impl Compiled {
                     heap.through(function, SHARED_DATA, |data| bytecode_positions(heap, data))
                 };
                 function.and_then(read).unwrap_or_default()
-            });
+            };
+            let line_of = |position| Some(place(position)?.point.0);
+            stuck = peeled::mend(&mut rows, &mut sites, &made, bytecode_of, line_of);
         }
         for (function, (call, _)) in functions.iter().zip(sites) {
             self.inlined.push((function.frame(), place(call)?));

@@ -39,6 +39,7 @@ pub(super) fn mend(
     inlined: &mut [Inlined],
     calls: &[Call],
     bytecode_of: impl Fn(Option<u16>) -> Vec<(u32, SourcePosition)>,
+    line_of: impl Fn(SourcePosition) -> Option<u32>,
 ) -> Stuck {
     let mut tables = FxHashMap::default();
     let exact = tables.entry(None).or_insert(bytecode_of(None));
@@ -53,7 +54,8 @@ pub(super) fn mend(
         let known = first
             .entry((position.inlining(), bytecode))
             .or_insert(position);
-        if position.in_script() < known.in_script() {
+        // In a loop of one line, the stuck position is as good as the true one.
+        if position.in_script() < known.in_script() && line_of(position) != line_of(*known) {
             stuck.0.insert(position.0);
         }
     }
@@ -134,9 +136,13 @@ mod tests {
         let mut rows = vec![(0, at(50)), (20, at(70)), (40, at(30))];
         let mut inlined = [(at(60), 1), (at(30), 1), (at(30), 2)];
         let calls = [(10, 4), (30, 9), (50, 4), (70, 9), (90, 12)];
-        mend(&mut rows, &mut inlined, &calls, |_| {
-            vec![(4, at(50)), (9, at(70)), (12, at(40))]
-        });
+        mend(
+            &mut rows,
+            &mut inlined,
+            &calls,
+            |_| vec![(4, at(50)), (9, at(70)), (12, at(40))],
+            SourcePosition::in_script,
+        );
         let found =
             [9, 29, 45, 49, 50, 69, 89].map(|offset| row_at(&rows, offset).unwrap().in_script());
         assert_eq!(
@@ -157,9 +163,13 @@ mod tests {
                 (20, SourcePosition::new(900, 1)),
             ];
             let mut inlined = [(at(60), 1), (at(second), 1)];
-            mend(&mut rows, &mut inlined, &[], |_| {
-                vec![(0, at(30)), (4, at(60)), (9, at(55))]
-            });
+            mend(
+                &mut rows,
+                &mut inlined,
+                &[],
+                |_| vec![(0, at(30)), (4, at(60)), (9, at(55))],
+                SourcePosition::in_script,
+            );
             assert_eq!(inlined[1].0, at(expected));
         }
     }
