@@ -172,7 +172,6 @@ fn missing_btf_is_named() {
 fn interrupts_on_an_idle_cpu_are_sampled_on_request() {
     // The second CPU receives all that the first one sends.
     let _steered = Setting::change("/sys/class/net/lo/queues/rx-0/rps_cpus", "2");
-    run(cmd!("ip", "link", "set", "lo", "up"));
     let while_sending = |bursts, options: &[&str]| {
         let live = recorder().options(options).attach(&["--all"]);
         run(cmd!("taskset", "-c", "0", program("packets.c"), bursts));
@@ -180,7 +179,11 @@ fn interrupts_on_an_idle_cpu_are_sampled_on_request() {
     };
     while_sending("500", &[]).assert_never("an idle CPU", |stack| stack.has("do_idle_[k]"));
     let stacks = while_sending("4000", &["--interrupts"]).of("[interrupts]");
-    stacks.assert_often("a packet", |stack| stack.has("net_rx_action_[k]"));
+    // An emulator delivers most ticks just as that work begins, when interrupts come back on.
+    stacks.assert_often("the work that another CPU has asked for", |stack| {
+        stack.has("sysvec_call_function_single_[k]")
+            && stack.kernel.iter().any(|frame| frame.contains("softirq"))
+    });
     stacks.assert_never("a CPU that only waits", |stack| {
         !stack
             .kernel
