@@ -9,7 +9,7 @@ use profiler_unwind::stop::Stop;
 use crate::pipeline::binaries::Change;
 use crate::process::places::Place;
 use crate::runtimes::ScriptFrame;
-use crate::runtimes::jit::{Generated, News};
+use crate::runtimes::jit::{Generated, News, generated_address};
 
 /// A stack whose frames have no names yet.
 #[derive(Debug)]
@@ -27,8 +27,7 @@ impl RawStack {
         let all = walked.chain(arranged.unwrap_or_default().iter().copied());
         // The guess that skipped frames was made in generated code, or else in the leaf.
         let last_sure = (self.stop == Stop::Skipped).then(|| {
-            let is_generated =
-                |frame| matches!(frame, Frame::Anonymous { .. }) && frame != Frame::GAP;
+            let is_generated = |frame| generated_address(frame).is_some();
             frame::decode(&self.words)
                 .position(is_generated)
                 .unwrap_or(0)

@@ -6,7 +6,7 @@
 use std::num::NonZeroUsize;
 
 use lru::LruCache;
-use profiler_unwind::frame::{self, Frame};
+use profiler_unwind::frame;
 use profiler_unwind::record::Sample;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::keeper_key;
@@ -69,10 +69,7 @@ impl Unwalked {
                 | Stop::Skipped
         );
         let mut addresses = frame::decode(&stack.words)
-            .filter_map(|frame| match frame {
-                Frame::Anonymous { address } if frame != Frame::GAP => Some(address),
-                _ => None,
-            })
+            .filter_map(runtimes::jit::generated_address)
             .peekable();
         if has_failed || addresses.peek().is_some() {
             let case = self.cases.get_or_insert_mut(sample.image, Case::default);

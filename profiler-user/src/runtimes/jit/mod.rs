@@ -119,14 +119,17 @@ pub(crate) struct Sighting {
     addresses: Vec<u64>,
 }
 
+/// The address of a frame in generated code. A gap looks like one, and has none.
+pub(crate) fn generated_address(frame: Frame) -> Option<u64> {
+    match frame {
+        Frame::Anonymous { address } if frame != Frame::GAP => Some(address),
+        _ => None,
+    }
+}
+
 impl Sighting {
     pub fn of(sample: &Sample, words: &[u64]) -> Option<Self> {
-        let mut addresses: Vec<_> = frame::decode(words)
-            .filter_map(|frame| match frame {
-                Frame::Anonymous { address } if frame != Frame::GAP => Some(address),
-                _ => None,
-            })
-            .collect();
+        let mut addresses: Vec<_> = frame::decode(words).filter_map(generated_address).collect();
         addresses.sort_unstable();
         addresses.dedup();
         (!addresses.is_empty()).then_some(Self {
