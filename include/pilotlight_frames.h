@@ -1,4 +1,4 @@
-/* Lets Pilotlight show the frames of your interpreter. Version 1 of the contract.
+/* Lets Pilotlight show the frames of your interpreter.
  * There is nothing to link, and no cost but a few stores. docs/interpreters.md has the rules.
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 #ifndef PILOTLIGHT_FRAMES_H
@@ -31,7 +31,7 @@ struct pilotlight_frame {
 struct pilotlight_anchor {
     char magic[12];
     uint32_t version;
-    int64_t top_offset; /* From the thread pointer; 0 until the constructor has run. */
+    int64_t top_offset; /* Version 1: from the thread pointer; 0 until the constructor has run. */
 };
 
 #ifdef __cplusplus
@@ -39,12 +39,22 @@ extern "C" {
 #endif
 /* This thread's innermost frame, or NULL. */
 extern __thread const struct pilotlight_frame *volatile pilotlight_top
+#ifdef PILOTLIGHT_DYNAMIC_TLS
+    __attribute__((visibility("default")));
+#else
     __attribute__((tls_model("initial-exec"), visibility("hidden")));
+#endif
 #ifdef __cplusplus
 }
 #endif
 
 /* Put this in one source file of the executable or library that holds the interpreter's loop. */
+#ifdef PILOTLIGHT_DYNAMIC_TLS /* Version 2, for a library that is loaded with dlopen. */
+#define PILOTLIGHT_DEFINE_FRAMES                                                              \
+    __thread const struct pilotlight_frame *volatile pilotlight_top;                          \
+    __attribute__((section(".pilotlight_frames"), used))                                      \
+    static volatile struct pilotlight_anchor pilotlight_anchor_ = {"pilotlight", 2, 0};
+#else
 #define PILOTLIGHT_DEFINE_FRAMES                                                              \
     __thread const struct pilotlight_frame *volatile pilotlight_top                           \
         __attribute__((tls_model("initial-exec")));                                           \
@@ -54,6 +64,7 @@ extern __thread const struct pilotlight_frame *volatile pilotlight_top
         pilotlight_anchor_.top_offset =                                                       \
             (intptr_t)&pilotlight_top - (intptr_t)__builtin_thread_pointer();                 \
     }
+#endif
 
 /* Fills in a function, with an id made from its texts. */
 static inline struct pilotlight_function pilotlight_describe(const char *name, const char *file,

@@ -1,6 +1,6 @@
 //! Sending the registers and a copy of the stack, for the agent to finish a walk.
 
-use profiler_unwind::arch::Register;
+use profiler_unwind::arch::{self, RED_ZONE, RETURN_ADDRESS_IN_RECORD, Register};
 use profiler_unwind::kernel::Field;
 use profiler_unwind::opaque;
 use profiler_unwind::record::{MAX_COPY_BYTES, PAGE_BYTES, tag};
@@ -11,8 +11,6 @@ use crate::records;
 use crate::repeat::repeat;
 use crate::scratch::Scratch;
 
-/// In a function's last instructions, saved registers lie just below the stack pointer.
-const RED_ZONE: u64 = 128;
 const PAGE: u64 = PAGE_BYTES as u64;
 /// How much is copied of a second stack, and how many frames may lie before it.
 const SECOND_COPY_BYTES: u64 = 32 << 10;
@@ -48,7 +46,7 @@ fn copy_stacks(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
     let cursor = &scratch.handover.walk.cursor;
     let sp = cursor.sp();
     scratch.window.frame_pointer = cursor
-        .register(Register::RBP, &UserMemory(subject))
+        .register(Register::FP, &UserMemory(subject))
         .unwrap_or(0);
     copy_from(scratch, subject, sp, MAX_COPY_BYTES)?;
 
@@ -68,7 +66,7 @@ fn copy_stacks(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
         frame_pointer,
         ..
     } = scratch.window;
-    let caller: u64 = subject.read(frame_pointer.wrapping_add(8))?;
+    let caller: u64 = subject.read(frame_pointer.wrapping_add(RETURN_ADDRESS_IN_RECORD))?;
     let mm = scratch.code.mm;
     // In other code the register holds anything, so the place has to look like a frame.
     scratch.code.search.find(mm, caller)?.code_file(mm)?;
@@ -87,7 +85,7 @@ fn copy_from(scratch: &mut Scratch, subject: impl Subject, from: u64, most: u64)
         end = end.min(first_frame);
     }
     // A thread's control block tops its stack, whose mapping may have merged with the next.
-    let control_block = scratch.handover.walk.thread.pointer;
+    let control_block = arch::control_block(scratch.handover.walk.thread.pointer);
     if from < control_block {
         end = end.min(control_block);
     }

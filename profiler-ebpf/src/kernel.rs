@@ -95,11 +95,19 @@ impl Struct for Pointer {
 ///
 /// The verifier checks each offset against the type, and the kernel turns a fault into a zero.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Typed(pub *const c_void);
+pub struct Typed(*const c_void);
 
 impl Typed {
+    /// # Safety
+    /// The kernel has given the pointer, with its type, to this run of the program.
     #[inline(always)]
-    fn load<T>(self, offset: u64) -> T {
+    pub unsafe fn new(pointer: *const c_void) -> Self {
+        Self(pointer)
+    }
+
+    /// Any bytes have to be a valid `T`.
+    #[inline(always)]
+    fn load<T: Copy>(self, offset: u64) -> T {
         // SAFETY: see above. Only plain numbers and pointers are asked for.
         unsafe {
             self.0
@@ -168,8 +176,11 @@ impl<const WORDS: usize> Excerpt<WORDS> {
     /// A field that has been loaded.
     #[inline(always)]
     pub fn get<T: Pod>(&self, field: Field) -> T {
-        let at = (offset(field) & Self::MASK) as usize;
-        // SAFETY: it is inside the buffer, and as aligned there as in the struct.
+        const { assert!(size_of::<T>() <= 8 && align_of::<T>() <= 8) };
+        // The kernel's fields are aligned, so this changes no true offset. An unaligned read
+        // would compile to one load for each byte.
+        let at = (offset(field) & Self::MASK) as usize & !(align_of::<T>() - 1);
+        // SAFETY: it is aligned, starts in the first half of the buffer, and has at most eight bytes.
         unsafe { self.0.as_ptr().byte_add(at).cast::<T>().read() }
     }
 }

@@ -5,16 +5,16 @@
 
 mod budget;
 mod cgroup;
+mod fetched;
 mod handover;
 mod kernel;
-mod look;
 mod maps;
 mod memory;
 mod moved;
 mod process;
+mod reader;
 mod records;
 mod repeat;
-mod replay;
 mod rules;
 mod sample;
 mod scratch;
@@ -22,6 +22,7 @@ mod steps;
 mod task;
 mod texts;
 mod vma;
+mod wall;
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::task_struct;
@@ -34,8 +35,8 @@ use profiler_unwind::kernel::{Field, FileKey, counters, selected};
 use profiler_unwind::record::state;
 
 use crate::kernel::{Pointer, Struct};
-use crate::maps::config;
-use crate::memory::{CurrentTask, Subject};
+use crate::maps::{Shared, config};
+use crate::memory::{CurrentTask, OffCpuTask, Subject};
 use crate::scratch::Scratch;
 use crate::task::{Ids, Task};
 
@@ -54,19 +55,20 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
         .or_else(|| interrupt_work(context, task))?;
     // SAFETY: the helper has no preconditions.
     let cpu = unsafe { bpf_get_smp_processor_id() };
-    let scratch = Scratch::of(cpu)?;
+    // SAFETY: the kernel runs one perf event's program at a time on a CPU, and this is the only call.
+    let (scratch, counters) = unsafe { (Scratch::of(cpu)?, maps::counters(counters::CLOCKS)?) };
     rules::admit(scratch, task)?;
     let sample = &mut scratch.sample;
     (sample.cpu, sample.slot, sample.state) = (cpu, cpu, state::RUNNING);
     // SAFETY: the helper has no preconditions, and the context is the event's.
     (sample.time, sample.period) = unsafe { (bpf_ktime_get_ns(), (*context.ctx).sample_period) };
-    let cs = register::<{ TrapRegisters::CS }>(context);
-    scratch.kernel.fill(|words, bytes| match cs & 3 {
+    let mode = register::<{ TrapRegisters::MODE }>(context);
+    let in_kernel = TrapRegisters::is_in_kernel(mode);
+    scratch.kernel.fill(|words, bytes| match in_kernel {
         // SAFETY: `words` has room for `bytes`.
-        0 => unsafe { bpf_get_stack(context.as_ptr(), words, bytes, 0) },
-        _ => 0,
+        true => unsafe { bpf_get_stack(context.as_ptr(), words, bytes, 0) },
+        false => 0,
     });
-    let counters = maps::counters(counters::CLOCKS)?;
     let missed = (scratch.budget).open(&scratch.sample, ids.tid, task.switches()?);
     counters.taken += missed;
     counters.missed += missed;
@@ -81,6 +83,7 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
 /// The interrupted register at this byte offset.
 #[inline(always)]
 fn register<const AT: usize>(context: &PerfEventContext) -> u64 {
+    const { assert!(AT.is_multiple_of(8) && AT < size_of::<TrapRegisters>()) };
     // SAFETY: a perf event's context starts with the interrupted registers.
     unsafe { context.as_ptr().byte_add(AT).cast::<u64>().read_volatile() }
 }
@@ -92,7 +95,7 @@ fn interrupt_work(context: &PerfEventContext, task: Task) -> Option<Ids> {
     (config!(interrupts) != 0 && task.is_idle()?).then_some(())?;
     let bottom: u64 = task.0.get(Field::TaskStack)?;
     let top = CurrentTask.user_registers().0;
-    let sp = register::<{ TrapRegisters::RSP }>(context);
+    let sp = register::<{ TrapRegisters::SP }>(context);
     (sp < bottom || sp > top).then_some(Ids { pid: 0, tid: 0 })
 }
 
@@ -111,12 +114,16 @@ struct IteratorMeta {
     session: u64,
 }
 
-/// Looks at one task. The kernel calls it for each task in the agent's PID namespace.
+/// Scans one task. The kernel calls it for each task in the agent's PID namespace.
+///
+/// # Safety
+/// The context is the kernel's, and the agent runs one scan at a time.
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter.s/task")]
-pub extern "C" fn off_cpu(context: &IteratorContext) -> i32 {
+pub unsafe extern "C" fn off_cpu(context: &IteratorContext) -> i32 {
     if !context.task.is_null() {
-        let _ = look::at(context.task, context.meta.session);
+        // SAFETY: the iterator holds the task until this returns, and no other scan runs.
+        let _ = unsafe { wall::scan(OffCpuTask::new(context.task), context.meta.session) };
     }
     0
 }
@@ -125,11 +132,11 @@ pub extern "C" fn off_cpu(context: &IteratorContext) -> i32 {
 #[raw_tracepoint(tracepoint = "sched_process_fork")]
 pub fn on_fork(context: RawTracePointContext) -> u32 {
     let (parent, child) = (Task(Pointer(context.arg(0))), Task(Pointer(context.arg(1))));
-    let inherited = parent.selection().map_or(selected::NO, |byte| *byte);
+    let inherited = parent.selection().map_or(selected::NO, Shared::get);
     if child.is_leader()
         && let Some(byte) = child.selection()
     {
-        *byte = inherited;
+        byte.set(inherited);
     }
     0
 }
@@ -138,9 +145,9 @@ pub fn on_fork(context: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_process_exec")]
 pub fn on_exec(_: RawTracePointContext) -> u32 {
     if let Some(byte) = Task::current().selection()
-        && *byte == selected::FROM_EXEC
+        && byte.get() == selected::FROM_EXEC
     {
-        *byte = selected::YES;
+        byte.set(selected::YES);
     }
     0
 }
@@ -162,11 +169,16 @@ pub fn probe(context: RawTracePointContext) -> u32 {
 #[inline(always)]
 fn probe_self(address: u64) -> Option<()> {
     let task = Task::current();
-    let out = maps::entry(&maps::PROBE, 0)?;
+    // SAFETY: only this program uses the two, and the agent runs it from one thread.
+    let (out, search) = unsafe {
+        (
+            maps::entry(&maps::PROBE, 0)?,
+            maps::entry(&maps::PROBE_SEARCH, 0)?,
+        )
+    };
     out.start = 0;
     (out.level, out.namespace, out.pid) = task.own_namespace()?;
     out.membership = cgroup::locate(task, &mut out.membership)?.1;
-    let search = maps::entry(&maps::PROBE_SEARCH, 0)?;
     let mut vma = search.find(Pointer(task.mm()?.as_number(&mut out.file.0)), address)?;
     out.file = FileKey::NONE;
     if let Some(inode) = vma.inode() {

@@ -15,7 +15,10 @@ use crate::kernel::{Pointer, Typed, fetch};
 use crate::task::Task;
 
 /// A task whose memory can be read.
-pub trait Subject: Copy {
+///
+/// # Safety
+/// [`Self::copy`] and [`Self::typed`] do what they say.
+pub unsafe trait Subject: Copy {
     /// Returns 0 if it has copied `size` bytes from the task's `address` to `out`.
     ///
     /// # Safety
@@ -40,12 +43,13 @@ pub trait Subject: Copy {
         true
     }
 
-    /// A pointer whose type the verifier knows.
+    /// A live task's pointer, whose type the verifier knows.
     fn typed(self) -> *mut task_struct;
 
     #[inline(always)]
     fn task(self) -> Task {
-        Task(Typed(self.typed().cast()))
+        // SAFETY: the trait promises it.
+        Task(unsafe { Typed::new(self.typed().cast()) })
     }
 
     /// The registers with which the task last left user space.
@@ -60,7 +64,8 @@ pub trait Subject: Copy {
 #[derive(Clone, Copy)]
 pub struct CurrentTask;
 
-impl Subject for CurrentTask {
+// SAFETY: both are the helpers for the current task.
+unsafe impl Subject for CurrentTask {
     #[inline(always)]
     unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
         // SAFETY: the caller vouches for `out`.
@@ -109,9 +114,19 @@ impl StackLine {
 
 /// A task that is not running, read from a program that may sleep.
 #[derive(Clone, Copy)]
-pub struct RestingTask(pub *mut task_struct);
+pub struct OffCpuTask(*mut task_struct);
 
-impl Subject for RestingTask {
+impl OffCpuTask {
+    /// # Safety
+    /// The task iterator has given the pointer to this run of the program, and it is not null.
+    #[inline(always)]
+    pub unsafe fn new(task: *mut task_struct) -> Self {
+        Self(task)
+    }
+}
+
+// SAFETY: the constructor's caller has vouched for the pointer.
+unsafe impl Subject for OffCpuTask {
     #[inline(always)]
     unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
         // SAFETY: the caller vouches for `out`, and the iterator holds the task.

@@ -6,10 +6,11 @@
 //! | r-- file, 0 | r-x file, 0x1000 | r-x anonymous, 2 MiB pages | r-x file, 0x601000 | r-- file |
 //! ```
 
-use profiler_unwind::kernel::{Field, FileKey, HUGE_PAGE_BYTES};
+use profiler_unwind::kernel::{Field, FileKey, huge_page_bytes};
 use profiler_unwind::opaque;
 
 use crate::kernel::Struct;
+use crate::maps::config;
 use crate::process::CodeCache;
 
 /// A mapping of a file, or none.
@@ -71,13 +72,14 @@ pub enum Origin {
 impl CodeCache {
     #[inline(always)]
     pub fn origin(&mut self, start: u64, end: u64) -> Origin {
-        if !(start | end).is_multiple_of(HUGE_PAGE_BYTES) {
+        let huge_page = huge_page_bytes(config!(page_shift));
+        if (start | end) & (huge_page - 1) != 0 {
             return Origin::None;
         }
         if core::mem::replace(&mut self.neighbours.of, start) != start {
             let addresses = &mut self.neighbours.addresses;
             (addresses[0], addresses[1]) = (start.wrapping_sub(1), end);
-            addresses[2] = start.wrapping_sub(HUGE_PAGE_BYTES);
+            addresses[2] = start.wrapping_sub(huge_page);
             return Origin::Pending;
         }
         let [before, after, further] = &self.neighbours.found;

@@ -1,9 +1,8 @@
 //! The sampled process as the unwind steps see it: its memory, its mappings and their tables.
 
-use core::ffi::c_void;
-
 use profiler_unwind::arch::Rule;
 use profiler_unwind::frame::{BinaryId, CodeWord, FileOffset};
+use profiler_unwind::instance::{InstanceData, Owner};
 use profiler_unwind::kernel::{Binary, BlockKey, FileKey};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::opaque;
@@ -13,10 +12,9 @@ use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_WORDS, Process};
 
 use crate::kernel::{Pointer, fetch};
-use crate::memory::{CurrentTask, StackLine, Subject};
 use crate::moved::{Neighbours, Origin, find_neighbours};
+use crate::reader::Reader;
 use crate::scratch::StackBuffer;
-use crate::texts::TextBuffer;
 use crate::vma::Search;
 use crate::{maps, records};
 
@@ -47,6 +45,8 @@ pub struct CodeCache {
     pub neighbours: Neighbours,
     /// The answer of [`find_code`].
     found: (CodeWord, Rule),
+    /// The answer of [`find_claim`].
+    owner: Owner,
     /// Rules by frame. A binary's number is not used again, so these never go out of date.
     rules: [(CodeWord, Rule); 1 << RULE_BITS],
 }
@@ -163,74 +163,20 @@ pub unsafe extern "C" fn find_code(cache: *mut CodeCache, address: u64) -> i32 {
     }
 }
 
-/// [`TextBuffer::describe`] as a global function, since runtimes call it in many places.
+/// The mark of the range that a runtime has claimed around an address, or -1.
 ///
 /// # Safety
-/// `buffer` is null, or the caller's to lend.
+/// `cache` is null, or the caller's to lend.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub unsafe extern "C" fn describe_live(
-    buffer: *mut TextBuffer,
-    key: u64,
-    address: u64,
-    length: u64,
-) -> i32 {
+pub unsafe extern "C" fn find_claim(cache: *mut CodeCache, image: u64, address: u64) -> i32 {
+    let range = maps::lookup(&maps::CODE_RANGES, &image).and_then(|ranges| ranges.find(address));
     // SAFETY: see above.
-    if let Some(buffer) = unsafe { buffer.as_mut() } {
-        buffer.describe(CurrentTask, key, address, length);
-    }
-    opaque(0) as i32
-}
-
-/// How a step gets at user memory.
-pub trait Reader: Copy {
-    /// See [`Subject::copy`].
-    ///
-    /// # Safety
-    /// `out` must have room for `size` bytes.
-    unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64;
-
-    /// See [`Memory::read_stack`].
-    #[inline(always)]
-    fn read_stack(self, address: u64) -> Option<u64> {
-        // SAFETY: the reader fills the place that it is given, or says that it has not.
-        unsafe { fetch(|out, size| self.copy(out, size, address)) }
-    }
-
-    fn describe(self, key: u64, address: u64, length: u64);
-
-    /// Whether this step's conclusions are void, since it is going to be taken again.
-    #[inline(always)]
-    fn will_be_undone(self) -> bool {
-        false
-    }
-}
-
-/// Reads the running task directly.
-#[derive(Clone, Copy)]
-pub struct Live(pub *mut TextBuffer, pub *mut StackLine);
-
-impl Reader for Live {
-    #[inline(always)]
-    unsafe fn copy(self, out: *mut c_void, size: u32, address: u64) -> i64 {
-        // SAFETY: the caller vouches for `out`.
-        unsafe { CurrentTask.copy(out, size, address) }
-    }
-
-    #[inline(always)]
-    fn read_stack(self, address: u64) -> Option<u64> {
-        if !address.is_multiple_of(8) {
-            return CurrentTask.read(address);
-        }
-        // SAFETY: the step has been lent the line.
-        unsafe { (*self.1).word(address) }
-    }
-
-    #[inline(always)]
-    fn describe(self, key: u64, address: u64, length: u64) {
-        // SAFETY: the step has been lent the buffer.
-        unsafe { describe_live(self.0, key, address, length) };
-    }
+    let Some((range, cache)) = range.zip(unsafe { cache.as_mut() }) else {
+        return -1;
+    };
+    cache.owner = range.owner;
+    (range.mark as u8).into()
 }
 
 pub struct Sampled<'a, R> {
@@ -295,6 +241,18 @@ impl<R: Reader> Process for Sampled<'_, R> {
     #[inline(always)]
     fn runtime(&self, binary: BinaryId) -> Option<&'static RuntimeInfo> {
         maps::lookup(&maps::RUNTIMES, &binary)
+    }
+
+    #[inline(always)]
+    fn claim(&mut self, image: u64, address: u64) -> Option<(Owner, u8)> {
+        // SAFETY: it comes from a reference.
+        let mark = opaque(unsafe { find_claim(self.code, image, address) } as usize) as i32;
+        (mark >= 0).then_some((self.code.owner, mark as u8))
+    }
+
+    #[inline(always)]
+    fn instance(&self, key: u64) -> Option<&'static InstanceData> {
+        maps::lookup(&maps::INSTANCES, &key)
     }
 
     #[inline(always)]

@@ -26,11 +26,11 @@ pub fn send(record: &[u8], urgent: bool) -> Option<()> {
 #[inline(always)]
 pub fn send_once(id: u64, send: impl FnOnce() -> Option<()>) -> Option<()> {
     let stamp = id ^ maps::CONTROL.get(0)?.epoch;
-    let slot = maps::entry(&maps::SENT, (id >> 32) as u32 % SENT_SLOTS)?;
-    if *slot != stamp {
+    let slot = maps::SENT.get((id >> 32) as u32 % SENT_SLOTS)?;
+    if slot.get() != stamp {
         // In this order, another CPU that finds the stamp writes behind the record.
         send()?;
-        *slot = stamp;
+        slot.set(stamp);
     }
     Some(())
 }

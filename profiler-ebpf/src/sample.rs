@@ -1,8 +1,9 @@
 //! One sample, from the walk of its user stack to its records.
 
+use profiler_unwind::arch::MAX_PAGE_BYTES;
 use profiler_unwind::kernel::{Counters, Field};
 use profiler_unwind::mix;
-use profiler_unwind::record::{PAGE_BYTES, StackId, tag};
+use profiler_unwind::record::{StackId, tag};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::Thread;
 
@@ -88,7 +89,7 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
         image: scratch.sample.image,
         pointer: scratch.sample.thread_pointer,
         initial_sp: if scratch.registers.is_newborn() {
-            scratch.registers.rsp
+            scratch.registers.sp()
         } else {
             mm.get(Field::MmStartStack)?
         },
@@ -112,14 +113,14 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
 
 /// Wakes the agent when a process is first seen in generated code, whose names may not last.
 ///
-/// A Wasmtime module is an ELF image with its header in the page before its code. The next module
+/// A Wasmtime module is an ELF file with its header in the page before its code. The next module
 /// may take the same addresses, so for these the agent is woken again every 134 ms.
 #[inline(always)]
 fn announce_generated(scratch: &mut Scratch, subject: impl Walkable) {
     let (start, mut magic) = (scratch.code.generated, [0; 4]);
-    let is_image = subject.read_bytes(start.wrapping_sub(PAGE_BYTES as u64), &mut magic)
+    let is_module = subject.read_bytes(start.wrapping_sub(MAX_PAGE_BYTES), &mut magic)
         && u32::from_ne_bytes(magic) == u32::from_ne_bytes(*b"\x7fELF");
-    let module = if is_image {
+    let module = if is_module {
         mix(start, scratch.sample.time >> 27)
     } else {
         1

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use profiler_unwind::arch::TrapRegisters;
-use profiler_unwind::record::{Glimpse, Handover, Sample, StackHeader, StackPage};
+use profiler_unwind::record::{Handover, Sample, SchedulerSnapshot, StackHeader, StackPage};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_WORDS;
 use profiler_unwind::{mix, opaque};
@@ -22,10 +22,10 @@ const KERNEL_WORDS: usize = 128;
 #[repr(C)]
 pub struct Scratch {
     pub sample: Sample,
-    pub glimpse: Glimpse,
+    pub snapshot: SchedulerSnapshot,
     /// The address of the task's cgroup v2.
     pub cgroup: u64,
-    /// How often the task had left a CPU when the look began.
+    /// How often the task had left a CPU when the scan reached it.
     pub switches: u64,
     /// See [`admit`](crate::rules::admit).
     pub undecided: u64,
@@ -45,9 +45,12 @@ pub struct Scratch {
 }
 
 impl Scratch {
+    /// # Safety
+    /// The slot is this run's alone, and is asked for once.
     #[inline(always)]
-    pub fn of(slot: u32) -> Option<&'static mut Self> {
-        maps::entry(&maps::SCRATCH, slot)
+    pub unsafe fn of(slot: u32) -> Option<&'static mut Self> {
+        // SAFETY: see above.
+        unsafe { maps::entry(&maps::SCRATCH, slot) }
     }
 }
 

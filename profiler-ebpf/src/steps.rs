@@ -1,21 +1,21 @@
-//! Drives the walk, for a running task and for a resting one.
+//! Drives the walk, for a running task and for one that is off the CPU.
 //!
 //! Each kind of step is a global function, which the verifier checks once and by itself. In one
 //! function their paths multiply, and Linux 6.12 gives up after a million instructions.
 
-use profiler_unwind::runtime::MAX_KIND;
+use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
+use profiler_unwind::runtime::{self, Listed};
 use profiler_unwind::stop::Stop;
-use profiler_unwind::walk::MAX_STEPS;
+use profiler_unwind::walk::{MAX_STEPS, Walk};
 
-use crate::kernel::Pointer;
-use crate::memory::{CurrentTask, RestingTask, StackLine, Subject};
-use crate::process::{Live, Reader, Sampled};
+use crate::fetched::{Fetched, Pieces};
+use crate::memory::{CurrentTask, OffCpuTask, Subject};
+use crate::process::Sampled;
+use crate::reader::{Live, Reader};
 use crate::repeat::repeat;
-use crate::replay::Replay;
 use crate::scratch::Scratch;
-use crate::texts::TextBuffer;
 
-/// A resting task's step is tried again after each piece of memory that it turns out to need.
+/// An off-CPU task's step is tried again after each piece of memory that it turns out to need.
 const TRIES: u32 = 8;
 
 /// A task whose stack can be walked.
@@ -26,98 +26,112 @@ pub trait Walkable: Subject {
 
 /// Takes a native step if `KIND` is 0, and otherwise that runtime's. Returns 1 if the walk goes on.
 #[inline(always)]
-fn step<const KIND: u64, R: Reader>(
-    scratch: &mut Scratch,
-    reader: impl FnOnce(*mut TextBuffer, *mut StackLine) -> R,
-) -> i32 {
-    let Scratch {
-        code,
-        user: stack,
-        urgent,
-        handover,
-        text,
-        line,
-        ..
-    } = scratch;
-    let (walk, process) = (
-        &mut handover.walk,
-        &mut Sampled {
-            reader: reader(text, line),
-            code,
-            stack,
-            urgent,
-        },
-    );
-    match if KIND == 0 {
-        walk.step_natively(process)
+fn step<const KIND: u64>(walk: &mut Walk, mut process: Sampled<impl Reader>) -> i32 {
+    let result = if KIND == 0 {
+        walk.step_natively(&mut process)
     } else {
-        walk.visit(KIND, process)
-    } {
+        walk.visit(KIND, &mut process)
+    };
+    match result {
         Ok(()) => 1,
         Err(stop) => {
-            stack.header.stop = walk.ending(stop);
+            process.stack.header.stop = walk.ending(stop);
             0
         }
     }
 }
 
-/// Defines two global functions for each kind of step, and two that choose among them.
-macro_rules! steps {
-    ($($kind:literal $running:ident $resting:ident,)*) => {
-        const _: () = assert!([$($kind),*].len() as u64 == 1 + MAX_KIND);
+#[inline(always)]
+fn step_live<const KIND: u64>(scratch: &mut Scratch) -> i32 {
+    let process = Sampled {
+        reader: Live::new(&mut scratch.text, &mut scratch.line),
+        code: &mut scratch.code,
+        stack: &mut scratch.user,
+        urgent: &mut scratch.urgent,
+    };
+    step::<KIND>(&mut scratch.handover.walk, process)
+}
 
-        $(
+/// Undoes the step if it has lacked a piece.
+#[inline(always)]
+fn step_fetched<const KIND: u64>(scratch: &mut Scratch, fetched: &mut Fetched) -> i32 {
+    copy::<KIND>(&mut fetched.walk, &scratch.handover.walk);
+    fetched.stack = scratch.user.position();
+    let process = Sampled {
+        reader: Pieces::new(fetched),
+        code: &mut scratch.code,
+        stack: &mut scratch.user,
+        urgent: &mut scratch.urgent,
+    };
+    let result = step::<KIND>(&mut scratch.handover.walk, process);
+    if fetched.is_short() {
+        copy::<KIND>(&mut scratch.handover.walk, &fetched.walk);
+        scratch.user.rewind(fetched.stack);
+    }
+    result
+}
+
+/// Defines the two global functions of one kind of step.
+macro_rules! functions {
+    ($name:ident, $kind:expr) => {
+        pastey::paste! {
             /// # Safety
             /// `scratch` is null, or the caller's to lend. The verifier asks for the check.
             #[unsafe(no_mangle)]
             #[inline(never)]
-            pub unsafe extern "C" fn $running(scratch: *mut Scratch) -> i32 {
+            pub unsafe extern "C" fn [<$name _on_cpu>](scratch: *mut Scratch) -> i32 {
                 // SAFETY: see above.
-                unsafe { scratch.as_mut() }.map_or(0, |scratch| step::<$kind, _>(scratch, Live))
+                unsafe { scratch.as_mut() }.map_or(0, step_live::<{ $kind }>)
             }
 
             /// # Safety
             /// Each pointer is null, or the caller's to lend.
             #[unsafe(no_mangle)]
             #[inline(never)]
-            pub unsafe extern "C" fn $resting(scratch: *mut Scratch, replay: *mut Replay) -> i32 {
+            pub unsafe extern "C" fn [<$name _off_cpu>](scratch: *mut Scratch, fetched: *mut Fetched) -> i32 {
                 // SAFETY: see above.
-                let scratch = unsafe { scratch.as_mut() }.filter(|_| !replay.is_null());
-                scratch.map_or(0, |scratch| step::<$kind, _>(scratch, |_, _| replay))
-            }
-        )*
-
-        #[inline(always)]
-        fn step_running(scratch: &mut Scratch) -> i32 {
-            match scratch.handover.walk.visiting() {
-                // SAFETY: it comes from a reference.
-                $($kind => unsafe { $running(scratch) },)*
-                _ => 0,
-            }
-        }
-
-        #[inline(always)]
-        fn step_resting(scratch: &mut Scratch, replay: &mut Replay) -> i32 {
-            match scratch.handover.walk.visiting() {
-                // SAFETY: both come from references.
-                $($kind => unsafe { $resting(scratch, replay) },)*
-                _ => 0,
+                let both = unsafe { scratch.as_mut().zip(fetched.as_mut()) };
+                both.map_or(0, |(scratch, fetched)| step_fetched::<{ $kind }>(scratch, fetched))
             }
         }
     };
 }
 
-steps! {
-    0 native_running native_resting,
-    1 runtime_1_running runtime_1_resting,
-    2 runtime_2_running runtime_2_resting,
-    3 runtime_3_running runtime_3_resting,
-    4 runtime_4_running runtime_4_resting,
-    5 runtime_5_running runtime_5_resting,
-    6 runtime_6_running runtime_6_resting,
-    7 runtime_7_running runtime_7_resting,
-    8 runtime_8_running runtime_8_resting,
+/// Defines them for each runtime, and two functions that choose among them.
+macro_rules! steps {
+    ($($module:ident::$runtime:ident,)*) => {
+        functions!(native, 0);
+        $(functions!($module, runtime::$module::$runtime::KIND);)*
+
+        pastey::paste! {
+            #[inline(always)]
+            fn step_on_cpu(scratch: &mut Scratch) -> i32 {
+                // SAFETY: it comes from a reference.
+                unsafe {
+                    match scratch.handover.walk.visiting() {
+                        0 => native_on_cpu(scratch),
+                        $(runtime::$module::$runtime::KIND => [<$module _on_cpu>](scratch),)*
+                        _ => 0,
+                    }
+                }
+            }
+
+            #[inline(always)]
+            fn step_off_cpu(scratch: &mut Scratch, fetched: &mut Fetched) -> i32 {
+                // SAFETY: both come from references.
+                unsafe {
+                    match scratch.handover.walk.visiting() {
+                        0 => native_off_cpu(scratch, fetched),
+                        $(runtime::$module::$runtime::KIND => [<$module _off_cpu>](scratch, fetched),)*
+                        _ => 0,
+                    }
+                }
+            }
+        }
+    };
 }
+
+profiler_unwind::with_runtimes!(steps);
 
 impl Walkable for CurrentTask {
     #[inline(always)]
@@ -129,26 +143,25 @@ impl Walkable for CurrentTask {
         }
         repeat(allowance, move |_| {
             scratch.budget.steps += 1;
-            goes_on(step_running(scratch))
+            goes_on(step_on_cpu(scratch))
         });
     }
 }
 
-impl Walkable for RestingTask {
+impl Walkable for OffCpuTask {
     #[inline(always)]
     fn take_steps(self, scratch: &mut Scratch) {
-        let Some(replay) = Replay::get() else { return };
-        replay.clear();
+        // SAFETY: only a scan has such a task, and it walks each once.
+        let Some(fetched) = (unsafe { Fetched::get() }) else {
+            return;
+        };
+        fetched.clear();
         repeat(TRIES * MAX_STEPS, move |_| {
-            copy(&mut replay.walk, &scratch.handover.walk);
-            replay.stack = scratch.user.position();
-            let result = step_resting(scratch, replay);
-            if replay.fetch_missing(self) {
-                copy(&mut scratch.handover.walk, &replay.walk);
-                scratch.user.rewind(replay.stack);
+            let result = step_off_cpu(scratch, fetched);
+            if fetched.fetch_missing(self) {
                 return Some(());
             }
-            replay.send_texts(self, &mut scratch.text);
+            fetched.send_texts(self, &mut scratch.text);
             goes_on(result)
         });
     }
@@ -160,8 +173,23 @@ fn goes_on(result: i32) -> Option<()> {
     (profiler_unwind::opaque(result as usize) != 0).then_some(())
 }
 
-/// An assignment of this size would compile to a loop over bytes.
+/// Copies what a step of this kind may change. An assignment would compile to a loop over bytes.
 #[inline(always)]
-fn copy<T: bytemuck::Pod>(to: &mut T, from: &T) {
-    Pointer(core::ptr::from_ref(from) as u64).read_into(to);
+fn copy<const KIND: u64>(to: &mut Walk, from: &Walk) {
+    let (to, from) = (core::ptr::from_mut(to), core::ptr::from_ref(from));
+    let part = |(start, size): (usize, usize)| {
+        if size != 0 {
+            // SAFETY: the part lies inside both, and any bytes are a valid walk.
+            unsafe {
+                bpf_probe_read_kernel(
+                    to.byte_add(start).cast(),
+                    size as u32,
+                    from.byte_add(start).cast(),
+                )
+            };
+        }
+    };
+    let [common, own] = const { Walk::changed_by(KIND) };
+    part(common);
+    part(own);
 }

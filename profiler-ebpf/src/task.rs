@@ -5,7 +5,7 @@ use profiler_unwind::kernel::{Field, select, selected};
 use profiler_unwind::mix;
 
 use crate::kernel::{Pointer, Struct, Typed};
-use crate::maps::{self, config};
+use crate::maps::{self, Shared, config};
 
 /// `struct upid` is an `int nr` and, after padding, a `struct pid_namespace *`.
 const UPID_BYTES: u64 = 16;
@@ -25,8 +25,8 @@ pub struct Ids {
 impl Task {
     #[inline(always)]
     pub fn current() -> Self {
-        // SAFETY: the helper has no preconditions.
-        Self(Typed(unsafe { bpf_get_current_task_btf() }.cast()))
+        // SAFETY: the helper has no preconditions, and returns a pointer with a type.
+        Self(unsafe { Typed::new(bpf_get_current_task_btf().cast()) })
     }
 }
 
@@ -109,7 +109,7 @@ impl<S: Struct> Task<S> {
 
     /// The process's byte in the `SELECTED` map.
     #[inline(always)]
-    pub fn selection(self) -> Option<&'static mut u8> {
+    pub fn selection(self) -> Option<&'static Shared<u8>> {
         selection_of(self.leader()?.number()?)
     }
 
@@ -119,7 +119,7 @@ impl<S: Struct> Task<S> {
         let leader = self.leader()?;
         let pid = leader.number()?;
         let selected = match config!(select) {
-            select::PROCESSES => *selection_of(pid)? == selected::YES,
+            select::PROCESSES => selection_of(pid)?.get() == selected::YES,
             select::CGROUP => is_under(
                 self.0
                     .follow(Field::TaskCgroups)?
@@ -172,7 +172,7 @@ fn number_at(pid: impl Struct, level: u64) -> Option<(u32, u64)> {
 }
 
 #[inline(always)]
-fn selection_of(pid: u32) -> Option<&'static mut u8> {
-    let chunk = maps::entry(&maps::SELECTED, pid / selected::CHUNK as u32)?;
-    Some(&mut chunk[pid as usize % selected::CHUNK])
+fn selection_of(pid: u32) -> Option<&'static Shared<u8>> {
+    let chunk = maps::SELECTED.get(pid / selected::CHUNK as u32)?;
+    Some(&chunk[pid as usize % selected::CHUNK])
 }

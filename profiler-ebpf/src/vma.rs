@@ -156,7 +156,7 @@ impl Vma<'_> {
     /// The file offset of the first byte.
     #[inline(always)]
     pub fn offset(&self) -> u64 {
-        self.search.vma.get::<u64>(Field::VmaPageOffset) << 12
+        self.search.vma.get::<u64>(Field::VmaPageOffset) << config!(page_shift)
     }
 
     #[inline(always)]

@@ -38,6 +38,13 @@ pub enum Frame {
 impl Frame {
     /// Stands for native frames that could not be found.
     pub const GAP: Self = Self::Anonymous { address: 0 };
+
+    pub const fn script(self) -> Option<ScriptWords> {
+        match self {
+            Self::Script(words) => Some(words),
+            _ => None,
+        }
+    }
 }
 
 /// A frame of an interpreted program, in words that only its runtime's reader understands.

@@ -2,11 +2,12 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::THREAD_POINTER_FIELD;
 use crate::frame::BinaryId;
 use crate::table::Table;
 
 macro_rules! fields {
-    ($($name:ident: $($path:literal)|+,)*) => {
+    ($($name:ident: $($path:expr),+;)*) => {
         /// A member of a kernel struct. Its offset comes from the running kernel's BTF.
         #[derive(Clone, Copy, Debug)]
         pub enum Field {
@@ -23,57 +24,57 @@ macro_rules! fields {
 }
 
 fields! {
-    TaskFlags: "task_struct.flags",
-    TaskLeader: "task_struct.group_leader",
-    TaskNumber: "task_struct.pid",
-    TaskPid: "task_struct.thread_pid",
-    TaskName: "task_struct.comm",
-    TaskStack: "task_struct.stack",
-    TaskMm: "task_struct.mm",
-    TaskStartTime: "task_struct.start_time",
-    TaskExecId: "task_struct.self_exec_id",
-    TaskCgroups: "task_struct.cgroups",
-    TaskThreadPointer: "task_struct.thread.fsbase",
-    TaskState: "task_struct.__state",
-    TaskOnCpu: "task_struct.on_cpu" | "",
-    TaskCpu: "task_struct.thread_info.cpu" | "",
-    TaskRunTime: "task_struct.se.sum_exec_runtime",
-    TaskSleeps: "task_struct.nvcsw",
-    TaskPreemptions: "task_struct.nivcsw",
-    TaskQueueTime: "task_struct.sched_info.run_delay" | "",
-    TaskLastQueued: "task_struct.sched_info.last_queued" | "",
-    TaskLastArrival: "task_struct.sched_info.last_arrival" | "",
-    PidLevel: "pid.level",
-    PidNumbers: "pid.numbers",
-    SetCgroup: "css_set.dfl_cgrp",
-    SetStates: "css_set.subsys",
-    StateSerial: "cgroup_subsys_state.serial_nr",
-    CgroupParent: "cgroup.self.parent",
-    CgroupNode: "cgroup.kn",
-    NodeId: "kernfs_node.id",
-    NodeName: "kernfs_node.name",
-    MmExecutable: "mm_struct.exe_file",
-    MmTreeRoot: "mm_struct.mm_mt.ma_root",
-    MmStartCode: "mm_struct.start_code",
-    MmStartStack: "mm_struct.start_stack",
-    MmVdso: "mm_struct.context.vdso",
-    RangePivots: "maple_range_64.pivot",
-    RangeSlots: "maple_range_64.slot",
-    GapRangePivots: "maple_arange_64.pivot",
-    GapRangeSlots: "maple_arange_64.slot",
-    VmaStart: "vm_area_struct.vm_start",
-    VmaEnd: "vm_area_struct.vm_end",
-    VmaMm: "vm_area_struct.vm_mm",
-    VmaFlags: "vm_area_struct.vm_flags" | "vm_area_struct.flags",
-    VmaPageOffset: "vm_area_struct.vm_pgoff",
-    VmaFile: "vm_area_struct.vm_file",
-    FileInode: "file.f_inode",
-    InodeSuper: "inode.i_sb",
-    InodeNumber: "inode.i_ino",
-    InodeGeneration: "inode.i_generation",
-    InodeSize: "inode.i_size",
-    InodeChangedSeconds: "inode.i_ctime_sec" | "inode.__i_ctime.tv_sec" | "inode.i_ctime.tv_sec",
-    InodeChangedNanos: "inode.i_ctime_nsec" | "inode.__i_ctime.tv_nsec" | "inode.i_ctime.tv_nsec",
+    TaskFlags: "task_struct.flags";
+    TaskLeader: "task_struct.group_leader";
+    TaskNumber: "task_struct.pid";
+    TaskPid: "task_struct.thread_pid";
+    TaskName: "task_struct.comm";
+    TaskStack: "task_struct.stack";
+    TaskMm: "task_struct.mm";
+    TaskStartTime: "task_struct.start_time";
+    TaskExecId: "task_struct.self_exec_id";
+    TaskCgroups: "task_struct.cgroups";
+    TaskThreadPointer: THREAD_POINTER_FIELD;
+    TaskState: "task_struct.__state";
+    TaskOnCpu: "task_struct.on_cpu", "";
+    TaskCpu: "task_struct.thread_info.cpu", "";
+    TaskRunTime: "task_struct.se.sum_exec_runtime";
+    TaskSleeps: "task_struct.nvcsw";
+    TaskPreemptions: "task_struct.nivcsw";
+    TaskQueueTime: "task_struct.sched_info.run_delay", "";
+    TaskLastQueued: "task_struct.sched_info.last_queued", "";
+    TaskLastArrival: "task_struct.sched_info.last_arrival", "";
+    PidLevel: "pid.level";
+    PidNumbers: "pid.numbers";
+    SetCgroup: "css_set.dfl_cgrp";
+    SetStates: "css_set.subsys";
+    StateSerial: "cgroup_subsys_state.serial_nr";
+    CgroupParent: "cgroup.self.parent";
+    CgroupNode: "cgroup.kn";
+    NodeId: "kernfs_node.id";
+    NodeName: "kernfs_node.name";
+    MmExecutable: "mm_struct.exe_file";
+    MmTreeRoot: "mm_struct.mm_mt.ma_root";
+    MmStartCode: "mm_struct.start_code";
+    MmStartStack: "mm_struct.start_stack";
+    MmVdso: "mm_struct.context.vdso";
+    RangePivots: "maple_range_64.pivot";
+    RangeSlots: "maple_range_64.slot";
+    GapRangePivots: "maple_arange_64.pivot";
+    GapRangeSlots: "maple_arange_64.slot";
+    VmaStart: "vm_area_struct.vm_start";
+    VmaEnd: "vm_area_struct.vm_end";
+    VmaMm: "vm_area_struct.vm_mm";
+    VmaFlags: "vm_area_struct.vm_flags", "vm_area_struct.flags";
+    VmaPageOffset: "vm_area_struct.vm_pgoff";
+    VmaFile: "vm_area_struct.vm_file";
+    FileInode: "file.f_inode";
+    InodeSuper: "inode.i_sb";
+    InodeNumber: "inode.i_ino";
+    InodeGeneration: "inode.i_generation";
+    InodeSize: "inode.i_size";
+    InodeChangedSeconds: "inode.i_ctime_sec", "inode.__i_ctime.tv_sec", "inode.i_ctime.tv_sec";
+    InodeChangedNanos: "inode.i_ctime_nsec", "inode.__i_ctime.tv_nsec", "inode.i_ctime.tv_nsec";
 }
 
 pub mod select {
@@ -105,10 +106,17 @@ pub mod verdict {
 
 /// How many clocks share the rate on each CPU.
 pub const CLOCKS: usize = 3;
-pub const HUGE_PAGE_BYTES: u64 = 2 << 20;
 pub const CPU_WORDS: usize = 16;
-/// The size of the `RESTING` map in wall mode. Threads that share a slot are walked at every look.
-pub const RESTING_SLOTS: u32 = 1 << 16;
+/// The size of the `OFF_CPU` map in wall mode. Threads that share a slot are walked at every scan.
+pub const OFF_CPU_SLOTS: u32 = 1 << 16;
+#[doc(hidden)]
+pub use self::OFF_CPU_SLOTS as RESTING_SLOTS;
+
+/// A huge page takes the place of one page of the page table, whose entries have eight bytes.
+#[inline(always)]
+pub const fn huge_page_bytes(page_shift: u64) -> u64 {
+    1 << (2 * page_shift - 3)
+}
 
 /// Fixed when the programs load, so that the verifier treats it as constants.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -117,7 +125,7 @@ pub struct Config {
     /// The start of every hash, random so that no program can arrange a collision.
     pub seed: u64,
     pub cgroup: u64,
-    /// A bit for each CPU whose resting threads are left out.
+    /// A bit for each CPU whose off-CPU threads are left out.
     pub spared_cpus: [u64; CPU_WORDS],
     /// One more than the highest CPU number.
     pub cpu_limit: u32,
@@ -130,8 +138,10 @@ pub struct Config {
     pub is_clock: u32,
     /// Not zero if interrupt work on an idle CPU is sampled.
     pub interrupts: u32,
-    /// By [`Field`].
-    pub offsets: [u32; Field::PATHS.len().next_multiple_of(2)],
+    /// A page has two to this power of bytes.
+    pub page_shift: u64,
+    /// By [`Field`]. Without spare room, LLVM keeps checks of the index that can never fail.
+    pub offsets: [u32; (Field::PATHS.len() + 1).next_multiple_of(2)],
 }
 
 /// The one value of the `CONTROL` map.
@@ -190,10 +200,12 @@ pub struct BlockKey {
     pub index: u32,
 }
 
-/// The keys of the `COUNTERS` map. A look can be interrupted by a clock, so each has its own.
+/// The keys of the `COUNTERS` map. A scan of the threads can be interrupted by a clock, so each has its own.
 pub mod counters {
     pub const CLOCKS: u32 = 0;
-    pub const LOOKS: u32 = 1;
+    pub const WALL: u32 = 1;
+    #[doc(hidden)]
+    pub use self::WALL as LOOKS;
 }
 
 /// The value of the per-CPU `COUNTERS` map.

@@ -7,6 +7,7 @@
 
 pub mod arch;
 pub mod frame;
+pub mod instance;
 pub mod kernel;
 pub mod memory;
 pub mod record;
@@ -14,6 +15,7 @@ pub mod registered;
 pub mod runtime;
 pub mod stop;
 pub mod table;
+pub mod thread_local;
 pub mod walk;
 
 /// Hides a value's origin from the optimiser, which would otherwise drop bounds checks that the

@@ -20,3 +20,11 @@ pub trait Memory {
         self.read(address)
     }
 }
+
+/// Bytes that lie at the address zero.
+impl Memory for &[u8] {
+    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+        let found = (self.get(address as usize..)).and_then(|rest| rest.get(..out.len()));
+        found.map(|found| out.copy_from_slice(found)).is_some()
+    }
+}

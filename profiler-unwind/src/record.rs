@@ -14,7 +14,9 @@ pub mod tag {
     pub const HANDOVER: u32 = 4;
     pub const STACK_PAGE: u32 = 5;
     pub const TEXT: u32 = 6;
-    pub const GLIMPSE: u32 = 7;
+    pub const SNAPSHOT: u32 = 7;
+    #[doc(hidden)]
+    pub use self::SNAPSHOT as GLIMPSE;
 }
 
 /// What a thread was doing.
@@ -61,19 +63,19 @@ pub struct Sample {
     pub thread_name: [u8; 16],
 }
 
-/// The scheduler's accounts of a thread, at one look. Times are in nanoseconds. A [`Sample`]
+/// The scheduler's accounts of a thread, at one scan. Times are in nanoseconds. A [`Sample`]
 /// follows, unless the thread is running or `unchanged`.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
-pub struct Glimpse {
+pub struct SchedulerSnapshot {
     pub tag: u32,
     pub tid: u32,
     /// One of [`state`].
     pub state: u32,
     /// Not zero if the thread has not run since its last sample.
     pub unchanged: u32,
-    /// The same for all threads of one look.
-    pub look: u64,
+    /// The same for all threads of one scan.
+    pub scan: u64,
     pub time: u64,
     pub born: u64,
     /// How long it has run, and how long it has waited for a CPU.
@@ -82,6 +84,9 @@ pub struct Glimpse {
     /// How often it has gone to sleep.
     pub sleeps: u64,
 }
+
+#[doc(hidden)]
+pub use self::SchedulerSnapshot as Glimpse;
 
 /// Followed by the stack's words: frames for a user stack, addresses for a kernel stack.
 /// A stack is sent once in each [epoch](crate::kernel::Control::epoch), or a few times.
@@ -116,7 +121,8 @@ pub struct TextHeader {
 
 pub const MAX_TEXT_BYTES: usize = 32 << 10;
 
-pub const PAGE_BYTES: usize = 4096;
+/// A stack is copied in pieces of this size.
+pub const PAGE_BYTES: usize = crate::arch::MIN_PAGE_BYTES as usize;
 /// The most stack that goes with a handover.
 pub const MAX_COPY_BYTES: u64 = 256 << 10;
 

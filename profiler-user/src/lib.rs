@@ -5,6 +5,8 @@
 //! `kernel`, `binary`, `host`.
 
 mod binary;
+#[doc(hidden)]
+pub mod capture;
 pub mod doctor;
 pub mod export;
 mod host;
@@ -24,12 +26,17 @@ pub use pipeline::monitor::{Monitor, Status};
 pub use pipeline::options::Options;
 #[doc(hidden)]
 pub use pipeline::registered;
-pub use process::places::Kubernetes;
 pub use process::rules::Rule;
 pub use process::target::Target;
+pub use process::workloads::Kubernetes;
 pub use profiler::{Profiler, Progress, Summary};
 #[doc(hidden)]
-pub use runtimes::{jit, source_maps::fuzz as fuzz_source_map};
+pub use runtimes::source_maps::fuzz as fuzz_source_map;
+
+#[doc(hidden)]
+pub mod jit {
+    pub use crate::runtimes::fuzz_generated as fuzz;
+}
 
 /// The settings of property tests: the same cases on every run.
 #[cfg(test)]

@@ -35,7 +35,7 @@ pub struct Profiler {
     selection: Option<Selection>,
     /// The limit on open files before it was raised.
     files: Rlimit,
-    /// A selected process that was running at the last look.
+    /// A selected process that was running at the last check.
     survivor: AtomicU32,
     warning: Option<&'static str>,
 }

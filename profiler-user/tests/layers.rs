@@ -13,6 +13,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("runtimes", &["host", "binary", "process"]),
     ("pipeline", BELOW_THE_ROOT.split_at(5).0),
     ("export", &["host"]),
+    ("capture", BELOW_THE_ROOT),
     ("doctor", BELOW_THE_ROOT),
     ("profiler", BELOW_THE_ROOT),
 ];

@@ -36,6 +36,7 @@ mod python;
 mod python_detection;
 mod python_threads;
 mod real_programs;
+mod runtimes;
 mod selection;
 mod self_limits;
 mod source_maps;

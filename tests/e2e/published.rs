@@ -15,7 +15,7 @@ fn demo() -> PathBuf {
         .unwrap()
 }
 
-fn tiny(flags: &[&str]) -> PathBuf {
+pub fn tiny(flags: &[&str]) -> PathBuf {
     Build::of(TINY).named("tiny").flags(flags).finish()
 }
 
@@ -98,17 +98,65 @@ fn a_stripped_library_works_and_a_later_version_is_refused() {
         .windows(13)
         .position(|window| window == b"pilotlight\0\0\x01")
         .unwrap();
-    bytes[anchor + 12] = 2;
+    bytes[anchor + 12] = 3;
     let (later, script) = (folder.path().join("later"), folder.path().join("wait.tiny"));
     pilotlight_tests::workload::install(&later, &bytes);
     fs::write(&script, "def main\nsleep 600000\nend\n").unwrap();
     for (program, expected) in [
         (tiny(&[]), "publishes its frames (version 1)"),
-        (later, "version 2 of the contract"),
+        (later, "version 3 of the contract"),
     ] {
         let process = Process::start(cmd!(program, script));
         let report = run(cmd!(pilotlight(), "doctor", "--pid", process.pid()));
         assert!(report.contains(expected), "{report}");
+    }
+}
+
+#[test]
+fn a_library_that_is_loaded_late_keeps_its_frames_in_any_kind_of_thread_local() {
+    needs_root!();
+    let folder = scratch();
+    let (host, script) = (
+        folder.path().join("host"),
+        folder.path().join("script.tiny"),
+    );
+    let source = host.with_extension("c");
+    fs::write(
+        &source,
+        "#include <dlfcn.h>\nint main(int n, char **v) { int (*run)(int, char **) = \
+         dlsym(dlopen(v[1], RTLD_NOW), \"tiny_main\"); run(n - 1, v + 1); }",
+    )
+    .unwrap();
+    fs::write(
+        &script,
+        "def main\nspin 300\ncall work\nend\ndef work\nspin 300\nsleep 300\nend\n",
+    )
+    .unwrap();
+    for (compiler, flags) in [
+        ("gcc", "-mtls-dialect=gnu"),
+        ("musl-gcc", "-mtls-dialect=gnu2"),
+        // It names no C library, so only its process can tell which one keeps its thread-locals.
+        ("gcc", "-nostdlib"),
+    ] {
+        run(cmd!(tool(compiler), "-o", host, source));
+        let library = Build::of(TINY)
+            .named("libtiny.so")
+            .compiler(compiler)
+            .flags(&[flags, "-shared", "-fPIC"]);
+        let library = library
+            .flags(&["-Dmain=tiny_main", "-DPILOTLIGHT_DYNAMIC_TLS"])
+            .finish();
+        let wall = recorder().options(&["--mode", "wall"]);
+        let stacks = wall
+            .command(cmd!(host, library, script))
+            .stacks
+            .with("work");
+        for leaf in ["spin", "usleep"] {
+            assert!(
+                stacks.with(leaf).total() > 200_000,
+                "{compiler} {flags}: {stacks}"
+            );
+        }
     }
 }
 

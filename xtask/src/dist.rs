@@ -60,7 +60,7 @@ pub fn run(options: Options) -> Result<()> {
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
     let (work, name) = (
         tempfile::tempdir()?,
-        format!("pilotlight-{VERSION}-x86_64-linux"),
+        format!("pilotlight-{VERSION}-{}-linux", std::env::consts::ARCH),
     );
     let tree = work.path().join(&name);
     lay_out(&binary, &tree)?;

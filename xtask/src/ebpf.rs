@@ -1,4 +1,4 @@
-//! Builds the eBPF programs with stable Rust, and rewrites the committed object.
+//! Builds the eBPF programs with stable Rust, and rewrites the committed objects.
 
 #[path = "../../profiler-user/fingerprint.rs"]
 mod fingerprint;
@@ -19,18 +19,18 @@ const TARGET_DIR: &str = "target/ebpf";
 
 pub fn run() -> Result<()> {
     let linker = linker()?;
-    cargo("build", Some(&linker))?.run()?;
-
     let root = shell::root();
     let built = root
         .join(TARGET_DIR)
         .join(TARGET)
         .join("release/profiler-ebpf");
-    let object = root.join(fingerprint::OBJECT);
-    fs::create_dir_all(object.parent().unwrap_or(root))?;
-    fs::write(&object, without_dwarf(&fs::read(built)?)?)?;
+    for architecture in fingerprint::ARCHITECTURES {
+        cargo("build", architecture, Some(&linker))?.run()?;
+        let object = fingerprint::object(architecture);
+        fs::write(root.join(&object), without_dwarf(&fs::read(&built)?)?)?;
+        eprintln!("wrote {object}");
+    }
     fs::write(root.join(fingerprint::RECORD), fingerprint::compute(root)?)?;
-    eprintln!("wrote {}", fingerprint::OBJECT);
     Ok(())
 }
 
@@ -43,15 +43,19 @@ pub fn lint() -> Result<()> {
         "profiler-ebpf/Cargo.toml",
     ];
     shell::cargo().args(format).run()?;
-    cargo("clippy", None)?
-        .args(["--locked", "--", "-D", "warnings"])
-        .run()
+    fingerprint::ARCHITECTURES
+        .iter()
+        .try_for_each(|architecture| {
+            cargo("clippy", architecture, None)?
+                .args(["--locked", "--", "-D", "warnings"])
+                .run()
+        })
 }
 
-fn cargo(subcommand: &str, linker: Option<&Path>) -> Result<Command> {
+fn cargo(subcommand: &str, architecture: &str, linker: Option<&Path>) -> Result<Command> {
     let library = standard_library()?;
     let mut flags: Vec<String> = [
-        r#"--cfg=bpf_target_arch="x86_64""#,
+        &format!(r#"--cfg=bpf_target_arch="{architecture}""#),
         "-Cdebuginfo=2",
         "-Clink-arg=--btf",
         // Otherwise each small `memset` or `memmove` is a call to a loop over bytes.

@@ -1,6 +1,7 @@
 //! Developer commands: `cargo xtask --help`.
 
 mod bench;
+mod capture;
 mod conda;
 mod dist;
 mod ebpf;
@@ -24,6 +25,8 @@ enum Task {
     Test(test::Options),
     /// Run the kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
     Vm(vm::Options),
+    /// Save a sample of each runtime, or of a command, to replay without privileges
+    Capture(capture::Options),
     /// Measure Pilotlight beside other profilers
     Bench(bench::Options),
     /// Run an agent and a collector under process churn, and check that neither grows
@@ -39,6 +42,7 @@ fn main() -> anyhow::Result<()> {
         Task::Up(options) => up::run(options),
         Task::Test(options) => test::run(options),
         Task::Vm(options) => vm::run(options),
+        Task::Capture(options) => capture::run(options),
         Task::Bench(options) => bench::run(options),
         Task::Soak(options) => soak::run(options),
         Task::Dist(options) => dist::run(options),

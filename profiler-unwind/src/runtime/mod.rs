@@ -1,7 +1,8 @@
 //! How a language runtime adds its own frames to a walk, and the list of runtimes.
 //!
 //! The native walk visits a runtime at each frame whose rule has a [mark](Rule::mark), and at each
-//! frame in anonymous memory if the runtime has a JIT. The frames that the runtime pushes land on
+//! frame in generated code that it has [claimed](crate::instance::CodeRange). If it has a JIT, it
+//! also gets the generated code that none has claimed. The frames that the runtime pushes land on
 //! the leaf side of that native frame.
 
 pub mod php;
@@ -13,7 +14,9 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::arch::{Cursor, Rule};
 use crate::frame::{BinaryId, ScriptWords};
+use crate::instance::InstanceData;
 use crate::stop::Stop;
+use crate::thread_local::{CLibrary, ThreadLocal};
 use crate::walk::{MAX_FRAMES, Process, Thread};
 
 pub trait Runtime {
@@ -21,7 +24,7 @@ pub trait Runtime {
     type Layout: Pod;
     /// Kept from the first visit to the end of the walk. It starts with whatever was there.
     type State: Pod;
-    /// Whether frames in anonymous memory are visited, with the mark 0.
+    /// Whether frames in unclaimed anonymous memory are visited, with the mark 0.
     const HAS_JIT: bool = false;
     /// Whether it can list its frames without the native stack. If so, it is visited once more
     /// where the native walk fails: see [`Site::is_gap`].
@@ -105,6 +108,20 @@ impl<P: Process> Visit<'_, P> {
         self.read(address.wrapping_add(offset.into()))
     }
 
+    /// What the runtime's instance has found out about this process, once it has.
+    #[inline(always)]
+    pub fn instance<T: Pod>(&self) -> Option<&'static T> {
+        let key = InstanceData::key(self.thread.image, self.site.binary);
+        self.process.instance(key).map(InstanceData::get)
+    }
+
+    /// The pointer that one of the binary's thread-locals holds: null until the thread has used it.
+    #[inline(always)]
+    pub fn thread_local(&self, variable: &ThreadLocal, library: &CLibrary) -> Result<u64, Stop> {
+        let found = variable.address(self.site.base, self.thread.pointer, library, &*self.process);
+        found?.map_or(Ok(0), |address| self.read(address))
+    }
+
     /// Pushes one frame for the agent's reader: 34 bits of `small`, and up to three words.
     #[inline(always)]
     pub fn push<const N: usize>(&mut self, small: u64, words: [u64; N]) -> Result<(), Stop> {
@@ -165,39 +182,55 @@ impl RuntimeInfo {
     }
 }
 
-/// Kinds run from 1 to this. The eBPF programs have a function for each.
-pub const MAX_KIND: u64 = 8;
-
+/// Gives each runtime its kind and its state, and chooses among their steps.
 macro_rules! runtimes {
-    ($($kind:literal $field:ident: $runtime:ty,)*) => {
-        $(impl Listed for $runtime {
-            const KIND: u64 = {
-                assert!($kind <= MAX_KIND);
-                $kind
-            };
+    ($($module:ident::$runtime:ident,)*) => {
+        #[repr(u64)]
+        enum Kind {
+            Native,
+            $($runtime,)*
+        }
+
+        /// Kinds run from 1 to this. Each has a bit of a `u32`.
+        pub const MAX_KIND: u64 = [$(Kind::$runtime),*].len() as u64;
+        const _: () = assert!(Kind::Native as u64 == 0 && MAX_KIND < 32);
+
+        $(impl Listed for $module::$runtime {
+            const KIND: u64 = Kind::$runtime as u64;
         })*
 
         /// One state for each runtime, since a stack can pass through several.
         #[derive(Clone, Copy, Pod, Zeroable)]
         #[repr(C)]
         pub struct States {
-            $($field: <$runtime as Runtime>::State,)*
+            $($module: <$module::$runtime as Runtime>::State,)*
+        }
+
+        impl States {
+            /// The start and size of one kind's state, in bytes.
+            pub(crate) const fn place(kind: u64) -> (usize, usize) {
+                $(if kind == $module::$runtime::KIND {
+                    let size = size_of::<<$module::$runtime as Runtime>::State>();
+                    return (core::mem::offset_of!(Self, $module), size);
+                })*
+                (0, 0)
+            }
         }
 
         impl RuntimeInfo {
             #[inline(always)]
             pub fn has_jit(&self) -> bool {
-                false $(|| (self.kind == $kind && <$runtime>::HAS_JIT))*
+                false $(|| (self.kind == $module::$runtime::KIND && $module::$runtime::HAS_JIT))*
             }
 
             #[inline(always)]
             pub fn has_chain(&self) -> bool {
-                false $(|| (self.kind == $kind && <$runtime>::HAS_CHAIN))*
+                false $(|| (self.kind == $module::$runtime::KIND && $module::$runtime::HAS_CHAIN))*
             }
 
             #[inline(always)]
             pub(crate) fn is_private(&self) -> bool {
-                false $(|| (self.kind == $kind && <$runtime>::PRIVATE))*
+                false $(|| (self.kind == $module::$runtime::KIND && $module::$runtime::PRIVATE))*
             }
 
             #[inline(always)]
@@ -208,7 +241,9 @@ macro_rules! runtimes {
                 visit: &mut Visit<impl Process>,
             ) -> Result<Next, Stop> {
                 match kind {
-                    $($kind if self.kind == kind => <$runtime>::step(self.layout(), &mut states.$field, visit),)*
+                    $($module::$runtime::KIND if self.kind == kind => {
+                        $module::$runtime::step(self.layout(), &mut states.$module, visit)
+                    })*
                     _ => Err(Stop::RuntimeUnread),
                 }
             }
@@ -216,10 +251,17 @@ macro_rules! runtimes {
     };
 }
 
-// A state's size must be a multiple of eight.
-runtimes! {
-    1 published: published::Published,
-    2 python: python::Python,
-    4 v8: v8::V8,
-    3 php: php::Php,
+/// Passes the list of runtimes to a macro. The size of each one's state is a multiple of eight.
+#[macro_export]
+macro_rules! with_runtimes {
+    ($user:ident) => {
+        $user! {
+            published::Published,
+            python::Python,
+            php::Php,
+            v8::V8,
+        }
+    };
 }
+
+with_runtimes!(runtimes);

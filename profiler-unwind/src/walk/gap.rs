@@ -14,9 +14,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Process, Walk, history, home, phase};
-use crate::arch::Arrival;
+use super::{Process, Walk, history, phase};
+use crate::arch::{Arrival, FRAME_RECORD_BYTES};
 use crate::frame::CodeWord;
+use crate::instance::Owner;
 use crate::mix;
 use crate::runtime::{RuntimeInfo, Site};
 use crate::stop::Stop;
@@ -26,10 +27,10 @@ const FUNCTION_BYTES: u64 = 8192;
 const MAX_SCANNED_BYTES: u64 = 512;
 const MAX_RUNTIME_BYTES: u64 = 8 << 20;
 
-/// The key of a hint: an address in the code of the process's interpreter, the keeper of a chain.
+/// The key of a hint: an address in the code of the process's interpreter, if that has a chain.
 /// Without the hint, the executable is tried.
 #[inline(always)]
-pub const fn keeper_key(image: u64) -> u64 {
+pub const fn interpreter_key(image: u64) -> u64 {
     mix(image, 1)
 }
 
@@ -55,7 +56,7 @@ impl Walk {
         let Some(called) = self.cursor.called_function(process) else {
             return false;
         };
-        let frame_pointer = self.cursor.sp().wrapping_sub(16);
+        let frame_pointer = self.cursor.sp().wrapping_sub(FRAME_RECORD_BYTES);
         self.scan.end = frame_pointer.min(self.scan.at.wrapping_add(MAX_SCANNED_BYTES));
         (self.scan.called, self.phase) = (called, phase::SCAN);
         true
@@ -80,8 +81,8 @@ impl Walk {
 
     /// Any address of the runtime will do, so the hint is written only if it no longer leads there.
     #[inline(always)]
-    pub(super) fn remember_keeper(&self, process: &mut impl Process) {
-        let key = keeper_key(self.thread.image);
+    pub(super) fn remember_interpreter(&self, process: &mut impl Process) {
+        let key = interpreter_key(self.thread.image);
         let address = self.cursor.code_address();
         let is_near = |known: u64| known.abs_diff(address) < MAX_RUNTIME_BYTES;
         if !process.recall(key).is_some_and(is_near) {
@@ -92,7 +93,7 @@ impl Walk {
     /// Whether a runtime answers for the process's anonymous code.
     #[inline(always)]
     fn has_jit(&self) -> bool {
-        self.home != home::NONE && self.home != home::UNKNOWN
+        self.owner != Owner::NONE && self.owner != Owner::UNKNOWN
     }
 
     /// Goes on with an interpreter's chain, if there is one, where the native walk ends by `stop`.
@@ -110,7 +111,7 @@ impl Walk {
         if is_final || self.flaw != Stop::Root as u32 {
             return Err(stop);
         }
-        let hint = process.recall(keeper_key(self.thread.image));
+        let hint = process.recall(interpreter_key(self.thread.image));
         let address = hint.unwrap_or(self.thread.executable);
         let word = process.code_at(address).map_err(|_| stop)?.word;
         let runtime = process.runtime(word.binary());

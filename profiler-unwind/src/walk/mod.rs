@@ -6,10 +6,11 @@ mod process;
 use bytemuck::{Pod, Zeroable};
 
 use self::gap::Scan;
-pub use self::gap::keeper_key;
+pub use self::gap::interpreter_key;
 pub use self::process::{Code, Process};
 use crate::arch::{Arrival, Cfa, Cursor, FiberStart, Rule};
 use crate::frame::{BinaryId, CodeWord};
+use crate::instance::Owner;
 use crate::registered::Granule;
 use crate::runtime::{Next, RuntimeInfo, Site, States, Visit};
 use crate::stop::Stop;
@@ -27,7 +28,7 @@ pub const MAX_STEPS: u32 = 4 * MAX_WORDS as u32;
 pub struct Thread {
     /// A hash that differs between processes, and between the programs that one process runs.
     pub image: u64,
-    /// The base of thread-local storage, which is also what `pthread_self` returns.
+    /// The base of thread-local storage.
     pub pointer: u64,
     /// The stack pointer with which the process started; no frame lies above it.
     pub initial_sp: u64,
@@ -57,8 +58,8 @@ pub struct Walk {
     frames_at_gap: u32,
     /// The bits of the runtimes that have been visited.
     started: u64,
-    /// The runtime that this process's anonymous code belongs to: see [`home`].
-    home: u64,
+    /// The runtime that gets the anonymous code which none has claimed.
+    owner: Owner,
     site: Site,
     /// The kind of the runtime at `site`.
     kind: u64,
@@ -71,7 +72,7 @@ pub struct Walk {
 /// What the next step does at the current frame.
 mod phase {
     pub const ARRIVE: u32 = 0;
-    pub const FIND_HOME: u32 = 1;
+    pub const FIND_OWNER: u32 = 1;
     pub const VISIT: u32 = 2;
     pub const NATIVE: u32 = 3;
     pub const DISPATCH: u32 = 4;
@@ -91,30 +92,19 @@ mod history {
     pub const ANONYMOUS: u32 = 4;
 }
 
-/// A runtime's binary and its base address, which is a multiple of the page size, in one word.
-mod home {
-    use super::BinaryId;
-
-    pub const UNKNOWN: u64 = 0;
-    pub const NONE: u64 = u64::MAX;
-
-    #[inline(always)]
-    pub fn pack(binary: BinaryId, base: u64) -> u64 {
-        base << 12 | u64::from(binary.0)
-    }
-
-    #[inline(always)]
-    pub fn unpack(home: u64) -> (BinaryId, u64) {
-        (BinaryId(home as u32 & BinaryId::MAX), home >> 24 << 12)
-    }
-}
-
 impl Walk {
+    /// The start and size of all that a step of this [kind](Self::visiting) may change, in bytes.
+    /// The size does not grow with the number of runtimes.
+    pub const fn changed_by(kind: u64) -> [(usize, usize); 2] {
+        let (states, (start, size)) = (core::mem::offset_of!(Self, states), States::place(kind));
+        [(0, states), (states + start, size)]
+    }
+
     /// Starts over from `self.cursor` and `self.thread`.
     #[inline(always)]
     pub fn restart(&mut self) {
         (self.frames, self.private, self.started, self.history) = (0, 0, 0, 0);
-        (self.flaw, self.phase, self.home) = (Stop::Root as u32, phase::ARRIVE, home::UNKNOWN);
+        (self.flaw, self.phase, self.owner) = (Stop::Root as u32, phase::ARRIVE, Owner::UNKNOWN);
         self.site.binary = BinaryId::NONE;
     }
 
@@ -161,15 +151,15 @@ impl Walk {
         if self.phase == phase::SCAN {
             return self.scan_for_caller(process);
         }
-        let finding_home = self.phase == phase::FIND_HOME;
-        let address = if finding_home {
+        let finding_owner = self.phase == phase::FIND_OWNER;
+        let address = if finding_owner {
             self.thread.executable
         } else {
             self.cursor.code_address() + u64::from(self.phase == phase::PEEK)
         };
         let code = process.code_at(address);
-        if finding_home {
-            self.settle_home(code.ok().map(|code| code.word), address, process);
+        if finding_owner {
+            self.settle_owner(code.ok().map(|code| code.word), address, process);
             return Ok(());
         }
         if self.phase == phase::PEEK {
@@ -261,41 +251,40 @@ impl Walk {
         process: &mut impl Process,
     ) -> bool {
         let rule = rule.unwrap_or(Rule::NO_ROW);
-        let (binary, base) = if rule.mark() != 0 {
-            (word.binary(), address.wrapping_sub(word.offset().0))
-        } else if !word.is_anonymous() || self.home == home::NONE {
+        let site = &mut self.site;
+        if rule.mark() != 0 {
+            (site.binary, site.base) = (word.binary(), address.wrapping_sub(word.offset().0));
+            site.mark = rule.mark().into();
+        } else if !word.is_anonymous() {
             return false;
-        } else if self.home == home::UNKNOWN {
-            self.phase = phase::FIND_HOME;
+        } else if let Some((owner, mark)) = process.claim(self.thread.image, address) {
+            (site.binary, site.base, site.mark) = (owner.binary(), owner.base(), mark.into());
+        } else if self.owner == Owner::NONE {
+            return false;
+        } else if self.owner == Owner::UNKNOWN {
+            self.phase = phase::FIND_OWNER;
             return true;
         } else {
-            home::unpack(self.home)
-        };
-        let end = self.cursor.frame_end(rule, process).unwrap_or(0);
-        self.site = Site {
-            base,
-            end,
-            binary,
-            steps: 0,
-            mark: rule.mark().into(),
-        };
+            (site.binary, site.base, site.mark) = (self.owner.binary(), self.owner.base(), 0);
+        }
+        (site.end, site.steps) = (self.cursor.frame_end(rule, process).unwrap_or(0), 0);
         self.begin_visit(process);
         true
     }
 
     /// A runtime that is a library is known from earlier samples, and any other by the executable.
     #[inline(always)]
-    fn settle_home(&mut self, executable: Option<CodeWord>, address: u64, process: &impl Process) {
+    fn settle_owner(&mut self, executable: Option<CodeWord>, address: u64, process: &impl Process) {
         let own = executable.filter(|word| {
             process
                 .runtime(word.binary())
                 .is_some_and(RuntimeInfo::has_jit)
         });
-        let own = own.map(|word| home::pack(word.binary(), address.wrapping_sub(word.offset().0)));
-        let loaded = |home: &u64| process.runtime(home::unpack(*home).0).is_some();
-        self.home = own
-            .or_else(|| process.recall(self.thread.image).filter(loaded))
-            .unwrap_or(home::NONE);
+        let own = own.map(|word| Owner::new(word.binary(), address.wrapping_sub(word.offset().0)));
+        let loaded = |owner: &Owner| process.runtime(owner.binary()).is_some();
+        self.owner = own
+            .or_else(|| process.recall(self.thread.image).map(Owner).filter(loaded))
+            .unwrap_or(Owner::NONE);
         self.phase = phase::ARRIVE;
     }
 
@@ -362,11 +351,11 @@ impl Walk {
             // The agent has to read the name of a short script while it runs.
             process.announce(self.thread.image);
             if runtime.has_jit() {
-                self.home = home::pack(self.site.binary, self.site.base);
-                process.remember(self.thread.image, self.home);
+                self.owner = Owner::new(self.site.binary, self.site.base);
+                process.remember(self.thread.image, self.owner.0);
             }
             if runtime.has_chain() && !self.site.is_gap() && self.site.mark != 0 {
-                self.remember_keeper(process);
+                self.remember_interpreter(process);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use crate::arch::Rule;
 use crate::frame::{BinaryId, CodeWord};
+use crate::instance::{InstanceData, Owner};
 use crate::memory::Memory;
 use crate::registered::Granule;
 use crate::runtime::RuntimeInfo;
@@ -25,6 +26,16 @@ pub trait Process: Memory {
     fn push(&mut self, word: u64) -> Result<(), Stop>;
 
     fn runtime(&self, _binary: BinaryId) -> Option<&'static RuntimeInfo> {
+        None
+    }
+
+    /// The runtime that has claimed some generated code, and its mark for that.
+    fn claim(&mut self, _image: u64, _address: u64) -> Option<(Owner, u8)> {
+        None
+    }
+
+    /// What the agent has stored under an [`InstanceData::key`].
+    fn instance(&self, _key: u64) -> Option<&'static InstanceData> {
         None
     }
 

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
+use profiler_unwind::memory::Memory;
+
 pub trait Source {
     /// Reads up to `buffer.len()` bytes, and fewer only at the end or after an error.
     fn read_some(&self, offset: u64, buffer: &mut [u8]) -> usize;
@@ -57,6 +59,33 @@ impl Source for File {
             }
         }
         done
+    }
+}
+
+/// Some of a process's memory, as a file.
+pub struct InMemory<'a, M> {
+    pub memory: &'a M,
+    pub start: u64,
+    pub size: u64,
+}
+
+impl<'a, M> InMemory<'a, M> {
+    /// All that lies from `start` on.
+    pub fn at(memory: &'a M, start: u64) -> Self {
+        Self {
+            memory,
+            start,
+            size: u64::MAX - start,
+        }
+    }
+}
+
+impl<M: Memory> Source for InMemory<'_, M> {
+    fn read_some(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        let count = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        let address = self.start.wrapping_add(offset);
+        let is_read = count > 0 && self.memory.read_bytes(address, &mut buffer[..count]);
+        if is_read { count } else { 0 }
     }
 }
 

@@ -6,15 +6,15 @@ use super::{Finding, Verdict};
 use crate::binary::symbols::{ObjectRef, Symbolizer};
 use crate::binary::tables::{self, CompileError};
 use crate::kernel::bpf::Prober;
-use crate::pipeline::binaries::{Image, Lease, open};
+use crate::pipeline::binaries::{BinaryFile, Lease, open};
+use crate::pipeline::generated;
 use crate::pipeline::options::Options;
 use crate::process::{Mapping, Process, procfs};
-use crate::runtimes::jit;
 use crate::runtimes::{self, Candidate, Caveat};
 
 /// Below this share of code with unwind rows, stacks will often end early.
 const GOOD_COVERAGE: f64 = 0.8;
-/// Where the kernel's own half of the address space starts, with the vsyscall page in it.
+/// Where the kernel's own half of the address space starts. It may show a page of its own there.
 const KERNEL_START: u64 = 1 << 63;
 
 pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Vec<Finding>> {
@@ -25,7 +25,7 @@ pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Ve
         .unwrap_or("a kernel thread, with kernel frames only");
     let mut findings = vec![Finding::new(Verdict::Fine, format!("process {pid}"), name)];
     let mut symbolizer = options.symbolizer();
-    let mut generated = Vec::new();
+    let mut unfiled = Vec::new();
     for mapping in process
         .space
         .iter()
@@ -33,10 +33,10 @@ pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Ve
     {
         match examine_mapping(&process, mapping, prober, &mut symbolizer, options) {
             Some(finding) => findings.push(finding),
-            None => generated.push(mapping),
+            None => unfiled.push(mapping),
         }
     }
-    findings.extend(examine_generated(pid, &generated));
+    findings.extend(examine_generated(pid, &unfiled));
     Ok(findings)
 }
 
@@ -50,7 +50,7 @@ fn examine_generated(pid: u32, mappings: &[&Mapping]) -> Option<Finding> {
         ),
         _ => format!("[anonymous] {} mappings", mappings.len()),
     };
-    let (verdict, names) = match jit::examine(pid) {
+    let (verdict, names) = match generated::examine(pid) {
         (true, names) => (Verdict::Fine, names),
         (false, names) => (Verdict::Limited, names),
     };
@@ -68,9 +68,9 @@ fn examine_mapping(
 ) -> Option<Finding> {
     let mapped = mapping.file()?;
     let subject = mapped.path.to_string_lossy();
-    let image = open::open(process, mapping, mapped, None, prober)
-        .map(|file| Image::read(file, Lease::default()));
-    let Some(object) = image.as_ref().and_then(Image::object) else {
+    let binary_file = open::open(process, mapping, mapped, None, prober)
+        .map(|file| BinaryFile::read(file, Lease::default()));
+    let Some(object) = binary_file.as_ref().and_then(BinaryFile::object) else {
         let text = "unwind: no, and names: none, since the file cannot be opened. \
                     A deleted library takes CAP_CHECKPOINT_RESTORE";
         return Some(Finding::new(Verdict::Limited, subject, text));

@@ -18,6 +18,10 @@ pub(crate) fn name() -> String {
         .into_owned()
 }
 
+pub(crate) fn page_bytes() -> u64 {
+    rustix::param::page_size() as u64
+}
+
 /// Asks that this thread get a CPU as soon as it wakes. That takes CAP_SYS_NICE, and is only a help.
 pub(crate) fn be_prompt() {
     const NICENESS: i32 = -10;

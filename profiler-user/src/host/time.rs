@@ -5,6 +5,10 @@ use std::sync::LazyLock;
 
 use rustix::time::{ClockId, clock_gettime};
 
+/// In nanoseconds, like all times here.
+pub(crate) const MILLISECOND: u64 = 1_000_000;
+pub(crate) const SECOND: u64 = 1000 * MILLISECOND;
+
 fn read(clock: ClockId) -> u64 {
     let time = clock_gettime(clock);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64

@@ -9,7 +9,9 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use profiler_unwind::frame::FileOffset;
-use profiler_unwind::kernel::{FileKey, HUGE_PAGE_BYTES};
+use profiler_unwind::kernel::{FileKey, huge_page_bytes};
+
+use crate::host;
 
 /// Unmapping is not reported, so a process that maps code at ever new addresses needs a limit.
 const MAX_MAPPINGS: usize = 1 << 16;
@@ -45,8 +47,10 @@ impl MappedFile {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Backing {
     File(Rc<MappedFile>),
-    /// Private or shared memory, as a JIT uses.
+    /// Private memory, as most JITs use.
     Anonymous,
+    /// Shared memory. It is never a loaded binary, even if it has a file.
+    Shared,
 }
 
 impl Backing {
@@ -54,7 +58,9 @@ impl Backing {
     pub fn new(name: &OsStr, inode: Inode, shared: bool, mapped_at: u64) -> Self {
         let name = name.as_bytes();
         let name = OsStr::from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name));
-        if shared || (inode.number == 0 && name != VDSO) || name == HUGE_PAGES {
+        if shared {
+            return Self::Shared;
+        } else if (inode.number == 0 && name != VDSO) || name == HUGE_PAGES {
             return Self::Anonymous;
         }
         let path = name.into();
@@ -79,7 +85,7 @@ impl Mapping {
     pub fn file(&self) -> Option<&Rc<MappedFile>> {
         match &self.backing {
             Backing::File(file) => Some(file),
-            Backing::Anonymous => None,
+            Backing::Anonymous | Backing::Shared => None,
         }
     }
 
@@ -94,7 +100,8 @@ impl Mapping {
     /// Whether it could be code that a program has copied onto huge pages.
     pub fn may_be_moved(&self) -> bool {
         self.file().is_none()
-            && (self.addresses.start | self.addresses.end).is_multiple_of(HUGE_PAGE_BYTES)
+            && (self.addresses.start | self.addresses.end)
+                .is_multiple_of(huge_page_bytes(host::page_bytes().ilog2().into()))
     }
 
     /// The same backing, as it lies or would lie at other addresses.

@@ -1,14 +1,20 @@
-//! A sample's way from the kernel's buffer into a profile.
+//! A sample's way from the kernel's buffer into a profile. It passes three threads, in one direction:
 //!
-//! [`sampler`] makes [`raw`] samples, with the help of [`binaries`] and [`wall`]. [`naming`] turns
-//! those into a profile, on a thread of its own.
+//! ```text
+//! sampler:  read, join, weigh, read scripts, finish the walk, label    (sampler/stages.rs)
+//! jit:      name generated code                                        (naming/relay.rs)
+//! naming:   arrange, name native frames, add to the profile            (naming/builder.rs)
+//! ```
+//!
+//! Between the threads it is a [`raw`] sample. The other modules hold what those stages draw on.
 
 pub(crate) mod binaries;
+pub(crate) mod generated;
 mod governor;
 pub(crate) mod monitor;
 pub(crate) mod naming;
 pub(crate) mod options;
-mod raw;
+pub(crate) mod raw;
 pub mod registered;
 pub(crate) mod sampler;
 mod wall;

@@ -7,13 +7,13 @@ use crate::host;
 use crate::host::cpus::CpuChoice;
 use crate::kernel::perf::Event;
 use crate::kernel::{Filter, Settings};
-use crate::process::places::Kubernetes;
 use crate::process::rules::Rule;
 use crate::process::rules::Rules;
 use crate::process::target::Target;
+use crate::process::workloads::Kubernetes;
 
-/// The kernel gives each block of an unwind table a page.
-pub(crate) const BLOCK_COST: u64 = 4096;
+/// The kernel rounds each block of an unwind table up to a power of two.
+pub(crate) const BLOCK_COST: u64 = profiler_unwind::table::BLOCK_BYTES.next_power_of_two() as u64;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]

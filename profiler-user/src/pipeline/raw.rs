@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use profiler_unwind::frame::{self, BinaryId, Frame};
+use profiler_unwind::frame::{self, BinaryId, Frame, ScriptWords};
 use profiler_unwind::record::{Sample, StackId};
 use profiler_unwind::stop::Stop;
+use rustc_hash::FxHashMap;
 
 use crate::pipeline::binaries::Change;
-use crate::process::places::Place;
-use crate::runtimes::ScriptFrame;
-use crate::runtimes::jit::{Generated, News, generated_address};
+use crate::pipeline::generated::{Generated, News};
+use crate::process::workloads::Workload;
+use crate::runtimes::{Functions, Runtime, generated_address};
 
 /// A stack whose frames have no names yet.
 #[derive(Debug)]
@@ -21,10 +22,12 @@ pub(crate) struct RawStack {
 }
 
 impl RawStack {
-    /// A user stack's frames, leaf first: as a runtime has arranged them, or else as walked.
-    pub fn frames<'a>(&'a self, arranged: Option<&'a [Frame]>) -> impl Iterator<Item = Frame> + 'a {
-        let walked = frame::decode(if arranged.is_some() { &[] } else { &self.words });
-        let all = walked.chain(arranged.unwrap_or_default().iter().copied());
+    /// A user stack's frames, leaf first, as the runtime of the innermost script frame arranges them.
+    pub fn frames(&self, runtime: Option<&dyn Runtime>) -> Vec<Frame> {
+        let mut all: Vec<_> = frame::decode(&self.words).collect();
+        if let Some((runtime, words)) = runtime.zip(all.iter().find_map(|frame| frame.script())) {
+            all = runtime.arrange(all, words.binary, self.stop == Stop::Root);
+        }
         // The guess that skipped frames was made in generated code, or else in the leaf.
         let last_sure = (self.stop == Stop::Skipped).then(|| {
             let is_generated = |frame| generated_address(frame).is_some();
@@ -32,45 +35,38 @@ impl RawStack {
                 .position(is_generated)
                 .unwrap_or(0)
         });
-        let mut sure = (all.enumerate())
-            .flat_map(move |(depth, frame)| match last_sure {
-                Some(last) if depth == last => [Some(frame), Some(Frame::GAP)],
-                Some(last) if depth > last && !matches!(frame, Frame::Script(_)) => [None; 2],
-                _ => [Some(frame), None],
-            })
-            .flatten()
-            .peekable();
+        if let Some(last) = last_sure.filter(|&last| last < all.len()) {
+            let beyond = all.split_off(last + 1).into_iter();
+            all.push(Frame::GAP);
+            all.extend(beyond.filter(|frame| frame.script().is_some()));
+        }
         // With nothing beyond it, a gap says no more than the stack's ending.
-        std::iter::from_fn(move || {
-            sure.next()
-                .filter(|&frame| frame != Frame::GAP || sure.peek().is_some())
-        })
+        all.pop_if(|frame| *frame == Frame::GAP);
+        all
     }
 }
 
 /// What one stack has to do with runtimes.
 #[derive(Default)]
 pub(crate) struct Scripts {
-    /// A hash of `frames`.
+    /// A hash of `names`.
     pub id: u64,
-    /// One for each [`Frame::Script`], in order. See [`Reader::read`](crate::runtimes::Reader::read).
-    pub frames: Vec<Option<Vec<ScriptFrame>>>,
-    /// All of the stack's frames, if a runtime has [arranged](crate::runtimes::Runtime::arrange) them.
-    pub arranged: Option<Vec<Frame>>,
-    /// Whether the runtime walks the process's generated code itself.
-    pub has_jit: bool,
-    /// The outermost binary that holds a runtime.
-    pub runtime: Option<BinaryId>,
+    /// See [`Instance::name`](crate::runtimes::Instance::name).
+    pub names: FxHashMap<ScriptWords, Option<Functions>>,
+    /// The runtime of the innermost script frame.
+    pub innermost: Option<Arc<dyn Runtime>>,
+    /// The outermost binary that holds a runtime, and whether that walks generated code itself.
+    pub outermost: Option<(BinaryId, bool)>,
 }
 
 impl Scripts {
     pub fn is_complete(&self) -> bool {
-        self.frames.iter().all(Option::is_some)
+        self.names.values().all(Option::is_some)
     }
 }
 
 /// The one kind of loss that concerns wall time alone.
-pub(crate) const LOST_IN_LOOK: &str = "buffer full during a look";
+pub(crate) const LOST_IN_SCAN: &str = "buffer full during a look";
 
 #[derive(Clone)]
 pub(crate) struct RawSample {
@@ -80,17 +76,25 @@ pub(crate) struct RawSample {
     pub service: Option<Arc<str>>,
     /// And for the thread.
     pub thread_name: Option<Arc<str>>,
-    pub place: Arc<Place>,
+    pub workload: Arc<Workload>,
     pub user: Option<Arc<RawStack>>,
     pub scripts: Option<Arc<Scripts>>,
     pub generated: Option<Arc<Generated>>,
     pub kernel: Option<Arc<RawStack>>,
-    /// More than one where several looks found a thread unchanged.
+    /// More than one where several scans found a thread unchanged.
     pub count: u64,
     /// The periods of the clock that it stands for.
     pub weight: u64,
     /// What it stands for in a wall-time profile, in nanoseconds.
     pub wall_time: u64,
+}
+
+impl RawSample {
+    /// Leaf first.
+    pub fn user_frames(&self) -> Vec<Frame> {
+        let runtime = self.scripts.as_ref().and_then(|it| it.innermost.as_deref());
+        (self.user.as_ref()).map_or_else(Vec::new, |user| user.frames(runtime))
+    }
 }
 
 #[derive(Default)]

@@ -1,11 +1,11 @@
 //! What each process is, and which code it has mapped, at the time of each sample.
 
 mod memory;
-pub(crate) mod places;
 pub(crate) mod procfs;
 pub(crate) mod rules;
 pub(crate) mod target;
 mod tracker;
+pub(crate) mod workloads;
 
 use std::rc::Rc;
 use std::sync::Arc;

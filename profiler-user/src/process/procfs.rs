@@ -54,6 +54,14 @@ pub(crate) fn status(task: u32) -> Option<Status> {
     })
 }
 
+/// A number in `/proc/PID/stat`. Fields count from 1, as in proc(5), and the name is the second.
+pub(crate) fn stat_field(pid: u32, number: usize) -> Option<u64> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = stat.rsplit(|&byte| byte == b')').next()?;
+    let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
+    fields.nth(number - 3)?.parse().ok()
+}
+
 /// The most resident memory that a process has had, in bytes.
 pub(crate) fn peak_memory(pid: u32) -> u64 {
     status(pid)

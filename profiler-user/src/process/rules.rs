@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use profiler_model::{Selector, label};
 
 use crate::host;
-use crate::process::places::{self, Place};
+use crate::process::workloads::{self, Workload};
 
 const FORMS: &str =
     "a rule is `include {SELECTOR}`, `exclude {SELECTOR}` or `relabel {SELECTOR} NAME=VALUE...`";
@@ -74,7 +74,7 @@ pub(crate) struct Facts<'a> {
     pub executable: Option<&'a str>,
     /// A runtime's name for it.
     pub script: Option<&'a str>,
-    pub place: &'a Place,
+    pub workload: &'a Workload,
 }
 
 /// The kernel cuts names at 15 bytes, even inside a character.
@@ -118,11 +118,11 @@ impl Rules {
             label::PROCESS_NAME,
             label::PROCESS_EXECUTABLE_NAME,
         ];
-        let pods = places::POD_LABELS.into_iter().filter(|_| has_kubernetes);
-        let known = own.into_iter().chain(places::CGROUP_LABELS).chain(pods);
+        let pods = workloads::POD_LABELS.into_iter().filter(|_| has_kubernetes);
+        let known = own.into_iter().chain(workloads::CGROUP_LABELS).chain(pods);
         let known = Vec::from_iter(known.chain(self.extra.keys().map(String::as_str)));
         match self.tested_names().find(|name| !known.contains(name)) {
-            Some(name) if places::POD_LABELS.contains(&name) => {
+            Some(name) if workloads::POD_LABELS.contains(&name) => {
                 bail!("a rule tests {name}, which needs --kubernetes-node")
             }
             Some(name) => bail!(
@@ -140,7 +140,7 @@ impl Rules {
 
     pub fn selects_by_pod(&self) -> bool {
         self.tested_names()
-            .any(|name| places::POD_LABELS.contains(&name))
+            .any(|name| workloads::POD_LABELS.contains(&name))
     }
 
     /// A process has to match an `include` rule, if there are any, and no `exclude` rule.
@@ -172,9 +172,9 @@ impl Rules {
     }
 
     fn plain_labels(&self, facts: &Facts<'_>) -> LabelSet {
-        let (pid, name, place) = (facts.pid.to_string(), task_name(facts.name), facts.place);
+        let (pid, name, workload) = (facts.pid.to_string(), task_name(facts.name), facts.workload);
         // Kernel threads have no executable, and number themselves after a slash.
-        let service = place
+        let service = workload
             .service
             .as_deref()
             .or(facts.script)
@@ -187,17 +187,17 @@ impl Rules {
             (label::PROCESS_EXECUTABLE_NAME, facts.executable),
             (
                 label::PROCESS_SCRIPT,
-                place.service.as_ref().and(facts.script),
+                workload.service.as_ref().and(facts.script),
             ),
         ];
         let own = own
             .into_iter()
             .filter_map(|(name, value)| Some((name.into(), value?.into())));
-        let placed = place
+        let located = workload
             .labels
             .iter()
             .map(|(name, value)| ((*name).into(), value.clone()));
-        own.chain(placed).chain(self.extra.clone()).collect()
+        own.chain(located).chain(self.extra.clone()).collect()
     }
 }
 
@@ -236,7 +236,7 @@ mod tests {
             name: b"worker\0\0\0\0\0\0\0\0\0\0",
             executable: Some(executable),
             script: None,
-            place: &Place::default(),
+            workload: &Workload::default(),
         })
     }
 

@@ -1,15 +1,26 @@
-//! A newly loaded binary, as the detectors see it.
+//! A newly loaded binary, as the runtimes' detectors see it.
 
+use std::cell::OnceCell;
 use std::fs::File;
+use std::ops::Range;
 
-use object::elf::PF_X;
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
+use rustc_hash::FxHashMap;
 
-use crate::binary::elf::{Elf, Segment};
+use crate::binary::elf::{Elf, Entry, Segment, SymbolTable};
 use crate::binary::source::Source;
+
+/// A single symbol is not sought among more names than this.
+const MAX_NAME_BYTES: u64 = 4 << 20;
+
+/// Link-time addresses, by name.
+pub(super) type Symbols = FxHashMap<String, Range<u64>>;
 
 pub(crate) struct Candidate<'a> {
     pub file: &'a File,
     pub elf: Elf,
+    /// Read once, so that each runtime which the binary is not costs one search of them.
+    exported_names: OnceCell<Vec<u8>>,
 }
 
 impl<'a> Candidate<'a> {
@@ -17,20 +28,12 @@ impl<'a> Candidate<'a> {
         Some(Self {
             file,
             elf: Elf::parse(file)?,
+            exported_names: OnceCell::new(),
         })
     }
 
     pub fn code(&self) -> impl Iterator<Item = &Segment> {
-        self.elf
-            .segments
-            .iter()
-            .filter(|segment| segment.flags & PF_X != 0)
-    }
-
-    /// Turns a link-time address into one that a step adds to its site's `base`.
-    pub fn relative(&self, address: u64) -> Option<u64> {
-        let code = self.code().next()?;
-        Some(address.wrapping_sub(code.address).wrapping_add(code.offset))
+        self.elf.segments.iter().filter(|segment| segment.is_code())
     }
 
     /// The file's data at a link-time address.
@@ -43,27 +46,37 @@ impl<'a> Candidate<'a> {
         Some(value)
     }
 
-    /// The link-time addresses of a symbol that is exported, or that a static program keeps.
-    pub fn export(&self, name: &str) -> Option<std::ops::Range<u64>> {
-        use object::LittleEndian as LE;
-        use object::elf::{SHN_UNDEF, SHT_DYNSYM, SHT_SYMTAB, Sym64};
-        const MAX_TABLE_BYTES: u64 = 4 << 20;
+    fn exports(&self) -> Option<SymbolTable> {
+        (self.elf.symbols(SHT_DYNSYM)).or_else(|| self.elf.symbols(SHT_SYMTAB))
+    }
 
-        let of_kind = |kind| self.elf.sections.iter().find(|table| table.kind == kind);
-        let table = of_kind(SHT_DYNSYM).or_else(|| of_kind(SHT_SYMTAB))?;
-        let names = self.elf.sections.get(table.link as usize)?;
-        let names = names.bytes(self.file, MAX_TABLE_BYTES)?;
-        let places: Vec<_> = memchr::memmem::find_iter(&names, &format!("{name}\0"))
-            .take(64)
-            .collect();
-        places.first()?;
-        let count = table.size / size_of::<Sym64<LE>>() as u64;
-        let symbols = crate::binary::elf::read_array::<Sym64<LE>>(self.file, table.offset, count)?;
-        let symbol = symbols.iter().find(|symbol| {
-            symbol.st_shndx.get(LE) != SHN_UNDEF
-                && places.contains(&(symbol.st_name.get(LE) as usize))
-        })?;
-        let start = symbol.st_value.get(LE);
-        Some(start..start.checked_add(symbol.st_size.get(LE))?)
+    /// A symbol that is exported, or that a static program keeps.
+    pub fn symbol(&self, name: &str) -> Option<Entry> {
+        let (table, whole) = (self.exports()?, format!("{name}\0"));
+        let read = || {
+            table
+                .strings
+                .bytes(self.file, MAX_NAME_BYTES)
+                .unwrap_or_default()
+        };
+        memchr::memmem::find(self.exported_names.get_or_init(read), whole.as_bytes())?;
+        let mut found = table.search(self.file, &[&whole]).into_iter();
+        found.find_map(|(found, symbol)| (found == name).then_some(symbol))
+    }
+
+    /// Its link-time addresses.
+    pub fn export(&self, name: &str) -> Option<Range<u64>> {
+        self.symbol(name).map(|symbol| symbol.addresses())
+    }
+
+    /// The symbols that the table of this kind defines, and that have one of `parts` in their names.
+    pub(super) fn search(&self, kind: u32, parts: &[&str]) -> Symbols {
+        let found = self
+            .elf
+            .symbols(kind)
+            .map(|table| table.search(self.file, parts));
+        (found.into_iter().flatten())
+            .map(|(name, symbol)| (name, symbol.addresses()))
+            .collect()
     }
 }

@@ -1,110 +1,102 @@
-//! Language runtimes: recognising one in a binary, and naming the frames that its step pushes.
+//! Language runtimes: recognising one, and naming its frames in each process that runs it.
+//!
+//! Most live in a binary, and have a step in the kernel. Others are known only by the code that
+//! they generate. Both kinds have an [`Instance`] for each process.
 
 mod candidate;
 mod caveat;
-pub mod jit;
+mod generator;
+mod instance;
+mod jitdump;
+mod logs;
 mod machine;
+mod perf_map;
 mod php;
 mod published;
 mod python;
+mod runtime;
 pub(crate) mod source_maps;
 mod sources;
-mod symbols;
-pub(crate) mod unread;
+#[cfg(test)]
+mod tests;
+mod thread_local;
+mod unread;
 mod v8;
+mod wasmtime;
+mod writer;
 
 use std::sync::Arc;
 
-use profiler_model::Language;
-use profiler_unwind::frame::{BinaryId, Frame, ScriptWords};
-use profiler_unwind::record::Sample;
-use profiler_unwind::runtime::RuntimeInfo;
-
 pub(crate) use self::candidate::Candidate;
 pub(crate) use self::caveat::{Caveat, Unread};
+pub(crate) use self::generator::{Generator, JitSample, generated_address};
+pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
+use self::runtime::{InBinary, Recognised};
+pub(crate) use self::runtime::{Runtime, SavedFacts};
 pub(crate) use self::sources::{Recall, Sources, Texts};
-use crate::binary::tables::Mark;
 
-/// `None` if the binary is not this runtime. An error says which one it is and why it is not
-/// supported; such a binary gets native frames only.
-pub(crate) type Detection = Option<Result<Arc<dyn Runtime>, String>>;
+enum Listed {
+    InBinary(InBinary),
+    /// It is attached to every process that is sampled in generated code. It may block.
+    InGeneratedCode(fn(&Generator) -> Box<dyn Instance>),
+}
 
-type Detector = fn(&Candidate) -> Detection;
-
-/// Each with the frames that go unread if it answers with an error.
-const DETECTORS: &[(Detector, Unread)] = &[
-    (published::detect, Unread::interpreted("published")),
-    (php::detect, Unread::interpreted("PHP")),
-    (python::detect, Unread::interpreted("Python")),
-    (v8::detect, Unread::compiled("JavaScript")),
+/// Of those that answer for a binary or for an address, the first is taken.
+const RUNTIMES: &[Listed] = &[
+    Listed::InBinary(InBinary::of::<published::Publisher>()),
+    Listed::InBinary(InBinary::of::<php::Engine>()),
+    Listed::InBinary(InBinary::of::<python::Interpreter>()),
+    Listed::InBinary(InBinary::of::<v8::Node>()),
+    Listed::InGeneratedCode(wasmtime::attach),
+    Listed::InGeneratedCode(jitdump::attach),
+    Listed::InGeneratedCode(perf_map::attach),
 ];
+
+fn in_binaries() -> impl Iterator<Item = &'static InBinary> {
+    RUNTIMES.iter().filter_map(|listed| match listed {
+        Listed::InBinary(kind) => Some(kind),
+        Listed::InGeneratedCode(_) => None,
+    })
+}
 
 /// `None` for a binary that holds no runtime, and whose native frames are all that there is.
 pub(crate) fn detect(candidate: &Candidate) -> Option<Result<Arc<dyn Runtime>, Caveat>> {
-    let known = DETECTORS.iter().find_map(|&(detect, unread)| {
-        Some(detect(candidate)?.map_err(|why| Caveat::new(Some(unread), why)))
+    let known = in_binaries().find_map(|kind| {
+        Some((kind.detect)(candidate)?.map_err(|why| Caveat::new(Some(kind.unread), why)))
     });
     known.or_else(|| (Caveat::of_go(candidate).or_else(|| unread::detect(candidate))).map(Err))
+}
+
+/// What [`detect`] reads from a runtime's binary, so that it can be [restored](restore) without it.
+pub(crate) fn save(candidate: &Candidate) -> Option<Result<SavedFacts, String>> {
+    in_binaries().find_map(|kind| (kind.save)(candidate))
+}
+
+pub(crate) fn restore(saved: &SavedFacts) -> Result<Arc<dyn Runtime>, String> {
+    let kind = in_binaries().find(|kind| kind.unread.name == saved.name);
+    (kind
+        .ok_or_else(|| format!("no runtime is called {:?}", saved.name))?
+        .restore)(saved)
 }
 
 /// Whether a library is worth loading in search of an interpreter that no stack has reached.
 pub(crate) fn is_named_like_one(path: &std::path::Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.starts_with("libpython") || name.starts_with("libphp")
+    in_binaries().any(|kind| kind.libraries.iter().any(|start| name.starts_with(start)))
 }
 
-/// One binary's runtime.
-pub(crate) trait Runtime: Send + Sync {
-    /// Its name and version, for people.
-    fn description(&self) -> String;
-
-    fn language(&self) -> Language;
-
-    /// What the kernel's step needs.
-    fn info(&self) -> RuntimeInfo;
-
-    /// The code at which the step is to be called.
-    fn marks(&self) -> Vec<Mark>;
-
-    fn reader(&self) -> Box<dyn Reader>;
-
-    /// Whether a native function of this binary only passes calls on. Such frames, and those with
-    /// no name, are hidden by default when they lead to an interpreted frame.
-    fn is_dispatch(&self, _function: &str) -> bool {
-        false
-    }
-
-    /// Moves this binary's script frames to their places, if the step could not tell those.
-    /// `frames` are leaf first, and `is_whole` if they reach the root.
-    fn arrange(&self, _frames: &[Frame], _binary: BinaryId, _is_whole: bool) -> Option<Vec<Frame>> {
-        None
-    }
-
-    /// A better name for a running process's service than the interpreter's.
-    fn service_name(&self, _pid: u32) -> Option<String> {
-        None
-    }
+/// The instances that may have names for a process's generated code, the most trusted first.
+pub(crate) fn attach_to_generated(generator: &Generator) -> Vec<Box<dyn Instance>> {
+    let attach = |listed: &Listed| match listed {
+        Listed::InBinary(_) => None,
+        Listed::InGeneratedCode(attach) => Some(attach(generator)),
+    };
+    RUNTIMES.iter().filter_map(attach).collect()
 }
 
-/// Names one runtime's frames, on the sampling thread. It has to be quick, and to bound its caches.
-pub(crate) trait Reader {
-    /// The frame's functions, innermost first. With none, the frame is left out.
-    /// `None` if they cannot be told for certain; the next such sample asks again.
-    fn read(&mut self, frame: ScriptWords, sources: &Sources) -> Option<Vec<ScriptFrame>>;
-
-    /// The name that the program has given to the sample's thread, where the kernel's may differ.
-    fn thread_name(&mut self, _sample: &Sample, _recall: Recall) -> Option<Arc<str>> {
-        None
-    }
-}
-
-/// A place in a function of the interpreted program. Unknown numbers are 0.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ScriptFrame {
-    pub function: Arc<str>,
-    pub file: Arc<str>,
-    pub line: u32,
-    pub start_line: u32,
-    /// If the rest is that of compiled code, which a source map may lead back from.
-    pub position: Option<source_maps::Position>,
+/// Runs every reader of generated code's names over the same bytes.
+pub fn fuzz_generated(bytes: &[u8]) {
+    logs::fuzz(Box::new(perf_map::Lines), bytes);
+    logs::fuzz(Box::new(jitdump::Records::default()), bytes);
+    wasmtime::fuzz(bytes);
 }

@@ -1,9 +1,8 @@
-//! What a runtime's reader has to go by.
+//! What a runtime's instance has to go by.
 
 use std::sync::Arc;
 
 use profiler_unwind::memory::Memory;
-use profiler_unwind::record::Sample;
 
 /// What the kernel's steps have [described](profiler_unwind::walk::Process::describe).
 pub(crate) trait Texts {
@@ -13,10 +12,31 @@ pub(crate) trait Texts {
 /// Looks up what they have [remembered](profiler_unwind::walk::Process::remember).
 pub(crate) type Recall<'a> = &'a dyn Fn(u64) -> Option<u64>;
 
-/// What a [`Reader`](super::Reader) may draw on. As [`Memory`], it is the process as it is now.
+impl Texts for () {
+    fn text(&self, _: u64) -> Option<&[u8]> {
+        None
+    }
+}
+
+/// [`Memory`], for a `dyn`.
+pub(crate) trait AnyMemory {
+    fn fill(&self, address: u64, out: &mut [u8]) -> bool;
+}
+
+impl<M: Memory> AnyMemory for M {
+    fn fill(&self, address: u64, out: &mut [u8]) -> bool {
+        self.read_bytes(address, out)
+    }
+}
+
+/// What [`Instance::name`](super::Instance::name) may draw on.
 pub(crate) struct Sources<'a> {
-    /// The first sample with this stack.
-    pub sample: &'a Sample,
+    /// The monotonic time of the sample.
+    pub time: u64,
+    /// The instance has been told of all code that was mapped before this time.
+    pub known_until: u64,
+    /// The process as it is now.
+    pub memory: &'a dyn AnyMemory,
     pub texts: &'a dyn Texts,
 }
 
@@ -34,6 +54,6 @@ impl Sources<'_> {
 
 impl Memory for Sources<'_> {
     fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        crate::process::read_memory(self.sample.pid, address, out)
+        self.memory.fill(address, out)
     }
 }

@@ -6,9 +6,8 @@ use std::sync::LazyLock;
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
-use super::Candidate;
+use super::candidate::{Candidate, Symbols};
 use super::caveat::{Caveat, Unread};
-use super::symbols::{self, Symbols};
 use crate::binary::source::Source;
 
 /// Every binary is searched, so a larger table of symbols that are not exported is passed over.
@@ -16,11 +15,11 @@ const MAX_SYMTAB_BYTES: u64 = 4 << 20;
 const MAX_CONSTANTS_BYTES: u64 = 64 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
 
-pub(crate) const BUN: Unread = Unread::compiled("Bun");
-pub(crate) const DENO: Unread = Unread::compiled("Deno");
-pub(crate) const BEAM: Unread = Unread::compiled("BEAM");
-pub(crate) const LUAJIT: Unread = Unread::interpreted("LuaJIT");
-pub(crate) const RUBY: Unread = Unread::interpreted("Ruby");
+pub(super) const BUN: Unread = Unread::compiled("Bun");
+pub(super) const DENO: Unread = Unread::compiled("Deno");
+pub(super) const BEAM: Unread = Unread::compiled("BEAM");
+pub(super) const LUAJIT: Unread = Unread::interpreted("LuaJIT");
+pub(super) const RUBY: Unread = Unread::interpreted("Ruby");
 
 struct Row {
     unread: Unread,
@@ -113,9 +112,9 @@ static WANTED: LazyLock<Vec<String>> = LazyLock::new(|| {
 
 pub(super) fn detect(binary: &Candidate) -> Option<Caveat> {
     let wanted = Vec::from_iter(WANTED.iter().map(String::as_str));
-    let mut found = symbols::find(binary, SHT_DYNSYM, &wanted).unwrap_or_default();
+    let mut found = binary.search(SHT_DYNSYM, &wanted);
     if (binary.elf.section(".strtab")).is_some_and(|names| names.size <= MAX_SYMTAB_BYTES) {
-        found.extend(symbols::find(binary, SHT_SYMTAB, &wanted).unwrap_or_default());
+        found.extend(binary.search(SHT_SYMTAB, &wanted));
     }
     let row = ROWS.iter().find(|row| {
         row.symbols.iter().any(|name| found.contains_key(*name))
@@ -145,11 +144,7 @@ fn entries(binary: &Candidate, row: &Row, found: &Symbols) -> Vec<Range<u64>> {
     if row.unread == LUAJIT && binary.elf.section(".interp").is_none() {
         return Vec::new();
     }
-    let in_file = |name: &&str| {
-        let code = found.get(*name)?;
-        let start = binary.elf.offset_of(code.start)?;
-        Some(start..start.checked_add(code.end - code.start)?)
-    };
+    let in_file = |name: &&str| binary.elf.offsets_of(found.get(*name)?);
     row.entries.iter().filter_map(in_file).collect()
 }
 

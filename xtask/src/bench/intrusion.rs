@@ -90,15 +90,15 @@ pub fn throughput_lost(pilotlight: &Path) -> Result<()> {
     Ok(())
 }
 
-/// How often the thread that looks has slept, which it does once between two looks.
-fn looks(agent: &Process) -> Result<f64> {
+/// How often the thread that scans has slept, which it does once between two scans.
+fn scans(agent: &Process) -> Result<f64> {
     let threads = fs::read_dir(format!("/proc/{}/task", agent.pid()))?.flatten();
     let mut states =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("status")).ok());
-    let looker = states
-        .find(|status| status.starts_with("Name:\tlooker"))
-        .context("no thread looks")?;
-    let sleeps = looker
+    let scanner = states
+        .find(|status| status.starts_with("Name:\twall"))
+        .context("no thread scans")?;
+    let sleeps = scanner
         .lines()
         .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"));
     Ok(sleeps.context("no count of switches")?.trim().parse()?)
@@ -107,16 +107,16 @@ fn looks(agent: &Process) -> Result<f64> {
 pub fn idle_threads(pilotlight: &Path) -> Result<()> {
     let data = scratch();
     let collector = Collector::with(cmd!(pilotlight, "collector"), data.path());
-    println!("| Idle threads | Share of one core | Looks a second |\n|---|---|---|");
+    println!("| Idle threads | Share of one core | Scans a second |\n|---|---|---|");
     for threads in ["100", "1000", "10000"] {
         let mut workload = Process::start(cmd!(program("waits.c"), "idle", threads));
         workload.wait_for_line("idle");
         let agent = agent(pilotlight, &collector, &workload, &["--mode", "cpu,wall"]);
         thread::sleep(MEASURE);
-        let looked = looks(&agent)?;
-        // The looks run in one of the agent's threads, so its CPU time holds their eBPF time.
+        let scanned = scans(&agent)?;
+        // The scans run in one of the agent's threads, so its CPU time holds their eBPF time.
         let share = 100.0 * Cost::watch(agent.pid().parse()?, IDLE_MEASURE, 1)?[0].cpu;
-        let rate = (looks(&agent)? - looked) / IDLE_MEASURE.as_secs_f64();
+        let rate = (scans(&agent)? - scanned) / IDLE_MEASURE.as_secs_f64();
         println!("| {threads} | {share:.2}% | {rate:.1} |");
         agent.stop();
     }

@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use pilotlight_tests::workload::Build;
 use pilotlight_tests::{machine, workload};
 use tempfile::TempDir;
 
@@ -31,7 +32,18 @@ fn workloads() -> Vec<PathBuf> {
         .into_iter()
         .chain(named)
         .chain([workload::basic("second").flags(&["-static"]).finish()])
+        .chain([Build::of("../../examples/interpreter/tiny.c")
+            .named("tiny")
+            .finish()])
         .collect()
+}
+
+/// The guest has the cache folder in a place of its own.
+fn in_guest(path: &Path) -> Result<PathBuf> {
+    let cached = path.strip_prefix(shell::cache()?);
+    Ok(cached.map_or(path.into(), |rest| {
+        Path::new("/cache/pilotlight").join(rest)
+    }))
 }
 
 /// A file system in the making.
@@ -57,14 +69,31 @@ impl Image {
         self.add_folder(&kernel.join("modules"), Path::new("/modules"))?;
         // The sources are the keys under which the tests find the compiled workloads.
         self.add_folder(&workload::source(""), &workload::source(""))?;
-        let cache = shell::cache()?;
-        for program in workloads() {
-            self.add_program(
-                &program,
-                Path::new("/cache/pilotlight").join(program.strip_prefix(&cache)?),
-            )?;
+        for folder in ["stacks", "../../examples/interpreter"].map(workload::source) {
+            self.add_folder(&folder, &folder)?;
         }
-        Ok(())
+        for program in workloads()
+            .into_iter()
+            .chain([machine::conda("node-20", "node")])
+        {
+            self.add_program(&program, in_guest(&program)?)?;
+        }
+        self.add_program(&machine::tool("php8.2"), "/bin/php8.2")?;
+        self.add_python()
+    }
+
+    /// Debian's, with the few files that it needs to start.
+    fn add_python(&self) -> Result<()> {
+        const PYTHON: &str = "/usr/bin/python3";
+        let script = "import encodings, os; print(os.__file__, *encodings.__path__)";
+        let found = command(PYTHON).args(["-c", script]).read()?;
+        let (landmark, encodings) = found
+            .trim()
+            .split_once(' ')
+            .context("Python has no library")?;
+        self.add(Path::new(landmark), landmark)?;
+        self.add_folder(Path::new(encodings), Path::new(encodings))?;
+        self.add_program(Path::new(PYTHON), PYTHON)
     }
 
     /// Packs the image into a file that lives as long as it does.
@@ -110,7 +139,7 @@ impl Image {
         let libraries = command("ldd").arg(program).output()?.stdout;
         for word in String::from_utf8_lossy(&libraries).split_whitespace() {
             if word.starts_with('/') {
-                self.add(Path::new(word), word)?;
+                self.add(Path::new(word), in_guest(Path::new(word))?)?;
             }
         }
         self.add(program, inside)

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, ensure};
 use pilotlight_tests::machine::GUEST_MARK;
 
 use crate::shell::command;
-use crate::{needs, test};
+use crate::{conda, needs, test};
 use image::Image;
 
 /// The tests that a guest runs, as filters. Their workloads are listed in [`image`].
@@ -24,6 +24,7 @@ const TESTS: &[&str] = &[
     "fibers::a_stack_ends",
     "huge_pages::a_program",
     "processes::a_fork_without_exec",
+    "runtimes::step_of_",
     "selection::a_cgroup",
     "selection::a_pid_brings",
     "unwinding::a_32_bit",
@@ -52,6 +53,8 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     needs::apt(needs::VM)?;
+    needs::apt(&[("php8.2", "php8.2-cli")])?;
+    conda::install("node-20")?;
     let built = test::build_end_to_end()?;
     run_with(
         &options,

@@ -4,8 +4,25 @@ mod calls;
 mod cursor;
 mod registers;
 mod rule;
+mod threads;
 
 pub use calls::FiberStart;
 pub use cursor::{Arrival, Cursor};
 pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};
+pub use threads::{
+    GLIBC, MUSL, THREAD_POINTER_FIELD, control_block, distance_in_program, is_static_descriptor,
+};
+
+/// Below the stack pointer, this many bytes are still the function's. In its last instructions,
+/// saved registers lie there.
+pub const RED_ZONE: u64 = 128;
+/// A process gets no higher address unless it asks for one.
+pub const USER_ADDRESS_BITS: u32 = 47;
+/// The smallest page that a kernel may use. An aligned piece of this size is readable whole or not at all.
+pub const MIN_PAGE_BYTES: u64 = 4096;
+/// The largest, to which files that are made for any kernel are aligned.
+pub const MAX_PAGE_BYTES: u64 = 4096;
+/// What a frame pointer points to: the caller's frame pointer, and then the return address.
+pub const FRAME_RECORD_BYTES: u64 = 16;
+pub const RETURN_ADDRESS_IN_RECORD: u64 = 8;

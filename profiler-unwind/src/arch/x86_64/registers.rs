@@ -33,6 +33,19 @@ impl TrapRegisters {
     /// The byte offset of `cs`, whose low two bits are the privilege level.
     pub const CS: usize = core::mem::offset_of!(Self, cs);
     pub const RSP: usize = core::mem::offset_of!(Self, rsp);
+    /// The byte offsets of the stack pointer, and of the word for [`Self::is_in_kernel`].
+    pub const SP: usize = Self::RSP;
+    pub const MODE: usize = Self::CS;
+
+    #[inline(always)]
+    pub const fn is_in_kernel(mode: u64) -> bool {
+        mode & 3 == 0
+    }
+
+    #[inline(always)]
+    pub fn sp(&self) -> u64 {
+        self.rsp
+    }
 
     /// Threads that the kernel starts inside a process, such as io_uring's, have none.
     #[inline(always)]

@@ -11,6 +11,10 @@ impl Register {
     pub const RBX: Self = Self(3);
     pub const RBP: Self = Self(6);
     pub const RSP: Self = Self(7);
+
+    /// The stack pointer and the frame pointer, by the names that every architecture gives them.
+    pub const SP: Self = Self::RSP;
+    pub const FP: Self = Self::RBP;
 }
 
 /// How to find the canonical frame address.

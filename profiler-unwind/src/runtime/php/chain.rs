@@ -2,7 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Layout, OPLINE, flag, mark};
+use super::arch::OPLINE;
+use super::{Layout, flag, mark};
 use crate::mix;
 use crate::runtime::Visit;
 use crate::stop::Stop;

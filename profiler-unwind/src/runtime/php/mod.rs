@@ -3,6 +3,11 @@
 //! The whole chain is pushed at the first visit. Nothing in a PHP frame tells which call of
 //! `execute_ex` runs it, so the agent deals the frames out once it has the native stack.
 
+#[cfg_attr(
+    any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
+    path = "x86_64.rs"
+)]
+mod arch;
 mod chain;
 #[cfg(test)]
 mod tests;
@@ -11,7 +16,7 @@ use bytemuck::{Pod, Zeroable};
 
 pub use self::chain::{STRING_HASH_AT, text_keys};
 use super::{Next, Runtime, Visit};
-use crate::arch::{Register, Rule};
+use crate::arch::Rule;
 use crate::stop::Stop;
 use crate::walk::Process;
 
@@ -80,7 +85,7 @@ pub struct Layout {
     pub frameless: u64,
     /// The start and size of each function that calls `execute_ex`.
     pub entries: [[u64; 2]; 3],
-    /// The rule of the body of `execute_ex`, by the stack pointer: JIT code may use `rbp`.
+    /// The rule of the body of `execute_ex`, by the stack pointer: JIT code may take the frame pointer.
     pub loop_rule: Rule,
     pub loop_size: u64,
     /// The rule of a stack that `jump_fcontext` has left.
@@ -134,7 +139,7 @@ impl Runtime for Php {
 /// address is not where it would be, this is some other code.
 #[inline(always)]
 fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
-    let caller: u64 = visit.field(visit.cursor.sp(), layout.loop_size.wrapping_sub(8))?;
+    let caller: u64 = visit.field(visit.cursor.sp(), arch::return_address_at(layout.loop_size))?;
     let caller = caller.wrapping_sub(visit.site.base);
     let is_entry = |&[start, size]: &[u64; 2]| caller.wrapping_sub(start) < size;
     if !layout.entries.iter().any(is_entry) {
@@ -166,6 +171,3 @@ fn leave_fiber(
         rule: layout.switch_rule,
     })
 }
-
-/// Where the hybrid VM keeps the running instruction.
-const OPLINE: Register = Register(15);

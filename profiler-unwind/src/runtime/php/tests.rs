@@ -17,11 +17,7 @@ struct Junk(Vec<u64>);
 
 impl Memory for Junk {
     fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        let bytes: &[u8] = bytemuck::cast_slice(&self.0);
-        let found = bytes
-            .get(address as usize..)
-            .and_then(|rest| rest.get(..out.len()));
-        found.map(|found| out.copy_from_slice(found)).is_some()
+        bytemuck::cast_slice::<_, u8>(&self.0).read_bytes(address, out)
     }
 }
 

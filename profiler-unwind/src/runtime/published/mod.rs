@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use super::{Next, Runtime, Visit};
 use crate::mix;
 use crate::stop::Stop;
+use crate::thread_local::{CLibrary, ThreadLocal};
 use crate::walk::Process;
 
 pub struct Published;
@@ -15,8 +16,10 @@ pub struct Published;
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Layout {
-    /// The address of `pilotlight_anchor.top_offset`.
-    pub top_offset: u64,
+    /// `pilotlight_top`
+    pub top: ThreadLocal,
+    /// The one that the binary names. The instance's data is the one that the process has.
+    pub library: CLibrary,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -67,13 +70,12 @@ impl Runtime for Published {
         visit: &mut Visit<impl Process>,
     ) -> Result<Next, Stop> {
         if visit.is_first {
-            // The offset is zero until the binary's constructors have run.
-            let offset: u64 = visit.field(visit.site.base, layout.top_offset)?;
-            state.next = if offset == 0 {
-                0
-            } else {
-                visit.field(visit.thread.pointer, offset)?
-            };
+            let own = layout
+                .top
+                .needs_library()
+                .then(|| visit.instance())
+                .flatten();
+            state.next = visit.thread_local(&layout.top, own.unwrap_or(&layout.library))?;
         }
         let done = if visit.site.steps == 0 {
             Next::Native

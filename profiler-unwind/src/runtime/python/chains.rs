@@ -17,7 +17,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::layout::{Layout, calls};
 use super::threads::{self, Found, Search};
-use crate::arch::Register;
+use crate::arch::{Register, control_block};
 use crate::runtime::Visit;
 use crate::stop::Stop;
 use crate::walk::Process;
@@ -26,11 +26,11 @@ use crate::walk::Process;
 const REACH: u64 = 1 << 20;
 
 /// How far above the innermost frame this thread's stack goes, at most. It ends where its
-/// thread-local storage starts.
+/// control block starts.
 #[inline(always)]
 fn reach(visit: &Visit<impl Process>) -> u64 {
-    let lowest = visit.cursor.innermost_register(Register::RSP);
-    REACH.min(visit.thread.pointer.wrapping_sub(lowest))
+    let lowest = visit.cursor.innermost_register(Register::SP);
+    REACH.min(control_block(visit.thread.pointer).wrapping_sub(lowest))
 }
 
 /// What is left of one state's frames.
@@ -167,7 +167,7 @@ impl Chains {
     pub fn locate(&self, record: u64, visit: &Visit<impl Process>) -> Place {
         let (sp, lowest) = (
             visit.cursor.sp(),
-            visit.cursor.innermost_register(Register::RSP),
+            visit.cursor.innermost_register(Register::SP),
         );
         let height = record.wrapping_sub(lowest);
         if visit.site.is_gap() {

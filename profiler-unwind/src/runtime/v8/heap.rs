@@ -42,7 +42,7 @@ impl Tagged {
 
     #[inline(always)]
     pub const fn is_object(self) -> bool {
-        self.0 & 0xffff_8000_0000_0007 == 1
+        self.0 & (u64::MAX << crate::arch::USER_ADDRESS_BITS | 7) == 1
     }
 
     #[inline(always)]

@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::USER_ADDRESS_BITS;
+
 /// Offsets are from the start of an object, unless they say otherwise.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
@@ -99,14 +101,12 @@ impl Position {
 pub struct CodeStamp(pub u64);
 
 impl CodeStamp {
-    const ADDRESS_BITS: u32 = 47;
-
     #[inline(always)]
     pub const fn new(address: u64, number: u32) -> Self {
-        Self((number as u64) << Self::ADDRESS_BITS | address)
+        Self((number as u64) << USER_ADDRESS_BITS | address)
     }
 
     pub const fn address(self) -> u64 {
-        self.0 & ((1 << Self::ADDRESS_BITS) - 1)
+        self.0 & ((1 << USER_ADDRESS_BITS) - 1)
     }
 }

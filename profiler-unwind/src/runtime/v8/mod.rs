@@ -4,19 +4,22 @@
 //! WebAssembly, or a context and a `JSFunction`. The step is called for the builtins, which are
 //! marked, and for generated code. It replaces the frames of JavaScript and leaves the rest native.
 
+#[cfg_attr(
+    any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
+    path = "x86_64.rs"
+)]
+mod arch;
 pub mod heap;
 mod layout;
 mod search;
-mod x86_64;
 
 use bytemuck::{Pod, Zeroable};
 
 use self::heap::{ARRAY_LENGTH, Tagged};
 pub use self::layout::{CodeStamp, Layout, Position, Tier, mark};
 use self::search::{Progress, Search};
-use self::x86_64 as arch;
 use super::{Next, Runtime, Visit};
-use crate::arch::{Cfa, Register, Rule};
+use crate::arch::{Register, Rule};
 use crate::frame::{CodeWord, FileOffset};
 use crate::mix;
 use crate::stop::Stop;
@@ -105,7 +108,7 @@ impl State {
         }
         self.doubt = u32::from(cursor.is_interrupted() | (self.height != 0));
         (self.height, self.framed) = (0, Tagged::NONE);
-        self.fp = cursor.register(Register::RBP, memory).ok()?;
+        self.fp = cursor.register(Register::FP, memory).ok()?;
         if let Some([function, context]) = self.slot::<[Tagged; 2]>(FRAME_FUNCTION, visit)
             && function.is_object() & context.is_object()
         {
@@ -187,12 +190,11 @@ impl State {
     /// Settles on the return address so far above the stack pointer, if there is one.
     #[inline(always)]
     fn return_by(&mut self, above: u64, visit: &Visit<impl Process>) -> bool {
-        let slot = visit.cursor.sp().wrapping_add(above);
-        let found = arch::holds_return_address(slot, &*visit.process);
-        if found {
-            self.height = above + 8;
+        let height = arch::frameless_height(visit.cursor, above, &*visit.process);
+        if let Some(height) = height {
+            self.height = height;
         }
-        found
+        height.is_some()
     }
 
     #[inline(always)]
@@ -229,12 +231,8 @@ impl State {
             self.live_offset = register(arch::BYTECODE_OFFSET);
         } else if cursor.is_interrupted() {
             // Many builtins make no frame, or only on their slow paths.
-            let by_table = site.end.wrapping_sub(8).wrapping_sub(cursor.sp());
-            let above = if by_table < 4096 && site.end != self.fp.wrapping_add(16) {
-                Some(by_table)
-            } else {
-                arch::outside_frame(cursor.code_address(), &*visit.process)
-            };
+            let above = arch::return_address_by_table(cursor.sp(), self.fp, site.end)
+                .or_else(|| arch::outside_frame(cursor.code_address(), &*visit.process));
             if above.is_some() || is_function {
                 self.return_by(above.unwrap_or(0), visit);
             }
@@ -300,10 +298,7 @@ impl State {
     fn leave(&self) -> Next {
         Next::Replace(match self.height {
             0 => Rule::FRAME_POINTER,
-            height => Rule::plain(Cfa::Offset {
-                base: Register::RSP,
-                offset: height as i32,
-            }),
+            height => arch::frameless_rule(height),
         })
     }
 }

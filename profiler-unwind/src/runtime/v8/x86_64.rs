@@ -1,15 +1,39 @@
 //! V8's registers and instruction sequences on x86-64.
 
-use crate::arch::Register;
+use crate::arch::{Cfa, Cursor, FRAME_RECORD_BYTES, Register, Rule};
 use crate::memory::Memory;
 
 /// What the interpreter keeps in registers while a handler runs.
 pub(super) const BYTECODE_ARRAY: Register = Register(12);
 pub(super) const BYTECODE_OFFSET: Register = Register(9);
 
+/// No builtin has more on the stack without a frame.
+const MAX_FRAMELESS_BYTES: u64 = 4096;
+
+/// How far above the stack pointer the caller's lies, if the return address is `above` that far.
+#[inline(always)]
+pub(super) fn frameless_height(cursor: &Cursor, above: u64, memory: &impl Memory) -> Option<u64> {
+    holds_return_address(cursor.sp().wrapping_add(above), memory).then_some(above + 8)
+}
+
+#[inline(always)]
+pub(super) fn frameless_rule(height: u64) -> Rule {
+    Rule::plain(Cfa::Offset {
+        base: Register::RSP,
+        offset: height as i32,
+    })
+}
+
+/// How far above `sp` the return address lies, if the table's `end` of the frame is not `fp`'s.
+#[inline(always)]
+pub(super) fn return_address_by_table(sp: u64, fp: u64, end: u64) -> Option<u64> {
+    let above = end.wrapping_sub(8).wrapping_sub(sp);
+    (above < MAX_FRAMELESS_BYTES && end != fp.wrapping_add(FRAME_RECORD_BYTES)).then_some(above)
+}
+
 /// Whether the word at `slot` is an address that follows a call.
 #[inline(always)]
-pub(super) fn holds_return_address(slot: u64, memory: &impl Memory) -> bool {
+fn holds_return_address(slot: u64, memory: &impl Memory) -> bool {
     let address: u64 = memory.read(slot).unwrap_or(0);
     let before: u64 = memory.read(address.wrapping_sub(8)).unwrap_or(0);
     // Whether `call r/m64` with this mode starts so many bytes back.

@@ -5,11 +5,12 @@
 //! stripping removes the symbol. Unlike a search for the table's magic number, this is not misled
 //! by another Go program that is embedded as data.
 
-use object::LittleEndian as LE;
-use object::elf::{DT_RELA, DT_RELASZ, PF_W, Rela64};
+use std::collections::VecDeque;
+
+use object::elf::PF_W;
 
 use super::arch::RELATIVE_RELOCATION;
-use crate::binary::elf::{Elf, read_array};
+use crate::binary::elf::Elf;
 use crate::binary::source::Source;
 
 /// The leading words of `runtime.moduledata`, with room for `gofunc` to move again.
@@ -23,7 +24,7 @@ const GO_SECTIONS: [&str; 4] = [
     ".note.go.buildid",
 ];
 const ITEMS_PER_READ: u64 = 8192;
-/// For the writable segments together, and again for the relocations.
+/// For the writable segments together.
 const MAX_SEARCHED_BYTES: u64 = 256 << 20;
 const MAX_CANDIDATES: usize = 4096;
 
@@ -67,28 +68,16 @@ fn in_data<'a>(source: &'a impl Source, elf: &'a Elf) -> impl Iterator<Item = Wo
 
 /// lld leaves the pointers of a position-independent file zero, for the loader to fill in.
 fn in_relocations<'a>(source: &'a impl Source, elf: &'a Elf) -> impl Iterator<Item = Words> + 'a {
-    const SIZE: u64 = size_of::<Rela64<LE>>() as u64;
-    let table = std::iter::once_with(|| {
-        let offset = elf.offset_of(elf.dynamic_value(source, DT_RELA)?)?;
-        let size = elf.dynamic_value(source, DT_RELASZ)?;
-        Some((offset, size.min(MAX_SEARCHED_BYTES) / SIZE))
+    let mut pointers = (std::iter::once_with(|| elf.relocations(source)).flatten())
+        .filter(|entry| entry.kind == RELATIVE_RELOCATION)
+        .map(|entry| (entry.place, entry.addend));
+    let mut window = VecDeque::new();
+    let windows = std::iter::from_fn(move || {
+        window.pop_front();
+        window.extend(pointers.by_ref().take(WORDS - window.len()));
+        (!window.is_empty()).then(|| relocated(window.make_contiguous()))
     });
-    let batches = table.flatten().flat_map(move |(offset, count)| {
-        let firsts = (0..count).step_by(ITEMS_PER_READ as usize);
-        firsts.map_while(move |first| {
-            let wanted = (ITEMS_PER_READ + WORDS as u64).min(count - first);
-            read_array::<Rela64<LE>>(source, offset.checked_add(first * SIZE)?, wanted)
-        })
-    });
-    batches.flat_map(|batch| {
-        let pointers: Vec<_> = (batch.iter())
-            .filter(|entry| entry.r_type(LE, false) == RELATIVE_RELOCATION)
-            .map(|entry| (entry.r_offset.get(LE), entry.r_addend.get(LE) as u64))
-            .collect();
-        (0..pointers.len().min(ITEMS_PER_READ as usize))
-            .filter_map(|index| relocated(&pointers[index..]))
-            .collect::<Vec<_>>()
-    })
+    windows.flatten()
 }
 
 fn relocated(pointers: &[(u64, u64)]) -> Option<Words> {

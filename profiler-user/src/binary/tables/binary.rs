@@ -1,79 +1,68 @@
-//! Bounded reads of an untrusted ELF file: its headers, and parts by name or address.
+//! An ELF file as the compiler of tables sees it: addresses that cannot overflow, and reads whose
+//! failures have a reason.
 
-use std::ffi::CStr;
-use std::fs::File;
+use std::cell::Cell;
 use std::io::{self, Read};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
-use object::elf::{
-    self, CompressionHeader64, FileHeader64, ProgramHeader64, SectionHeader64, Sym64,
-};
-use object::{LittleEndian as LE, Pod, pod};
+use object::elf::{self, CompressionHeader64};
+use object::{LittleEndian as LE, pod};
 
 use super::{CompileError, Rows, arch};
+use crate::binary::elf::{Elf, Flaw, Section, Segment, WASMTIME_OS_ABI};
+use crate::binary::source::Source;
 
 /// The most that is read, or decompressed, in one piece.
 const MAX_READ_BYTES: u64 = 64 << 20;
 const MAX_SEGMENTS: u64 = 256;
-const MAX_SYMBOLS: u64 = 1 << 20;
-const MAX_NAME_TABLE_BYTES: u64 = 1 << 20;
+const MAX_SYMBOLS: usize = 1 << 20;
 /// No process has an address this high, and sums of lower ones cannot overflow.
 const ADDRESS_LIMIT: u64 = 1 << 57;
 
-/// A file, or bytes that stand in for one.
-pub(crate) trait Input {
-    fn size(&self) -> io::Result<u64>;
-    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
+/// Remembers a read that failed short of the end, which other readers take for the end.
+pub(crate) struct Watched<'a> {
+    source: &'a dyn Source,
+    size: u64,
+    has_failed: Cell<bool>,
 }
 
-impl Input for File {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
-    }
-
-    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.read_exact_at(buffer, offset)
-    }
-}
-
-impl Input for &[u8] {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.len() as u64)
-    }
-
-    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.get(offset as usize..)
-            .unwrap_or(&[])
-            .read_exact(buffer)
+impl Source for Watched<'_> {
+    fn read_some(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        let due = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        let count = self.source.read_some(offset, &mut buffer[..due]);
+        self.has_failed.set(self.has_failed.get() || count < due);
+        count
     }
 }
 
-/// The part of a segment that comes from the file.
-pub(crate) struct Segment {
-    pub kind: u32,
-    pub executable: bool,
-    pub offset: u64,
-    pub addresses: Range<u64>,
+impl<'a> Watched<'a> {
+    fn new(source: &'a dyn Source, size: u64) -> Self {
+        Self {
+            source,
+            size,
+            has_failed: Cell::new(false),
+        }
+    }
+
+    /// Another try may succeed, so half a table must not pass for this binary's.
+    pub fn check(&self) -> Result<(), CompileError> {
+        match self.has_failed.get() {
+            true => Err(io::Error::other("it has shrunk, or its device has failed").into()),
+            false => Ok(()),
+        }
+    }
 }
 
-/// A section that has bytes in the file.
-pub(crate) struct Section {
-    name: u32,
-    pub flags: u64,
+/// The part of a segment or a section that comes from the file.
+#[derive(Clone)]
+pub(crate) struct Part {
     pub offset: u64,
     pub addresses: Range<u64>,
 }
 
 pub(crate) struct Binary<'a> {
-    input: &'a dyn Input,
-    size: u64,
-    pub entry: u64,
-    /// Whether the file is plainly a program. Loaders and static PIEs look like libraries.
-    pub is_program: bool,
-    segments: Vec<Segment>,
-    sections: Vec<Section>,
-    names: Vec<u8>,
+    pub source: Watched<'a>,
+    pub elf: Elf,
     /// Where functions start, if there is no symbol table to say so.
     entries: Vec<u64>,
 }
@@ -102,118 +91,54 @@ fn decompress(format: u32, data: &[u8], size: u64) -> Option<Vec<u8>> {
     read.is_ok().then_some(bytes)
 }
 
+fn part(section: &Section) -> Option<Part> {
+    let addresses = span(section.address, section.size)?;
+    (section.kind != elf::SHT_NOBITS).then_some(Part {
+        offset: section.offset,
+        addresses,
+    })
+}
+
 impl<'a> Binary<'a> {
-    pub fn parse(input: &'a dyn Input) -> Result<Self, CompileError> {
-        let mut binary = Self {
-            input,
-            size: input.size()?,
-            entry: 0,
-            is_program: false,
-            segments: Vec::new(),
-            sections: Vec::new(),
-            names: Vec::new(),
-            entries: Vec::new(),
-        };
-        let header: FileHeader64<LE> = match binary.records(0, 1, "ELF header") {
-            Ok(headers) => headers[0],
-            Err(CompileError::Malformed(_)) => return Err(CompileError::NotElf),
-            Err(error) => return Err(error),
-        };
-        let ident = header.e_ident;
+    pub fn parse(source: &'a dyn Source, size: u64) -> Result<Self, CompileError> {
+        let source = Watched::new(source, size);
+        let elf = Elf::read(&source);
+        source.check()?;
+        let elf = elf.map_err(|flaw| match flaw {
+            Flaw::NotElf => CompileError::NotElf,
+            Flaw::OtherClass => CompileError::OtherArchitecture,
+            Flaw::ProgramHeaders => CompileError::Malformed("program headers"),
+        })?;
         // A precompiled Wasmtime module is walked and named like one that was compiled in memory.
-        if ident.magic != elf::ELFMAG || ident.os_abi == crate::binary::elf::WASMTIME_OS_ABI {
+        if elf.os_abi == WASMTIME_OS_ABI {
             return Err(CompileError::NotElf);
-        }
-        let machine = (ident.class, ident.data, header.e_machine.get(LE));
-        if machine != (elf::ELFCLASS64, elf::ELFDATA2LSB, arch::ELF_MACHINE) {
+        } else if elf.machine != arch::ELF_MACHINE {
             return Err(CompileError::OtherArchitecture);
         }
-        binary.read_segments(&header)?;
-        binary.entry = header.e_entry.get(LE);
-        binary.is_program = header.e_type.get(LE) == elf::ET_EXEC
-            || binary.segments(elf::PT_INTERP).next().is_some();
-        // The loader ignores sections, so a program runs however damaged their headers are.
-        match binary.read_sections(&header) {
-            Err(error @ CompileError::Read(_)) => Err(error),
-            _ => Ok(binary),
-        }
+        at_most(
+            MAX_SEGMENTS,
+            "the number of segments",
+            elf.segments.len() as u64,
+        )?;
+        Ok(Self {
+            source,
+            elf,
+            entries: Vec::new(),
+        })
     }
 
-    /// Code in a process, whose memory is `input`: offsets are addresses.
+    /// Code in a process, whose memory is `source`: offsets are addresses.
     pub fn in_memory(
-        input: &'a dyn Input,
+        source: &'a dyn Source,
         code: Range<u64>,
         eh_frame: Range<u64>,
         entries: Vec<u64>,
     ) -> Self {
-        let bounded = |range: Range<u64>| span(range.start, range.end.wrapping_sub(range.start));
-        let segment = bounded(code).map(|addresses| Segment {
-            kind: elf::PT_LOAD,
-            executable: true,
-            offset: addresses.start,
-            addresses,
-        });
-        let section = bounded(eh_frame).map(|addresses| Section {
-            name: 0,
-            flags: 0,
-            offset: addresses.start,
-            addresses,
-        });
         Self {
-            input,
-            size: ADDRESS_LIMIT,
-            entry: 0,
-            is_program: false,
-            segments: segment.into_iter().collect(),
-            sections: section.into_iter().collect(),
-            names: b".eh_frame\0".into(),
+            source: Watched::new(source, ADDRESS_LIMIT),
+            elf: Elf::of_code(code, eh_frame),
             entries,
         }
-    }
-
-    fn read_segments(&mut self, header: &FileHeader64<LE>) -> Result<(), CompileError> {
-        let count = header.e_phnum.get(LE).into();
-        let count = at_most(MAX_SEGMENTS, "the number of segments", count)?;
-        let headers: Vec<ProgramHeader64<LE>> =
-            self.records(header.e_phoff.get(LE), count, "program headers")?;
-        let segments = headers.iter().filter_map(|header| {
-            let offset = header.p_offset.get(LE);
-            let size = header.p_filesz.get(LE).min(self.size.checked_sub(offset)?);
-            Some(Segment {
-                kind: header.p_type.get(LE),
-                executable: header.p_flags.get(LE) & elf::PF_X != 0,
-                offset,
-                addresses: span(header.p_vaddr.get(LE), size)?,
-            })
-        });
-        self.segments = segments.collect();
-        Ok(())
-    }
-
-    fn read_sections(&mut self, header: &FileHeader64<LE>) -> Result<(), CompileError> {
-        let (offset, count) = (header.e_shoff.get(LE), header.e_shnum.get(LE));
-        let headers: Vec<SectionHeader64<LE>> =
-            self.records(offset, count.into(), "section headers")?;
-        let Some(names) = headers.get(usize::from(header.e_shstrndx.get(LE))) else {
-            return Ok(());
-        };
-        let size = names.sh_size.get(LE).min(MAX_NAME_TABLE_BYTES);
-        self.names = self.bytes(names.sh_offset.get(LE), size, "section names")?;
-        let in_file = |header: &&SectionHeader64<LE>| header.sh_type.get(LE) != elf::SHT_NOBITS;
-        let sections = headers.iter().filter(in_file).filter_map(|header| {
-            Some(Section {
-                name: header.sh_name.get(LE),
-                flags: header.sh_flags.get(LE),
-                offset: header.sh_offset.get(LE),
-                addresses: span(header.sh_addr.get(LE), header.sh_size.get(LE))?,
-            })
-        });
-        self.sections = sections.collect();
-        Ok(())
-    }
-
-    pub fn input(&self) -> &'a dyn Input {
-        self.input
     }
 
     /// An empty set of rows, for this binary's addresses.
@@ -222,12 +147,24 @@ impl<'a> Binary<'a> {
         Rows::new(starts.min().unwrap_or(0))
     }
 
-    pub fn segments(&self, kind: u32) -> impl Iterator<Item = &Segment> {
-        self.segments.iter().filter(move |s| s.kind == kind)
+    fn in_file(&self, segment: &Segment) -> Option<Part> {
+        let size = segment
+            .size
+            .min(self.source.size.checked_sub(segment.offset)?);
+        Some(Part {
+            offset: segment.offset,
+            addresses: span(segment.address, size)?,
+        })
     }
 
-    pub fn executable_segments(&self) -> impl Iterator<Item = &Segment> {
-        self.segments(elf::PT_LOAD).filter(|s| s.executable)
+    /// The first of a kind that is not loaded.
+    pub fn segment(&self, kind: u32) -> Option<Part> {
+        self.in_file(self.elf.segment(kind)?)
+    }
+
+    pub fn executable_segments(&self) -> impl Iterator<Item = Part> {
+        let code = self.elf.segments.iter().filter(|segment| segment.is_code());
+        code.filter_map(|segment| self.in_file(segment))
     }
 
     /// The addresses of instructions, ascending and disjoint. Sections tell code from the constants
@@ -237,14 +174,13 @@ impl<'a> Binary<'a> {
             self.executable_segments()
                 .any(|s| s.addresses.start <= range.start && range.end <= s.addresses.end)
         };
-        let sections = self.sections.iter();
-        let sections = sections.filter(|s| s.flags & u64::from(elf::SHF_EXECINSTR) != 0);
-        let mut code: Vec<_> = sections
-            .map(|s| s.addresses.clone())
+        let sections = self.elf.sections.iter().filter(|section| section.is_code());
+        let mut code: Vec<_> = (sections.filter_map(part))
+            .map(|section| section.addresses)
             .filter(loaded)
             .collect();
         if code.is_empty() {
-            code.extend(self.executable_segments().map(|s| s.addresses.clone()));
+            code.extend(self.executable_segments().map(|s| s.addresses));
         }
         code.sort_by_key(|range| range.start);
         let mut end = 0;
@@ -256,12 +192,8 @@ impl<'a> Binary<'a> {
         code
     }
 
-    pub fn section(&self, name: &str) -> Option<&Section> {
-        self.sections.iter().find(|section| {
-            let rest = self.names.get(section.name as usize..);
-            let rest = rest.and_then(|rest| rest.strip_prefix(name.as_bytes()));
-            rest.is_some_and(|rest| rest.first() == Some(&0))
-        })
+    pub fn section(&self, name: &str) -> Option<Part> {
+        part(self.elf.section(name)?)
     }
 
     /// The functions that are known to start somewhere, without a symbol table.
@@ -270,78 +202,34 @@ impl<'a> Binary<'a> {
     }
 
     /// Calls `visit` with the address of each function symbol, and whether it is global.
-    pub fn functions(&self, mut visit: impl FnMut(u64, bool)) -> Result<(), CompileError> {
-        self.symbols(|symbol| {
-            if matches!(symbol.st_type(), elf::STT_FUNC | elf::STT_GNU_IFUNC) {
-                visit(symbol.st_value.get(LE), symbol.st_bind() != elf::STB_LOCAL);
-            }
-        })
+    pub fn functions(&self, mut visit: impl FnMut(u64, bool)) {
+        let table = self.elf.fullest_symbols().into_iter();
+        (table
+            .flat_map(|table| table.entries(&self.source))
+            .take(MAX_SYMBOLS))
+        .filter(|symbol| matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC))
+        .for_each(|symbol| visit(symbol.address, !symbol.is_local));
     }
 
     /// The names and addresses of the defined symbols that have one of `parts` in their names.
     /// Nothing is found if the names take more than `limit` bytes.
-    pub fn symbols_with(
-        &self,
-        parts: &[&str],
-        limit: u64,
-    ) -> Result<Vec<(String, Range<u64>)>, CompileError> {
-        const MAX_MATCHES: usize = 64;
-        let table = if self.section(".symtab").is_some() {
-            ".strtab"
-        } else {
-            ".dynstr"
-        };
-        let is_small = |table: &Section| table.addresses.end - table.addresses.start <= limit;
-        let mut found = Vec::new();
-        if !self.section(table).is_some_and(is_small) {
-            return Ok(found);
-        }
-        let names = self.section_bytes(table)?.unwrap_or_default();
-        // A name may be the end of another, so each match stands for a range of places.
-        let matches: Vec<_> = (parts.iter())
-            .flat_map(|part| memchr::memmem::find_iter(&names, part).take(MAX_MATCHES))
-            .map(|at| memchr::memrchr(0, &names[..at]).map_or(0, |end| end + 1)..=at)
-            .collect();
-        if !matches.is_empty() {
-            self.symbols(|symbol| {
-                let at = symbol.st_name.get(LE) as usize;
-                if found.len() < MAX_MATCHES
-                    && symbol.st_shndx.get(LE) != elf::SHN_UNDEF
-                    && matches.iter().any(|places| places.contains(&at))
-                    && let Ok(name) = CStr::from_bytes_until_nul(&names[at..])
-                    && let Some(addresses) = span(symbol.st_value.get(LE), symbol.st_size.get(LE))
-                {
-                    found.push((name.to_string_lossy().into_owned(), addresses));
-                }
-            })?;
-        }
-        Ok(found)
-    }
-
-    fn symbols(&self, mut visit: impl FnMut(&Sym64<LE>)) -> Result<(), CompileError> {
-        const SYMBOL_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
-        const BATCH: u64 = 4096;
-        let Some(table) = self.section(".symtab").or_else(|| self.section(".dynsym")) else {
-            return Ok(());
-        };
-        let in_file = self.size.saturating_sub(table.offset);
-        let size = (table.addresses.end - table.addresses.start).min(in_file);
-        let count = (size / SYMBOL_BYTES).min(MAX_SYMBOLS);
-        for first in (0..count).step_by(BATCH as usize) {
-            let offset = table.offset + first * SYMBOL_BYTES;
-            let symbols = self.records::<Sym64<LE>>(offset, BATCH.min(count - first), "symbols")?;
-            symbols.iter().for_each(&mut visit);
-        }
-        Ok(())
+    pub fn symbols_with(&self, parts: &[&str], limit: u64) -> Vec<(String, Range<u64>)> {
+        const MAX_FOUND: usize = 64;
+        let table = (self.elf.fullest_symbols()).filter(|table| table.strings.size <= limit);
+        let found = table
+            .into_iter()
+            .flat_map(|table| table.search(&self.source, parts));
+        (found.take(MAX_FOUND))
+            .filter_map(|(name, symbol)| Some((name, span(symbol.address, symbol.size)?)))
+            .collect()
     }
 
     /// A section's contents, decompressed if need be.
     pub fn section_bytes(&self, name: &'static str) -> Result<Option<Vec<u8>>, CompileError> {
-        let Some(section) = self.section(name) else {
+        let Some(section) = self.elf.section(name).filter(|it| part(it).is_some()) else {
             return Ok(None);
         };
-        let size = section.addresses.end - section.addresses.start;
-        let bytes = self.bytes(section.offset, size, name)?;
+        let bytes = self.bytes(section.offset, section.size, name)?;
         let malformed = || CompileError::Malformed(name);
         let (format, size, data) = if section.flags & u64::from(elf::SHF_COMPRESSED) != 0 {
             let (header, data) =
@@ -364,7 +252,7 @@ impl<'a> Binary<'a> {
 
     /// The bytes that are loaded at a range of addresses, as far as the segment goes.
     pub fn loaded(&self, range: Range<u64>, what: &'static str) -> Result<Vec<u8>, CompileError> {
-        let mut segments = self.segments(elf::PT_LOAD);
+        let mut segments = self.elf.segments.iter().filter_map(|it| self.in_file(it));
         let Some(segment) = segments.find(|s| s.addresses.contains(&range.start)) else {
             return Ok(Vec::new());
         };
@@ -373,30 +261,15 @@ impl<'a> Binary<'a> {
         self.bytes(offset, end.saturating_sub(range.start), what)
     }
 
-    pub fn bytes(
-        &self,
-        offset: u64,
-        size: u64,
-        what: &'static str,
-    ) -> Result<Vec<u8>, CompileError> {
-        if offset.checked_add(size).is_none_or(|end| end > self.size) {
+    fn bytes(&self, offset: u64, size: u64, what: &'static str) -> Result<Vec<u8>, CompileError> {
+        if offset
+            .checked_add(size)
+            .is_none_or(|end| end > self.source.size)
+        {
             return Err(CompileError::Malformed(what));
         }
         let mut bytes = vec![0; at_most(MAX_READ_BYTES, what, size)? as usize];
-        self.input.fill(&mut bytes, offset)?;
-        Ok(bytes)
-    }
-
-    pub fn records<T: Pod>(
-        &self,
-        offset: u64,
-        count: u64,
-        what: &'static str,
-    ) -> Result<Vec<T>, CompileError> {
-        let bytes = self.bytes(offset, count.saturating_mul(size_of::<T>() as u64), what)?;
-        let records = pod::slice_from_all_bytes(&bytes);
-        Ok(records
-            .map_err(|()| CompileError::Malformed(what))?
-            .to_vec())
+        self.source.read_some(offset, &mut bytes);
+        self.source.check().map(|()| bytes)
     }
 }

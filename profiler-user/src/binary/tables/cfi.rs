@@ -74,7 +74,7 @@ fn with_debug_frame<T>(
 /// The address and contents of `.eh_frame`, found as the C++ runtime finds them.
 fn eh_frame_by_header(binary: &Binary) -> Result<(u64, Option<Vec<u8>>), CompileError> {
     const NAME: &str = ".eh_frame_hdr";
-    let Some(segment) = binary.segments(object::elf::PT_GNU_EH_FRAME).next() else {
+    let Some(segment) = binary.segment(object::elf::PT_GNU_EH_FRAME) else {
         return Ok((0, None));
     };
     let malformed = |_| CompileError::Malformed(NAME);

@@ -19,10 +19,13 @@ use std::io;
 use std::ops::Range;
 
 use profiler_unwind::arch::Rule;
+use profiler_unwind::memory::Memory;
 use profiler_unwind::table::{Block, Table};
+use serde::{Deserialize, Serialize};
 
-pub(crate) use binary::{Binary, Input};
-pub(crate) use rows::Rows;
+use self::binary::Binary;
+pub(crate) use self::rows::Rows;
+use super::source::InMemory;
 
 /// Gives the rows of one kind of unwind information. It is shown the rows known so far.
 type Source = fn(&Binary, &Rows) -> Result<Rows, CompileError>;
@@ -59,7 +62,7 @@ pub struct Contribution {
 }
 
 /// Asks that the rules for some code carry a mark: see [`Rule::with_mark`].
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mark {
     /// File offsets.
     pub range: Range<u64>,
@@ -98,33 +101,39 @@ impl Compiled {
 ///
 /// A source that is malformed or too large costs only its own rows: see [`Compiled::sources`].
 pub fn compile(file: &File, marks: &[Mark]) -> Result<Compiled, CompileError> {
-    compile_from(&Binary::parse(file)?, SOURCES, marks)
+    compile_from(&open(file)?, SOURCES, marks)
+}
+
+fn open(file: &File) -> Result<Binary<'_>, CompileError> {
+    Binary::parse(file, file.metadata()?.len())
 }
 
 /// [`compile`] for a file in memory, for fuzzers.
 #[doc(hidden)]
 pub fn compile_bytes(bytes: &[u8], marks: &[Mark]) -> Result<Compiled, CompileError> {
-    compile_from(&Binary::parse(&bytes)?, SOURCES, marks)
+    compile_from(&Binary::parse(&bytes, bytes.len() as u64)?, SOURCES, marks)
 }
 
 /// The link-time addresses of each function that has an unwind entry, in ascending order.
 pub(crate) fn functions(file: &File) -> Vec<Range<u64>> {
-    Binary::parse(file).map_or_else(|_| Vec::new(), |binary| cfi::functions(&binary))
+    open(file).map_or_else(|_| Vec::new(), |binary| cfi::functions(&binary))
 }
 
 /// The addresses of each function that an `.eh_frame` in memory describes, in ascending order.
-pub(crate) fn functions_in_memory(memory: &dyn Input, eh_frame: Range<u64>) -> Vec<Range<u64>> {
-    cfi::functions(&Binary::in_memory(memory, 0..0, eh_frame, Vec::new()))
+pub(crate) fn functions_in_memory(memory: &impl Memory, eh_frame: Range<u64>) -> Vec<Range<u64>> {
+    let source = InMemory::at(memory, 0);
+    cfi::functions(&Binary::in_memory(&source, 0..0, eh_frame, Vec::new()))
 }
 
 /// The rule for each stretch of some code in memory. Functions start at `entries`.
 pub(crate) fn compile_in_memory(
-    memory: &dyn Input,
+    memory: &impl Memory,
     code: Range<u64>,
     eh_frame: Range<u64>,
     entries: Vec<u64>,
 ) -> Result<Vec<(Range<u64>, Rule)>, CompileError> {
-    let binary = Binary::in_memory(memory, code.clone(), eh_frame, entries);
+    let source = InMemory::at(memory, 0);
+    let binary = Binary::in_memory(&source, code.clone(), eh_frame, entries);
     let sources: [(_, Source); 2] = [
         (".eh_frame", cfi::eh_frame),
         ("machine code", arch::inferred_rows),
@@ -140,11 +149,10 @@ fn gather(
     let mut contributions = Vec::new();
     for &(name, source) in sources {
         let filled = source(binary, &known).and_then(|rows| known.fill(rows));
+        binary.source.check()?;
         let (bytes, error) = match filled {
             Ok(0) => continue,
             Ok(bytes) => (bytes, None),
-            // Another try may succeed, so half a table must not pass for this binary's.
-            Err(error @ CompileError::Read(_)) => return Err(error),
             Err(error) => (0, Some(error)),
         };
         contributions.push(Contribution { name, bytes, error });

@@ -21,7 +21,7 @@ const MAX_SWITCHER_BYTES: u64 = 4096;
 
 pub(super) fn rows(binary: &Binary, _: &Rows) -> Result<Rows, CompileError> {
     let parts = [&SWITCHERS[..], &GREENLET_STARTS].concat();
-    let symbols = binary.symbols_with(&parts, MAX_NAME_BYTES)?;
+    let symbols = binary.symbols_with(&parts, MAX_NAME_BYTES);
     let named = |part: &'static str| {
         let symbols = symbols.iter().filter(move |(name, _)| name.contains(part));
         symbols.map(|(_, addresses)| addresses.clone())

@@ -5,6 +5,7 @@
 mod btf;
 mod granules;
 mod hints;
+mod instances;
 mod iterator;
 mod probe;
 mod selection;
@@ -22,11 +23,12 @@ use aya::programs::{Iter, PerfEvent, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
-use profiler_unwind::kernel::{Config, Control, Counters, RESTING_SLOTS, select, selected};
+use profiler_unwind::kernel::{Config, Control, Counters, OFF_CPU_SLOTS, select, selected};
 
 pub(crate) use btf::offsets;
 pub(crate) use granules::Granules;
 pub(crate) use hints::Hints;
+pub(crate) use instances::InstanceMaps;
 pub(crate) use iterator::TaskIterator;
 pub(crate) use probe::Prober;
 pub(crate) use selection::Selection;
@@ -37,7 +39,8 @@ use crate::host;
 use crate::kernel::perf::Event;
 use crate::kernel::{Filter, Settings};
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../../bpf/x86_64.o");
+static OBJECT: &[u8] =
+    aya::include_bytes_aligned!(concat!("../../../bpf/", env!("OBJECT_ARCH"), ".o"));
 
 /// Lets aya carry the shared crate's records.
 #[derive(Clone, Copy)]
@@ -65,6 +68,7 @@ pub(crate) struct Loaded {
     pub verdicts: Verdicts,
     pub hints: Hints,
     pub granules: Granules,
+    pub instances: InstanceMaps,
     /// The agent's own [`membership`](profiler_unwind::record::Sample::membership).
     pub membership: u64,
     /// Present when processes are selected by PID.
@@ -95,6 +99,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
     config.seed = fastrand::u64(..);
     config.buffer_bytes = settings.record_buffer_bytes;
     config.cpu_limit = cpus;
+    config.page_shift = host::page_bytes().ilog2().into();
     config.is_clock = (settings.event == Event::CPU_CLOCK).into();
     config.interrupts = settings.interrupts.into();
     let (filter, has_rules) = (settings.filter, settings.has_rules);
@@ -119,7 +124,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         .override_global("CONFIG", &Plain(config), true)
         .map_max_entries("RECORDS", config.buffer_bytes)
         .map_max_entries("SCRATCH", cpus + 1)
-        .map_max_entries("RESTING", if settings.has_wall { RESTING_SLOTS } else { 1 })
+        .map_max_entries("OFF_CPU", if settings.has_wall { OFF_CPU_SLOTS } else { 1 })
         .map_max_entries("VERDICTS", if has_rules { Verdicts::CAPACITY } else { 1 })
         .map_max_entries("FILES", Tables::MAX_FILES)
         .map_max_entries("BLOCKS", settings.table_blocks)
@@ -155,6 +160,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
     let verdicts = Verdicts(take(&mut ebpf, "VERDICTS")?);
     let hints = Hints(take(&mut ebpf, "HINTS")?);
     let granules = Granules::new(take(&mut ebpf, "GRANULES")?);
+    let instances = InstanceMaps::new(&mut ebpf)?;
     let tables = Tables::new(&mut ebpf)?;
     let selection = by_pid.then(|| Selection::new(&ebpf)).transpose()?;
     let ebpf = Rc::new(ebpf);
@@ -163,7 +169,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         ebpf: ebpf.clone(),
         answer,
     };
-    let own = prober.look_at_self().inspect_err(|_| logger.flush())?;
+    let own = prober.check_self().inspect_err(|_| logger.flush())?;
     control.set(
         0,
         Plain(Control {
@@ -194,6 +200,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         verdicts,
         hints,
         granules,
+        instances,
         membership: own.membership,
         selection,
     })

@@ -18,7 +18,7 @@ pub(crate) struct Prober {
 }
 
 impl Prober {
-    fn look(&self, address: u64) -> Result<Probe> {
+    fn run(&self, address: u64) -> Result<Probe> {
         let program: &RawTracePoint = program(&self.ebpf, "probe")?;
         // Another thread's change to the mapping tree can spoil a search.
         for _ in 0..3 {
@@ -34,9 +34,9 @@ impl Prober {
     }
 
     /// Proves, on answers that we know, that the programs read this kernel's structs correctly.
-    pub(super) fn look_at_self(&self) -> Result<Probe> {
+    pub(super) fn check_self(&self) -> Result<Probe> {
         const ADVICE: &str = "the programs misread this kernel's structures: update Pilotlight";
-        let own = self.look(Self::look as *const () as u64).context(ADVICE)?;
+        let own = self.run(Self::run as *const () as u64).context(ADVICE)?;
         ensure!(
             own.pid == rustix::thread::gettid().as_raw_pid() as u64,
             ADVICE
@@ -46,9 +46,9 @@ impl Prober {
 
     /// The file's key, among other things. Only the kernel can tell, since under overlayfs a
     /// mapping has another inode than the open file.
-    pub fn look_at(&self, file: &File) -> Result<Probe> {
+    pub fn identify(&self, file: &File) -> Result<Probe> {
         // SAFETY: the mapping is never read, so changes to the file cannot matter.
         let mapping = unsafe { MmapOptions::new().len(1).map_copy_read_only(file)? };
-        self.look(mapping.as_ptr() as u64)
+        self.run(mapping.as_ptr() as u64)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use profiler_unwind::kernel::FileKey;
 
-use super::image::{Image, Lease};
+use super::file::{BinaryFile, Lease};
 use super::open::Opened;
 use crate::binary::tables::{self, CompileError, Compiled};
 use crate::host::waker::Waker;
@@ -20,7 +20,7 @@ const NICENESS: i32 = -5;
 
 pub(super) struct Loaded {
     pub key: FileKey,
-    pub image: Image,
+    pub file: BinaryFile,
     pub outcome: Outcome,
 }
 
@@ -64,16 +64,9 @@ impl Loader {
                     rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
                 for (opened, lease) in queue {
                     let key = opened.key;
-                    let mut image = Image::read(opened, lease);
-                    let outcome = compile(&mut image, &known);
-                    if results
-                        .send(Loaded {
-                            key,
-                            image,
-                            outcome,
-                        })
-                        .is_err()
-                    {
+                    let mut file = BinaryFile::read(opened, lease);
+                    let outcome = compile(&mut file, &known);
+                    if results.send(Loaded { key, file, outcome }).is_err() {
                         return;
                     }
                     waker.wake();
@@ -101,8 +94,8 @@ impl Loader {
     }
 }
 
-fn compile(image: &mut Image, known: &Contents) -> Outcome {
-    let Some(held) = &image.held else {
+fn compile(file: &mut BinaryFile, known: &Contents) -> Outcome {
+    let Some(held) = &file.held else {
         return Outcome::Failed("cannot read the file".into());
     };
     if !known.lock().insert(held.content) {
@@ -121,9 +114,9 @@ fn compile(image: &mut Image, known: &Contents) -> Outcome {
         tables::compile(&held.file, &marks).map(|compiled| (compiled, runtime, caveat))
     };
     match std::panic::catch_unwind(AssertUnwindSafe(read)) {
-        Ok(_) if image.object().is_none() => Outcome::Failed("it changed while being read".into()),
+        Ok(_) if file.object().is_none() => Outcome::Failed("it changed while being read".into()),
         Ok(Ok((compiled, runtime, caveat))) => {
-            (image.runtime, image.caveat) = (runtime, caveat);
+            (file.runtime, file.caveat) = (runtime, caveat);
             Outcome::Compiled(compiled)
         }
         Ok(Err(CompileError::NotElf)) => Outcome::Data,

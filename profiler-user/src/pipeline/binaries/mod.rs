@@ -3,12 +3,12 @@
 //! A binary is loaded when a stack first meets it, and shared by all files with its content.
 //! It is dropped whole, least recently sampled first, when tables or descriptors run short.
 
-mod image;
+mod file;
 mod loader;
 mod needed;
 pub(crate) mod open;
+mod preload;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -19,9 +19,8 @@ use profiler_unwind::kernel::{Binary, FileKey};
 use profiler_unwind::table::Table;
 use rustc_hash::FxHashMap;
 
-pub(crate) use self::image::{Image, Lease};
+pub(crate) use self::file::{BinaryFile, Lease};
 use self::loader::{Loaded, Loader, Outcome};
-use self::needed::Needed;
 use crate::binary::tables::Compiled;
 use crate::host::waker::Waker;
 use crate::kernel::bpf::{Prober, Tables};
@@ -38,7 +37,7 @@ const HOT: Duration = Duration::from_secs(2);
 
 /// What the naming thread has to know.
 pub(crate) enum Change {
-    Added(BinaryId, Arc<Image>),
+    Added(BinaryId, Arc<BinaryFile>),
     Removed(BinaryId),
 }
 
@@ -47,7 +46,7 @@ struct Entry {
     binary: Binary,
     blocks: u32,
     files: Vec<FileKey>,
-    image: Arc<Image>,
+    file: Arc<BinaryFile>,
     used: Instant,
 }
 
@@ -137,24 +136,10 @@ impl Binaries {
         let outcome = Outcome::Failed("cannot open the file".into());
         self.install(Loaded {
             key,
-            image: Image::unopened(mapped.path.clone()),
+            file: BinaryFile::unopened(mapped.path.clone()),
             outcome,
         });
         key
-    }
-
-    /// Starts on a file that a process is about to run, and on its libraries.
-    pub fn preload(&mut self, path: &Path) {
-        let mut needed = Needed::default();
-        let mut next = Some(path.to_owned());
-        while let Some(path) = next {
-            if let Some(opened) = open::by_path(&path, &self.prober) {
-                needed.add(&opened.file, &opened.path);
-                self.load(opened);
-            }
-            let has_room = self.lease.outstanding() < self.descriptor_limit / 2;
-            next = needed.pop().filter(|_| has_room);
-        }
     }
 
     fn load(&mut self, opened: open::Opened) -> FileKey {
@@ -164,11 +149,6 @@ impl Binaries {
             None
         });
         key
-    }
-
-    /// The files that are loaded or on their way.
-    pub fn count(&self) -> usize {
-        self.files.len()
     }
 
     pub fn is_loading(&self) -> bool {
@@ -183,13 +163,28 @@ impl Binaries {
     }
 
     /// What is known of a file that has been [resolved](Self::resolve) and loaded.
-    pub fn image(&self, mapped: &MappedFile) -> Option<&Image> {
+    pub fn file(&self, mapped: &MappedFile) -> Option<&BinaryFile> {
         let id = (*self.files.get(&mapped.key.get()?)?)?;
-        Some(&self.entries.peek(&id)?.image)
+        Some(&self.entries.peek(&id)?.file)
     }
 
-    pub fn file(&self, mapped: &MappedFile) -> Option<&std::fs::File> {
-        Some(&self.image(mapped)?.held.as_ref()?.file)
+    pub fn opened(&self, mapped: &MappedFile) -> Option<&std::fs::File> {
+        Some(&self.file(mapped)?.held.as_ref()?.file)
+    }
+
+    /// What a step in this process gets as the binary's `base`. It loads nothing.
+    pub fn base(&self, process: &Process, id: BinaryId) -> Option<u64> {
+        let entry = self.entries.peek(&id)?;
+        let mut files: Vec<_> = (process.space.iter())
+            .filter_map(|mapping| Some((mapping, mapping.file()?)))
+            .collect();
+        // Files have to be opened to be told apart, so the likeliest comes first.
+        files.sort_by_key(|(_, mapped)| mapped.path.file_name() != entry.file.path.file_name());
+        let (mapping, _) = files.into_iter().find(|(mapping, mapped)| {
+            let open = || Some(open::open(process, mapping, mapped, None, &self.prober)?.key);
+            (mapped.key.get().or_else(open)).is_some_and(|key| entry.files.contains(&key))
+        })?;
+        Some(mapping.addresses.start.wrapping_sub(mapping.offset))
     }
 
     pub fn rule(&mut self, binary: Binary, offset: FileOffset) -> Option<Rule> {
@@ -206,25 +201,18 @@ impl Binaries {
         any
     }
 
-    fn install(
-        &mut self,
-        Loaded {
-            key,
-            image,
-            outcome,
-        }: Loaded,
-    ) {
-        let same = image
+    fn install(&mut self, Loaded { key, file, outcome }: Loaded) {
+        let same = file
             .content()
             .and_then(|content| self.by_content.get(&content).copied());
         let id = match (same, outcome) {
-            (Some(id), _) => self.refresh(id, image),
+            (Some(id), _) => self.refresh(id, file),
             // It was dropped while the loader took it for known. Whoever waits will ask again.
             (None, Outcome::Known) => {
                 self.files.remove(&key);
                 return;
             }
-            (None, outcome) => self.add(image, outcome),
+            (None, outcome) => self.add(file, outcome),
         };
         self.files.insert(key, Some(id));
         if let Some(entry) = self.entries.get_mut(&id) {
@@ -233,31 +221,31 @@ impl Binaries {
             if let Err(error) = self.tables.bind(key, entry.binary) {
                 tracing::debug!(
                     "the agent has to unwind through {:?}: {error:#}",
-                    entry.image.path
+                    entry.file.path
                 );
             }
         }
     }
 
     /// Keeps the new copy of a binary if the one that is held has been overwritten.
-    fn refresh(&mut self, id: BinaryId, image: Image) -> BinaryId {
+    fn refresh(&mut self, id: BinaryId, file: BinaryFile) -> BinaryId {
         if let Some(entry) = self
             .entries
             .peek_mut(&id)
-            .filter(|entry| entry.image.object().is_none())
+            .filter(|entry| entry.file.object().is_none())
         {
-            self.descriptors = self.descriptors + image.descriptors() - entry.image.descriptors();
-            entry.image = Arc::new(Image {
-                runtime: entry.image.runtime.clone(),
-                caveat: entry.image.caveat.clone(),
-                ..image
+            self.descriptors = self.descriptors + file.descriptors() - entry.file.descriptors();
+            entry.file = Arc::new(BinaryFile {
+                runtime: entry.file.runtime.clone(),
+                caveat: entry.file.caveat.clone(),
+                ..file
             });
-            self.changes.push(Change::Added(id, entry.image.clone()));
+            self.changes.push(Change::Added(id, entry.file.clone()));
         }
         id
     }
 
-    fn add(&mut self, image: Image, outcome: Outcome) -> BinaryId {
+    fn add(&mut self, file: BinaryFile, outcome: Outcome) -> BinaryId {
         self.last_id = self.last_id % BinaryId::MAX + 1;
         let id = BinaryId(self.last_id);
         let mut binary = Binary {
@@ -266,31 +254,31 @@ impl Binaries {
         };
         let mut blocks = 0;
         match outcome {
-            Outcome::Compiled(compiled) => match self.add_table(id, &compiled, &image) {
+            Outcome::Compiled(compiled) => match self.add_table(id, &compiled, &file) {
                 Ok(()) => (binary.table, blocks) = (compiled.table, compiled.blocks.len() as u32),
-                Err(error) => tracing::warn!("stacks will end in {:?}: {error:#}", image.path),
+                Err(error) => tracing::warn!("stacks will end in {:?}: {error:#}", file.path),
             },
             Outcome::Failed(reason) => {
-                tracing::debug!("stacks will end in {:?}: {reason}", image.path);
-                if image.object().is_none() {
+                tracing::debug!("stacks will end in {:?}: {reason}", file.path);
+                if file.object().is_none() {
                     self.retries.push_back((Instant::now() + RETRY, id));
                 }
             }
             Outcome::Data | Outcome::Known => binary.id = BinaryId::NONE,
         }
         self.blocks += blocks;
-        self.descriptors += image.descriptors();
+        self.descriptors += file.descriptors();
         self.by_content
-            .extend(image.content().map(|content| (content, id)));
-        let image = Arc::new(image);
-        self.changes.push(Change::Added(id, image.clone()));
+            .extend(file.content().map(|content| (content, id)));
+        let file = Arc::new(file);
+        self.changes.push(Change::Added(id, file.clone()));
         self.entries.push(
             id,
             Entry {
                 binary,
                 blocks,
                 files: Vec::new(),
-                image,
+                file,
                 used: Instant::now(),
             },
         );
@@ -301,7 +289,7 @@ impl Binaries {
         &mut self,
         id: BinaryId,
         compiled: &Compiled,
-        image: &Image,
+        file: &BinaryFile,
     ) -> anyhow::Result<()> {
         let needed = compiled.blocks.len() as u32;
         anyhow::ensure!(
@@ -314,7 +302,7 @@ impl Binaries {
                 anyhow::bail!("the tables of the running programs fill --table-memory");
             }
         }
-        if let Some(runtime) = &image.runtime {
+        if let Some(runtime) = &file.runtime {
             self.tables.add_runtime(id, runtime.info())?;
         }
         self.tables.add_blocks(id, &compiled.blocks)
@@ -370,8 +358,8 @@ impl Binaries {
         }
         self.tables.remove(id, entry.blocks);
         self.blocks -= entry.blocks;
-        self.descriptors -= entry.image.descriptors();
-        if let Some(content) = entry.image.content() {
+        self.descriptors -= entry.file.descriptors();
+        if let Some(content) = entry.file.content() {
             self.by_content.remove(&content);
             self.loader.forget(content);
         }

@@ -45,7 +45,7 @@ pub(crate) fn open(
     }
     let check = |handle: rustix::io::Result<OwnedFd>, by_path: bool| {
         let file = reopen(&handle.ok()?)?;
-        let (found, stat) = (prober.look_at(&file).ok()?, file.metadata().ok()?);
+        let (found, stat) = (prober.identify(&file).ok()?, file.metadata().ok()?);
         let same_number = [found.inode, stat.ino()].contains(&mapped.inode.number);
         // Btrfs and overlayfs give `stat` another device than the mapping has.
         let same_life = match mapped.inode.generation {
@@ -99,7 +99,7 @@ pub(super) fn by_path(path: &Path, prober: &Prober) -> Option<Opened> {
     let path = fs::canonicalize(path).ok()?;
     let file = reopen(&rustix::fs::open(&path, PATH_ONLY, Mode::empty()).ok()?)?;
     Some(Opened {
-        key: prober.look_at(&file).ok()?.file,
+        key: prober.identify(&file).ok()?.file,
         file,
         path,
         root: None,

@@ -1,6 +1,7 @@
 //! Builds one profile after another from raw samples.
 
 use profiler_model::{Ending, Measure, Mode, Profile, Sample, StackId, Window};
+use profiler_unwind::frame::Frame;
 use profiler_unwind::record;
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
@@ -12,7 +13,7 @@ use super::locations::Locations;
 use super::names::Names;
 use crate::host;
 use crate::pipeline::options::Options;
-use crate::pipeline::raw::{LOST_IN_LOOK, RawSample};
+use crate::pipeline::raw::{LOST_IN_SCAN, RawSample};
 use crate::runtimes::Unread;
 
 /// Times are cut to 66 µs. The bits below would be noise that no compression removes.
@@ -95,7 +96,7 @@ impl Builder {
         let is_wall = self.profile.measure.mode == Mode::Wall;
         for (reason, count) in lost
             .iter()
-            .filter(|(reason, _)| is_wall || *reason != LOST_IN_LOOK)
+            .filter(|(reason, _)| is_wall || *reason != LOST_IN_SCAN)
         {
             self.profile.add_lost(reason, *count);
         }
@@ -108,9 +109,10 @@ impl Builder {
         self.locations
             .prepare(new.values().copied(), names, &mut self.profile.tables);
         for (pair, raw) in new {
-            let stack = self.add_stack(raw, names);
+            let user = raw.user_frames();
+            let stack = self.add_stack(raw, &user, names);
             self.stacks
-                .insert(pair, (stack, self.caveats.examine(raw, names)));
+                .insert(pair, (stack, self.caveats.examine(raw, &user, names)));
         }
 
         let to_unix = host::time::unix_offset();
@@ -144,8 +146,10 @@ impl Builder {
         }
     }
 
-    fn add_stack(&mut self, raw: &RawSample, names: &Names) -> StackId {
-        let locations = self.locations.of(raw, names, &mut self.profile.tables);
+    fn add_stack(&mut self, raw: &RawSample, user: &[Frame], names: &Names) -> StackId {
+        let locations = self
+            .locations
+            .of(raw, user, names, &mut self.profile.tables);
         let kernel_stop = raw.kernel.as_ref().map_or(Stop::Root, |kernel| kernel.stop);
         let stop = raw.user.as_ref().map_or(Stop::Root, |user| user.stop);
         if stop == Stop::Compat && !std::mem::replace(&mut self.warned_of_compat, true) {

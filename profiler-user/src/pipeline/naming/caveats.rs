@@ -7,7 +7,6 @@ use profiler_model::{Ending, Language, Profile, Quality, Stack, Tables};
 use profiler_unwind::frame::Frame;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::locations::user_frames;
 use super::names::Names;
 use crate::pipeline::raw::RawSample;
 use crate::runtimes::Unread;
@@ -26,27 +25,28 @@ pub(super) struct Caveats {
 
 impl Caveats {
     /// Call this once for each stack. It returns the innermost kind of frames that the stack lacks.
-    pub fn examine(&mut self, raw: &RawSample, names: &Names) -> Option<Unread> {
-        let scripts = raw.scripts.iter().flat_map(|scripts| &scripts.frames);
-        let positions = scripts
-            .flatten()
-            .flatten()
+    pub fn examine(&mut self, raw: &RawSample, user: &[Frame], names: &Names) -> Option<Unread> {
+        let named = raw
+            .scripts
+            .iter()
+            .flat_map(|scripts| scripts.names.values());
+        let positions = (named.flatten().flat_map(|functions| functions.iter()))
             .flat_map(|frame| &frame.position);
         for note in positions.filter_map(|position| position.trouble()) {
             self.of_maps.insert(note);
         }
         let mut unread = None;
-        for frame in user_frames(raw) {
+        for &frame in user {
             if let Frame::Native { binary, offset, .. } = frame
-                && let Some(image) = names.image(binary)
-                && let Some(caveat) = image.caveat.as_ref().filter(|it| it.concerns(offset))
+                && let Some(file) = names.file(binary)
+                && let Some(caveat) = file.caveat.as_ref().filter(|it| it.concerns(offset))
             {
                 unread = unread.or(caveat.unread);
-                if !self.binaries.contains(&image.path) {
-                    self.binaries.insert(image.path.clone());
-                    let file = image.path.file_name().unwrap_or_default();
+                if !self.binaries.contains(&file.path) {
+                    self.binaries.insert(file.path.clone());
+                    let name = file.path.file_name().unwrap_or_default();
                     self.of_binaries
-                        .insert(caveat.note(&file.to_string_lossy()));
+                        .insert(caveat.note(&name.to_string_lossy()));
                 }
             }
         }

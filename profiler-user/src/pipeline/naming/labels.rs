@@ -7,12 +7,12 @@ use rustc_hash::FxHashMap;
 
 use crate::pipeline::raw::RawSample;
 use crate::pipeline::wall;
-use crate::process::places::Place;
 use crate::process::rules::{Facts, Rules, task_name};
+use crate::process::workloads::Workload;
 
 type Name = [u8; 16];
-/// A PID, then the names of the process, its executable and its service, and its place.
-type ProcessKey = (u32, Name, Option<Arc<str>>, Option<Arc<str>>, Arc<Place>);
+/// A PID, then the names of the process, its executable and its service, and its workload.
+type ProcessKey = (u32, Name, Option<Arc<str>>, Option<Arc<str>>, Arc<Workload>);
 
 /// A thread's ID, its names in the kernel and in its language, its CPU and its state.
 type ThreadKey = (u32, Name, Option<Arc<str>>, u32, u32);
@@ -45,7 +45,7 @@ impl Labels {
             *name,
             raw.executable.clone(),
             raw.service.clone(),
-            raw.place.clone(),
+            raw.workload.clone(),
         );
         *self.processes.entry(key).or_insert_with(|| {
             tables.add_labels(self.rules.labels(&Facts {
@@ -53,7 +53,7 @@ impl Labels {
                 name,
                 executable: raw.executable.as_deref(),
                 script: raw.service.as_deref(),
-                place: &raw.place,
+                workload: &raw.workload,
             }))
         })
     }

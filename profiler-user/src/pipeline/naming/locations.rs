@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use profiler_model::{Language, Line, Location, LocationId, ModuleId, Tables};
-use profiler_unwind::frame::{BinaryId, FileOffset, Frame, ScriptWords};
+use profiler_unwind::frame::{self, BinaryId, FileOffset, Frame, ScriptWords};
 use profiler_unwind::stop::Stop;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::generated;
 use super::names::Names;
+use super::{functions, generated};
 use crate::binary::symbols::{KernelSymbol, hex};
 use crate::pipeline::raw::RawSample;
 use crate::pipeline::raw::RawStack;
-use crate::runtimes::{Runtime, ScriptFrame};
+use crate::runtimes::Runtime;
 
 const GAP: &str = "[gap: native frames missing]";
 
@@ -32,11 +32,6 @@ struct NativeFrame {
     leads_to_script: bool,
 }
 
-pub(super) fn user_frames(raw: &RawSample) -> impl Iterator<Item = Frame> + '_ {
-    let arranged = (raw.scripts.as_ref()).and_then(|scripts| scripts.arranged.as_deref());
-    raw.user.iter().flat_map(move |user| user.frames(arranged))
-}
-
 /// All but the first are return addresses, which lie one past their calls.
 pub(super) fn kernel_addresses(stack: &RawStack) -> impl Iterator<Item = u64> + '_ {
     (0..)
@@ -47,7 +42,14 @@ pub(super) fn kernel_addresses(stack: &RawStack) -> impl Iterator<Item = u64> + 
 /// The BPF function that a kernel address of this sample lay in.
 fn bpf_function(raw: &RawSample, address: u64) -> Option<KernelSymbol> {
     Some(KernelSymbol {
-        name: raw.generated.as_ref()?.names.get(address)?.function.clone(),
+        name: raw
+            .generated
+            .as_ref()?
+            .names
+            .get(address)?
+            .first()?
+            .function
+            .to_string(),
         module: Some("bpf".into()),
     })
 }
@@ -62,7 +64,7 @@ impl Locations {
     ) {
         let mut addresses = FxHashSet::default();
         for raw in samples {
-            for frame in user_frames(raw) {
+            for frame in raw.user.iter().flat_map(|user| frame::decode(&user.words)) {
                 if let Frame::Native { binary, offset, .. } = frame {
                     names.want(binary, offset);
                 }
@@ -85,7 +87,13 @@ impl Locations {
     }
 
     /// Leaf first. The sample must have been [prepared](Self::prepare).
-    pub fn of(&mut self, raw: &RawSample, names: &Names, tables: &mut Tables) -> Vec<LocationId> {
+    pub fn of(
+        &mut self,
+        raw: &RawSample,
+        user: &[Frame],
+        names: &Names,
+        tables: &mut Tables,
+    ) -> Vec<LocationId> {
         let kernel = raw
             .kernel
             .iter()
@@ -97,9 +105,9 @@ impl Locations {
         let mut locations: Vec<_> = kernel.map(location).collect();
         // One placeholder stands for a run of kernel frames without names.
         locations.dedup_by(|a, b| a == b && tables[*a].module.is_none());
-        let mut scripts = raw.scripts.iter().flat_map(|scripts| &scripts.frames);
+        let named = |words| raw.scripts.as_ref()?.names.get(&words)?.as_deref();
         let mut leads_to_script = false;
-        for frame in user_frames(raw) {
+        for &frame in user {
             locations.push(match frame {
                 Frame::GAP => placeholder(GAP, Language::Native, tables),
                 Frame::Anonymous { address } => {
@@ -121,13 +129,15 @@ impl Locations {
                         .entry(frame)
                         .or_insert_with(|| native_location(frame, names, &mut self.modules, tables))
                 }
-                Frame::Script(words) => match scripts.next().and_then(Option::as_deref) {
-                    Some([]) => continue,
-                    functions => {
-                        leads_to_script = true;
-                        script_location(words, functions, names, tables)
-                    }
-                },
+                Frame::Script(words) => {
+                    let location = match named(words) {
+                        Some([]) => continue,
+                        Some(named) => functions::location(named, tables),
+                        None => unnamed_script(words, names, tables),
+                    };
+                    leads_to_script = true;
+                    tables.add_location(location)
+                }
             });
         }
         if raw
@@ -159,34 +169,16 @@ fn kernel_location(symbol: Option<KernelSymbol>, tables: &mut Tables) -> Locatio
     })
 }
 
-/// `functions` are `None` if the runtime's reader could not tell them.
-fn script_location(
-    words: ScriptWords,
-    functions: Option<&[ScriptFrame]>,
-    names: &Names,
-    tables: &mut Tables,
-) -> LocationId {
+fn unnamed_script(words: ScriptWords, names: &Names, tables: &mut Tables) -> Location {
     let language = names
         .runtime(words.binary)
         .map_or(Language::Other, Runtime::language);
-    let mut location = Location {
+    Location {
         language,
+        module: Some(tables.add_module(&format!("[{}]", language.frame_type()), "")),
+        address: words.small,
         ..Location::default()
-    };
-    if functions.is_none() {
-        location.module = Some(tables.add_module(&format!("[{}]", language.frame_type()), ""));
-        location.address = words.small;
     }
-    for frame in functions.unwrap_or_default() {
-        let original = frame.position.as_ref().map(|at| at.original(frame));
-        let frame = original.as_ref().unwrap_or(frame);
-        let function = tables.add_function(&frame.function, &frame.file, frame.start_line);
-        location.lines.push(Line {
-            function,
-            line: frame.line,
-        });
-    }
-    tables.add_location(location)
 }
 
 fn native_location(
@@ -199,17 +191,17 @@ fn native_location(
         address: frame.offset.0,
         ..Location::default()
     };
-    let Some((image, symbols)) = names.get(frame.binary, frame.offset) else {
+    let Some((file, symbols)) = names.get(frame.binary, frame.offset) else {
         location.module = Some(tables.add_module("[unloaded]", ""));
         return tables.add_location(location);
     };
     location.module = Some(*modules.entry(frame.binary).or_insert_with(|| {
-        let build_id = hex(image.build_id.as_deref().unwrap_or_default());
-        tables.add_module(&image.path.to_string_lossy(), &build_id)
+        let build_id = hex(file.build_id.as_deref().unwrap_or_default());
+        tables.add_module(&file.path.to_string_lossy(), &build_id)
     }));
     for symbol in symbols {
-        let file = symbol.file.as_deref().unwrap_or_default();
-        let function = tables.add_function(&symbol.name, file, symbol.start_line.unwrap_or(0));
+        let source = symbol.file.as_deref().unwrap_or_default();
+        let function = tables.add_function(&symbol.name, source, symbol.start_line.unwrap_or(0));
         location.lines.push(Line {
             function,
             line: symbol.line.unwrap_or(0),
@@ -224,8 +216,8 @@ fn native_location(
                 .last()
                 .is_some_and(|outermost| runtime.is_dispatch(&outermost.name))
     };
-    location.runtime_internal = frame.leads_to_script
-        && (frame.dispatch || image.runtime.as_ref().is_some_and(is_plumbing));
+    location.runtime_internal =
+        frame.leads_to_script && (frame.dispatch || file.runtime.as_ref().is_some_and(is_plumbing));
     location.runtime_internal |= names.is_wrapper(frame.binary, frame.offset);
     tables.add_location(location)
 }

@@ -2,12 +2,14 @@
 
 mod builder;
 mod caveats;
+mod functions;
 mod generated;
 mod holder;
 mod labels;
 mod locations;
 mod names;
 mod recent;
+mod relay;
 
 use std::io;
 use std::sync::Arc;
@@ -94,7 +96,7 @@ pub(crate) fn start(
         queue,
         tally: tally.clone(),
     };
-    let messages = generated::relay(messages, options)?;
+    let messages = relay::start(messages, options)?;
     let mut names = Names::new(options.symbolizer());
     let mut builders: Vec<_> = options
         .modes

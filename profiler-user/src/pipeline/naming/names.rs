@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::recent::Recent;
 use crate::binary::symbols::{KernelSymbol, Symbol, Symbolizer};
-use crate::pipeline::binaries::{Change, Image};
+use crate::pipeline::binaries::{BinaryFile, Change};
 use crate::pipeline::monitor::Tally;
 use crate::process::procfs;
 use crate::runtimes::Runtime;
@@ -18,7 +18,7 @@ use crate::runtimes::Runtime;
 const GENERATION_BYTES: usize = 4 << 20;
 
 struct Known {
-    image: Arc<Image>,
+    file: Arc<BinaryFile>,
     symbols: Recent,
     /// The offsets that lie in nothing but wrappers.
     wrappers: FxHashSet<FileOffset>,
@@ -51,17 +51,17 @@ impl Names {
         for change in changes {
             let old = match change {
                 Change::Removed(id) => self.binaries.remove(&id),
-                Change::Added(id, image) => self.binaries.insert(
+                Change::Added(id, file) => self.binaries.insert(
                     id,
                     Known {
-                        image,
+                        file,
                         symbols: Recent::default(),
                         wrappers: FxHashSet::default(),
                         wanted: Vec::new(),
                     },
                 ),
             };
-            if let Some(content) = old.and_then(|old| old.image.content()) {
+            if let Some(content) = old.and_then(|old| old.file.content()) {
                 self.symbolizer.forget(content);
             }
         }
@@ -131,15 +131,15 @@ impl Names {
                 continue;
             };
             let offsets = std::mem::take(&mut known.wanted);
-            let Some(object) = known.image.object() else {
+            let Some(object) = known.file.object() else {
                 continue;
             };
             let found = self.symbolizer.locate(&object, &offsets);
-            if known.image.object().is_none() {
+            if known.file.object().is_none() {
                 // It was overwritten meanwhile, so these may be another program's names.
                 continue;
             }
-            let module = known.image.path.file_name().unwrap_or_default().display();
+            let module = known.file.path.file_name().unwrap_or_default().display();
             for (offset, place) in offsets.into_iter().zip(found) {
                 let (mut symbols, mut wrappers) = (place.symbols, place.wrappers.iter());
                 if place.wrappers.contains(&false) {
@@ -156,13 +156,13 @@ impl Names {
         }
     }
 
-    pub fn get(&self, binary: BinaryId, offset: FileOffset) -> Option<(&Image, &[Symbol])> {
+    pub fn get(&self, binary: BinaryId, offset: FileOffset) -> Option<(&BinaryFile, &[Symbol])> {
         let known = self.binaries.get(&binary)?;
-        Some((&known.image, known.symbols.get(offset)))
+        Some((&known.file, known.symbols.get(offset)))
     }
 
-    pub fn image(&self, binary: BinaryId) -> Option<&Image> {
-        Some(&self.binaries.get(&binary)?.image)
+    pub fn file(&self, binary: BinaryId) -> Option<&BinaryFile> {
+        Some(&self.binaries.get(&binary)?.file)
     }
 
     pub fn is_wrapper(&self, binary: BinaryId, offset: FileOffset) -> bool {
@@ -170,7 +170,7 @@ impl Names {
     }
 
     pub fn runtime(&self, binary: BinaryId) -> Option<&dyn Runtime> {
-        self.binaries.get(&binary)?.image.runtime.as_deref()
+        self.binaries.get(&binary)?.file.runtime.as_deref()
     }
 
     pub fn kernel(&mut self, addresses: &[u64]) -> Vec<Option<KernelSymbol>> {

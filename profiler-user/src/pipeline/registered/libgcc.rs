@@ -8,8 +8,8 @@ use std::ops::Range;
 use profiler_unwind::memory::Memory;
 use rustc_hash::FxHashSet;
 
-use super::{Addressed, MAX_OBJECTS, Object};
-use crate::binary::elf::Elf;
+use super::{MAX_OBJECTS, Object};
+use crate::binary::elf::{Elf, Entry};
 use crate::binary::tables;
 
 /// `seen_objects` and `unseen_objects`, the tree, and the function that fills them.
@@ -20,7 +20,7 @@ const MAX_FRAME_BYTES: u64 = 4 << 20;
 const MAX_ENTRIES: u32 = 1 << 18;
 
 /// The link-time addresses of the words from which objects may be reached.
-pub(super) fn roots(symbols: &[(String, Range<u64>)], elf: &Elf) -> Vec<Range<u64>> {
+pub(super) fn roots(symbols: &[(String, Entry)], elf: &Elf) -> Vec<Range<u64>> {
     let is_root = |name: &str| {
         matches!(
             name,
@@ -29,7 +29,7 @@ pub(super) fn roots(symbols: &[(String, Range<u64>)], elf: &Elf) -> Vec<Range<u6
     };
     let named = symbols.iter().filter(|(name, _)| is_root(name));
     let mut roots: Vec<_> = named
-        .map(|(_, place)| place.start..place.start + 8)
+        .map(|(_, symbol)| symbol.address..symbol.address.saturating_add(8))
         .collect();
     if roots.is_empty() && symbols.iter().any(|(name, _)| name == SYMBOLS[2]) {
         let bss = elf
@@ -60,7 +60,7 @@ pub(super) fn objects(memory: &impl Memory, roots: Range<u64>) -> impl Iterator<
         }
     });
     frames.filter_map(|eh_frame| {
-        let functions = tables::functions_in_memory(&Addressed(memory), eh_frame.clone());
+        let functions = tables::functions_in_memory(memory, eh_frame.clone());
         Some(Object {
             code: functions.first()?.start..functions.last()?.end,
             eh_frame,

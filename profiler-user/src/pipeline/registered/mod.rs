@@ -9,7 +9,6 @@ mod pack;
 #[cfg(test)]
 mod tests;
 
-use std::io;
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::sync::mpsc::{SyncSender, sync_channel};
@@ -19,7 +18,7 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::registered::Granule;
 
 use crate::binary::elf::Elf;
-use crate::binary::tables::{self, Binary, Input};
+use crate::binary::tables;
 use crate::host::cpus::CpuChoice;
 use crate::kernel::bpf::Granules;
 use crate::pipeline::binaries::open;
@@ -116,12 +115,7 @@ fn load(wanted: &Wanted, files: &mut Files, granules: &mut Granules) -> Option<(
     descriptors.dedup();
     roots.dedup();
     for object in find(&memory, &descriptors, &roots, wanted.addresses.clone()) {
-        let rows = tables::compile_in_memory(
-            &Addressed(&memory),
-            object.code,
-            object.eh_frame,
-            object.entries,
-        );
+        let rows = tables::compile_in_memory(&memory, object.code, object.eh_frame, object.entries);
         for (address, code, rules) in pack::pieces(&rows.unwrap_or_default(), &memory) {
             let key = Granule::key(wanted.image, address);
             granules.update(key, |old| pack::merge(old, code, &rules));
@@ -162,65 +156,27 @@ fn find(
 fn registries(process: &Process, mapping: &Mapping) -> Option<Registries> {
     let file = open::unchecked(process, mapping)?;
     let names = [&[gdb::DESCRIPTOR][..], &libgcc::SYMBOLS].concat();
-    let symbols = Binary::parse(&file)
-        .ok()?
-        .symbols_with(&names, MAX_NAME_BYTES)
-        .ok()?;
-    symbols.first()?;
     let elf = Elf::parse(&file)?;
-    let code = elf
-        .segments
-        .iter()
-        .find(|segment| segment.flags & object::elf::PF_X != 0)?;
-    let offset = |address: u64| address.wrapping_sub(code.address).wrapping_add(code.offset);
+    let table = (elf.fullest_symbols()).filter(|table| table.strings.size <= MAX_NAME_BYTES)?;
+    let symbols = table.search(&file, &names);
     let descriptor = symbols.iter().find(|(name, _)| name == gdb::DESCRIPTOR);
+    let relative = |place: Range<u64>| Some(elf.relative(place.start)?..elf.relative(place.end)?);
     Some(Registries {
-        gdb: descriptor.map(|(_, place)| offset(place.start)),
+        gdb: descriptor.and_then(|(_, symbol)| elf.relative(symbol.address)),
         libgcc: (libgcc::roots(&symbols, &elf).into_iter())
-            .map(|place| offset(place.start)..offset(place.end))
+            .filter_map(relative)
             .collect(),
     })
-}
-
-/// Memory as a file whose offsets are addresses.
-struct Addressed<'a, M>(&'a M);
-
-impl<M: Memory> Input for Addressed<'_, M> {
-    fn size(&self) -> io::Result<u64> {
-        Ok(u64::MAX)
-    }
-
-    fn fill(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        let is_read = buffer.is_empty() || self.0.read_bytes(offset, buffer);
-        is_read
-            .then_some(())
-            .ok_or_else(|| io::ErrorKind::UnexpectedEof.into())
-    }
-}
-
-/// Some bytes at the address 0.
-struct Flat<'a>(&'a [u8]);
-
-impl Memory for Flat<'_> {
-    fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        self.0.fill(out, address).is_ok()
-    }
 }
 
 /// Takes any bytes for a process's memory, with both registries at its start. Returns how many
 /// granules come of it.
 pub fn fuzz(bytes: &[u8]) -> usize {
-    let memory = Flat(bytes);
+    let memory = bytes;
     let addresses = (0..bytes.len() as u64).step_by(64).collect();
     let objects = find(&memory, &[0], &[24..32, 32..40], addresses);
     let rows = objects.into_iter().filter_map(|object| {
-        tables::compile_in_memory(
-            &Addressed(&memory),
-            object.code,
-            object.eh_frame,
-            object.entries,
-        )
-        .ok()
+        tables::compile_in_memory(&memory, object.code, object.eh_frame, object.entries).ok()
     });
     let pieces = rows.flat_map(|rows| pack::pieces(&rows, &memory));
     pieces

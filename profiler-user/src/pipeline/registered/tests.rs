@@ -43,14 +43,9 @@ fn above_sp(offset: i32) -> Rule {
 fn a_registered_frame_gives_its_rules_from_a_list_and_from_a_tree() {
     for in_tree in [false, true] {
         let bytes = process(in_tree);
-        let (memory, code) = (Flat(&bytes), CODE as u64);
+        let (memory, code) = (&bytes[..], CODE as u64);
         let object = find(&memory, &[], &[24..32, 32..40], vec![code + 9]).remove(0);
-        let rows = tables::compile_in_memory(
-            &Addressed(&memory),
-            object.code,
-            object.eh_frame,
-            object.entries,
-        );
+        let rows = tables::compile_in_memory(&memory, object.code, object.eh_frame, object.entries);
         assert_eq!(
             rows.unwrap(),
             [

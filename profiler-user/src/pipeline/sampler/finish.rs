@@ -13,13 +13,77 @@ use profiler_unwind::walk::{self, Code, MAX_WORDS};
 use super::copy::{PagePool, StackCopy};
 use super::inbox::Rest;
 use crate::pipeline::binaries::Binaries;
-use crate::pipeline::raw::RawSample;
-use crate::pipeline::raw::RawStack;
+use crate::pipeline::raw::{Batch, RawSample, RawStack};
 use crate::process::Process;
-use crate::runtimes::jit::Sighting;
+use crate::runtimes::JitSample;
+
+/// The most memory for stack copies that wait for a binary.
+const MAX_WAITING_BYTES: usize = 32 << 20;
+
+/// What the kernel has left of a walk, and the process as it was then.
+pub(super) struct HandedOver {
+    pub rest: Box<Rest>,
+    pub process: Process,
+}
+
+/// Each sample that it is given comes out in some batch: at once, or when its binaries are loaded.
+#[derive(Default)]
+pub(super) struct Finisher {
+    waiting: Vec<Unfinished>,
+    pages: PagePool,
+    /// How many it has been given.
+    pub count: u64,
+}
+
+impl Finisher {
+    pub fn finish(
+        &mut self,
+        raw: RawSample,
+        walk: HandedOver,
+        binaries: &mut Binaries,
+        batch: &mut Batch,
+    ) {
+        self.count += 1;
+        // The walk will end in the executable, which may be deleted by the time that it gets there.
+        binaries.preload_executable(&walk.process);
+        self.advance(Unfinished::new(raw, walk), binaries, batch);
+    }
+
+    /// Call this when more binaries have been loaded.
+    pub fn resume(&mut self, binaries: &mut Binaries, batch: &mut Batch) {
+        self.pages = PagePool::default();
+        for unfinished in std::mem::take(&mut self.waiting) {
+            self.advance(unfinished, binaries, batch);
+        }
+    }
+
+    pub fn give_up(&mut self, batch: &mut Batch) {
+        let waiting = self.waiting.drain(..);
+        batch
+            .samples
+            .extend(waiting.map(|it| it.end(Stop::Handover)));
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    fn advance(&mut self, mut unfinished: Unfinished, binaries: &mut Binaries, batch: &mut Batch) {
+        match unfinished.advance(binaries) {
+            Stop::Handover if self.pages.bytes() < MAX_WAITING_BYTES => {
+                let other_bytes = size_of::<Unfinished>() + size_of::<Rest>();
+                self.pages.share(&mut unfinished.rest.copy, other_bytes);
+                let so_far = JitSample::of(&unfinished.sample.sample, &unfinished.words);
+                batch.jit.early.extend(so_far);
+                self.waiting.push(unfinished);
+            }
+            stop => batch.samples.push(unfinished.end(stop)),
+        }
+    }
+}
 
 /// A sample that may have to wait for several binaries in turn.
-pub(super) struct Unfinished {
+struct Unfinished {
     sample: RawSample,
     rest: Box<Rest>,
     /// As it was when the sample was taken.
@@ -30,14 +94,7 @@ pub(super) struct Unfinished {
 }
 
 impl Unfinished {
-    pub fn new(
-        sample: RawSample,
-        rest: Box<Rest>,
-        process: Process,
-        binaries: &mut Binaries,
-    ) -> Self {
-        // The walk will end in the executable, which may be deleted by the time that it gets there.
-        load_executable(&process, binaries);
+    fn new(sample: RawSample, HandedOver { rest, process }: HandedOver) -> Self {
         let words = sample
             .user
             .as_ref()
@@ -52,18 +109,8 @@ impl Unfinished {
         }
     }
 
-    /// Prepares to wait, in as little memory as can be.
-    pub fn shelve(&mut self, pool: &mut PagePool) {
-        pool.share(&mut self.rest.copy, size_of::<Self>() + size_of::<Rest>());
-    }
-
-    /// The generated code in the frames so far.
-    pub fn sighting(&self) -> Option<Sighting> {
-        Sighting::of(&self.sample.sample, &self.words)
-    }
-
     /// Walks as far as the loaded binaries allow. [`Stop::Handover`] means "not yet".
-    pub fn advance(&mut self, binaries: &mut Binaries) -> Stop {
+    fn advance(&mut self, binaries: &mut Binaries) -> Stop {
         let mut copied = Copied {
             copy: &self.rest.copy,
             process: &self.process,
@@ -82,7 +129,7 @@ impl Unfinished {
         }
     }
 
-    pub fn end(self, stop: Stop) -> RawSample {
+    fn end(self, stop: Stop) -> RawSample {
         let seed = self.sample.sample.user_stack ^ stop as u64;
         let id = self
             .words
@@ -98,16 +145,6 @@ impl Unfinished {
             user,
             ..self.sample
         }
-    }
-}
-
-pub(super) fn load_executable(process: &Process, binaries: &mut Binaries) {
-    if let Some(mapping) = process
-        .entry
-        .and_then(|address| process.space.find(address))
-        && let Some(file) = mapping.file()
-    {
-        binaries.resolve(process, mapping, file, None);
     }
 }
 
@@ -129,7 +166,7 @@ impl Copied<'_> {
     /// The instructions around a return address say where a fiber starts.
     fn read_code(&self, address: u64, out: &mut [u8]) -> Option<()> {
         let mapping = self.process.space.find(address)?;
-        let file = self.binaries.file(mapping.file()?)?;
+        let file = self.binaries.opened(mapping.file()?)?;
         file.read_exact_at(out, mapping.file_offset(address).0).ok()
     }
 }

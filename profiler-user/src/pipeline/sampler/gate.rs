@@ -8,8 +8,8 @@ use profiler_unwind::kernel::verdict;
 use profiler_unwind::record::Sample;
 
 use crate::kernel::bpf::Verdicts;
-use crate::process::places::Place;
 use crate::process::rules::{Facts, Rules};
+use crate::process::workloads::Workload;
 
 /// The kernel asks again after this many nanoseconds, since a pod's labels can come late.
 const EXCLUSION: u64 = 10_000_000_000;
@@ -25,8 +25,8 @@ pub(super) enum Admission {
 pub(super) struct Gate {
     rules: Rules,
     verdicts: Verdicts,
-    /// By identity: the place in which it was last found to be included.
-    included: LruCache<u64, Arc<Place>>,
+    /// By identity: the workload in which it was last found to be included.
+    included: LruCache<u64, Arc<Workload>>,
 }
 
 impl Gate {
@@ -44,12 +44,12 @@ impl Gate {
         &mut self,
         sample: &Sample,
         executable: Option<&str>,
-        place: &Arc<Place>,
+        workload: &Arc<Workload>,
         is_question: bool,
     ) -> Admission {
-        if !is_question && self.included.get(&sample.identity) == Some(place) {
+        if !is_question && self.included.get(&sample.identity) == Some(workload) {
             return Admission::Included;
-        } else if place.awaits_pod && self.rules.selects_by_pod() {
+        } else if workload.awaits_pod && self.rules.selects_by_pod() {
             // A moment's pause keeps the kernel from asking at every sample.
             self.verdicts
                 .set(sample.identity, sample.time + EXCLUSION / 10);
@@ -60,11 +60,11 @@ impl Gate {
             name: &sample.process_name,
             executable,
             script: None,
-            place,
+            workload,
         };
         if self.rules.includes(&facts) {
             self.verdicts.set(sample.identity, verdict::INCLUDED);
-            self.included.put(sample.identity, place.clone());
+            self.included.put(sample.identity, workload.clone());
             Admission::Included
         } else {
             self.verdicts.set(sample.identity, sample.time + EXCLUSION);

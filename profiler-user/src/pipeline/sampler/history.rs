@@ -4,8 +4,9 @@ use std::collections::VecDeque;
 
 use crate::kernel::bpf::Selection;
 use crate::kernel::perf::Cpus;
+use crate::pipeline::generated::News;
 use crate::process::{BpfChange, Event, Process, Tracker, procfs};
-use crate::runtimes::jit::{News, Remap};
+use crate::runtimes::Remap;
 
 pub(super) struct History {
     tracker: Tracker,
@@ -16,6 +17,7 @@ pub(super) struct History {
     /// Since the last [`Self::report`].
     remaps: Vec<Remap>,
     bpf: Vec<(u64, BpfChange)>,
+    ended: Vec<(u64, u32)>,
     has_gaps: bool,
 }
 
@@ -28,6 +30,7 @@ impl History {
             selection,
             remaps: Vec::new(),
             bpf: Vec::new(),
+            ended: Vec::new(),
             has_gaps: false,
         }
     }
@@ -50,6 +53,7 @@ impl History {
                 Event::Map { pid, mapping } if self.tracker.get(*pid).is_some() => {
                     self.remaps.push(Remap::new(time, *pid, mapping));
                 }
+                Event::Exec { pid } | Event::Exit { pid } => self.ended.push((time, *pid)),
                 Event::Lost => self.has_gaps = true,
                 _ => {}
             }
@@ -65,11 +69,13 @@ impl History {
     }
 
     /// Hands over the code that has been mapped since the last call, which is all up to `now`.
-    pub fn report(&mut self, now: u64, news: &mut News) {
+    /// Returns the time and PID of each exit and `exec`.
+    pub fn report(&mut self, now: u64, news: &mut News) -> Vec<(u64, u32)> {
         news.remaps = std::mem::take(&mut self.remaps);
         news.bpf = std::mem::take(&mut self.bpf);
         news.has_gaps = std::mem::take(&mut self.has_gaps);
         news.until = now;
+        std::mem::take(&mut self.ended)
     }
 
     pub fn forget_all(&mut self) {

@@ -4,7 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use aya::maps::{MapData, RingBuf};
 use bytemuck::Pod;
-use profiler_unwind::record::{Glimpse, Handover, Sample, StackHeader, StackPage, TextHeader, tag};
+use profiler_unwind::record::{
+    Handover, Sample, SchedulerSnapshot, StackHeader, StackPage, TextHeader, tag,
+};
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
@@ -20,14 +22,14 @@ pub(super) struct Rest {
 
 pub(super) enum Arrival {
     Sample(Sample, Option<Box<Rest>>),
-    Glimpse(Glimpse),
+    Snapshot(SchedulerSnapshot),
 }
 
 impl Arrival {
     pub fn time(&self) -> u64 {
         match self {
             Self::Sample(sample, _) => sample.time,
-            Self::Glimpse(glimpse) => glimpse.time,
+            Self::Snapshot(snapshot) => snapshot.time,
         }
     }
 }
@@ -92,7 +94,7 @@ fn accept(
                 words,
             });
         }
-        tag::GLIMPSE => return Some(Arrival::Glimpse(split(record)?.0)),
+        tag::SNAPSHOT => return Some(Arrival::Snapshot(split(record)?.0)),
         tag::TEXT => {
             let (TextHeader { key, .. }, bytes) = split(record)?;
             stacks.insert_text(key, bytes);

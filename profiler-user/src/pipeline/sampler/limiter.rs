@@ -29,7 +29,7 @@ impl Sampler {
         if let Some(halvings) = orders.halvings {
             let frequency = f64::from(self.frequency) / f64::from(1 << halvings);
             self.cpus.set_frequency(frequency, time);
-            self.assembler.weights.change(time, halvings);
+            self.stages.weights.change(time, halvings);
             if tally.halvings.swap(halvings, Relaxed) < halvings {
                 tracing::warn!(
                     "the agent is past --max-cpu, and lowers its rate to {frequency:.1} Hz"
@@ -46,7 +46,8 @@ impl Sampler {
                 memory >> 20
             );
             tally.sheddings.fetch_add(1, Relaxed);
-            self.assembler.binaries.shed();
+            self.stages.known.binaries.shed();
+            self.stages.known.instances.shed();
             batch.shed = true;
         }
     }

@@ -2,19 +2,24 @@
 //!
 //! It never waits for a binary to be read or a frame to be named.
 
-mod assembler;
+mod claims;
 mod copy;
 mod finish;
 mod gate;
 mod history;
 mod inbox;
-mod interpreter;
+mod instances;
+mod join;
+mod known;
+mod label;
 mod limiter;
-#[cfg(test)]
-mod recorded;
+mod scripts;
 mod stacks;
+mod stages;
 mod thread_names;
 mod unwalked;
+#[cfg(all(test, target_arch = "x86_64"))]
+mod x86_64;
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,10 +30,14 @@ use anyhow::Result;
 use profiler_unwind::kernel::{Counters, counters};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
-use self::assembler::Assembler;
 use self::gate::Gate;
 use self::history::History;
 use self::inbox::Inbox;
+use self::instances::Instances;
+use self::join::Joiner;
+use self::known::Known;
+use self::stacks::Stacks;
+use self::stages::Stages;
 use self::unwalked::Unwalked;
 use crate::host;
 use crate::host::cpus::CpuChoice;
@@ -36,15 +45,15 @@ use crate::host::waker::Waker;
 use crate::kernel::bpf::{self, Programs, Selection};
 use crate::kernel::perf::Cpus;
 use crate::pipeline::binaries::Binaries;
+use crate::pipeline::generated;
 use crate::pipeline::governor::Governor;
 use crate::pipeline::naming::{Outbox, Reply};
 use crate::pipeline::options::Options;
-use crate::pipeline::raw::{Batch, LOST_IN_LOOK};
+use crate::pipeline::raw::{Batch, LOST_IN_SCAN};
 use crate::pipeline::registered::Registered;
-use crate::pipeline::wall::{Looker, Wall};
-use crate::process::places::Places;
+use crate::pipeline::wall::{Scanner, Wall};
 use crate::process::target::Target;
-use crate::runtimes::jit;
+use crate::process::workloads::Workloads;
 
 /// The longest that samples wait in the kernel.
 const ROUND: Duration = Duration::from_secs(1);
@@ -81,10 +90,10 @@ pub(crate) struct Sampler {
     programs: Programs,
     cpus: Cpus,
     inbox: Inbox,
-    assembler: Assembler,
+    stages: Stages,
     waker: Waker,
     outbox: Outbox,
-    looker: Option<Looker>,
+    scanner: Option<Scanner>,
     /// By the keys of [`counters`].
     buffer_full: [u64; 2],
     missed: u64,
@@ -110,8 +119,8 @@ impl Sampler {
         let cpus = Cpus::open(&settings)?;
         let clocks = Cpus::DESCRIPTORS_EACH * host::cpus::limit()? as usize;
         let available = host::descriptors::available();
-        let descriptors =
-            available.saturating_sub(SPARE_DESCRIPTORS + clocks + jit::descriptors(available));
+        let descriptors = available
+            .saturating_sub(SPARE_DESCRIPTORS + clocks + generated::descriptors(available));
         let binaries = Binaries::new(
             loaded.tables,
             loaded.prober,
@@ -126,35 +135,38 @@ impl Sampler {
                 host::time::monotonic(),
             )
         };
-        let mut assembler = Assembler::new(
-            History::new(loaded.selection.clone()),
+        let mut known = Known {
+            stacks: Stacks::default(),
+            history: History::new(loaded.selection.clone()),
+            instances: Instances::new(loaded.instances),
             binaries,
-            Places::new(options.kubernetes.as_ref(), loaded.membership)?,
+            hints: loaded.hints,
+        };
+        let joiner = Joiner::new(
+            Workloads::new(options.kubernetes.as_ref(), loaded.membership)?,
             Gate::new(options.rules(), loaded.verdicts),
-            options.has_wall().then(wall),
-            Unwalked::new(Registered::new(loaded.granules, options.cpus.clone())),
-            loaded.hints,
         );
         // Events are on by now, so nothing falls between them and what is read here.
         for pid in options.target.select_existing(loaded.selection.as_ref()) {
-            assembler.meet(pid, options.target != Target::All);
+            let process = known.history.process(pid, None);
+            if let Some(process) = process.filter(|_| options.target != Target::All) {
+                known.binaries.preload_process(process);
+            }
         }
-        options
-            .preload
-            .iter()
-            .for_each(|path| assembler.preload(path));
+        (options.preload.iter()).for_each(|path| known.binaries.preload(path));
         if !options.preload.is_empty() {
-            // A program is likely to use the C library that we do.
-            assembler.preload_libraries_of(std::process::id());
+            known.binaries.preload_own_libraries();
         }
+        let unwalked = Unwalked::new(Registered::new(loaded.granules, options.cpus.clone()));
+        let stages = Stages::new(known, joiner, options.has_wall().then(wall), unwalked);
         let mut sampler = Self {
             programs: loaded.programs,
             cpus,
             inbox: Inbox::new(loaded.records),
-            assembler,
+            stages,
             waker,
             outbox,
-            looker: None,
+            scanner: None,
             buffer_full: [0; 2],
             missed: 0,
             hotplug_checked: Instant::now(),
@@ -166,7 +178,7 @@ impl Sampler {
             fixed_map_bytes: bpf::fixed_map_bytes(),
         };
         let deadline = Instant::now() + FIRST_WAIT;
-        while sampler.assembler.is_loading() && Instant::now() < deadline {
+        while sampler.stages.known.binaries.is_loading() && Instant::now() < deadline {
             sampler.wait();
             sampler.round(false)?;
         }
@@ -174,7 +186,7 @@ impl Sampler {
         sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
         if options.has_wall() {
             let iterator = sampler.programs.iterator()?;
-            sampler.looker = Some(Looker::start(
+            sampler.scanner = Some(Scanner::start(
                 iterator,
                 options.frequency,
                 options.wall_budget,
@@ -207,19 +219,20 @@ impl Sampler {
     fn stop(mut self) -> Result<Totals> {
         self.cpus.stop_sampling();
         self.outbox.tally.is_sampling.store(false, Relaxed);
-        self.looker = None;
+        self.scanner = None;
         self.round(true)?;
         let deadline = Instant::now() + LAST_WAIT;
-        while self.assembler.is_waiting() && Instant::now() < deadline {
+        while self.stages.finisher.is_waiting() && Instant::now() < deadline {
             self.wait();
             self.round(true)?;
         }
-        self.outbox.send(self.assembler.give_up());
+        self.outbox
+            .send(self.stages.give_up(host::time::monotonic()));
         Ok(Totals {
             taken: self.programs.counters(counters::CLOCKS)?.taken
-                + self.programs.counters(counters::LOOKS)?.taken,
-            with_user_stack: self.assembler.with_user_stack,
-            finished_in_agent: self.assembler.finished_in_agent,
+                + self.programs.counters(counters::WALL)?.taken,
+            with_user_stack: self.stages.with_user_stack,
+            finished_in_agent: self.stages.finisher.count,
             bpf_time: self.programs.run_time(),
         })
     }
@@ -227,7 +240,7 @@ impl Sampler {
     fn read_counters(&mut self, batch: &mut Batch) -> Result<()> {
         for (key, reason) in [
             (counters::CLOCKS, "buffer full"),
-            (counters::LOOKS, LOST_IN_LOOK),
+            (counters::WALL, LOST_IN_SCAN),
         ] {
             let Counters {
                 buffer_full: total,
@@ -250,7 +263,7 @@ impl Sampler {
 
     fn next_epoch(&mut self) -> Result<()> {
         self.programs.next_epoch()?;
-        self.assembler.stacks.next_generation();
+        self.stages.known.stacks.next_generation();
         Ok(())
     }
 
@@ -261,8 +274,7 @@ impl Sampler {
         let mut sources: Vec<_> = sources
             .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
             .collect();
-        let patience = if host::time::monotonic() < self.assembler.interpreter.threads.urgent_until
-        {
+        let patience = if host::time::monotonic() < self.stages.labeller.threads.urgent_until {
             SHORT_ROUND
         } else if self.is_dozing {
             DOZE
@@ -278,25 +290,26 @@ impl Sampler {
 
     fn round(&mut self, flush: bool) -> Result<()> {
         let now = host::time::monotonic();
-        let arrivals = self.inbox.read(now, &mut self.assembler.stacks);
-        let may_doze = self.is_continuous && arrivals.is_empty() && !self.assembler.is_waiting();
+        let arrivals = self.inbox.read(now, &mut self.stages.known.stacks);
+        let may_doze =
+            self.is_continuous && arrivals.is_empty() && !self.stages.finisher.is_waiting();
         if std::mem::replace(&mut self.is_dozing, may_doze) != may_doze {
             self.programs.set_dozing(may_doze)?;
         }
-        self.assembler.history.collect(&mut self.cpus, now);
-        let mut batch = self.assembler.assemble(arrivals, now, flush);
+        self.stages.known.history.collect(&mut self.cpus, now);
+        let mut batch = self.stages.run(arrivals, now, flush);
         if flush || !self.is_continuous || self.governor.as_ref().is_some_and(|it| it.is_due(now)) {
             self.read_counters(&mut batch)?;
         }
-        let map_bytes = self.fixed_map_bytes + self.assembler.binaries.table_bytes();
+        let map_bytes = self.fixed_map_bytes + self.stages.known.binaries.table_bytes();
         self.outbox.tally.map_bytes.store(map_bytes, Relaxed);
         self.keep_to_limits(&mut batch);
         batch.renew = self.is_continuous && self.renewed.elapsed() >= RENEWAL;
         if batch.shed || batch.renew {
             self.renewed = Instant::now();
-            self.assembler.interpreter.renew();
+            self.stages.known.instances.renew();
             self.next_epoch()?;
-        } else if self.assembler.stacks.is_full() {
+        } else if self.stages.known.stacks.is_full() {
             self.next_epoch()?;
         }
         self.outbox.send(batch);
@@ -306,7 +319,7 @@ impl Sampler {
             self.hotplug_checked = Instant::now();
             self.programs.flush_log();
             if self.cpus.follow_hotplug() {
-                self.assembler.history.forget_all();
+                self.stages.known.history.forget_all();
             }
         }
         Ok(())

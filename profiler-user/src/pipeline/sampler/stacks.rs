@@ -12,7 +12,7 @@ use crate::runtimes::Texts;
 const GENERATION_BYTES: usize = 4 << 20;
 const ENTRY_BYTES: usize = 96;
 
-pub(super) struct Known {
+pub(super) struct Entry {
     pub stack: Arc<RawStack>,
     /// The round in which its binaries were last marked as in use.
     pub touched: u64,
@@ -22,7 +22,7 @@ pub(super) struct Known {
 
 #[derive(Default)]
 struct Generation {
-    stacks: FxHashMap<StackId, Known>,
+    stacks: FxHashMap<StackId, Entry>,
     texts: FxHashMap<u64, Box<[u8]>>,
 }
 
@@ -38,7 +38,7 @@ impl Stacks {
     pub fn insert(&mut self, stack: RawStack) {
         self.current.stacks.entry(stack.id).or_insert_with(|| {
             self.bytes += ENTRY_BYTES + size_of_val(&*stack.words);
-            Known {
+            Entry {
                 stack: Arc::new(stack),
                 touched: 0,
                 scripts: None,
@@ -55,13 +55,13 @@ impl Stacks {
         const FRAME_BYTES: usize = 160;
         self.bytes += scripts
             .as_ref()
-            .map_or(0, |scripts| scripts.frames.len() * FRAME_BYTES);
+            .map_or(0, |scripts| scripts.names.len() * FRAME_BYTES);
         if let Some(known) = self.get(id) {
             known.scripts = Some(scripts);
         }
     }
 
-    pub(super) fn get(&mut self, id: StackId) -> Option<&mut Known> {
+    pub(super) fn get(&mut self, id: StackId) -> Option<&mut Entry> {
         self.current
             .stacks
             .get_mut(&id)

@@ -7,15 +7,14 @@ use std::num::NonZeroUsize;
 
 use lru::LruCache;
 use profiler_unwind::frame;
-use profiler_unwind::record::Sample;
 use profiler_unwind::stop::Stop;
-use profiler_unwind::walk::keeper_key;
+use profiler_unwind::walk::interpreter_key;
 use rustc_hash::FxHashSet;
 
 use super::history::History;
 use crate::kernel::bpf::Hints;
 use crate::pipeline::binaries::Binaries;
-use crate::pipeline::raw::RawStack;
+use crate::pipeline::raw::RawSample;
 use crate::pipeline::registered::{Registered, Wanted};
 use crate::process::Process;
 use crate::runtimes;
@@ -57,7 +56,12 @@ impl Unwalked {
         }
     }
 
-    pub fn notice(&mut self, sample: &Sample, stack: &RawStack) {
+    pub fn notice(&mut self, raw: &RawSample) {
+        let outermost = raw.scripts.as_ref().and_then(|scripts| scripts.outermost);
+        let has_jit = outermost.is_some_and(|(_, has_jit)| has_jit);
+        let (sample, Some(stack)) = (&raw.sample, raw.user.as_ref().filter(|_| !has_jit)) else {
+            return;
+        };
         let has_failed = matches!(
             stack.stop,
             Stop::NotCode
@@ -69,7 +73,7 @@ impl Unwalked {
                 | Stop::Skipped
         );
         let mut addresses = frame::decode(&stack.words)
-            .filter_map(runtimes::jit::generated_address)
+            .filter_map(runtimes::generated_address)
             .peekable();
         if has_failed || addresses.peek().is_some() {
             let case = self.cases.get_or_insert_mut(sample.image, Case::default);
@@ -103,11 +107,11 @@ impl Unwalked {
             }
             (case.tried_at, case.pause) = (now, (2 * case.pause).clamp(FIRST_PAUSE, LAST_PAUSE));
             if std::mem::take(&mut case.has_failed)
-                && hints.get(keeper_key(image)).is_none()
+                && hints.get(interpreter_key(image)).is_none()
                 && let Some(process) = history.process(case.pid, None)
                 && let Some(address) = find_interpreter(process, binaries)
             {
-                hints.set(keeper_key(image), address);
+                hints.set(interpreter_key(image), address);
             }
             if !case.addresses.is_empty() {
                 self.registered.look_for(Wanted {
@@ -127,7 +131,7 @@ fn find_interpreter(process: &Process, binaries: &mut Binaries) -> Option<u64> {
         if runtimes::is_named_like_one(&file.path) {
             binaries.resolve(process, mapping, file, None);
         }
-        let runtime = binaries.image(file)?.runtime.as_ref()?;
+        let runtime = binaries.file(file)?.runtime.as_ref()?;
         runtime
             .info()
             .has_chain()

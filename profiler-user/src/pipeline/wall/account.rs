@@ -1,6 +1,6 @@
 //! One thread's time that has passed and has not been given to a stack yet.
 
-use profiler_unwind::record::{Glimpse, state};
+use profiler_unwind::record::{SchedulerSnapshot, state};
 
 /// Every sample weighs something, so that none drops out of a profile.
 const LEAST: i64 = 1_000;
@@ -10,11 +10,11 @@ const LONGEST_TICK: i64 = 10_000_000;
 /// All in nanoseconds. A debt is negative while samples have been paid ahead.
 #[derive(Default)]
 pub(super) struct Account {
-    last: Option<Glimpse>,
+    last: Option<SchedulerSnapshot>,
     running: i64,
     runnable: i64,
-    resting: i64,
-    /// What samples on the CPU have been paid since the last glimpse, corrections apart.
+    asleep: i64,
+    /// What samples on the CPU have been paid since the last snapshot, corrections apart.
     advanced: i64,
     /// Time that is neither running nor runnable, although the thread has not slept.
     unexplained: i64,
@@ -23,12 +23,12 @@ pub(super) struct Account {
 }
 
 impl Account {
-    /// Books the time since the last glimpse, and returns what a sample of this one stands for.
+    /// Books the time since the last snapshot, and returns what a sample of this one stands for.
     ///
-    /// `newborn` is the mean time between looks, for a thread that began since the last one. The
+    /// `newborn` is the mean time between scans, for a thread that began since the last one. The
     /// time after a thread's last sample is never seen. At random times, that is one such gap on
     /// average for each thread that is seen at all, so adding it keeps short lives unbiased.
-    pub fn settle(&mut self, now: &Glimpse, newborn: Option<u64>) -> u64 {
+    pub fn settle(&mut self, now: &SchedulerSnapshot, newborn: Option<u64>) -> u64 {
         let last = match (self.last.filter(|last| last.born == now.born), newborn) {
             (Some(last), _) => last,
             (None, Some(gap)) => {
@@ -37,7 +37,7 @@ impl Account {
                     first_extra: [gap as i64; 2],
                     ..Self::default()
                 };
-                Glimpse {
+                SchedulerSnapshot {
                     time: now.born,
                     ran: 0,
                     queued: 0,
@@ -52,29 +52,29 @@ impl Account {
             }
         };
         self.last = Some(*now);
-        let since = |field: fn(&Glimpse) -> u64| field(now).wrapping_sub(field(&last)) as i64;
+        let since =
+            |field: fn(&SchedulerSnapshot) -> u64| field(now).wrapping_sub(field(&last)) as i64;
         let (mut ran, queued) = (since(|at| at.ran), since(|at| at.queued));
-        let mut rested = since(|at| at.time) - ran - queued;
+        let mut slept = since(|at| at.time) - ran - queued;
         let stayed_awake =
             since(|at| at.sleeps) == 0 && matches!(last.state, state::RUNNING | state::RUNNABLE);
         self.unexplained = if stayed_awake {
-            self.unexplained + rested
+            self.unexplained + slept
         } else {
             0
         };
         // What the hypervisor or interrupts took passed while the thread was on a CPU.
         let stolen = (self.unexplained - LONGEST_TICK).max(0);
-        (self.unexplained, ran, rested) =
-            (self.unexplained - stolen, ran + stolen, rested - stolen);
+        (self.unexplained, ran, slept) = (self.unexplained - stolen, ran + stolen, slept - stolen);
 
         self.running += ran - std::mem::take(&mut self.advanced);
         self.runnable += queued;
-        self.resting += rested;
+        self.asleep += slept;
         let (debt, extra) = match now.state {
             state::RUNNING => return 0,
             // A kernel without CONFIG_SCHED_INFO does not count this state by itself.
             state::RUNNABLE if now.queued > 0 => (&mut self.runnable, &mut self.first_extra[0]),
-            _ => (&mut self.resting, &mut self.first_extra[1]),
+            _ => (&mut self.asleep, &mut self.first_extra[1]),
         };
         let paid = (*debt).max(LEAST);
         *debt -= paid;
@@ -100,7 +100,7 @@ mod tests {
     const MS: u64 = 1_000_000;
     const GAP: u64 = 10 * MS;
 
-    /// Simulates a thread by the millisecond, with a sample and a look in every tenth on average.
+    /// Simulates a thread by the millisecond, with a sample and a scan in every tenth on average.
     /// Returns the time paid to each state.
     fn paid(
         life: u64,
@@ -108,7 +108,8 @@ mod tests {
         state_at: impl Fn(u64) -> u32,
         steal: u64,
     ) -> [u64; 4] {
-        let (mut account, mut now, mut paid) = (Account::default(), Glimpse::zeroed(), [0; 4]);
+        let (mut account, mut now, mut paid) =
+            (Account::default(), SchedulerSnapshot::zeroed(), [0; 4]);
         for ms in 0..life {
             let state = state_at(ms);
             now.sleeps += u64::from(now.state == state::RUNNING && state == state::SLEEPING);

@@ -2,16 +2,16 @@
 //!
 //! The scheduler's own accounts say how long a thread ran, waited for a CPU, and did neither.
 //! Samples only decide which stacks each of those sums goes to: the CPU clocks' samples for the
-//! first, and looks at the thread, at random times, for the other two.
+//! first, and scans of the thread, at random times, for the other two.
 
 mod account;
-mod looker;
+mod scanner;
 
-use profiler_unwind::record::{Glimpse, Sample, state};
+use profiler_unwind::record::{Sample, SchedulerSnapshot, state};
 use rustc_hash::FxHashMap;
 
 use self::account::Account;
-pub(crate) use self::looker::Looker;
+pub(crate) use self::scanner::Scanner;
 use crate::pipeline::raw::RawSample;
 
 /// The value of the `state` label.
@@ -27,12 +27,12 @@ pub(crate) fn state_name(code: u32) -> &'static str {
 #[derive(Default)]
 struct Thread {
     account: Account,
-    /// The number of the last look that saw it.
+    /// The number of the last scan that saw it.
     seen: u64,
-    /// What the last glimpse has set aside for the sample that follows it.
+    /// What the last snapshot has set aside for the sample that follows it.
     due: u64,
-    /// Its last sample off the CPU, with the time and count of the looks that found it unchanged.
-    resting: Option<RawSample>,
+    /// Its last sample off the CPU, with the time and count of the scans that found it unchanged.
+    off_cpu: Option<RawSample>,
 }
 
 pub(crate) struct Wall {
@@ -41,11 +41,11 @@ pub(crate) struct Wall {
     period: u64,
     /// False if some CPUs are spared, so that the scheduler counts time that is not ours to show.
     sees_all_cpus: bool,
-    look: u64,
-    looks: u64,
-    /// When this look began, and the two before it.
+    scan: u64,
+    scans: u64,
+    /// When this scan began, and the two before it.
     began: [u64; 3],
-    /// The mean time between two looks.
+    /// The mean time between two scans.
     gap: u64,
 }
 
@@ -55,54 +55,54 @@ impl Wall {
             threads: FxHashMap::default(),
             period,
             sees_all_cpus,
-            look: 0,
-            looks: 0,
+            scan: 0,
+            scans: 0,
             began: [now; 3],
             gap: period,
         }
     }
 
     /// Settles a thread's account. Samples that are finished go to `out`. Returns false if the
-    /// glimpse stands for a sample whose stack is not known.
-    pub fn glimpse(&mut self, glimpse: &Glimpse, out: &mut Vec<RawSample>) -> bool {
-        if std::mem::replace(&mut self.look, glimpse.look) != glimpse.look {
-            self.next_look(glimpse.time, out);
+    /// snapshot stands for a sample whose stack is not known.
+    pub fn snapshot(&mut self, snapshot: &SchedulerSnapshot, out: &mut Vec<RawSample>) -> bool {
+        if std::mem::replace(&mut self.scan, snapshot.scan) != snapshot.scan {
+            self.next_scan(snapshot.time, out);
         }
-        let thread = self.threads.entry(glimpse.tid).or_default();
-        thread.seen = self.looks;
-        // A command is selected a moment after it is born, so one look may have passed it by.
-        let newborn = (glimpse.born > self.began[2]).then_some(self.gap);
-        thread.due = thread.account.settle(glimpse, newborn);
-        if glimpse.unchanged == 0 {
-            out.extend(thread.resting.take().filter(|resting| resting.count > 0));
+        let thread = self.threads.entry(snapshot.tid).or_default();
+        thread.seen = self.scans;
+        // A command is selected a moment after it is born, so one scan may have passed it by.
+        let newborn = (snapshot.born > self.began[2]).then_some(self.gap);
+        thread.due = thread.account.settle(snapshot, newborn);
+        if snapshot.unchanged == 0 {
+            out.extend(thread.off_cpu.take().filter(|off_cpu| off_cpu.count > 0));
             return true;
         }
-        let Some(resting) = &mut thread.resting else {
+        let Some(off_cpu) = &mut thread.off_cpu else {
             return false;
         };
-        resting.sample.time = glimpse.time;
-        resting.wall_time += thread.due;
-        resting.count += 1;
+        off_cpu.sample.time = snapshot.time;
+        off_cpu.wall_time += thread.due;
+        off_cpu.count += 1;
         true
     }
 
-    fn next_look(&mut self, time: u64, out: &mut Vec<RawSample>) {
+    fn next_scan(&mut self, time: u64, out: &mut Vec<RawSample>) {
         self.gap = (15 * self.gap + time.saturating_sub(self.began[0])) / 16;
         self.began = [time, self.began[0], self.began[1]];
         let gone = self
             .threads
-            .extract_if(|_, thread| thread.seen < self.looks);
+            .extract_if(|_, thread| thread.seen < self.scans);
         out.extend(
-            gone.filter_map(|(_, thread)| thread.resting)
-                .filter(|resting| resting.count > 0),
+            gone.filter_map(|(_, thread)| thread.off_cpu)
+                .filter(|off_cpu| off_cpu.count > 0),
         );
-        self.looks += 1;
+        self.scans += 1;
     }
 
     /// The time that a sample stands for.
     pub fn weigh(&mut self, sample: &Sample, periods: u64) -> u64 {
         let thread = self.threads.entry(sample.tid).or_insert_with(|| Thread {
-            seen: self.looks,
+            seen: self.scans,
             ..Thread::default()
         });
         match sample.state {
@@ -114,10 +114,10 @@ impl Wall {
         }
     }
 
-    /// Keeps a sample of a resting thread, for the looks that will find the thread unchanged.
+    /// Keeps a sample of an off-CPU thread, for the scans that will find the thread unchanged.
     pub fn remember(&mut self, raw: &RawSample) {
         if let Some(thread) = self.threads.get_mut(&raw.sample.tid) {
-            thread.resting = Some(RawSample {
+            thread.off_cpu = Some(RawSample {
                 wall_time: 0,
                 count: 0,
                 ..raw.clone()
@@ -125,15 +125,15 @@ impl Wall {
         }
     }
 
-    /// Gives up the time that resting threads have gathered.
+    /// Gives up the time that off-CPU threads have gathered.
     pub fn flush(&mut self, out: &mut Vec<RawSample>) {
-        let resting = self
+        let off_cpu = self
             .threads
             .values_mut()
-            .filter_map(|thread| thread.resting.as_mut());
-        for resting in resting.filter(|resting| resting.count > 0) {
-            out.push(resting.clone());
-            (resting.wall_time, resting.count) = (0, 0);
+            .filter_map(|thread| thread.off_cpu.as_mut());
+        for off_cpu in off_cpu.filter(|off_cpu| off_cpu.count > 0) {
+            out.push(off_cpu.clone());
+            (off_cpu.wall_time, off_cpu.count) = (0, 0);
         }
     }
 }

@@ -1,10 +1,11 @@
 //! PHP: recognising the Zend engine in a program or a library.
 
-mod names;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+mod instance;
 mod order;
 mod service;
 mod versions;
-mod x86_64;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,10 +15,10 @@ use profiler_unwind::arch::Rule;
 use profiler_unwind::frame::{BinaryId, Frame};
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::php::{Layout, Php, mark};
+use serde::{Deserialize, Serialize};
 
 use self::order::Landmarks;
-use self::x86_64 as arch;
-use super::{Candidate, Detection, Reader, Runtime, machine};
+use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
 use crate::binary::tables::Mark;
 
 /// The functions that call `execute_ex`.
@@ -44,26 +45,28 @@ const DISPATCH: &[&str] = &[
     "_call_user_function",
 ];
 
-pub(super) fn detect(binary: &Candidate) -> Detection {
-    let main_loop = binary.export("execute_ex")?;
-    binary.export("zend_vm_kind")?;
-    Some(Engine::new(binary, &main_loop).map(|engine| Arc::new(engine) as _))
-}
-
-struct Engine {
+/// Addresses are relative, and rules are in their packed form. [`Layout`] explains most of these.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Facts {
     version: String,
     is_cli: bool,
-    layout: Layout,
+    globals: u64,
+    globals_slot: u64,
+    frameless: u64,
+    entries: [Range<u64>; 3],
+    loop_rule: u64,
+    loop_size: u64,
+    switch_rule: u64,
     landmarks: Landmarks,
     fiber_bottom: Range<u64>,
 }
 
-impl Engine {
-    fn new(binary: &Candidate, main_loop: &Range<u64>) -> Result<Self, String> {
+impl Facts {
+    fn read(binary: &Candidate, main_loop: &Range<u64>) -> Result<Self, String> {
         let version =
             versions::of(binary).ok_or("it is PHP, of a version that it does not tell")?;
-        let offsets = versions::offsets(&version)?;
-        let Some(globals) = binary.export("executor_globals") else {
+        versions::offsets(&version)?;
+        let Some(globals) = binary.symbol("executor_globals") else {
             return Err(format!("it is a thread-safe build of PHP {version}"));
         };
         let unreadable = || format!("it is PHP {version}, but its execute_ex cannot be read");
@@ -72,35 +75,30 @@ impl Engine {
         let switch_rule = (binary.export("jump_fcontext"))
             .and_then(|jump| arch::switch_rule(&machine::decode(binary, &jump)?));
 
-        let in_file = |function: Range<u64>| {
-            let start = binary.elf.offset_of(function.start)?;
-            Some(start..start.checked_add(function.end - function.start)?)
+        let elf = &binary.elf;
+        let function = |name| {
+            let code = binary.export(name).and_then(|code| elf.offsets_of(&code));
+            code.unwrap_or_default()
         };
-        let function = |name| binary.export(name).and_then(in_file).unwrap_or_default();
-        let relative = |data: Range<u64>| binary.relative(data.start);
+        let relative = |address: Option<u64>| address.and_then(|at| elf.relative(at)).unwrap_or(0);
+        let slot = (elf.relocations(binary.file))
+            .find(|entry| (entry.kind, entry.symbol) == (arch::ADDRESS_SLOT, globals.index));
         let mut loops = machine::cold_parts(binary, main_loop, &code);
         loops.push(main_loop.clone());
         Ok(Self {
             is_cli: binary.export("php_cli_get_shell_callbacks").is_some(),
-            layout: Layout {
-                globals_slot: arch::address_slot(binary, globals.start)
-                    .and_then(|slot| binary.relative(slot))
-                    .unwrap_or(0),
-                globals: relative(globals).ok_or_else(unreadable)?,
-                frameless: binary
-                    .export("zend_flf_functions")
-                    .and_then(relative)
-                    .unwrap_or(0),
-                entries: ENTRIES
-                    .map(function)
-                    .map(|code| [code.start, code.end - code.start]),
-                loop_rule,
-                loop_size,
-                switch_rule: switch_rule.unwrap_or(Rule::UNSUPPORTED),
-                offsets,
-            },
+            globals: elf.relative(globals.address).ok_or_else(unreadable)?,
+            globals_slot: relative(slot.map(|slot| slot.place)),
+            frameless: relative(binary.symbol("zend_flf_functions").map(|it| it.address)),
+            entries: ENTRIES.map(function),
+            loop_rule: bytemuck::cast(loop_rule),
+            loop_size,
+            switch_rule: bytemuck::cast(switch_rule.unwrap_or(Rule::UNSUPPORTED)),
             landmarks: Landmarks {
-                loops: loops.into_iter().filter_map(in_file).collect(),
+                loops: loops
+                    .iter()
+                    .filter_map(|part| elf.offsets_of(part))
+                    .collect(),
                 call: function("zend_call_function"),
                 destroy: function("zend_objects_destroy_object"),
             },
@@ -110,9 +108,41 @@ impl Engine {
     }
 }
 
+pub(super) struct Engine {
+    facts: Facts,
+    layout: Layout,
+}
+
+impl Recognised for Engine {
+    const UNREAD: Unread = Unread::interpreted("PHP");
+    const LIBRARIES: &[&str] = &["libphp"];
+    type Facts = Facts;
+
+    fn examine(binary: &Candidate) -> Option<Result<Facts, String>> {
+        let main_loop = binary.export("execute_ex")?;
+        binary.export("zend_vm_kind")?;
+        Some(Facts::read(binary, &main_loop))
+    }
+
+    fn new(facts: Facts) -> Result<Self, String> {
+        let layout = Layout {
+            globals: facts.globals,
+            globals_slot: facts.globals_slot,
+            frameless: facts.frameless,
+            entries: (facts.entries.each_ref())
+                .map(|code| [code.start, code.end.saturating_sub(code.start)]),
+            loop_rule: bytemuck::cast(facts.loop_rule),
+            loop_size: facts.loop_size,
+            switch_rule: bytemuck::cast(facts.switch_rule),
+            offsets: versions::offsets(&facts.version)?,
+        };
+        Ok(Self { facts, layout })
+    }
+}
+
 impl Runtime for Engine {
     fn description(&self) -> String {
-        format!("PHP {}", self.version)
+        format!("PHP {}", self.facts.version)
     }
 
     fn language(&self) -> Language {
@@ -124,8 +154,13 @@ impl Runtime for Engine {
     }
 
     fn marks(&self) -> Vec<Mark> {
-        let loops = self.landmarks.loops.iter().map(|part| (part, mark::LOOP));
-        let marks = loops.chain([(&self.fiber_bottom, mark::FIBER_BOTTOM)]);
+        let loops = self
+            .facts
+            .landmarks
+            .loops
+            .iter()
+            .map(|part| (part, mark::LOOP));
+        let marks = loops.chain([(&self.facts.fiber_bottom, mark::FIBER_BOTTOM)]);
         marks
             .map(|(range, mark)| Mark {
                 range: range.clone(),
@@ -134,19 +169,16 @@ impl Runtime for Engine {
             .collect()
     }
 
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(names::Names)
+    fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance> {
+        let is_cli = self.facts.is_cli;
+        Box::new(instance::Attached { pid, is_cli })
     }
 
     fn is_dispatch(&self, function: &str) -> bool {
         DISPATCH.iter().any(|start| function.starts_with(start))
     }
 
-    fn arrange(&self, frames: &[Frame], binary: BinaryId, is_whole: bool) -> Option<Vec<Frame>> {
-        Some(order::arrange(frames, binary, is_whole, &self.landmarks))
-    }
-
-    fn service_name(&self, pid: u32) -> Option<String> {
-        service::name(pid, self.is_cli)
+    fn arrange(&self, frames: Vec<Frame>, binary: BinaryId, is_whole: bool) -> Vec<Frame> {
+        order::arrange(&frames, binary, is_whole, &self.facts.landmarks)
     }
 }

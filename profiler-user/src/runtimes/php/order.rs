@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use profiler_unwind::frame::{BinaryId, Frame};
 use profiler_unwind::runtime::php::flag;
+use serde::{Deserialize, Serialize};
 
 /// The file offsets of native functions that say something about the PHP frames on their leaf side.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Landmarks {
     /// `execute_ex`, in parts.
     pub loops: Vec<Range<u64>>,

@@ -2,11 +2,10 @@
 //! nowhere else.
 
 use iced_x86::{Code, FlowControl, Instruction, Register as X86};
-use object::elf::{R_X86_64_GLOB_DAT, Rela64, Sym64};
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
-use crate::binary::elf::read_array;
-use crate::runtimes::Candidate;
+/// The relocation of the GOT entry through which a library reaches one of its own variables.
+pub(super) const ADDRESS_SLOT: u32 = object::elf::R_X86_64_GLOB_DAT;
 
 fn above_sp(size: u64, rbp: Saved, rbx: Saved) -> Option<Rule> {
     let (base, offset) = (Register::RSP, size.try_into().ok()?);
@@ -49,22 +48,4 @@ pub(super) fn switch_rule(jump: &[Instruction]) -> Option<Rule> {
             size.wrapping_sub(step.memory_displacement64())
         });
     above_sp(size, Saved::Slot(2), Saved::Slot(3))
-}
-
-/// The entry of the global offset table through which a library reaches one of its own variables.
-pub(super) fn address_slot(binary: &Candidate, variable: u64) -> Option<u64> {
-    use object::LittleEndian as LE;
-
-    let section = binary.elf.section(".rela.dyn")?;
-    let table = binary.elf.sections.get(section.link as usize)?;
-    let count = table.size / size_of::<Sym64<LE>>() as u64;
-    let symbols: Vec<Sym64<LE>> = read_array(binary.file, table.offset, count)?;
-    let count = section.size / size_of::<Rela64<LE>>() as u64;
-    let relocations: Vec<Rela64<LE>> = read_array(binary.file, section.offset, count)?;
-    let slot = relocations.iter().find(|entry| {
-        let symbol = symbols.get(entry.r_sym(LE, false) as usize);
-        entry.r_type(LE, false) == R_X86_64_GLOB_DAT
-            && symbol.is_some_and(|symbol| symbol.st_value.get(LE) == variable)
-    });
-    slot.map(|entry| entry.r_offset.get(LE))
 }

@@ -1,14 +1,15 @@
 //! CPython: recognising the interpreter in a program or a library.
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+mod instance;
 mod lines;
-mod names;
 mod objects;
 mod service;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod versions;
-mod x86_64;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,10 +18,11 @@ use profiler_model::Language;
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::python::layout::{Layout, calls};
 use profiler_unwind::runtime::python::{Python, mark};
+use serde::{Deserialize, Serialize};
 
-use self::versions::{Build, Version};
-use self::x86_64 as arch;
-use super::{Candidate, Detection, Reader, Runtime, machine};
+use self::instance::{Attached, Places};
+use self::versions::{Build, Exports, Version};
+use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
 use crate::binary::tables::Mark;
 
 /// Native functions that only lead from one Python frame to the next, by parts of their names.
@@ -64,32 +66,55 @@ const START_UP: &[&str] = &[
     "run_mod",
 ];
 
-pub(super) fn detect(binary: &Candidate) -> Detection {
-    let get_version = binary.export("Py_GetVersion")?;
-    binary.export("PyCode_Type")?;
-    Some(Interpreter::new(binary, &get_version).map(|found| Arc::new(found) as _))
-}
-
-struct Interpreter {
+#[derive(Serialize, Deserialize)]
+pub(super) struct Facts {
     version: Version,
-    build: Build,
+    exports: Exports,
     marks: Vec<Mark>,
 }
 
-impl Interpreter {
-    fn new(binary: &Candidate, get_version: &Range<u64>) -> Result<Self, String> {
+impl Facts {
+    fn read(binary: &Candidate, get_version: &Range<u64>) -> Result<Self, String> {
         let version = match binary.export("Py_Version") {
             Some(number) => binary.read(number.start).map(Version::from_number),
             None => arch::strings(binary, get_version).find_map(|text| Version::parse(&text)),
         };
         let version = version.ok_or("it is CPython, of a version that it does not tell")?;
-        let build = Build::of(binary, version)?;
-        let marks = loop_marks(binary, &build.layout)
+        let exports = Exports::read(binary);
+        let marks = loop_marks(binary, &Build::of(&exports, version)?.layout)
             .map_err(|why| format!("it is CPython {version}, but its loop {why}"))?;
         Ok(Self {
             version,
-            build,
+            exports,
             marks,
+        })
+    }
+}
+
+pub(super) struct Interpreter {
+    version: Version,
+    build: Build,
+    marks: Vec<Mark>,
+    places: Places,
+}
+
+impl Recognised for Interpreter {
+    const UNREAD: Unread = Unread::interpreted("Python");
+    const LIBRARIES: &[&str] = &["libpython"];
+    type Facts = Facts;
+
+    fn examine(binary: &Candidate) -> Option<Result<Facts, String>> {
+        let get_version = binary.export("Py_GetVersion")?;
+        binary.export("PyCode_Type")?;
+        Some(Facts::read(binary, &get_version))
+    }
+
+    fn new(facts: Facts) -> Result<Self, String> {
+        Ok(Self {
+            build: Build::of(&facts.exports, facts.version)?,
+            version: facts.version,
+            marks: facts.marks,
+            places: Places::new(),
         })
     }
 }
@@ -130,8 +155,7 @@ fn loop_marks(binary: &Candidate, layout: &Layout) -> Result<Vec<Mark>, &'static
         .chain(special)
         .chain([(opening, mark::OPENING)])
         .filter_map(|(part, mark)| {
-            let start = binary.elf.offset_of(part.start)?;
-            let range = start..start.checked_add(part.end.checked_sub(part.start)?)?;
+            let range = binary.elf.offsets_of(&part)?;
             Some(Mark { range, mark })
         });
     Ok(marks.collect())
@@ -159,16 +183,12 @@ impl Runtime for Interpreter {
         self.marks.clone()
     }
 
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(names::Names::new(self.build))
+    fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance> {
+        Box::new(Attached::new(pid, self.build, self.places.clone()))
     }
 
     fn is_dispatch(&self, function: &str) -> bool {
         DISPATCH.iter().any(|part| function.contains(part))
             || START_UP.iter().any(|start| function.starts_with(start))
-    }
-
-    fn service_name(&self, pid: u32) -> Option<String> {
-        service::name(pid)
     }
 }

@@ -13,8 +13,8 @@ use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::{Code, MAX_STEPS, Process, Walk};
 use proptest::prelude::*;
 
+use super::instance::decode;
 use super::lines::Format;
-use super::names::decode;
 use super::versions::{V3_12, Version};
 
 /// The memory is a row of slots, with one struct in each. The first three are the C stack.

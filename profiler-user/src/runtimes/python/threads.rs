@@ -1,18 +1,17 @@
 //! A thread's name, as `threading` has it: `sys.modules["threading"]._active[ident]._name`.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 
-use lru::LruCache;
+use profiler_unwind::arch::control_block;
 use profiler_unwind::record::Sample;
 use profiler_unwind::runtime::python::state_key;
+use rustc_hash::FxHashMap;
 
 use super::objects::Objects;
 use super::versions::Build;
 use crate::process::Remote;
 use crate::runtimes::Recall;
 
-const REMEMBERED_INTERPRETERS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// A thread in a sub-interpreter is mostly known to an older one, which comes later in the list.
 const MAX_INTERPRETERS: usize = 64;
 /// `PyThreadState.interp`
@@ -30,17 +29,15 @@ struct Known {
 
 pub(super) struct Threads {
     build: Build,
-    /// By process image and address.
-    interpreters: LruCache<(u64, u64), Known>,
+    /// By address.
+    interpreters: FxHashMap<u64, Known>,
 }
 
 impl Threads {
     pub fn new(build: Build) -> Self {
-        let mut interpreters = LruCache::unbounded();
-        interpreters.resize(REMEMBERED_INTERPRETERS);
         Self {
             build,
-            interpreters,
+            interpreters: FxHashMap::default(),
         }
     }
 
@@ -58,18 +55,20 @@ impl Threads {
         let mut interpreters = interpreters
             .take_while(|&at| at != 0)
             .take(MAX_INTERPRETERS);
+        if self.interpreters.len() > MAX_INTERPRETERS {
+            self.interpreters.clear();
+        }
         interpreters.find_map(|interpreter| {
-            let known =
-                (self.interpreters).get_or_insert_mut((sample.image, interpreter), Known::default);
+            let known = self.interpreters.entry(interpreter).or_default();
             let threads = objects.entries(known.active(interpreter, &objects)?);
             if threads.is_none() {
                 *known = Known::default();
             }
             // The ident is `pthread_self()`, and an integer of that size is its own hash.
             let threads = threads?;
-            let own = threads
-                .iter()
-                .find(|entry| entry.hash == sample.thread_pointer && entry.value != 0)?;
+            let own = threads.iter().find(|entry| {
+                entry.hash == control_block(sample.thread_pointer) && entry.value != 0
+            })?;
             let name = objects.string(objects.attribute(own.value, "_name")?)?;
             says_more(&name, sample).then_some(name)
         })

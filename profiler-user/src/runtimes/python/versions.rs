@@ -1,15 +1,17 @@
 //! The layout of each version of CPython. The numbers are `offsetof` over its own headers.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use profiler_unwind::runtime::python::layout::{Code, Frame, Layout, Object, Threads, calls};
+use serde::{Deserialize, Serialize};
 
 use super::lines::Format;
 use super::objects::{Attributes, Heap};
 use crate::runtimes::Candidate;
 
 /// In the form of `PY_VERSION_HEX`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Version([u8; 4]);
 
 const RELEASE_CANDIDATE: u8 = 0xc0;
@@ -97,8 +99,43 @@ const fn heap(modules: u64, cached_keys: u64, attributes: Attributes) -> Heap {
     }
 }
 
+/// What a binary says of its own layout.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Exports {
+    /// Relative addresses, by name.
+    addresses: BTreeMap<String, u64>,
+    /// The words at the start of `_PyRuntime`, if they are a `_Py_DebugOffsets`.
+    debug_offsets: Vec<u64>,
+}
+
+type DebugTable = [u64; 96];
+
+impl Exports {
+    pub fn read(binary: &Candidate) -> Self {
+        let names = [
+            "_PyRuntime",
+            "PyCode_Type",
+            "PyUnicode_Type",
+            "PyBytes_Type",
+        ];
+        let address = |name: &str| {
+            Some((
+                name.into(),
+                binary.elf.relative(binary.export(name)?.start)?,
+            ))
+        };
+        let table = (binary.export(names[0]))
+            .and_then(|runtime| binary.read::<DebugTable>(runtime.start))
+            .filter(|table| table[0] == u64::from_le_bytes(*b"xdebugpy"));
+        Self {
+            addresses: names.into_iter().filter_map(address).collect(),
+            debug_offsets: table.map(Vec::from).unwrap_or_default(),
+        }
+    }
+}
+
 impl Build {
-    pub fn of(binary: &Candidate, version: Version) -> Result<Self, String> {
+    pub fn of(exports: &Exports, version: Version) -> Result<Self, String> {
         let Some((_, row)) = ROWS.iter().find(|(known, _)| version.0.starts_with(known)) else {
             let ([a, b], [c, d]) = (ROWS[0].0, ROWS[ROWS.len() - 1].0);
             return Err(format!(
@@ -110,10 +147,11 @@ impl Build {
                 "it is CPython {version}, whose layout was not yet final"
             ));
         }
-        let address = |name, offset| {
-            let address = binary
-                .export(name)
-                .and_then(|data| data.start.checked_add(offset));
+        let relative = |name: &str, offset| {
+            let address = exports
+                .addresses
+                .get(name)
+                .map(|at| at.wrapping_add(offset));
             address.ok_or_else(|| format!("it is CPython {version}, but it does not export {name}"))
         };
         let mut build = match row {
@@ -123,14 +161,12 @@ impl Build {
                 heap,
                 free_threaded: false,
             },
-            Row::Described(places) => (binary.read(address("_PyRuntime", 0)?))
-                .and_then(|table| places.read(&table))
+            Row::Described(places) => (exports.debug_offsets.first_chunk())
+                .and_then(|table| places.read(table))
                 .ok_or_else(|| {
                     format!("it is CPython {version}, but its debug offsets make no sense")
                 })?,
         };
-        let relative =
-            |name, offset| address(name, offset).map(|at| binary.relative(at).unwrap_or(0));
         let layout = &mut build.layout;
         layout.interpreters = relative("_PyRuntime", layout.interpreters)?;
         layout.code_type = relative("PyCode_Type", 0)?;
@@ -304,8 +340,7 @@ const V3_14: DebugOffsets = DebugOffsets {
 };
 
 impl DebugOffsets {
-    fn read(&self, table: &[u64; 96]) -> Option<Build> {
-        (table[0] == u64::from_le_bytes(*b"xdebugpy")).then_some(())?;
+    fn read(&self, table: &DebugTable) -> Option<Build> {
         let free_threaded = table[2] != 0;
         let has_tlbc = self.has_tlbc && free_threaded;
         let wide = |group: usize, member: usize| table[group / 8 + member];

@@ -102,20 +102,17 @@ static QUEUE: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
     queue
 });
 
-/// The sampling thread's end. It never waits.
+/// The sampling thread's end, for one process. It never waits.
 #[derive(Default)]
 pub(in crate::runtimes) struct Loader {
-    /// By process image. A root stays open only while it has jobs, which may outlast its process.
-    roots: FxHashMap<u64, Weak<Root>>,
+    /// It stays open only while it has jobs, which may outlast its process.
+    root: Weak<Root>,
 }
 
 impl Loader {
-    pub fn submit(&mut self, pid: u32, image: u64, request: Request) -> Arc<Pending> {
-        self.roots.retain(|_, root| root.strong_count() > 0);
-        let root = self.roots.get(&image).and_then(Weak::upgrade);
-        let root = root.or_else(|| Root::of(pid).map(Arc::new));
-        self.roots
-            .extend(root.iter().map(|root| (image, Arc::downgrade(root))));
+    pub fn submit(&mut self, pid: u32, request: Request) -> Arc<Pending> {
+        let root = self.root.upgrade().or_else(|| Root::of(pid).map(Arc::new));
+        self.root = root.as_ref().map(Arc::downgrade).unwrap_or_default();
         let pending = Arc::new(Pending {
             id: fastrand::u64(..),
             file: request.file.clone(),

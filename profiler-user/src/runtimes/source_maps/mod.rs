@@ -20,7 +20,7 @@ pub(super) use self::declaration::{Declaration, WINDOW_AFTER, window_before};
 pub(super) use self::files::beside;
 pub(super) use self::loader::{Loader, MAX_MAP_BYTES, Pending, Request};
 use self::table::Table;
-use super::ScriptFrame;
+use super::NamedFrame;
 
 /// Files that V8 cannot run as they are, so that something has compiled them on the way.
 const COMPILED: &[&str] = &["ts", "mts", "cts", "tsx", "jsx", "coffee", "vue", "svelte"];
@@ -55,13 +55,13 @@ impl Position {
     }
 
     /// The frame as its author wrote it. This waits for the map.
-    pub fn original(&self, frame: &ScriptFrame) -> ScriptFrame {
+    pub fn original(&self, frame: &NamedFrame) -> NamedFrame {
         let loaded = self.function.script.wait();
         let mapped =
             (loaded.table.as_deref()).and_then(|table| self.look_up(frame, table, loaded.indent));
         mapped.unwrap_or_else(|| {
             let keep = |line| if loaded.has_own_lines { line } else { 0 };
-            ScriptFrame {
+            NamedFrame {
                 line: keep(frame.line),
                 start_line: keep(frame.start_line),
                 position: None,
@@ -75,7 +75,7 @@ impl Position {
         self.function.script.wait().note
     }
 
-    fn look_up(&self, frame: &ScriptFrame, table: &Table, indent: u32) -> Option<ScriptFrame> {
+    fn look_up(&self, frame: &NamedFrame, table: &Table, indent: u32) -> Option<NamedFrame> {
         let function = &self.function;
         let in_file = |(line, column): Point| match line {
             1 => (line, column.saturating_sub(indent)),
@@ -92,7 +92,7 @@ impl Position {
             Some(format!("#{}", table.name((line, column.checked_add(1)?))?))
         };
         let name = (function.declaration.original(&frame.function, name)).or_else(private);
-        Some(ScriptFrame {
+        Some(NamedFrame {
             function: name.map_or_else(|| frame.function.clone(), Arc::from),
             file: file.clone(),
             line: here.map_or(0, |(_, line)| line),
@@ -100,6 +100,7 @@ impl Position {
             start_line: start
                 .filter(|start| start.0 == file)
                 .map_or(0, |start| start.1),
+            language: frame.language,
             position: None,
         })
     }

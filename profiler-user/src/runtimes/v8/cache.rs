@@ -6,8 +6,15 @@ use lru::LruCache;
 
 const ENTRY_BYTES: usize = 128;
 
+struct Entry<V> {
+    value: V,
+    bytes: usize,
+    /// Since the last renewal.
+    is_used: bool,
+}
+
 pub(super) struct Cache<K, V> {
-    entries: LruCache<K, (V, usize)>,
+    entries: LruCache<K, Entry<V>>,
     bytes: usize,
     limit: usize,
 }
@@ -22,16 +29,38 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     }
 
     pub fn get(&mut self, key: &K) -> Option<V> {
-        self.entries.get(key).map(|(value, _)| value.clone())
+        let entry = self.entries.get_mut(key)?;
+        entry.is_used = true;
+        Some(entry.value.clone())
     }
 
     /// The newest value is always kept, so that a large one is not read again for every frame.
     pub fn put(&mut self, key: K, value: V, bytes: usize) {
-        let bytes = bytes + ENTRY_BYTES;
-        self.bytes += bytes;
-        self.bytes -= self.entries.put(key, (value, bytes)).map_or(0, |old| old.1);
+        let entry = Entry {
+            value,
+            bytes: bytes + ENTRY_BYTES,
+            is_used: true,
+        };
+        self.bytes += entry.bytes;
+        self.bytes -= self.entries.put(key, entry).map_or(0, |old| old.bytes);
         while self.bytes > self.limit && self.entries.len() > 1 {
-            self.bytes -= self.entries.pop_lru().map_or(0, |(_, old)| old.1);
+            self.forget_oldest();
         }
+    }
+
+    /// Forgets the values that have not been used since the last call.
+    pub fn renew(&mut self) {
+        while self.entries.peek_lru().is_some_and(|(_, old)| !old.is_used) {
+            self.forget_oldest();
+        }
+        (self.entries.iter_mut()).for_each(|(_, entry)| entry.is_used = false);
+    }
+
+    fn forget_oldest(&mut self) {
+        self.bytes -= self.entries.pop_lru().map_or(0, |(_, old)| old.bytes);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 }

@@ -9,7 +9,7 @@ use super::calls::{self, with_parts};
 use super::functions::{Function, Heap};
 use super::tables::{self, SourcePosition, row_at};
 use super::{exits, peeled};
-use crate::runtimes::ScriptFrame;
+use crate::runtimes::NamedFrame;
 use crate::runtimes::source_maps::{Point, Position};
 
 /// `SharedFunctionInfo::function_data`: the bytecode, or baseline code that leads to it.
@@ -33,10 +33,10 @@ struct Place {
 }
 
 pub(super) struct Compiled {
-    function: ScriptFrame,
+    function: NamedFrame,
     rows: Vec<(u32, Place)>,
     /// Each inlined function, and the place that calls it.
-    inlined: Vec<(ScriptFrame, Place)>,
+    inlined: Vec<(NamedFrame, Place)>,
 }
 
 impl Compiled {
@@ -188,7 +188,7 @@ impl Compiled {
     }
 
     /// The functions at an offset, innermost first.
-    pub fn at(&self, tier: Tier, offset: u32) -> Option<Vec<ScriptFrame>> {
+    pub fn at(&self, tier: Tier, offset: u32) -> Option<Vec<NamedFrame>> {
         let is_entry = offset == v8::Position::ENTRY;
         let row = row_at(&self.rows, offset).filter(|_| !is_entry);
         let mut place = row.copied().unwrap_or(Place {
@@ -207,7 +207,7 @@ impl Compiled {
             let inlined = place.inlining.map(|at| &self.inlined[usize::from(at)]);
             let function = inlined.map_or(&self.function, |(function, _)| function);
             let (line, column) = place.point;
-            frames.push(ScriptFrame {
+            frames.push(NamedFrame {
                 line,
                 position: (function.position.clone()).map(|start| Position { column, ..start }),
                 ..function.clone()

@@ -6,13 +6,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use profiler_model::Language;
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Identity, SCRIPT_NAME, SCRIPT_SOURCE, Tagged};
 
 use super::cache::Cache;
 use super::versions::Build;
 use super::{intact, strings};
-use crate::runtimes::ScriptFrame;
+use crate::runtimes::NamedFrame;
 use crate::runtimes::source_maps::{
     self, Declaration, Loader, MAX_MAP_BYTES, Pending, Point, Position, Request, WINDOW_AFTER,
     is_compiled, window_before,
@@ -25,8 +26,8 @@ const NEAR_UNITS: u32 = 256;
 const ARRAY_ELEMENTS: u64 = 16;
 const MAX_ARRAY_BYTES: usize = 4 << 20;
 
-/// By process image and [`Identity::script_key`].
-pub(super) type Scripts = Cache<(u64, u64), Arc<Script>>;
+/// By [`Identity::script_key`].
+pub(super) type Scripts = Cache<u64, Arc<Script>>;
 
 pub(super) struct Script {
     file: Arc<str>,
@@ -69,13 +70,14 @@ pub(super) struct Function {
 
 impl Function {
     /// The function, at its start.
-    pub fn frame(&self) -> ScriptFrame {
+    pub fn frame(&self) -> NamedFrame {
         let (line, column) = self.script.point(self.first);
-        ScriptFrame {
+        NamedFrame {
             function: self.name.clone(),
             file: self.script.file.clone(),
             line,
             start_line: line,
+            language: Language::JavaScript,
             position: (self.mapped.clone()).map(|function| Position { function, column }),
         }
     }
@@ -95,7 +97,6 @@ pub(super) struct Heap<'a, M> {
     pub build: &'a Build,
     pub memory: &'a M,
     pub pid: u32,
-    pub image: u64,
     pub maps: &'a mut Loader,
     pub scripts: &'a mut Scripts,
 }
@@ -160,7 +161,7 @@ impl<M: Memory> Heap<'_, M> {
             .map_or(identity.after_names, |at| identity.scope.address(at.into()));
         let range: [Tagged; 2] = self.memory.read(range)?;
         let [first, last] = range.map(|word| u32::try_from(word.integer()?).ok());
-        let script_key = (self.image, identity.script_key);
+        let script_key = identity.script_key;
         let known = self.scripts.get(&script_key);
         let is_new = known.is_none();
         let script = known.or_else(|| self.script(identity.script).map(Arc::new))?;
@@ -251,7 +252,7 @@ impl<M: Memory> Heap<'_, M> {
             }
             found.line_starts = Some(request.line_starts.clone());
             found.map = (request.url.as_deref() != Some("") || is_compiled(&found.file))
-                .then(|| self.maps.submit(self.pid, self.image, request));
+                .then(|| self.maps.submit(self.pid, request));
         }
         Some(found)
     }

@@ -3,12 +3,13 @@
 //! A dead object keeps its links, so looking at those twice proves nothing. And the allocator can
 //! split a free range anywhere, so a header can outlast the body that follows it.
 
+use profiler_unwind::arch::MIN_PAGE_BYTES;
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::Tagged;
 
 const WORD: u64 = 8;
 /// V8 gives whole free pages back to the kernel, and they read as zeros from then on.
-const PAGE: usize = 4096;
+const PAGE: usize = MIN_PAGE_BYTES as usize;
 /// Whatever has been put in the place of a body begins with a pointer, so it shows early.
 const MAX_PROBES: usize = 64;
 

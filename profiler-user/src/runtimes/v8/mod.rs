@@ -5,9 +5,9 @@ mod calls;
 mod compiled;
 mod exits;
 mod functions;
+mod instance;
 mod intact;
 mod peeled;
-mod reader;
 mod service;
 mod strings;
 mod tables;
@@ -15,7 +15,8 @@ mod tables;
 mod tests;
 mod versions;
 
-use std::fs;
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -23,14 +24,14 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use profiler_model::Language;
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::v8::{V8, mark};
+use serde::{Deserialize, Serialize};
 
-use self::reader::V8Reader;
+use self::instance::Attached;
 use self::versions::{Build, VERSIONS};
-use super::symbols::{self, Symbols};
-use super::{Candidate, Detection, Reader, Runtime};
+use super::candidate::Symbols;
+use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
 use crate::binary::source::Source;
 use crate::binary::tables::Mark;
-use crate::process::procfs;
 
 /// No build of V8 has less code, so the symbols of other binaries need not be read.
 const MIN_CODE_BYTES: u64 = 4 << 20;
@@ -63,52 +64,56 @@ const DISPATCH: &[&str] = &[
     "v8::internal::Execution::",
 ];
 
-pub(super) fn detect(binary: &Candidate) -> Detection {
-    binary.code().find(|code| code.size >= MIN_CODE_BYTES)?;
-    let [address, size] = BUILTINS_GETTERS;
-    let exported = [VERSION, CONSTANT, BYTECODE_SIZES, address, size];
-    let mut symbols = symbols::find(binary, SHT_DYNSYM, &exported)?;
-    symbols.get(&format!("{VERSION}ajor_E"))?;
-    let kept = [CONSTANT, BYTECODE_SIZES, BUILTINS, FIRST_HANDLER];
-    symbols.extend(symbols::find(binary, SHT_SYMTAB, &kept).unwrap_or_default());
-    let number = |name: &str| binary.read::<u32>(symbols.get(name)?.start);
-    let major = number(&format!("{VERSION}ajor_E"))?;
-    let minor = number(&format!("{VERSION}inor_E"))?;
-    let node = Node::new(binary, &symbols, (major, minor));
-    Some(match node {
-        Ok(node) => Ok(Arc::new(node)),
-        Err(why) => Err(format!("V8 {major}.{minor} {why}")),
-    })
-}
-
-struct Node {
-    build: Build,
+#[derive(Serialize, Deserialize)]
+pub(super) struct Facts {
+    v8: (u32, u32),
+    /// Those of the `v8dbg_` symbols that are used.
+    constants: BTreeMap<String, u16>,
+    bytecode_sizes: Vec<u8>,
     marks: Vec<Mark>,
 }
 
-impl Node {
-    fn new(binary: &Candidate, symbols: &Symbols, v8: (u32, u32)) -> Result<Self, String> {
-        let Some(version) = VERSIONS.iter().find(|version| version.v8 == v8) else {
-            let known: Vec<_> = VERSIONS.iter().map(|row| row.node.to_string()).collect();
-            return Err(format!(
-                "is not that of Node.js {}; run with --perf-basic-prof for names",
-                known.join(", ")
-            ));
-        };
+fn stripped(name: &str) -> String {
+    format!("lacks the symbol {name}; use an unstripped build")
+}
+
+fn with_version((major, minor): (u32, u32), why: String) -> String {
+    format!("V8 {major}.{minor} {why}")
+}
+
+fn build(
+    v8: (u32, u32),
+    constant: impl Fn(&str) -> Option<u16>,
+    bytecode_sizes: Vec<u8>,
+) -> Result<Build, String> {
+    let Some(version) = VERSIONS.iter().find(|version| version.v8 == v8) else {
+        let known: Vec<_> = VERSIONS.iter().map(|row| row.node.to_string()).collect();
+        return Err(format!(
+            "is not that of Node.js {}; run with --perf-basic-prof for names",
+            known.join(", ")
+        ));
+    };
+    if constant("TaggedSize") == Some(4) {
+        return Err("was built with pointer compression".into());
+    }
+    Build::new(version, constant, bytecode_sizes)
+        .map_err(|name| stripped(&format!("{CONSTANT}{name}")))
+}
+
+impl Facts {
+    fn read(binary: &Candidate, symbols: &Symbols, v8: (u32, u32)) -> Result<Self, String> {
+        let constants = RefCell::new(BTreeMap::new());
         let constant = |name: &str| {
             let value = binary.read::<u32>(symbols.get(&format!("{CONSTANT}{name}"))?.start)?;
-            u16::try_from(value).ok()
+            let value = u16::try_from(value).ok()?;
+            constants.borrow_mut().insert(name.to_owned(), value);
+            Some(value)
         };
-        if constant("TaggedSize") == Some(4) {
-            return Err("was built with pointer compression".into());
-        }
+        build(v8, constant, Vec::new())?;
         let sizes = symbols.get(BYTECODE_SIZES).and_then(|sizes| {
             let offset = binary.elf.offset_of(sizes.start)?;
             Source::bytes(binary.file, offset, sizes.end - sizes.start, 3 * 256)
         });
-        let stripped = |name: &str| format!("lacks the symbol {name}; use an unstripped build");
-        let build = Build::new(version, constant, sizes.unwrap_or_default())
-            .map_err(|name| stripped(&format!("{CONSTANT}{name}")))?;
         let Range { start, end } = builtins(binary, symbols).ok_or_else(|| stripped(BUILTINS))?;
         let handlers = (symbols.get(FIRST_HANDLER))
             .and_then(|handler| binary.elf.offset_of(handler.start))
@@ -117,8 +122,44 @@ impl Node {
             (start..handlers, mark::BUILTIN),
             (handlers..end, mark::HANDLER),
         ];
-        let marks = marks.map(|(range, mark)| Mark { range, mark }).into();
-        Ok(Self { build, marks })
+        Ok(Self {
+            v8,
+            constants: constants.into_inner(),
+            bytecode_sizes: sizes.unwrap_or_default(),
+            marks: marks.map(|(range, mark)| Mark { range, mark }).into(),
+        })
+    }
+}
+
+pub(super) struct Node {
+    build: Arc<Build>,
+    marks: Vec<Mark>,
+}
+
+impl Recognised for Node {
+    const UNREAD: Unread = Unread::compiled("JavaScript");
+    type Facts = Facts;
+
+    fn examine(binary: &Candidate) -> Option<Result<Facts, String>> {
+        binary.code().find(|code| code.size >= MIN_CODE_BYTES)?;
+        let [address, size] = BUILTINS_GETTERS;
+        let exported = [VERSION, CONSTANT, BYTECODE_SIZES, address, size];
+        let mut symbols = binary.search(SHT_DYNSYM, &exported);
+        symbols.get(&format!("{VERSION}ajor_E"))?;
+        let kept = [CONSTANT, BYTECODE_SIZES, BUILTINS, FIRST_HANDLER];
+        symbols.extend(binary.search(SHT_SYMTAB, &kept));
+        let number = |end: &str| binary.read::<u32>(symbols.get(&format!("{VERSION}{end}"))?.start);
+        let v8 = (number("ajor_E")?, number("inor_E")?);
+        Some(Facts::read(binary, &symbols, v8).map_err(|why| with_version(v8, why)))
+    }
+
+    fn new(facts: Facts) -> Result<Self, String> {
+        let constant = |name: &str| facts.constants.get(name).copied();
+        let build = build(facts.v8, constant, facts.bytecode_sizes);
+        Ok(Self {
+            build: Arc::new(build.map_err(|why| with_version(facts.v8, why))?),
+            marks: facts.marks,
+        })
     }
 }
 
@@ -127,26 +168,11 @@ fn builtins(binary: &Candidate, symbols: &Symbols) -> Option<Range<u64>> {
     let [address, size] = BUILTINS_GETTERS;
     let place = |name: &str, getter: &str| match symbols.get(name) {
         Some(symbol) => Some(symbol.start),
-        None => first_operand(binary, symbols.get(getter)?.start),
+        None => machine::first_operand(&machine::decode(binary, symbols.get(getter)?)?),
     };
     let start = binary.elf.offset_of(place(BUILTINS, address)?)?;
     let size: u32 = binary.read(place(&format!("{BUILTINS}size_"), size)?)?;
     Some(start..start.checked_add(size.into())?)
-}
-
-/// The first address that a short function names.
-fn first_operand(binary: &Candidate, function: u64) -> Option<u64> {
-    let code: [u8; 32] = binary.read(function)?;
-    let decoder = iced_x86::Decoder::with_ip(64, &code, function, iced_x86::DecoderOptions::NONE);
-    (decoder.into_iter())
-        .take_while(|instruction| instruction.mnemonic() != iced_x86::Mnemonic::Ret)
-        .find_map(|instruction| {
-            if instruction.is_ip_rel_memory_operand() {
-                Some(instruction.ip_rel_memory_address())
-            } else {
-                instruction.try_immediate(1).ok()
-            }
-        })
 }
 
 impl Runtime for Node {
@@ -170,18 +196,11 @@ impl Runtime for Node {
         self.marks.clone()
     }
 
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(V8Reader::new(self.build.clone()))
+    fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance> {
+        Box::new(Attached::new(pid, self.build.clone()))
     }
 
     fn is_dispatch(&self, function: &str) -> bool {
         DISPATCH.iter().any(|start| function.starts_with(start))
-    }
-
-    fn service_name(&self, pid: u32) -> Option<String> {
-        let command = procfs::command_line(pid)?;
-        let task = procfs::living_thread(pid);
-        let folder = fs::read_link(format!("/proc/{task}/cwd")).unwrap_or_default();
-        service::name(command.split('\0'), &folder)
     }
 }

@@ -16,8 +16,7 @@ struct Arena(Vec<u8>);
 
 impl Memory for Arena {
     fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        let bytes = (self.0.get(address as usize..)).and_then(|rest| rest.get(..out.len()));
-        bytes.map(|bytes| out.copy_from_slice(bytes)).is_some()
+        self.0.as_slice().read_bytes(address, out)
     }
 }
 
@@ -222,4 +221,16 @@ proptest! {
         prop_assert!(rows.is_sorted_by_key(|row| row.0));
         prop_assert!(baseline_offsets(&table, &code, &[2; 15]).unwrap_or_default().is_sorted());
     }
+}
+
+#[test]
+fn a_renewal_keeps_only_what_has_been_used_since_the_last() {
+    let mut cache = Cache::new(1 << 20);
+    (0..3).for_each(|key| cache.put(key, key, 10));
+    let each = cache.bytes() / 3;
+    cache.renew();
+    cache.get(&0);
+    cache.renew();
+    assert_eq!([0, 1, 2].map(|key| cache.get(&key)), [Some(0), None, None]);
+    assert_eq!(cache.bytes(), each);
 }

@@ -5,14 +5,11 @@
 
 use std::rc::Rc;
 
-use object::LittleEndian as LE;
-use object::elf::{self, Sym64};
+use object::elf;
 
-use crate::binary::elf::{Elf, Section, read_array};
+use crate::binary::elf::{Elf, Entry as Symbol, Section, SymbolTable};
 use crate::binary::source::Source;
 
-const SYMBOL_BYTES: u64 = size_of::<Sym64<LE>>() as u64;
-const SYMBOLS_PER_READ: u64 = 4096;
 const MAX_NAME: u64 = 64 << 10;
 /// Identical code folding can give thousands of names to one address.
 const MAX_ALIASES: usize = 32;
@@ -29,7 +26,7 @@ struct Entry {
 
 pub struct Table {
     source: Rc<dyn Source>,
-    strings: Section,
+    symbols: SymbolTable,
     entries: Vec<Entry>,
     /// Whether every function is listed, so that a sizeless one must end at the next symbol.
     /// Stripping local symbols (`strip -x`, `ld -x`) and MiniDebugInfo both leave holes.
@@ -39,18 +36,14 @@ pub struct Table {
 impl Table {
     /// Reads the table of one kind, `SHT_SYMTAB` or `SHT_DYNSYM`. `None` if it names no code.
     pub fn read(source: Rc<dyn Source>, elf: &Elf, kind: u32) -> Option<Self> {
-        let symbols = elf.sections.iter().find(|section| section.kind == kind)?;
-        let strings = *elf.sections.get(symbols.link as usize)?;
-        let count = symbols.size / SYMBOL_BYTES;
-        let mut entries = Vec::new();
-        let mut has_files = false;
-        for first in (0..count).step_by(SYMBOLS_PER_READ as usize) {
-            let offset = symbols.offset.checked_add(first * SYMBOL_BYTES)?;
-            let batch: Vec<Sym64<LE>> =
-                read_array(&source, offset, SYMBOLS_PER_READ.min(count - first))?;
-            has_files |= batch.iter().any(|symbol| symbol.st_type() == elf::STT_FILE);
-            entries.extend(batch.iter().filter_map(|symbol| Entry::new(symbol, elf)));
+        let symbols = elf.symbols(kind)?;
+        let (mut entries, mut has_files, mut count) = (Vec::new(), false, 0);
+        for symbol in symbols.entries(&source) {
+            has_files |= symbol.kind == elf::STT_FILE;
+            entries.extend(Entry::new(&symbol, elf));
+            count += 1;
         }
+        (count == symbols.count()).then_some(())?;
         entries.sort_unstable_by_key(|entry| (entry.address, entry.local, entry.name));
         entries.shrink_to_fit();
         // A program of one assembly file has neither local functions nor sizes.
@@ -59,7 +52,7 @@ impl Table {
         let exhaustive = kind == elf::SHT_SYMTAB && has_files && (has_locals || !has_sizes);
         (!entries.is_empty()).then_some(Self {
             source,
-            strings,
+            symbols,
             exhaustive,
             entries,
         })
@@ -105,26 +98,23 @@ impl Table {
     }
 
     fn name(&self, entry: &Entry) -> Option<String> {
-        let room = self.strings.size.checked_sub(entry.name.into())?;
-        let offset = self.strings.offset.checked_add(entry.name.into())?;
-        let bytes = self.source.c_string(offset, room.min(MAX_NAME))?;
+        let bytes = self.symbols.name(&self.source, entry.name, MAX_NAME)?;
         let name = String::from_utf8_lossy(&bytes);
         Some(source_name(&name).to_owned()).filter(|name| !name.is_empty())
     }
 }
 
 impl Entry {
-    fn new(symbol: &Sym64<LE>, elf: &Elf) -> Option<Self> {
-        let section = symbol.st_shndx.get(LE);
+    fn new(symbol: &Symbol, elf: &Elf) -> Option<Self> {
         let is_code = matches!(
-            symbol.st_type(),
+            symbol.kind,
             elf::STT_FUNC | elf::STT_GNU_IFUNC | elf::STT_NOTYPE
         );
-        (is_code && elf.sections.get(usize::from(section))?.is_code()).then_some(Self {
-            address: symbol.st_value.get(LE),
-            size: symbol.st_size.get(LE).try_into().ok()?,
-            name: symbol.st_name.get(LE),
-            local: symbol.st_bind() == elf::STB_LOCAL,
+        (is_code && elf.sections.get(usize::from(symbol.section))?.is_code()).then_some(Self {
+            address: symbol.address,
+            size: symbol.size.try_into().ok()?,
+            name: symbol.name,
+            local: symbol.is_local,
         })
     }
 }

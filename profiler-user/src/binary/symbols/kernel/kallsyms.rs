@@ -2,7 +2,8 @@
 
 use std::io::BufRead;
 
-const PAGE: u64 = 4096;
+use crate::host;
+
 const NO_NAME: u32 = u32::MAX;
 
 pub struct Line<'a> {
@@ -193,7 +194,7 @@ pub fn read_modules(input: impl BufRead, modules: &mut [Module]) {
             }
             // Nothing says where the last function ends, but its page is the module's own.
             if let Some(&(last, _)) = found.last() {
-                symbols.push((last | (PAGE - 1)).saturating_add(1), None);
+                symbols.push((last | (host::page_bytes() - 1)).saturating_add(1), None);
             }
             symbols.finish()
         });

@@ -34,13 +34,13 @@ fn contradicts(inferred: Saved, real: Saved, real_cfa: Cfa, at_call: bool) -> bo
 fn score(name: &str) -> Score {
     let subject = Subject::open(name);
     let bytes = &subject.bytes[..];
-    let binary = Binary::parse(&bytes).unwrap();
+    let binary = Binary::parse(&bytes, bytes.len() as u64).unwrap();
     let real = cfi::eh_frame(&binary, &binary.no_rows()).unwrap();
     let stubs = arch::plt_rows(&binary, &binary.no_rows()).unwrap();
     let inferred = arch::inferred_rows(&binary, &stubs).unwrap();
 
     let mut score = Score::default();
-    let text = binary.section(".text").unwrap().addresses.clone();
+    let text = binary.section(".text").unwrap().addresses;
     for (range, real) in real.within(text) {
         let Cfa::Offset { base, .. } = real.cfa() else {
             continue;

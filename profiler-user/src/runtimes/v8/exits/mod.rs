@@ -4,12 +4,12 @@
 //! says which position each exit is for. Maglev lays code out in the order of the bytecode, so what
 //! lies between two such instructions comes from between their positions.
 
-mod x86_64;
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use self::x86_64 as arch;
 use super::tables::{SourcePosition, row_at, unsigned};
 
 /// `RelocInfo::Mode`

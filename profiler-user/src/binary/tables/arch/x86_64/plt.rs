@@ -14,7 +14,7 @@ const LAZY_HEADER: [u8; 2] = [0xff, 0x35];
 
 pub(crate) fn plt_rows(binary: &Binary, known: &Rows) -> Result<Rows, CompileError> {
     let sections = SECTIONS.iter().filter_map(|name| binary.section(name));
-    let mut ranges: Vec<_> = sections.map(|section| section.addresses.clone()).collect();
+    let mut ranges: Vec<_> = sections.map(|section| section.addresses).collect();
     ranges.sort_by_key(|range| range.start);
 
     let mut rows = binary.no_rows();

@@ -45,15 +45,17 @@ pub(crate) fn inferred_rows(binary: &Binary, known: &Rows) -> Result<Rows, Compi
                     Landmark::Boundary
                 },
             );
-        })?;
+        });
     }
 
     let mut tracer = Tracer::new(&code, known);
     for range in signal_returns(&gaps) {
         tracer.assign(range, Rule::plain(Cfa::Signal));
     }
-    if binary.entry != 0 && (binary.is_program || starts_a_process(&code, binary.entry)) {
-        tracer.function(binary.entry, State::ROOT, Start::Certain);
+    if binary.elf.entry != 0
+        && (binary.elf.is_program() || starts_a_process(&code, binary.elf.entry))
+    {
+        tracer.function(binary.elf.entry, State::ROOT, Start::Certain);
     }
     for address in code.addresses(Landmark::Entry) {
         tracer.function(address, State::ENTRY, Start::Certain);

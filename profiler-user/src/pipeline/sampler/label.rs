@@ -1,0 +1,66 @@
+//! Asks a stack's runtime what its service and its thread are called.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use lru::LruCache;
+use profiler_unwind::frame::BinaryId;
+
+use super::known::Known;
+use super::thread_names::ThreadNames;
+use crate::pipeline::raw::RawSample;
+
+const REMEMBERED_SERVICES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+
+/// The answers outlive their instance, for the samples of a process's last moments.
+pub(super) struct Labeller {
+    /// By process image and name: a server's workers rename themselves after they start.
+    services: LruCache<(u64, [u8; 16]), Option<Arc<str>>>,
+    pub threads: ThreadNames,
+}
+
+impl Labeller {
+    pub fn new() -> Self {
+        let mut services = LruCache::unbounded();
+        services.resize(REMEMBERED_SERVICES);
+        Self {
+            services,
+            threads: ThreadNames::new(),
+        }
+    }
+
+    /// All are asked about first, so that a name found late in a round holds for all of its samples.
+    pub fn label(&mut self, samples: &mut [RawSample], now: u64, known: &mut Known) {
+        let key = |raw: &RawSample| (raw.sample.image, raw.sample.process_name);
+        for raw in &*samples {
+            let Some(binary) = runtime_of(raw, known) else {
+                continue;
+            };
+            let (sample, instances) = (&raw.sample, &mut known.instances);
+            self.services.get_or_insert(key(raw), || {
+                instances.with(sample, binary, |it| it.service_name().map(Arc::from))
+            });
+            let recall = |key| known.hints.get(key);
+            self.threads.refresh(sample, now, || {
+                instances.with(sample, binary, |it| it.thread_name(sample, &recall))
+            });
+        }
+        for raw in samples {
+            raw.service = self.services.get(&key(raw)).cloned().flatten();
+            raw.thread_name = self.threads.get(&raw.sample);
+        }
+    }
+}
+
+/// A walk that the agent has finished may have met a runtime's binary only then.
+fn runtime_of(raw: &RawSample, known: &Known) -> Option<BinaryId> {
+    let finished = raw
+        .user
+        .as_ref()
+        .filter(|it| it.id != raw.sample.user_stack);
+    let outermost = match finished {
+        Some(user) => known.instances.outermost(&user.words),
+        None => raw.scripts.as_ref()?.outermost,
+    };
+    outermost.map(|(binary, _)| binary)
+}

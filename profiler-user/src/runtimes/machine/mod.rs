@@ -1,0 +1,57 @@
+//! The machine code of a runtime's functions, which says what a stripped build says nowhere else.
+
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
+
+use std::ops::Range;
+
+use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
+
+pub(super) use self::arch::{Instruction, first_operand};
+use super::Candidate;
+use crate::binary::source::Source;
+
+const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+const MAX_INDEX_BYTES: u64 = 16 << 20;
+
+pub(super) fn decode(binary: &Candidate, function: &Range<u64>) -> Option<Vec<Instruction>> {
+    let offset = binary.elf.offset_of(function.start)?;
+    let bytes = (binary.file).bytes(offset, function.end - function.start, MAX_FUNCTION_BYTES)?;
+    Some(arch::decode(&bytes, function.start))
+}
+
+/// The parts of a function that the compiler has moved away: those that its conditional jumps
+/// lead into. A jump to the very start of a part may be a tail call, and proves nothing.
+pub(super) fn cold_parts(
+    binary: &Candidate,
+    function: &Range<u64>,
+    code: &[Instruction],
+) -> Vec<Range<u64>> {
+    let starts = function_starts(binary).unwrap_or_default();
+    let mut parts: Vec<_> = (code.iter())
+        .filter_map(arch::branch_target)
+        .filter(|target| !function.contains(target))
+        .filter_map(|target| {
+            let next = starts.partition_point(|&start| start <= target);
+            let part = *starts.get(next.checked_sub(1)?)?..*starts.get(next)?;
+            (part.start != target).then_some(part)
+        })
+        .collect();
+    parts.sort_by_key(|part| part.start);
+    parts.dedup();
+    parts
+}
+
+/// Where each function with unwind information starts, in ascending order.
+fn function_starts(binary: &Candidate) -> Option<Vec<u64>> {
+    let section = binary.elf.section(".eh_frame_hdr")?;
+    let bytes = section.bytes(binary.file, MAX_INDEX_BYTES)?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(section.address);
+    let header = EhFrameHdr::new(&bytes, LittleEndian)
+        .parse(&bases, 8)
+        .ok()?;
+    let table = header.table()?;
+    let mut entries = table.iter(&bases);
+    let starts = std::iter::from_fn(|| Some(entries.next().ok()??.0.pointer()));
+    Some(starts.collect())
+}

@@ -1,0 +1,103 @@
+//! The runtime that one binary holds.
+
+use std::sync::Arc;
+
+use profiler_model::Language;
+use profiler_unwind::frame::{BinaryId, Frame};
+use profiler_unwind::runtime::RuntimeInfo;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Candidate, Instance, Unread};
+use crate::binary::tables::Mark;
+
+pub(crate) trait Runtime: Send + Sync {
+    /// Its name and version, for people.
+    fn description(&self) -> String;
+
+    /// That of frames which get no name.
+    fn language(&self) -> Language;
+
+    /// What the kernel's step needs.
+    fn info(&self) -> RuntimeInfo;
+
+    /// The code at which the step is to be called.
+    fn marks(&self) -> Vec<Mark>;
+
+    /// Called when a process is first sampled in it, on the sampling thread. The process may have
+    /// ended by then. Neither this nor the instance may block.
+    fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance>;
+
+    /// Whether a native function of this binary only passes calls on. Such frames, and those with
+    /// no name, are hidden by default when they lead to an interpreted frame.
+    fn is_dispatch(&self, _function: &str) -> bool {
+        false
+    }
+
+    /// Moves this binary's script frames to their places, if the step could not tell those.
+    /// `frames` are leaf first, and `is_whole` if they reach the root.
+    fn arrange(&self, frames: Vec<Frame>, _binary: BinaryId, _is_whole: bool) -> Vec<Frame> {
+        frames
+    }
+}
+
+/// How a runtime is found in a binary. An error says which one it is and why it is not supported;
+/// such a binary gets native frames only.
+pub(super) trait Recognised: Runtime + Sized + 'static {
+    /// The frames that go unread after an error.
+    const UNREAD: Unread;
+    /// The starts of the names of its libraries, if it can list its frames without the native stack.
+    const LIBRARIES: &'static [&'static str] = &[];
+
+    /// All that is read from the binary. A capture keeps this in the binary's place, so the rows of
+    /// offsets for each version belong in [`Self::new`], where a replay checks them.
+    type Facts: Serialize + DeserializeOwned;
+
+    /// `None` if the binary is not this runtime. Most are not, so that answer has to be quick.
+    fn examine(binary: &Candidate) -> Option<Result<Self::Facts, String>>;
+
+    fn new(facts: Self::Facts) -> Result<Self, String>;
+}
+
+/// Some runtime's [`Recognised::Facts`].
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SavedFacts {
+    pub(super) name: String,
+    facts: serde_json::Value,
+}
+
+type Found<T = Arc<dyn Runtime>> = Result<T, String>;
+
+/// A [`Recognised`] type, as a value for the list.
+pub(super) struct InBinary {
+    pub unread: Unread,
+    pub libraries: &'static [&'static str],
+    pub detect: fn(&Candidate) -> Option<Found>,
+    pub save: fn(&Candidate) -> Option<Found<SavedFacts>>,
+    pub restore: fn(&SavedFacts) -> Found,
+}
+
+impl InBinary {
+    pub const fn of<R: Recognised>() -> Self {
+        Self {
+            unread: R::UNREAD,
+            libraries: R::LIBRARIES,
+            detect: |binary| Some(R::examine(binary)?.and_then(shared::<R>)),
+            save: |binary| {
+                Some(R::examine(binary)?.and_then(|facts| {
+                    Ok(SavedFacts {
+                        name: R::UNREAD.name.into(),
+                        facts: serde_json::to_value(facts).map_err(|error| error.to_string())?,
+                    })
+                }))
+            },
+            restore: |saved| {
+                shared::<R>(R::Facts::deserialize(&saved.facts).map_err(|error| error.to_string())?)
+            },
+        }
+    }
+}
+
+fn shared<R: Recognised>(facts: R::Facts) -> Found {
+    Ok(Arc::new(R::new(facts)?))
+}

@@ -1,0 +1,122 @@
+//! Which runtime writes a process's code, and how it can be made to name it.
+//!
+//! It is told by the names of the mapped files. A wrong guess costs a hint, a colour or a mark, not a frame.
+
+use std::path::Path;
+
+use profiler_model::Language;
+
+use super::{Unread, unread};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Writer {
+    Jvm,
+    Dotnet,
+    V8,
+    Deno,
+    JavaScriptCore,
+    Bun,
+    Wasmtime,
+    Erlang,
+    LuaJit,
+    Ruby,
+    Unknown,
+}
+
+/// What the names of runtimes' files start with.
+const FILES: &[(&str, Writer)] = &[
+    ("libjvm.so", Writer::Jvm),
+    ("libcoreclr.so", Writer::Dotnet),
+    ("libnode.so", Writer::V8),
+    ("libjavascriptcore", Writer::JavaScriptCore),
+    ("_libwasmtime", Writer::Wasmtime),
+    ("libwasmtime", Writer::Wasmtime),
+    ("wasmtime", Writer::Wasmtime),
+    ("beam.smp", Writer::Erlang),
+    ("libluajit", Writer::LuaJit),
+    ("luajit", Writer::LuaJit),
+    ("libruby", Writer::Ruby),
+];
+
+impl Writer {
+    pub fn of_file(path: &Path) -> Option<Self> {
+        match path.file_name()?.to_str()? {
+            "node" | "nodejs" => Some(Self::V8),
+            "deno" => Some(Self::Deno),
+            "bun" | "bun.exe" => Some(Self::Bun),
+            "ruby" => Some(Self::Ruby),
+            name => (FILES.iter())
+                .find(|(start, _)| name.starts_with(start))
+                .map(|(_, writer)| *writer),
+        }
+    }
+
+    pub fn language(self, name: &[u8]) -> Language {
+        let ends_in_tier = [&b"-liftoff"[..], b"-turbofan"].map(|tier| name.ends_with(tier));
+        match self {
+            _ if name.starts_with(b"wasm[") => Language::Wasm,
+            _ if name.starts_with(b"py::") => Language::Python,
+            Self::V8 | Self::Deno if ends_in_tier.contains(&true) => Language::Wasm,
+            Self::V8 | Self::Deno | Self::JavaScriptCore | Self::Bun => Language::JavaScript,
+            Self::Jvm => Language::Java,
+            Self::Dotnet => Language::Dotnet,
+            Self::Wasmtime => Language::Wasm,
+            Self::Ruby => Language::Ruby,
+            Self::Erlang | Self::LuaJit | Self::Unknown => Language::Jit,
+        }
+    }
+
+    /// The frames that a stack in its code lacks.
+    pub fn unread(self) -> Option<Unread> {
+        match self {
+            Self::Deno => Some(unread::DENO),
+            Self::Bun => Some(unread::BUN),
+            Self::Erlang => Some(unread::BEAM),
+            Self::LuaJit => Some(unread::LUAJIT),
+            Self::Ruby => Some(unread::RUBY),
+            _ => None,
+        }
+    }
+
+    /// How far the addresses in a jitdump's line table lie above the code's own. V8 adds the size
+    /// of the ELF header that `perf inject` puts before the code.
+    pub fn line_table_shift(self, name: &[u8]) -> u64 {
+        let is_v8 = matches!(self, Self::V8 | Self::Deno) || name.starts_with(b"JS:");
+        if is_v8 { 0x40 } else { 0 }
+    }
+
+    /// What to do about frames that have no name.
+    pub fn advice(self) -> &'static str {
+        match self {
+            Self::Jvm => {
+                "start the JVM with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` \
+                 once the code is hot and before the recording ends"
+            }
+            Self::Dotnet => {
+                "start .NET with DOTNET_PerfMapEnabled=1, and with DOTNET_ReadyToRun=0 to name \
+                 its precompiled libraries too"
+            }
+            Self::V8 => {
+                "start Node.js with --perf-basic-prof, or with --perf-prof to get lines too"
+            }
+            Self::JavaScriptCore => {
+                "start jsc with --useJITDump=true, or its host with JSC_useJITDump=true"
+            }
+            Self::Deno => "start Deno with --v8-flags=--perf-basic-prof",
+            Self::Bun => "start Bun with BUN_JSC_useJITDump=1",
+            Self::LuaJit => {
+                "LuaJIT names its traces only if it was built with LUAJIT_USE_PERFTOOLS"
+            }
+            Self::Ruby => "start Ruby 3.3 or later with --yjit-perf",
+            Self::Wasmtime => {
+                "Wasmtime's modules need no flag unless they are gone before they can be read; \
+                 for those, use --profile=jitdump"
+            }
+            Self::Erlang => "start Erlang with +JPperf true",
+            Self::Unknown => {
+                "have its runtime write a perf map or a jitdump; if it reports to VTune, set \
+                 INTEL_JIT_PROFILER64 to the path of libpilotlight_vtune.so"
+            }
+        }
+    }
+}

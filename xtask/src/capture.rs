@@ -1,0 +1,131 @@
+//! `cargo xtask capture`: saves samples of each supported runtime, for the replay test.
+
+use std::env::consts::ARCH;
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use pilotlight_tests::{machine, workload};
+
+use crate::shell::{self, Run, command};
+use crate::{conda, needs};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Make only the captures whose names start with this
+    #[arg(default_value = "", conflicts_with = "output")]
+    prefix: String,
+    /// Capture a command of your own into this file. It prints `stack ` and its own backtrace, as
+    /// the programs in tests/workloads/stacks do, and then stays where it is
+    #[arg(short, long, value_name = "FILE", requires = "command")]
+    output: Option<PathBuf>,
+    #[arg(last = true, requires = "output")]
+    command: Vec<OsString>,
+}
+
+const PHP: [&str; 5] = ["7.4", "8.0", "8.1", "8.2", "8.5"];
+const PYTHON: [&str; 8] = [
+    "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
+];
+const NODE: [u32; 4] = [20, 22, 24, 26];
+/// By the value of `--max-opt`.
+const TIERS: [&str; 4] = ["ignition", "sparkplug", "maglev", "turbofan"];
+
+struct Scene {
+    name: String,
+    /// A conda environment, or else Debian's.
+    environment: Option<String>,
+    program: &'static str,
+    options: String,
+    script: &'static str,
+}
+
+fn scenes() -> Vec<Scene> {
+    let mut scenes = Vec::new();
+    for version in PHP {
+        let extension = if version == "8.5" {
+            ""
+        } else {
+            "-dzend_extension=opcache"
+        };
+        let jit = format!(
+            "{extension} -dopcache.enable_cli=1 -dopcache.file_update_protection=0 \
+             -dopcache.jit_buffer_size=16M -dopcache.jit=function"
+        );
+        let modes = [("", ""), ("-jit", &jit)];
+        for (suffix, options) in modes.into_iter().take(if version == "7.4" { 1 } else { 2 }) {
+            let is_debians = version == "8.2";
+            scenes.push(Scene {
+                name: format!("php-{version}{suffix}"),
+                environment: (!is_debians).then(|| format!("php-{version}")),
+                program: if is_debians { "php8.2" } else { "php" },
+                options: format!("-n {options}"),
+                script: "stack.php",
+            });
+        }
+    }
+    scenes.extend(PYTHON.map(|version| Scene {
+        name: format!("python-{version}"),
+        environment: Some(format!("python-{version}")),
+        program: "python3",
+        options: "-ISB".into(),
+        script: "stack.py",
+    }));
+    for version in NODE {
+        let tiers = TIERS.iter().enumerate();
+        for (level, tier) in tiers.filter(|(_, tier)| **tier != "maglev" || version >= 24) {
+            scenes.push(Scene {
+                name: format!("node-{version}-{tier}"),
+                environment: Some(format!("node-{version}")),
+                program: "node",
+                options: format!("--allow-natives-syntax --sparkplug --no-concurrent-recompilation --max-opt={level}"),
+                script: "stack.js",
+            });
+        }
+    }
+    scenes
+}
+
+pub fn run(options: Options) -> Result<()> {
+    let built = shell::build(&["build", "--workspace", "--example=capture"])?;
+    let tool = built.executable("capture")?;
+    if let Some(output) = options.output {
+        return command(tool)
+            .arg(std::path::absolute(output)?)
+            .args(options.command)
+            .current_dir(".")
+            .run();
+    }
+    let mut scenes = scenes();
+    scenes.retain(|scene| scene.name.starts_with(&options.prefix));
+    ensure!(
+        !scenes.is_empty(),
+        "no capture's name starts with {:?}",
+        options.prefix
+    );
+    let folder = shell::root()
+        .join("profiler-user/tests/captures")
+        .join(ARCH);
+    fs::create_dir_all(&folder)?;
+    // The scripts' paths end up in the files.
+    let neutral = tempfile::Builder::new()
+        .prefix("workload-")
+        .tempdir_in("/tmp")?;
+    for scene in scenes {
+        let program = match &scene.environment {
+            Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
+            None => needs::apt(&[(scene.program, "php8.2-cli")])
+                .map(|()| machine::tool(scene.program))?,
+        };
+        let script = neutral.path().join(scene.script);
+        fs::copy(workload::source("stacks").join(scene.script), &script)?;
+        command(tool)
+            .arg(folder.join(format!("{}.json", scene.name)))
+            .arg(program)
+            .args(scene.options.split_whitespace())
+            .arg(script)
+            .run()?;
+    }
+    Ok(())
+}
