@@ -1,7 +1,7 @@
 //! Mends the positions of Maglev's code in loops whose first round it has compiled separately.
 //!
-//! The second copy of such a loop's body may all get one position from before the loop. That shows
-//! where a call or an inlined function of the first copy comes again, at an earlier position.
+//! The second copy of such a loop's body may all get one position: from before the loop, or the
+//! function's last. That shows where a call or an inlined function of the first copy comes again.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -50,12 +50,14 @@ pub(super) fn mend(
             .filter_map(|call| Some((*call, position_of(call)?))),
     );
     let (mut first, mut stuck) = (FxHashMap::default(), Stuck(repeated(rows, inlined, exact)));
+    let last = exact.last().map(|(_, position)| *position);
     for &((_, bytecode), position) in &placed {
         let known = first
             .entry((position.inlining(), bytecode))
             .or_insert(position);
         // In a loop of one line, the stuck position is as good as the true one.
-        if position.in_script() < known.in_script() && line_of(position) != line_of(*known) {
+        let is_out_of_order = position.in_script() < known.in_script() || Some(position) == last;
+        if is_out_of_order && line_of(position) != line_of(*known) {
             stuck.0.insert(position.0);
         }
     }
@@ -64,8 +66,22 @@ pub(super) fn mend(
     let lost = placed
         .iter()
         .filter(|(_, position)| stuck.hide(*position).in_script().is_none());
+    // A call from an inlined builtin, such as `forEach`, has that builtin's number for an offset.
+    let mut twins = FxHashMap::default();
+    for &((_, bytecode), position) in placed.iter().filter(|(_, at)| !stuck.has(*at)) {
+        let only = twins
+            .entry((position.inlining(), bytecode))
+            .or_insert(Some(position));
+        *only = only.filter(|known| *known == position);
+    }
     let mended = lost.filter_map(|&((returns_to, bytecode), position)| {
         let inlining = position.inlining();
+        if let Some(twin) = twins
+            .get(&(inlining, bytecode))
+            .filter(|_| stuck.has(position))
+        {
+            return Some((returns_to, (*twin)?));
+        }
         let table = tables
             .entry(inlining)
             .or_insert_with(|| bytecode_of(inlining));
@@ -153,6 +169,21 @@ mod tests {
             inlined.map(|(call, _)| call.in_script()),
             [Some(60), Some(60), None]
         );
+    }
+
+    #[test]
+    fn a_copy_that_is_stuck_at_the_end_gets_the_call_of_an_inlined_builtin() {
+        let mut rows = vec![(0, at(50)), (40, at(90))];
+        let bytecode = |_| vec![(4, at(50)), (20, at(90))];
+        mend(
+            &mut rows,
+            &mut [],
+            &[(10, 400), (50, 400)],
+            bytecode,
+            SourcePosition::in_script,
+        );
+        let found = [9, 45, 49].map(|offset| row_at(&rows, offset).unwrap().in_script());
+        assert_eq!(found, [Some(50), None, Some(50)]);
     }
 
     #[test]
