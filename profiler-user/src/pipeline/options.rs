@@ -28,7 +28,7 @@ pub struct Options {
     pub cpus: CpuChoice,
     /// Also samples the interrupts that a CPU handles while it is idle. It needs [`Target::All`].
     pub interrupts: bool,
-    /// The share of one CPU that looking at resting threads may take. Past it, looks are rarer.
+    /// The share of one CPU that scans of the threads may take. Past it, they are rarer.
     pub wall_budget: f64,
     /// Added to every process's labels. They replace those of the same name.
     pub labels: Vec<(String, String)>,
