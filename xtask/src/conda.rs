@@ -3,11 +3,16 @@
 //! Tests find their programs with `machine::conda(NAME, PROGRAM)`.
 
 use std::fs;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use pilotlight_tests::machine::find;
 
-use crate::shell::{self, Run, command};
+use crate::needs;
+use crate::progress::watch;
+use crate::shell::{self, command};
+
+/// The conda project's own client, from PyPI.
+const CLIENT: &str = "py-rattler==0.28.*";
 
 /// Each environment's name, and the packages in it.
 const ENVIRONMENTS: &[(&str, &[&str])] = &[
@@ -39,30 +44,29 @@ const ENVIRONMENTS: &[(&str, &[&str])] = &[
 
 /// Creates the environments whose names start with `prefix`, unless the cache has them.
 pub fn install(prefix: &str) -> Result<()> {
-    (ENVIRONMENTS.iter())
-        .filter(|(name, _)| name.starts_with(prefix))
-        .try_for_each(|(name, packages)| create(name, packages))
+    let folder = shell::cache()?.join("conda");
+    let chosen = (ENVIRONMENTS.iter()).filter(|(name, _)| name.starts_with(prefix));
+    create(chosen.map(|(name, packages)| (folder.join(name), packages.join(" "))))
 }
 
-fn create(name: &str, packages: &[&str]) -> Result<()> {
-    let folder = shell::cache()?.join("conda").join(name);
-    let (record, wanted) = (folder.join("installed.txt"), packages.join(" "));
-    if fs::read_to_string(&record).is_ok_and(|installed| installed == wanted) {
+/// Gives each folder its packages, which are split by spaces, unless it has them.
+pub fn create(environments: impl IntoIterator<Item = (PathBuf, String)>) -> Result<()> {
+    let missing = Vec::from_iter(environments.into_iter().filter(|(folder, wanted)| {
+        !fs::read_to_string(folder.join("installed.txt")).is_ok_and(|has| has == *wanted)
+    }));
+    if missing.is_empty() {
         return Ok(());
     }
-    let micromamba = find("micromamba").with_context(|| {
-        format!("put micromamba on PATH: it installs {wanted} from conda-forge")
-    })?;
-    println!("installing {wanted}");
-    if folder.exists() {
-        fs::remove_dir_all(&folder)
-            .with_context(|| format!("cannot remove {}", folder.display()))?;
+    let mut client = command(needs::venv("rattler", &[CLIENT])?.join("bin/python"));
+    client
+        .arg("xtask/src/conda.py")
+        .arg(shell::cache()?.join("rattler-cache"));
+    for (folder, wanted) in missing {
+        if folder.exists() {
+            fs::remove_dir_all(&folder)
+                .with_context(|| format!("cannot remove {}", folder.display()))?;
+        }
+        client.arg(folder).arg(wanted);
     }
-    command(micromamba)
-        .args(["create", "--yes", "--quiet", "--override-channels"])
-        .args(["--channel", "conda-forge", "--prefix"])
-        .arg(&folder)
-        .args(packages)
-        .run()?;
-    Ok(fs::write(record, wanted)?)
+    watch("conda-forge", &mut client).map(drop)
 }

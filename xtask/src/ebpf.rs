@@ -136,20 +136,8 @@ fn standard_library() -> Result<PathBuf> {
         let added = shell::command("rustup")
             .args(["component", "add", "rust-src"])
             .works();
-        if !added && shell::command("micromamba").arg("--version").works() {
-            shell::command("micromamba")
-                .args([
-                    "create",
-                    "--yes",
-                    "--quiet",
-                    "--no-deps",
-                    "-c",
-                    "conda-forge",
-                    "-p",
-                ])
-                .arg(&prefix)
-                .arg(format!("rust-src={version}"))
-                .run()?;
+        if !added {
+            crate::conda::create([(prefix, format!("rust-src={version}"))])?;
         }
     }
     match [own, cached].into_iter().find(|library| present(library)) {

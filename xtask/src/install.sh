@@ -1,4 +1,4 @@
-# Installs the Debian packages named in the arguments. Run as root.
+# Installs the Debian packages named in the arguments, as far as apt has them. Run as root.
 set -eu
 
 # Packages ask policy-rc.d before they start a service, and 101 means no.
@@ -11,8 +11,16 @@ if [ ! -e $policy ]; then
 fi
 
 export DEBIAN_FRONTEND=noninteractive
-apt-get update -qq
-apt-get install -qq --no-install-recommends "$@" > /dev/null
+# One broken source fails the update, and need not stop the rest.
+apt-get update -q || true
+# Other releases than Debian 12 lack some of the packages, and apt would then install none.
+for package; do
+    shift
+    if LC_ALL=C apt-cache policy "$package" | grep -q 'Candidate: [0-9]'; then
+        set -- "$@" "$package"
+    fi
+done
+apt-get install -q --yes --no-install-recommends "$@"
 
 # Nor should the servers that the tests start for themselves come up at the next boot.
 for package; do

@@ -1,11 +1,13 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod apt;
 mod bench;
 mod conda;
 mod dist;
 mod ebpf;
 mod meter;
 mod needs;
+mod progress;
 mod shell;
 mod soak;
 mod test;

@@ -1,15 +1,17 @@
 //! What the tests and benchmarks need besides Rust, and how each thing is installed.
 
-use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, thread};
 
-use anyhow::{Context, Result};
-use pilotlight_tests::machine::{NEWEST_GO, conda, find};
+use anyhow::{Context, Result, ensure};
+use pilotlight_tests::machine::{NEWEST_GO, conda, find, search_path};
 
+pub use crate::apt::require as apt;
+use crate::apt::{self, PACKAGE_ITSELF, Package};
+use crate::progress::watch;
 use crate::shell::{self, Run, command};
-
-/// Something from apt: the program that shows that it is here, and the package that brings it.
-/// A program from any other source will do.
-pub type Package = (&'static str, &'static str);
+use crate::vm;
 
 pub const VM: &[Package] = &[
     ("cpio", "cpio"),
@@ -46,7 +48,6 @@ pub const TESTS: &[Package] = &[
     ("lua5.4", "lua5.4"),
     ("luajit", "luajit"),
     ("musl-gcc", "musl-tools"),
-    ("npm", "npm"),
     ("perf", "linux-perf"),
     ("perl", "perl"),
     ("php-config8.2", "php8.2-dev"),
@@ -65,8 +66,10 @@ pub const TESTS: &[Package] = &[
     (PACKAGE_ITSELF, "php-codesniffer"),
     (PACKAGE_ITSELF, "php-slim"),
     (PACKAGE_ITSELF, "php-twig"),
-    (PACKAGE_ITSELF, "python3-venv"),
 ];
+
+/// What brings the packages of PyPI, and through one of them those of conda-forge.
+const PYTHON: &[Package] = &[(PACKAGE_ITSELF, "python3-venv")];
 
 /// With libc's symbols, perf can name the first frame of a thread.
 pub const BENCHMARKS: &[Package] = &[("perf", "linux-perf"), (PACKAGE_ITSELF, "libc6-dbg")];
@@ -88,10 +91,7 @@ pub const RIVALS: &[Package] = &[
     (PACKAGE_ITSELF, "zlib1g-dev"),
 ];
 
-pub const BROWSER: &[Package] = &[("chromium", "chromium"), ("npm", "npm")];
-
-/// Stands for the program where only the package will do.
-const PACKAGE_ITSELF: &str = "";
+pub const BROWSER: &[Package] = &[("chromium", "chromium")];
 
 const PYPI: &[&str] = &[
     "chdb-core==26.*",
@@ -117,109 +117,151 @@ const PYPI: &[&str] = &[
 
 const RUSTUP: &[(&str, &str)] = &[("clippy", "clippy"), ("fmt", "rustfmt")];
 
-/// Installs everything that `cargo xtask test` needs and does not find.
+/// The oldest Node.js that the browser's driver runs on. Debian 12 has 18.
+const OLDEST_NODE: u32 = 20;
+
+/// Installs everything that `cargo xtask test` needs and does not find. A step that fails stops
+/// only those that build on it.
 pub fn for_tests() -> Result<()> {
-    apt(&[TESTS, REAL_PROGRAMS, VM].concat())?;
+    type Step = fn() -> Result<()>;
+    let mut outcomes = vec![apt::offer(&[PYTHON, TESTS, REAL_PROGRAMS, VM].concat())];
+    let mut lanes: Vec<Step> = vec![rust_parts];
+    if has_venv() {
+        lanes.extend([python as Step, runtimes]);
+    } else {
+        println!("Install Python 3.10 or later with its venv module, to get the tests' runtimes.");
+    }
+    if vm::can_fetch_kernels() {
+        lanes.push(vm::fetch_kernels);
+    }
+    thread::scope(|scope| {
+        let running = Vec::from_iter(lanes.into_iter().map(|lane| scope.spawn(lane)));
+        outcomes.extend(running.into_iter().map(shell::join));
+    });
+    all(outcomes)
+}
+
+fn all(outcomes: impl IntoIterator<Item = Result<()>>) -> Result<()> {
+    let errors = outcomes.into_iter().filter_map(Result::err);
+    let errors = Vec::from_iter(errors.map(|error| format!("{error:#}")));
+    ensure!(errors.is_empty(), "{}", errors.join("; "));
+    Ok(())
+}
+
+fn rust_parts() -> Result<()> {
     for (subcommand, component) in RUSTUP {
         if !shell::cargo().args([subcommand, "--version"]).works() {
-            command("rustup")
-                .args(["component", "add", component])
-                .run()?;
+            let mut rustup = command("rustup");
+            watch(component, rustup.args(["component", "add", component]))?;
         }
     }
-    crate::conda::install("")?;
-    python()?;
-    wasm_target()?;
-    node_modules()?;
-    go_peers()?;
-    go_probe()?;
-    newest_go()?;
-    pprof()
+    wasm_target()
+}
+
+/// Go comes first, so that its programs are compiled while the rest is fetched.
+fn runtimes() -> Result<()> {
+    crate::conda::install("go")?;
+    thread::scope(|scope| {
+        let go = scope.spawn(|| all([go_peers(), go_probe(), newest_go(), pprof()]));
+        all([crate::conda::install(""), node_modules(), shell::join(go)])
+    })
+}
+
+/// conda-forge's Go, without cgo.
+fn go() -> Command {
+    let mut go = command(conda("go", "go"));
+    go.env("CGO_ENABLED", "0").env_remove("GOROOT");
+    go
 }
 
 /// Builds the programs of `tests/peers/go`: an OpenTelemetry Collector, and a client of Pyroscope.
 fn go_peers() -> Result<()> {
-    command(conda("go", "go"))
-        .args(["-C", "tests/peers/go", "build", "-buildvcs=false"])
+    let mut go = go();
+    go.args(["-C", "tests/peers/go", "build", "-v", "-buildvcs=false"])
         // They only have to work, and this takes a third off the time to build them.
         .args(["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w", "-o"])
         .arg(shell::cache()?.join("bin/"))
-        .arg("./...")
-        .env("CGO_ENABLED", "0")
-        .env_remove("GOROOT")
-        .run()
+        .arg("./...");
+    watch("peers in Go", &mut go).map(drop)
 }
 
 /// Builds the third-party Go programs that print their own stacks, with a hook in each comparison.
 fn go_probe() -> Result<()> {
-    command(conda("go", "go"))
-        .args(["-C", "tests/workloads/truth/go", "build", "-buildvcs=false"])
-        .args([
-            "-gcflags=github.com/...=-d=libfuzzer",
-            "-ldflags=-checklinkname=0",
-            "-o",
-        ])
-        .arg(shell::cache()?.join("bin/truth"))
-        .env("CGO_ENABLED", "0")
-        .env_remove("GOROOT")
-        .run()
+    let mut go = go();
+    go.args(["-C", "tests/workloads/truth/go", "build", "-buildvcs=false"])
+        .args(["-v", "-gcflags=github.com/...=-d=libfuzzer"])
+        .args(["-ldflags=-checklinkname=0", "-o"])
+        .arg(shell::cache()?.join("bin/truth"));
+    watch("workloads in Go", &mut go).map(drop)
 }
 
 fn newest_go() -> Result<()> {
-    command(conda("go", "go"))
-        .arg("version")
-        .env("GOTOOLCHAIN", NEWEST_GO)
-        .env_remove("GOROOT")
-        .run()
+    watch(NEWEST_GO, go().arg("version").env("GOTOOLCHAIN", NEWEST_GO)).map(drop)
+}
+
+fn pprof() -> Result<()> {
+    if find("pprof").is_some() || command("go").args(["tool", "-n", "pprof"]).works() {
+        return Ok(());
+    }
+    let mut go = go();
+    go.args(["install", "-v", "github.com/google/pprof@latest"])
+        .env("GOBIN", shell::cache()?.join("bin"));
+    watch("pprof", &mut go).map(drop)
 }
 
 /// Installs what `package-lock.json` lists: the linters, the driver of the browser, Bun, and the
 /// compilers of TypeScript.
 pub fn node_modules() -> Result<()> {
-    command("npm").args(["ci", "--no-audit", "--no-fund"]).run()
-}
-
-/// Installs the packages that are missing, as root, without starting their services.
-pub fn apt(packages: &[Package]) -> Result<()> {
-    let missing = packages
-        .iter()
-        .filter(|(program, package)| find(program).is_none() && !is_installed(package));
-    let missing: Vec<_> = missing.map(|(_, package)| *package).collect();
-    if missing.is_empty() {
-        return Ok(());
+    let version = find("node").and_then(|node| command(node).arg("--version").read().ok());
+    let major = version.and_then(|text| text.strip_prefix('v')?.split('.').next()?.parse().ok());
+    if major < Some(OLDEST_NODE) || find("npm").is_none() {
+        let (environment, folder) = (format!("node-{OLDEST_NODE}"), shell::cache()?.join("bin"));
+        crate::conda::install(&environment)?;
+        fs::create_dir_all(&folder)?;
+        for program in ["node", "npm"] {
+            let _ = fs::remove_file(folder.join(program));
+            std::os::unix::fs::symlink(conda(&environment, program), folder.join(program))?;
+        }
     }
-    let list = missing.join(" ");
-    find("apt-get")
-        .with_context(|| format!("install the likes of these Debian packages: {list}"))?;
-    println!("installing {list}");
-    shell::as_root("sh", &[])?
-        .args(["-c", include_str!("install.sh"), "sh"])
-        .args(missing)
-        .run()
+    watch("npm", npm()?.args(["ci", "--no-audit", "--no-fund"])).map(drop)
 }
 
-fn is_installed(package: &str) -> bool {
-    let query = command("dpkg-query")
-        .args(["-W", "-f=${db:Status-Status}", package])
-        .output();
-    query.is_ok_and(|output| output.stdout == b"installed")
+/// npm, with the Node.js that [`node_modules`] chose.
+pub fn npm() -> Result<Command> {
+    let mut npm = command("npm");
+    npm.env("PATH", env::join_paths(search_path())?);
+    Ok(npm)
 }
 
 pub fn python() -> Result<()> {
-    let venv = shell::cache()?.join("venv");
-    let (record, wanted) = (venv.join("installed.txt"), PYPI.join("\n"));
+    venv("venv", PYPI).map(drop)
+}
+
+/// The system's own, where it has one: tests run it with the environment's packages.
+fn interpreter() -> Command {
+    command(find("/usr/bin/python3").unwrap_or("python3".into()))
+}
+
+fn has_venv() -> bool {
+    let check = "import ensurepip, sys; assert sys.version_info >= (3, 10)";
+    interpreter().args(["-c", check]).works()
+}
+
+/// The folder of a Python environment in the cache that has these packages from PyPI.
+pub fn venv(name: &str, packages: &[&str]) -> Result<PathBuf> {
+    let folder = shell::cache()?.join(name);
+    let (record, wanted) = (folder.join("installed.txt"), packages.join("\n"));
     if fs::read_to_string(&record).is_ok_and(|installed| installed == wanted) {
-        return Ok(());
+        return Ok(folder);
     }
-    command("/usr/bin/python3")
-        .args(["-m", "venv"])
-        .arg(&venv)
-        .run()?;
-    command(venv.join("bin/pip"))
-        .args(["install", "--quiet"])
-        .args(PYPI)
-        .run()?;
-    Ok(fs::write(record, wanted)?)
+    if !has_venv() {
+        apt(PYTHON)?;
+    }
+    interpreter().args(["-m", "venv"]).arg(&folder).run()?;
+    let mut pip = command(folder.join("bin/pip"));
+    watch(&format!("PyPI ({name})"), pip.arg("install").args(packages))?;
+    fs::write(record, wanted)?;
+    Ok(folder)
 }
 
 /// The standard library for the WebAssembly guest that is written in Rust.
@@ -231,15 +273,7 @@ fn wasm_target() -> Result<()> {
     if fs::exists(library.trim())? {
         return Ok(());
     }
-    command("rustup").args(["target", "add", TARGET]).run()
-}
-
-fn pprof() -> Result<()> {
-    if find("pprof").is_some() || command("go").args(["tool", "-n", "pprof"]).works() {
-        return Ok(());
-    }
-    command("go")
-        .args(["install", "github.com/google/pprof@latest"])
-        .env("GOBIN", shell::cache()?.join("bin"))
-        .run()
+    watch(TARGET, command("rustup").args(["target", "add", TARGET]))
+        .map(drop)
+        .context("rustup cannot add Rust's standard library for WebAssembly")
 }

@@ -115,26 +115,34 @@ impl Run for Command {
     }
 }
 
+/// Waits for a thread, and goes on with its panic if it had one.
+pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
+    (thread.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// What cargo said about the things that it built.
 pub struct Artifacts(Vec<Value>);
 
-/// Runs a cargo command that builds something.
-pub fn build(arguments: &[&str]) -> Result<Artifacts> {
-    let messages = cargo()
-        .args(arguments)
-        .arg("--message-format=json-render-diagnostics")
-        .read()?;
-    let messages = messages.lines().flat_map(serde_json::from_str);
-    Ok(Artifacts(messages.collect()))
+const AS_JSON: &str = "--message-format=json-render-diagnostics";
+
+/// Runs a cargo command that builds something, perhaps beside other work. Progress shows as `name`.
+pub fn build(name: &str, arguments: &[&str]) -> Result<Artifacts> {
+    let messages = crate::progress::watch(name, cargo().args(arguments).arg(AS_JSON))?;
+    Ok(Artifacts::parse(&messages))
 }
 
 /// Builds the binary that users run, and returns its path.
 pub fn build_release() -> Result<PathBuf> {
-    let built = build(&["build", "--release", "--package", "pilotlight"])?;
+    let arguments = ["build", "--release", "--package", "pilotlight", AS_JSON];
+    let built = Artifacts::parse(&cargo().args(arguments).read()?);
     built.executable("pilotlight").map(Path::to_owned)
 }
 
 impl Artifacts {
+    fn parse(messages: &str) -> Self {
+        Self(messages.lines().flat_map(serde_json::from_str).collect())
+    }
+
     /// The program, or the integration test, of the given name.
     pub fn executable(&self, name: &str) -> Result<&Path> {
         self.0

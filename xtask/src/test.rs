@@ -3,13 +3,16 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::mpsc;
 use std::time::Instant;
 use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use pilotlight_tests::machine::search_path;
+use pilotlight_tests::machine::{find, search_path};
 
+use crate::apt::PACKAGE_ITSELF;
+use crate::progress::watch;
 use crate::shell::{self, Artifacts, Run, cargo, command, root};
 use crate::{needs, vm};
 
@@ -28,64 +31,104 @@ enum Stage {
     Rust,
     /// The linters and type checkers of JavaScript and Python
     Scripts,
-    /// The tests of each crate, without privileges
-    Unit,
     /// `cargo install --git`, and a recording with what it installs
     Install,
+    /// The tests of each crate, without privileges
+    Unit,
     /// The end-to-end tests, as root
     Kernel,
     /// The end-to-end tests on older kernels
     Vm,
 }
 
+impl Stage {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    /// What the whole stage cannot do without, and this machine lacks. Where single tests lack a
+    /// tool, their stage runs, and they fail with its name.
+    fn lacks(self) -> Vec<&'static str> {
+        let programs = match self {
+            Self::Rust | Self::Unit | Self::Kernel => Vec::new(),
+            Self::Scripts => vec!["npm", "ruff", "mypy"],
+            Self::Install => vec!["git"],
+            Self::Vm => Vec::from_iter(needs::VM.iter().map(|(program, _)| *program)),
+        };
+        let mut lacks = Vec::from_iter(
+            (programs.into_iter()).filter(|name| *name != PACKAGE_ITSELF && find(name).is_none()),
+        );
+        if self == Self::Vm && !vm::can_fetch_kernels() {
+            lacks.push("the guests' kernels (see docs/testing.md)");
+        }
+        let needs_root = matches!(self, Self::Install | Self::Kernel);
+        if needs_root && !rustix::process::geteuid().is_root() && find("sudo").is_none() {
+            lacks.push("sudo");
+        }
+        lacks
+    }
+}
+
 pub fn run(options: Options) -> Result<()> {
     let mut report = Report::default();
     let is_chosen = |stage: &Stage| options.stages.is_empty() || options.stages.contains(stage);
-    thread::scope(|scope| {
-        // Fetching leaves the CPUs idle.
-        let needs_build = [Stage::Unit, Stage::Install, Stage::Kernel, Stage::Vm];
-        let build = (needs_build.iter().any(is_chosen)).then(|| scope.spawn(build_end_to_end));
+    let needs_build = [Stage::Unit, Stage::Install, Stage::Kernel, Stage::Vm];
+    let needs_build = needs_build.iter().any(is_chosen);
+    let needs_release = is_chosen(&Stage::Install) && Stage::Install.lacks().is_empty();
+
+    // Fetching leaves the CPUs idle, and so does the end of each build. So both builds run beside
+    // the fetching and the linters, and are over before the first test.
+    let installed = thread::scope(|scope| {
+        let (debug_ended, debug) = mpsc::channel();
+        let release = scope.spawn(move || {
+            let _ = debug_ended.send(needs_build.then(build_end_to_end));
+            needs_release.then(install_snapshot)
+        });
         report.time("tools", needs::for_tests);
-        if let Some(build) = build {
-            report.time("build", || {
-                build.join().expect("the build's thread panicked").map(drop)
+        if needs_build {
+            report.time("build", || debug.recv()?.transpose().map(drop));
+        }
+        if is_chosen(&Stage::Rust) {
+            report.stage(Stage::Rust, lint_rust);
+        }
+        if is_chosen(&Stage::Scripts) {
+            report.stage(Stage::Scripts, lint_scripts);
+        }
+        // The later stages test the binary that users get, which is also much the quicker.
+        let mut installed = None;
+        if is_chosen(&Stage::Install) {
+            report.stage(Stage::Install, || {
+                let binary = shell::join(release).unwrap_or_else(install_snapshot)?;
+                record_with(&binary)?;
+                installed = Some(binary);
+                Ok(())
             });
         }
+        installed
     });
-    ensure!(
-        !report.failed.iter().any(|name| name == "tools"),
-        "cannot install what the tests need"
-    );
+    let installed = installed.as_deref();
 
-    // The later stages test the binary that users get, which is also much the quicker.
-    let mut installed = None;
-    for stage in Stage::value_variants()
-        .iter()
-        .filter(|stage| is_chosen(stage))
-    {
-        report.time(&format!("{stage:?}").to_lowercase(), || match stage {
-            Stage::Rust => lint_rust(),
-            Stage::Scripts => lint_scripts(),
-            Stage::Unit => unit_tests(),
-            Stage::Kernel => kernel_tests(installed.as_deref(), options.filter.as_deref()),
-            Stage::Install => install().map(|binary| installed = Some(binary)),
-            Stage::Vm => {
-                let built = build_end_to_end()?;
-                let pilotlight = installed
-                    .as_deref()
-                    .unwrap_or(built.executable("pilotlight")?);
-                vm::run_with(
-                    &vm::Options::default(),
-                    pilotlight,
-                    built.executable("e2e")?,
-                )
-            }
+    if is_chosen(&Stage::Unit) {
+        report.stage(Stage::Unit, unit_tests);
+    }
+    if is_chosen(&Stage::Kernel) {
+        let filter = options.filter.as_deref();
+        report.stage(Stage::Kernel, || kernel_tests(installed, filter));
+    }
+    if is_chosen(&Stage::Vm) {
+        report.stage(Stage::Vm, || {
+            let built = build_end_to_end()?;
+            vm::run_with(
+                &vm::Options::default(),
+                installed.unwrap_or(built.executable("pilotlight")?),
+                built.executable("e2e")?,
+            )
         });
     }
     println!("\n{}", report.lines.join("\n"));
     ensure!(
         report.failed.is_empty(),
-        "failed: {}",
+        "did not pass: {}",
         report.failed.join(", ")
     );
     Ok(())
@@ -99,6 +142,16 @@ struct Report {
 }
 
 impl Report {
+    fn stage(&mut self, stage: Stage, run: impl FnOnce() -> Result<()>) {
+        let (name, lacks) = (stage.name(), stage.lacks());
+        if lacks.is_empty() {
+            return self.time(&name, run);
+        }
+        let lacks = lacks.join(", ");
+        (self.lines).push(format!("{name:16} NOT RUN: it needs {lacks}"));
+        self.failed.push(name);
+    }
+
     fn time(&mut self, name: &str, stage: impl FnOnce() -> Result<()>) {
         println!("== {name}");
         let start = Instant::now();
@@ -122,18 +175,19 @@ fn lint_rust() -> Result<()> {
         cargo()
             .args(["fmt", "--all", "--check", "--manifest-path", manifest])
             .run()?;
-        cargo()
-            .args(["clippy", "--quiet", "--workspace", "--all-targets"])
+        let mut clippy = cargo();
+        clippy
+            .args(["clippy", "--workspace", "--all-targets"])
             .args(["--manifest-path", manifest, "--target-dir"])
             .arg(shell::target())
-            .args(["--", "-D", "warnings"])
-            .run()?;
+            .args(["--", "-D", "warnings"]);
+        watch(&format!("clippy on {manifest}"), &mut clippy)?;
     }
     crate::ebpf::lint()
 }
 
 fn lint_scripts() -> Result<()> {
-    command("npm").args(["run", "check"]).run()?;
+    needs::npm()?.args(["run", "check"]).run()?;
 
     let python = |program: &str| -> Result<Command> {
         let mut command = command(shell::cache()?.join("venv/bin").join(program));
@@ -142,41 +196,42 @@ fn lint_scripts() -> Result<()> {
             .env("MYPY_CACHE_DIR", shell::target().join("mypy"));
         Ok(command)
     };
-    python("ruff")?.args(["check", "tests/peers"]).run()?;
-    python("ruff")?
-        .args(["format", "--check", "tests/peers"])
-        .run()?;
+    let sources = ["tests/peers", "xtask/src/conda.py"];
+    python("ruff")?.arg("check").args(sources).run()?;
+    let format = ["format", "--check"];
+    python("ruff")?.args(format).args(sources).run()?;
     python("mypy")?.args(["--strict", "tests/peers"]).run()
 }
 
 /// Builds `pilotlight` and `e2e`. With the whole workspace selected, dependencies get the same
 /// features as for the unit tests, and are built once.
 pub fn build_end_to_end() -> Result<Artifacts> {
-    shell::build(&[
-        "build",
-        "--quiet",
-        "--locked",
-        "--workspace",
-        "--bins",
-        "--lib",
-        "--examples",
-        "--test",
-        "e2e",
-    ])
+    shell::build(
+        "debug build",
+        &[
+            "build",
+            "--locked",
+            "--workspace",
+            "--bins",
+            "--lib",
+            "--examples",
+            "--test",
+            "e2e",
+        ],
+    )
 }
 
 fn unit_tests() -> Result<()> {
-    cargo()
-        .args([
-            "test",
-            "--quiet",
-            "--locked",
-            "--workspace",
-            "--no-fail-fast",
-        ])
-        .env("PATH", env::join_paths(search_path())?)
-        .args(["--exclude", "pilotlight-tests"])
-        .run()
+    let tests = || -> Result<Command> {
+        let mut cargo = cargo();
+        cargo
+            .args(["test", "--locked", "--workspace"])
+            .args(["--exclude", "pilotlight-tests"])
+            .env("PATH", env::join_paths(search_path())?);
+        Ok(cargo)
+    };
+    watch("building the tests", tests()?.arg("--no-run"))?;
+    tests()?.args(["--quiet", "--no-fail-fast"]).run()
 }
 
 fn kernel_tests(installed: Option<&Path>, filter: Option<&str>) -> Result<()> {
@@ -196,8 +251,8 @@ fn end_to_end(built: &Artifacts, pilotlight: &Path, path: OsString) -> Result<Co
     shell::as_root(built.executable("e2e")?, &variables)
 }
 
-/// Installs a snapshot of the working tree from a git URL, and records with the result.
-fn install() -> Result<PathBuf> {
+/// Installs a snapshot of the working tree from a git URL, and returns the binary.
+fn install_snapshot() -> Result<PathBuf> {
     let folder = shell::target().join("install");
     let repository = folder.join("repository");
     if folder.exists() {
@@ -224,30 +279,39 @@ fn install() -> Result<PathBuf> {
         .args(["clean", "--quiet", "--release", "--workspace"])
         .run()?;
 
-    // The linker may share its folder with cargo, so it is masked by one that fails.
-    let masks = folder.join("masks");
-    fs::create_dir(&masks)?;
-    std::os::unix::fs::symlink("/bin/false", masks.join("bpf-linker"))?;
-    let path = env::join_paths([masks].into_iter().chain(search_path()))?;
     let outside = tempfile::tempdir()?;
-    cargo()
-        .args(["install", "--quiet", "--locked", "pilotlight", "--git"])
+    let mut install = cargo();
+    install
+        .args(["install", "--locked", "pilotlight", "--git"])
         .arg(format!("file://{}", repository.display()))
         .arg("--root")
         .arg(&folder)
         .arg("--target-dir")
         .arg(shell::target())
-        .env("PATH", &path)
+        .env("PATH", path_without_linker()?)
         .env("XDG_CACHE_HOME", outside.path())
-        .current_dir(&outside)
-        .run()?;
+        .current_dir(&outside);
+    watch("release build", &mut install)?;
+    Ok(folder.join("bin/pilotlight"))
+}
 
-    let installed = folder.join("bin/pilotlight");
+/// Records with a copy of the installed binary, far from the checkout.
+fn record_with(installed: &Path) -> Result<()> {
+    let outside = tempfile::tempdir()?;
     let copy = outside.path().join("pilotlight");
-    fs::copy(&installed, &copy)?;
-    end_to_end(&build_end_to_end()?, &copy, path)?
+    fs::copy(installed, &copy)?;
+    end_to_end(&build_end_to_end()?, &copy, path_without_linker()?)?
         .args(["--exact", "unwinding::c_at_depth_500"])
         .current_dir(&outside)
-        .run()?;
-    Ok(installed)
+        .run()
+}
+
+/// The linker may share its folder with cargo, so it is masked by one that fails.
+fn path_without_linker() -> Result<OsString> {
+    let masks = shell::target().join("install/masks");
+    if !masks.exists() {
+        fs::create_dir(&masks)?;
+        std::os::unix::fs::symlink("/bin/false", masks.join("bpf-linker"))?;
+    }
+    Ok(env::join_paths([masks].into_iter().chain(search_path()))?)
 }

@@ -14,6 +14,7 @@ use pilotlight_tests::machine::GUEST_MARK;
 use crate::shell::command;
 use crate::{needs, test};
 use image::Image;
+pub use kernel::{can_fetch as can_fetch_kernels, fetch_all as fetch_kernels};
 
 /// The tests that a guest runs, as filters. Their workloads are listed in [`image`].
 const TESTS: &[&str] = &[

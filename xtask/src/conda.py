@@ -1,0 +1,34 @@
+"""Creates conda environments. The arguments are a cache folder, then pairs of a folder and its packages."""
+
+import asyncio
+import sys
+from pathlib import Path
+
+from rattler import Gateway, VirtualPackage, install, solve
+
+
+async def main(cache: Path, environments: list[tuple[Path, str]]) -> None:
+    # One gateway reads the channel's index once for all of them.
+    gateway = Gateway(cache_dir=cache / "index")
+    for number, (folder, packages) in enumerate(environments, 1):
+        print(f"{packages} ({number} of {len(environments)})", flush=True)
+        records = await solve(
+            ["conda-forge"],
+            packages.split(),
+            gateway=gateway,
+            virtual_packages=VirtualPackage.detect(),
+            add_pip_as_python_dependency=True,
+        )
+        await install(
+            records,
+            folder,
+            cache_dir=cache / "packages",
+            execute_link_scripts=True,
+            show_progress=False,
+        )
+        (folder / "installed.txt").write_text(packages)
+
+
+if __name__ == "__main__":
+    pairs = zip(map(Path, sys.argv[2::2]), sys.argv[3::2], strict=True)
+    asyncio.run(main(Path(sys.argv[1]), list(pairs)))
