@@ -12,7 +12,7 @@ use prost::Message;
 use ureq::http::StatusCode;
 
 use crate::remote::{ADVICE, Remote};
-use crate::{input, parse};
+use crate::{input, link, parse};
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(120);
 /// The pauses between tries, in milliseconds. A try repeats its ids, so nothing is counted twice.
@@ -80,6 +80,11 @@ fn import(args: &Args, path: &Path) -> anyhow::Result<()> {
             summary(profile).replace(char::is_control, " ")
         );
     }
+    for note in &profiles[0].notes {
+        eprintln!("note: {}", note.replace(char::is_control, " "));
+    }
+    let page = link::to_stored(&args.remote.base(), &profiles, &args.labels);
+    eprintln!("open: {page}");
     Ok(())
 }
 

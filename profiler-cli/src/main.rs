@@ -13,6 +13,7 @@ mod doctor;
 mod import;
 mod input;
 mod limits;
+mod link;
 mod logging;
 mod manuals;
 mod output;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use profiler_user::export::tls_advice;
+use profiler_proto::http::tls_advice;
 use ureq::http::{Response, Uri, header};
 use ureq::{Agent, Body, RequestBuilder};
 
@@ -26,6 +26,13 @@ impl Remote {
         self.url.trim_end_matches('/')
     }
 
+    /// The URL with its scheme, which `--url` may leave out.
+    pub fn base(&self) -> String {
+        let url = self.url();
+        let scheme = if url.contains("://") { "" } else { "http://" };
+        format!("{scheme}{url}")
+    }
+
     /// Starts a request to a route under `/api/v1/`, by a `method` such as [`Agent::get`].
     pub fn request<B>(
         &self,
@@ -34,8 +41,7 @@ impl Remote {
         timeout: Duration,
     ) -> anyhow::Result<RequestBuilder<B>> {
         let (url, credentials) = (self.url(), self.security.credentials());
-        let scheme = if url.contains("://") { "" } else { "http://" };
-        let route = format!("{scheme}{url}/api/v1/{route}").parse();
+        let route = format!("{}/api/v1/{route}", self.base()).parse();
         let route: Uri = route.with_context(|| format!("{url:?} is not a URL ({ADVICE})"))?;
         let config = credentials
             .http_client(&route)?

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use profiler_collector::{Access, Tls};
-use profiler_user::export::Credentials;
+use profiler_proto::http::Credentials;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Security")]

@@ -6,11 +6,9 @@ use std::process::ExitCode;
 use profiler_collector::Viewer;
 use profiler_model::Mode;
 
-use crate::input;
 use crate::security::ServerArgs;
 use crate::shutdown::Shutdown;
-
-const MILLISECOND: u64 = 1_000_000;
+use crate::{input, link};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,23 +34,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     for profile in &mut profiles {
         input::add_labels(profile, &args.file, &[]);
     }
-    let (span, main) = (input::span(&profiles), &profiles[0].measure);
-    let event: String = main.event.bytes().map(escape).collect();
-    let (from, to) = (span.start / MILLISECOND, span.end.div_ceil(MILLISECOND));
-    let page = format!("?from={from}&to={to}&mode={}&event={event}", main.mode);
+    let page = link::to_range("", &profiles);
 
     let shutdown = Shutdown::listen()?;
     let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?;
     eprintln!("ui: {}", viewer.url());
-    eprintln!("open: {}/{page}", viewer.url());
+    eprintln!("open: {}{page}", viewer.url());
     viewer.serve(shutdown.requested()).await?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// A byte as it is written in a URL.
-fn escape(byte: u8) -> String {
-    match byte {
-        b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' | b'-' | b'_' => char::from(byte).into(),
-        _ => format!("%{byte:02X}"),
-    }
 }

@@ -17,6 +17,7 @@
 //! ```
 
 mod copy;
+mod demangle;
 pub mod format;
 mod frame;
 pub mod label;
@@ -32,6 +33,7 @@ mod tables;
 mod transform;
 
 pub use copy::Copier;
+pub use demangle::demangle;
 pub use frame::Frame;
 pub use language::Language;
 pub use price::Price;

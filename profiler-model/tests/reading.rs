@@ -66,7 +66,6 @@ fn text_is_read_however_it_was_saved() {
             clean.chars().map(|c| c as u8).collect(),
             utf16(&windows, u16::to_le_bytes),
             utf16(&windows, u16::to_be_bytes),
-            utf16(clean, u16::to_le_bytes),
             gzip(&gzip(clean.as_bytes())),
             [gzip(head), gzip(tail)].concat(),
             windows.into(),
@@ -81,7 +80,74 @@ fn text_is_read_however_it_was_saved() {
 fn a_folded_value_is_the_last_word() {
     let read = one("a;worker 3\t10\n\n  a;b   2.0\na;b 1\nnever 0\n\tadd 1\n");
     assert_eq!(folded(&read), "a;b 3\na;worker_3 10\nadd 1\n");
-    assert!(one("a 1 2\nb 3 4\n").notes[0].contains("differential"));
+}
+
+#[test]
+fn a_differential_file_gives_its_later_profile() {
+    for (text, expected) in [
+        ("a;b 10 30\na;new 0 5\na;gone 4 0\n", "a;b 30\na;new 5\n"),
+        ("a;b\t1.5\t2\n", "a;b 2\n"),
+    ] {
+        let read = one(text);
+        assert_eq!(folded(&read), expected);
+        assert!(read.notes[0].contains("differential"));
+    }
+}
+
+#[test]
+fn fractions_are_rounded_where_that_changes_little() {
+    let read = one("a 31.23\nb 2.567\nc 274.\n");
+    assert_eq!(folded(&read), "a 31\nb 3\nc 274\n");
+    assert!(read.notes[0].contains("rounded"));
+    assert!(error("a 0.25\nb 1.5\n").contains("too small to be rounded"));
+    assert!(error("a 512\nb 12.345\n").starts_with("file:2: the value \"12.345\""));
+}
+
+#[test]
+fn names_are_demangled_in_every_format() {
+    for (mangled, plain) in [
+        ("_ZN4shop4Cart5priceEv", "shop::Cart::price"),
+        ("__ZN4shop4Cart5priceEv", "shop::Cart::price"),
+        ("_Z4betav_[j]", "beta_[j]"),
+        ("_ZN4shop5total17h0123456789abcdefE", "shop::total"),
+        ("_RNvCs15kBYyAo9fc_4demo5inner", "demo::inner"),
+        (
+            "_$LT$a..B$u20$as$u20$c..D$GT$::e::h0123456789abcdef",
+            "<a::B as c::D>::e",
+        ),
+        ("__Rest", "__Rest"),
+        ("Outer$Inner::hash", "Outer$Inner::hash"),
+    ] {
+        let expected = format!("{plain} 1\n");
+        assert_eq!(folded(&one(format!("{mangled} 1"))), expected);
+        let perf = format!("\t 401136 {mangled}+0x1 (/bin/a)\n");
+        assert_eq!(folded(&one(perf)), expected);
+        let ours = profile(&[(&[mangled], 1)]);
+        assert!(folded(&one(pprof(&ours))).ends_with(&expected));
+    }
+}
+
+#[test]
+fn perf_needs_no_time_module_or_indentation() {
+    for header in [
+        "dd 42420 1.000001: 10 cpu-clock:",
+        "dd 42420 cpu-clock:",
+        "dd 42420",
+    ] {
+        for (indent, module) in [("", ""), ("", " (/bin/dd)"), ("  ", ""), ("\t", "")] {
+            let sample = |leaf| {
+                format!("{header}\n{indent}401136 {leaf}{module}\n{indent}add main{module}\n\n")
+            };
+            let text = sample("price") + &sample("add");
+            let expected = "dd;main;add 1\ndd;main;price 1\n";
+            assert_eq!(folded(&one(&text)), expected, "{text}");
+        }
+    }
+    // Without call chains, a sample is one line.
+    for time in ["", "1.000001: "] {
+        let line = |name| format!("cc1 42420 {time}cycles: 401136 {name} (/bin/cc1)\n");
+        assert_eq!(folded(&one(line("a") + &line("b"))), "cc1;a 1\ncc1;b 1\n");
+    }
 }
 
 #[test]
@@ -134,6 +200,10 @@ fn an_error_names_the_file_the_line_and_the_cause() {
     let cut_gzip = &gzip(FOLDED.as_bytes())[..20];
     let cases: &[(&[u8], &str)] = &[
         (b"a 1\nb\0 2", "file:2: the text holds a zero byte"),
+        (
+            b"a\0 \x001\0",
+            "file:1: the text holds a zero byte, so it is damaged, binary, or UTF-16",
+        ),
         (b"", "file: the file has no samples"),
         (
             b"a 1\r\n\r\na;b\r\n",

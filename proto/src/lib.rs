@@ -3,11 +3,11 @@
 mod codec;
 mod decode;
 mod encode;
+pub mod http;
 mod keys;
 mod report;
 mod retry;
 pub mod secret;
-pub mod trust;
 
 pub use codec::Unparsed;
 pub use decode::{
@@ -22,7 +22,7 @@ pub use opentelemetry_proto::tonic::collector::profiles::v1development::{
     profiles_service_server::{ProfilesService, ProfilesServiceServer},
 };
 pub use report::AgentReport;
-pub use retry::{Refusal, retry_delay};
+pub use retry::{Refusal, RpcStatus, retry_delay};
 
 use opentelemetry_proto::tonic::common::v1 as common;
 use opentelemetry_proto::tonic::profiles::v1development as wire;

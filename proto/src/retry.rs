@@ -5,39 +5,14 @@ use std::time::Duration;
 
 use prost::Message;
 use tonic::{Code, Status};
-
-/// `google.rpc.Status`, which gRPC carries in a status's details.
-#[derive(Message)]
-struct Details {
-    #[prost(message, repeated, tag = "3")]
-    entries: Vec<Any>,
-}
-
-#[derive(Message)]
-struct Any {
-    #[prost(string, tag = "1")]
-    type_url: String,
-    #[prost(bytes = "vec", tag = "2")]
-    value: Vec<u8>,
-}
-
-#[derive(Message)]
-struct RetryInfo {
-    #[prost(message, optional, tag = "1")]
-    delay: Option<Delay>,
-}
-
-#[derive(Message)]
-struct Delay {
-    #[prost(int64, tag = "1")]
-    seconds: i64,
-    #[prost(int32, tag = "2")]
-    nanos: i32,
-}
+/// `google.rpc.Status`, the body of a refusal over HTTP.
+pub use tonic_types::Status as RpcStatus;
+use tonic_types::StatusExt;
 
 /// The least time to wait before sending again, or `None` if the request must not be sent again.
 pub fn retry_delay(status: &Status) -> Option<Duration> {
-    let asked = asked_delay(status);
+    let asked = status.get_details_retry_info();
+    let asked = asked.map(|info| info.retry_delay.unwrap_or_default());
     match status.code() {
         Code::Cancelled
         | Code::DeadlineExceeded
@@ -51,23 +26,7 @@ pub fn retry_delay(status: &Status) -> Option<Duration> {
     }
 }
 
-fn asked_delay(status: &Status) -> Option<Duration> {
-    let details = Details::decode(status.details()).ok()?;
-    let entry = details
-        .entries
-        .iter()
-        .find(|any| any.type_url.ends_with("/google.rpc.RetryInfo"))?;
-    let delay = RetryInfo::decode(entry.value.as_slice())
-        .ok()?
-        .delay
-        .unwrap_or_default();
-    Some(Duration::new(
-        delay.seconds.max(0) as u64,
-        delay.nanos.max(0) as u32,
-    ))
-}
-
-/// The body of a refusal over HTTP: a `google.rpc.Status`.
+/// The first two fields of [`RpcStatus`].
 #[derive(Message)]
 pub struct Refusal {
     #[prost(int32, tag = "1")]
@@ -84,17 +43,9 @@ mod tests {
     fn exhaustion_is_retried_only_when_the_server_says_when() {
         assert_eq!(retry_delay(&Status::resource_exhausted("too big")), None);
 
-        let info = RetryInfo {
-            delay: Some(Delay {
-                seconds: 2,
-                nanos: 500_000_000,
-            }),
-        };
-        let any = Any {
-            type_url: "type.googleapis.com/google.rpc.RetryInfo".into(),
-            value: info.encode_to_vec(),
-        };
-        let details = Details { entries: vec![any] }.encode_to_vec();
+        // Field 3 of `google.rpc.Status` holds an `Any`, which holds a delay of 2 s and 500,000,000 ns.
+        let details: &[u8] = b"\x1a\x36\x0a\x28type.googleapis.com/google.rpc.RetryInfo\
+            \x12\x0a\x0a\x08\x08\x02\x10\x80\xca\xb5\xee\x01";
         let status = Status::with_details(Code::ResourceExhausted, "busy", details.into());
         assert_eq!(retry_delay(&status), Some(Duration::from_millis(2500)));
     }

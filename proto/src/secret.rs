@@ -33,16 +33,7 @@ pub fn text(path: &Path) -> Result<String, SecretError> {
         let cause = format!("it is over {} MiB", MAX_BYTES >> 20);
         return Err(SecretError::new(path, cause));
     }
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&Vec::from_iter(
-            rest.as_chunks().0.iter().copied().map(unit),
-        ))
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into_owned(),
-    };
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     let lines = text.split(['\r', '\n']).map(str::trim);
     let lines = lines.filter(|line| !line.is_empty());
     Ok(lines.flat_map(|line| [line, "\n"]).collect())

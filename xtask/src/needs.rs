@@ -60,6 +60,7 @@ pub const TESTS: &[Package] = &[
     ("systemd-analyze", "systemd"),
     ("xz", "xz-utils"),
     (PACKAGE_ITSELF, "libboost-context-dev"),
+    (PACKAGE_ITSELF, "libgoogle-perftools4"),
     (PACKAGE_ITSELF, "liblua5.4-dev"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),

@@ -5,7 +5,7 @@ use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::post;
-use profiler_proto::{HTTP_PATH, MAX_RECEIVE_BYTES, PROTOBUF, Refusal};
+use profiler_proto::{HTTP_PATH, MAX_RECEIVE_BYTES, PROTOBUF, RpcStatus};
 use prost::Message;
 
 use super::body::{Upload, http_status, media_type};
@@ -44,7 +44,13 @@ async fn export(ingest: State<Ingest>, request: Request) -> impl IntoResponse {
     let (status, answer) = match import(ingest, request).await {
         // A whole success is an empty message.
         Ok(_) => (StatusCode::OK, Vec::new()),
-        Err((status, message)) => (status, Refusal { code: 0, message }.encode_to_vec()),
+        Err((status, message)) => {
+            let refusal = RpcStatus {
+                message,
+                ..RpcStatus::default()
+            };
+            (status, refusal.encode_to_vec())
+        }
     };
     (status, [(header::CONTENT_TYPE, PROTOBUF)], answer)
 }

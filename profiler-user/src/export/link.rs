@@ -10,7 +10,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use profiler_proto::{
     AgentReport, ExportRequest, ExportResponse, GRPC_METHOD, HTTP_PATH, PROTOBUF, ProfilesService,
-    Refusal, Unparsed, retry_delay,
+    RpcStatus, Unparsed, retry_delay,
 };
 use prost::Message;
 use prost::bytes::Bytes;
@@ -23,7 +23,7 @@ use ureq::http::uri::PathAndQuery;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 
 use super::{Credentials, Destination, tls_advice};
-use crate::host::credentials::{Pems, is_https, is_loopback};
+use profiler_proto::http::{Pems, is_https, is_loopback};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -340,7 +340,7 @@ fn post(agent: &ureq::Agent, url: &Uri, body: &[u8], headers: HeaderMap) -> Resu
     if head.status.is_success() {
         return Ok(reply);
     }
-    let reason = match Refusal::decode(reply.clone()) {
+    let reason = match RpcStatus::decode(reply.clone()) {
         Ok(refusal) if is_protobuf => refusal.message,
         _ => String::from_utf8_lossy(&reply).chars().take(300).collect(),
     };

@@ -28,7 +28,7 @@ pub use self::link::{Endpoint, Protocol};
 use self::outbox::Outbox;
 use self::sender::Sender;
 use self::spool::Spool;
-pub use crate::host::credentials::{Credentials, tls_advice};
+pub use profiler_proto::http::{Credentials, tls_advice};
 
 /// Profiles that may wait to be encoded.
 const WAITING_PROFILES: usize = 64;

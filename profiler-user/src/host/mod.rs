@@ -1,7 +1,6 @@
 //! What this host offers: its kernel, our privileges on it, its CPUs and its clocks.
 
 pub(crate) mod cpus;
-pub(crate) mod credentials;
 pub(crate) mod descriptors;
 pub(crate) mod kernel;
 pub(crate) mod machine;

@@ -3,10 +3,11 @@
 mod debug_files;
 mod debuginfod;
 mod go;
-mod kernel;
 mod languages;
 mod limits;
 mod support;
+
+use libtest_mimic::{Arguments, Trial};
 
 macro_rules! tests {
     ($($test:path),* $(,)?) => { [$((stringify!($test), $test as fn())),*] };
@@ -26,7 +27,6 @@ fn main() {
         debuginfod::a_private_authority_is_trusted_when_it_is_given,
         go::frames_agree_with_the_runtime,
         go::cgo_frames_agree_with_the_runtime,
-        kernel::functions_of_the_image,
         languages::c_with_each_linker,
         languages::cpp,
         languages::rust_in_both_manglings,
@@ -40,20 +40,14 @@ fn main() {
         limits::the_pages_of_unpacked_dwarf_are_given_back,
         limits::many_binaries_with_few_descriptors,
     ];
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let filters: Vec<_> = arguments.iter().filter(|a| !a.starts_with('-')).collect();
-    let mut failed = false;
-    for (name, test) in tests {
-        if !filters.is_empty() && !filters.iter().any(|filter| name.contains(*filter)) {
-            continue;
-        }
-        if arguments.iter().any(|argument| argument == "--list") {
-            println!("{name}: test");
-            continue;
-        }
-        let passed = std::panic::catch_unwind(test).is_ok();
-        println!("test {name} ... {}", if passed { "ok" } else { "FAILED" });
-        failed |= !passed;
-    }
-    std::process::exit(failed.into());
+    let trials = tests.map(|(name, test)| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    });
+    let mut arguments = Arguments::from_args();
+    // Some tests count this process's descriptors and helpers.
+    arguments.test_threads = Some(1);
+    libtest_mimic::run(&arguments, trials.into()).exit();
 }

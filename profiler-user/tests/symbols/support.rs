@@ -134,13 +134,3 @@ impl Target {
 pub fn symbolizer() -> Symbolizer {
     Symbolizer::new(SymbolOptions::default())
 }
-
-/// Whether a test that needs root can run. Under CI it must.
-pub fn privileged() -> bool {
-    let root = rustix::process::geteuid().is_root();
-    assert!(root || std::env::var_os("CI").is_none(), "needs root");
-    if !root {
-        println!("skipped: needs root");
-    }
-    root
-}

@@ -33,7 +33,7 @@ impl Address {
         })
     }
 
-    pub(super) fn is_encrypted(&self) -> bool {
+    fn is_encrypted(&self) -> bool {
         self.servers[0].starts_with("https:")
     }
 }

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
+use profiler_proto::http::Credentials;
+
 use super::Address;
 use super::wire::Get;
 use crate::store::{Query, StoreError};
@@ -79,18 +81,16 @@ impl Purpose<'_> {
 impl Client {
     /// Asks each server which settings it has.
     pub fn connect(address: Address) -> io::Result<Self> {
-        let mut config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
+        let credentials = Credentials {
+            ca: address.ca.clone(),
+            ..Credentials::default()
+        };
+        let first = address.servers[0].parse().map_err(io::Error::other)?;
+        let config = (credentials.http_client(&first).map_err(io::Error::other)?)
             .proxy(None)
-            .max_redirects(0)
             // Servers close idle connections after as little as 3 seconds.
             .max_idle_age(Duration::from_secs(1))
             .timeout_connect(Some(CONNECT_TIMEOUT));
-        if address.is_encrypted() {
-            let roots =
-                profiler_proto::trust::roots(address.ca.as_deref()).map_err(io::Error::other)?;
-            config = config.tls_config(roots);
-        }
         let client = Self {
             address,
             agent: config.build().into(),

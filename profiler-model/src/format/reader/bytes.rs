@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 
+use encoding_rs::{Encoding, UTF_8};
 use flate2::bufread::MultiGzDecoder;
 
 use super::FORMATS;
@@ -62,16 +63,10 @@ pub(super) fn unpack<'a>(
 /// The content as text, or `None` if it is binary.
 pub(super) fn text(bytes: &[u8]) -> Result<Option<Cow<'_, str>>, String> {
     let start = &bytes[..bytes.len().min(4096)];
-    let mostly_zero = |parity: usize| {
-        let zeros = start.iter().skip(parity).step_by(2).filter(|&&it| it == 0);
-        start.len() >= 4 && zeros.count() * 3 > start.len()
-    };
     let is_control = |byte: &&u8| matches!(byte, 1..=8 | 14..=25);
     let controls = start.iter().filter(is_control).count();
-    let text = if bytes.starts_with(b"\xff\xfe") || mostly_zero(1) && !mostly_zero(0) {
-        utf16(bytes, u16::from_le_bytes)?.into()
-    } else if bytes.starts_with(b"\xfe\xff") || mostly_zero(0) && !mostly_zero(1) {
-        utf16(bytes, u16::from_be_bytes)?.into()
+    let text = if Encoding::for_bom(bytes).is_some() {
+        UTF_8.decode(bytes).0
     } else if controls > 0 && start.contains(&0) || controls * 16 > start.len() {
         return Ok(None);
     } else {
@@ -107,16 +102,6 @@ fn without_styling(text: Cow<'_, str>) -> Cow<'_, str> {
     plain.replace('\u{a0}', " ").into()
 }
 
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, String> {
-    let (pairs, []) = bytes.as_chunks() else {
-        return Err("the UTF-16 text ends in the middle of a character".into());
-    };
-    let chars = char::decode_utf16(pairs.iter().copied().map(unit));
-    Ok(chars
-        .map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER))
-        .collect())
-}
-
 /// A byte that is not UTF-8 is read as Latin-1, which keeps different names apart.
 pub(super) fn utf8(bytes: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(bytes) {
@@ -131,7 +116,7 @@ pub(super) fn utf8(bytes: &[u8]) -> Cow<'_, str> {
 }
 
 /// The lines and their numbers, without line ends, byte-order marks or DOS's end-of-file mark.
-pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
     let lines = text.trim_end_matches('\x1a').split('\n');
     let lines = lines.flat_map(|line| line.trim_end_matches('\r').split('\r'));
     // Files that were joined have a mark at the start of each.

@@ -1,5 +1,6 @@
 //! Reads folded text: one stack a line, root first, then white space and a value.
 //!
+//! A differential file has two values on every line: before, and after.
 //! Nothing says whether the first frame names a process, so it stays a frame.
 
 use rustc_hash::FxHashMap;
@@ -10,6 +11,9 @@ use super::{
 };
 use crate::{Ending, LabelsId, Language, Location, LocationId, Measure, Mode, Profile, Tables};
 
+/// The share of the total by which rounding may move the values of a file.
+const MAX_ROUNDING: f64 = 0.01;
+
 pub(super) fn read(text: &str, mode: Mode) -> Result<Profile, Fault> {
     let mut reader = Reader {
         profile: Profile::new(match mode {
@@ -18,24 +22,38 @@ pub(super) fn read(text: &str, mode: Mode) -> Result<Profile, Fault> {
         }),
         locations: FxHashMap::default(),
     };
-    let (mut stacks, mut with_two_values) = (0, 0);
-    for (number, line) in bytes::lines(text) {
-        let line = line.trim();
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let (stack, value) = split(line).map_err(|cause| match stacks {
+    let lines = bytes::lines(text).map(|(number, line)| (number, line.trim()));
+    let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+    let mut rows = lines.clone().map_while(|(_, line)| split(line).ok());
+    let is_differential = rows.clone().all(|(stack, _)| split(stack).is_ok());
+    let has_fractions = rows.any(|(_, value)| value.dot == Dot::Decimal);
+
+    let (mut total, mut rounding) = (0.0, 0.0);
+    for (index, (number, line)) in lines.enumerate() {
+        let row = split(line).and_then(|(stack, value)| match value.dot {
+            Dot::Either if !has_fractions => Err(not_plain(&line[stack.len()..])),
+            _ if is_differential => Ok((split(stack)?.0, value)),
+            _ => Ok((stack, value)),
+        });
+        let (stack, value) = row.map_err(|cause| match index {
             0 => Fault::at(number)(format!("{cause}: {FORMATS}")),
             _ => Fault::at(number)(cause),
         })?;
-        reader.add(stack, value).map_err(Fault::at(number))?;
-        stacks += 1;
-        with_two_values += usize::from(ends_in_value(stack));
+        (reader.add(stack, value.nearest)).map_err(Fault::at(number))?;
+        total += value.nearest as f64;
+        rounding += value.rounding;
     }
-    if stacks > 1 && with_two_values == stacks {
+    if rounding > total * MAX_ROUNDING {
+        let cause = "the values have fractions, and are too small to be rounded: \
+                     multiply them into samples, or into microseconds for --mode wall";
+        return Err(cause.to_owned().into());
+    } else if rounding > 0.0 {
+        (reader.profile).add_note("Values with fractions were rounded to whole numbers.");
+    }
+    if is_differential {
         reader.profile.add_note(
-            "Every line ends in two numbers, as in a differential file: \
-             the first was read as part of a name.",
+            "Every line ends in two values, as in a differential file. \
+             Only the second, that of the later profile, was read.",
         );
     }
     reader.profile.aggregate();
@@ -46,9 +64,29 @@ pub(super) fn ends_in_value(line: &str) -> bool {
     split(line.trim()).is_ok()
 }
 
-fn split(line: &str) -> Result<(&str, u64), String> {
+struct Value {
+    nearest: u64,
+    /// How far that is from what was written.
+    rounding: f64,
+    dot: Dot,
+}
+
+#[derive(PartialEq)]
+enum Dot {
+    Absent,
+    Decimal,
+    /// `12.000` may be twelve or twelve thousand. Only the file's other values can tell.
+    Either,
+}
+
+fn not_plain(value: &str) -> String {
+    let value = excerpt(value.trim());
+    format!("the value {value} is not a whole number of 0 or more, in plain digits")
+}
+
+fn split(line: &str) -> Result<(&str, Value), String> {
     let parts = line.rsplit_once([' ', '\t']);
-    let Some((stack, value)) =
+    let Some((stack, text)) =
         parts.filter(|(_, value)| value.contains(|c: char| c.is_ascii_digit()))
     else {
         return Err(format!(
@@ -56,20 +94,24 @@ fn split(line: &str) -> Result<(&str, u64), String> {
             excerpt(line)
         ));
     };
-    // `12.0` is 12, but `12.000` may be twelve thousand.
-    let whole = match value.split_once('.') {
-        Some((whole, zeros)) if zeros.len() != 3 && zeros.bytes().all(|it| it == b'0') => whole,
-        _ => value,
-    };
-    if !is_number(whole) {
-        return Err(format!(
-            "the value {} is not a whole number of 0 or more, in plain digits",
-            excerpt(value)
-        ));
+    let (whole, digits) = text.split_once('.').unwrap_or((text, ""));
+    if !is_number(whole) || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+        return Err(not_plain(text));
     }
-    let value = whole
-        .parse()
-        .map_err(|_| format!("the value {} is too large", excerpt(value)))?;
+    let (dot, fraction) = match digits.len() {
+        0 => (Dot::Absent, Ok(0.0_f64)),
+        3 if whole.len() <= 3 && whole != "0" => (Dot::Either, text[whole.len()..].parse()),
+        _ => (Dot::Decimal, text[whole.len()..].parse()),
+    };
+    let fraction = fraction.map_err(|_| not_plain(text))?;
+    let nearest = (whole.parse::<u64>().ok())
+        .and_then(|whole| whole.checked_add(fraction.round() as u64))
+        .ok_or_else(|| format!("the value {} is too large", excerpt(text)))?;
+    let value = Value {
+        nearest,
+        rounding: (fraction.round() - fraction).abs(),
+        dot,
+    };
     Ok((stack.trim_end(), value))
 }
 

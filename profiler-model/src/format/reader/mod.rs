@@ -1,7 +1,9 @@
-//! Reads pprof, folded text and `perf script` output, and tells them apart by content.
+//! Reads pprof, old and new, folded text and `perf script` output, and tells them apart by content.
 
 mod bytes;
 mod folded;
+mod legacy;
+mod names;
 mod perf;
 mod pprof;
 
@@ -110,25 +112,19 @@ pub fn read_pprof_within(
 
 fn read_any(bytes: &[u8], folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
     let bytes = bytes::unpack(bytes, MAX_FILE_BYTES, &Room::unlimited())?;
-    let mut profiles = match bytes::text(&bytes)? {
-        None => pprof::read(&bytes, &Room::unlimited())?,
-        Some(text) if text.contains('\0') => {
-            let line = bytes::lines(&text).find(|(_, line)| line.contains('\0'));
-            let cause =
-                format!("the text holds a zero byte, so it is damaged or binary: {FORMATS}");
-            return Err(Fault {
-                line: line.map(|(number, _)| number),
-                cause,
-            });
-        }
-        Some(text) if perf::recognizes(&text) => perf::read(&text)?,
-        Some(text) => vec![folded::read(&text, folded_mode)?],
+    let mut profiles = match legacy::convert_binary(&bytes)? {
+        Some(message) => pprof::read(&message, &Room::unlimited())?,
+        None => match bytes::text(&bytes)? {
+            Some(text) => read_text(&text, folded_mode)?,
+            None => pprof::read(&bytes, &Room::unlimited())?,
+        },
     };
     profiles.retain(|profile| !profile.samples.is_empty());
     if profiles.is_empty() {
         return Err("the file has no samples".to_owned().into());
     }
-    for profile in &profiles {
+    for profile in &mut profiles {
+        names::demangle_all(profile)?;
         let mut values = profile.samples.iter().map(|sample| sample.value);
         let total = values.try_fold(0, u64::checked_add);
         if total.is_none_or(|total| profile.measure.weight(total).max(total) > i64::MAX as u64) {
@@ -136,6 +132,24 @@ fn read_any(bytes: &[u8], folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
         }
     }
     Ok(profiles)
+}
+
+fn read_text(text: &str, folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
+    if text.contains('\0') {
+        let line = bytes::lines(text).find(|(_, line)| line.contains('\0'));
+        let cause = format!(
+            "the text holds a zero byte, so it is damaged, binary, or UTF-16 without a \
+             byte-order mark: {FORMATS}"
+        );
+        let line = line.map(|(number, _)| number);
+        Err(Fault { line, cause })
+    } else if let Some(message) = legacy::convert_text(text)? {
+        Ok(pprof::read(&message, &Room::unlimited())?)
+    } else if perf::recognizes(text) {
+        perf::read(text)
+    } else {
+        Ok(vec![folded::read(text, folded_mode)?])
+    }
 }
 
 fn check_memory<'a>(profiles: impl IntoIterator<Item = &'a Profile>) -> Result<(), String> {

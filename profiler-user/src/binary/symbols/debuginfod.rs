@@ -10,7 +10,9 @@ use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use profiler_proto::http::Credentials;
 use rustc_hash::FxHashSet;
+use ureq::http::StatusCode;
 
 use super::{SymbolOptions, hex};
 use crate::binary::elf::Elf;
@@ -18,7 +20,6 @@ use crate::binary::elf::Elf;
 const QUEUE_LENGTH: usize = 1024;
 /// When this many build IDs have been asked for, the list starts afresh.
 const REMEMBERED_REQUESTS: usize = 1 << 16;
-const CONNECT_TIME_LIMIT: Duration = Duration::from_secs(10);
 
 pub struct Debuginfod {
     fetcher: Arc<Fetcher>,
@@ -28,7 +29,7 @@ pub struct Debuginfod {
 
 struct Fetcher {
     urls: Vec<String>,
-    ca: Option<PathBuf>,
+    credentials: Credentials,
     folder: PathBuf,
     time_limit: Duration,
     size_limit: u64,
@@ -45,7 +46,10 @@ impl Debuginfod {
         Some(Self {
             fetcher: Arc::new(Fetcher {
                 urls: options.debuginfod_urls.clone(),
-                ca,
+                credentials: Credentials {
+                    ca,
+                    ..Credentials::default()
+                },
                 folder: cache.join("debuginfod"),
                 time_limit: options.download_time_limit,
                 size_limit: options.download_size_limit,
@@ -91,22 +95,26 @@ impl Fetcher {
         self.folder.join(hex(build_id) + ".debug")
     }
 
-    fn serve(self: Arc<Self>, queue: mpsc::Receiver<Vec<u8>>) {
-        let roots = match profiler_proto::trust::roots(self.ca.as_deref()) {
-            Ok(roots) => roots,
-            Err(error) => return tracing::error!("debuginfod is not used: {error}"),
-        };
-        let config = ureq::Agent::config_builder()
-            .tls_config(roots)
+    fn client(&self, server: &str) -> anyhow::Result<ureq::Agent> {
+        let config = (self.credentials.download_client(&server.parse()?)?)
             .timeout_global(Some(self.time_limit))
-            .timeout_connect(Some(CONNECT_TIME_LIMIT))
             .user_agent("pilotlight");
-        let agent: ureq::Agent = config.build().into();
-        let mut warned = vec![false; self.urls.len()];
+        Ok(config.build().into())
+    }
+
+    fn serve(self: Arc<Self>, queue: mpsc::Receiver<Vec<u8>>) {
+        // Each with its client, and whether it has been warned of.
+        let mut servers = Vec::new();
+        for server in &self.urls {
+            match self.client(server) {
+                Ok(agent) => servers.push((server, agent, false)),
+                Err(error) => tracing::error!("a debuginfod server is not used: {error:#}"),
+            }
+        }
         // Once the symbolizer is gone, what is still queued is of no use.
         for build_id in queue.iter().take_while(|_| Arc::strong_count(&self) > 1) {
-            for (server, warned) in self.urls.iter().zip(&mut warned) {
-                match self.fetch(&agent, server, &build_id) {
+            for (server, agent, warned) in &mut servers {
+                match self.fetch(agent, server, &build_id) {
                     Ok(true) => {
                         self.finished.fetch_add(1, Ordering::Release);
                         break;
@@ -130,10 +138,13 @@ impl Fetcher {
             .with_context(|| format!("cannot create {}", self.folder.display()))?;
         let server = server.trim_end_matches('/');
         let url = format!("{server}/buildid/{}/debuginfo", hex(build_id));
-        let body = match agent.get(&url).call() {
-            Err(ureq::Error::StatusCode(404)) => return Ok(false),
-            response => response?.into_body(),
-        };
+        let response = agent.get(&url).call()?;
+        let status = response.status();
+        if status == StatusCode::NOT_FOUND {
+            return Ok(false);
+        }
+        ensure!(status.is_success(), "the server answered {status}");
+        let body = response.into_body();
         let size = body.content_length().unwrap_or(0);
         ensure!(size <= self.size_limit, "{size} bytes is over the limit");
 

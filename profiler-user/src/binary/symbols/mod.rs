@@ -6,7 +6,6 @@
 
 mod connection;
 mod debuginfod;
-mod demangle;
 mod helper;
 mod kernel;
 mod naming;
@@ -21,11 +20,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
+pub use profiler_model::demangle;
 
 pub use crate::binary::symbol::Symbol;
 use connection::{Connection, Failure};
 use debuginfod::Debuginfod;
-pub use demangle::demangle;
 #[doc(hidden)]
 pub use helper::fuzz_binary;
 pub use helper::run_helper_if_asked;

@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use profiler_proto::http::Credentials;
 use serde::Deserialize;
 use ureq::Agent;
 use ureq::http::{Uri, header};
 
 use super::pods::{Object, Pods};
-use crate::host::credentials::Credentials;
 
 /// How long sampling is put off for the first list.
 const FIRST_WAIT: Duration = Duration::from_secs(10);

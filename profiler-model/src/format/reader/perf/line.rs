@@ -63,6 +63,26 @@ fn hex(text: &str) -> Option<u64> {
     u64::from_str_radix(text, 16).ok()
 }
 
+fn is_long_address(word: Word<'_>) -> bool {
+    let has_digit = word.text.contains(|c: char| c.is_ascii_digit());
+    word.text.len() >= 4 && has_digit && hex(word.text).is_some()
+}
+
+/// Where `EVENT: ADDRESS SYMBOL` has its address, in a line that lost its padding.
+fn address_after_event(words: &[Word<'_>]) -> Option<usize> {
+    let is_event = |text: &str| text.ends_with(':') && time(text).is_none();
+    let index = words.iter().position(|word| is_event(word.text))?;
+    // What follows a tracepoint is its arguments.
+    let is_tracepoint = event(words[index].text).contains(':');
+    let &[address, symbol, ..] = &words[index + 1..] else {
+        return None;
+    };
+    // A process's name may end in a colon too, and then its id follows.
+    let is_rest_of_header = |word: &Word<'_>| word.text.ends_with(':');
+    let is_last = !words[index + 2..].iter().any(is_rest_of_header) && cpu(symbol.text).is_none();
+    (!is_tracepoint && is_last && is_long_address(address)).then_some(index + 1)
+}
+
 /// `3950.336360:`
 fn time(text: &str) -> Option<u64> {
     let (seconds, fraction) = text.strip_suffix(':')?.split_once('.')?;
@@ -126,6 +146,9 @@ impl<'a> Header<'a> {
                 .last();
             header.frame = last.and_then(|word| Frame::parse(&line[word.end - word.width..]));
             words.truncate(first);
+        } else if let Some(index) = address_after_event(&words) {
+            header.frame = Frame::parse(&line[words[index - 1].end..]);
+            words.truncate(index);
         }
         let timed = words.iter().position(|word| time(word.text).is_some());
         let after_time = timed.map_or(0, |index| index + 1);
@@ -180,6 +203,11 @@ impl<'a> Frame<'a> {
     pub fn is_indented(line: &str) -> bool {
         let wide = |word: Word<'_>| word.width > ADDRESS_WIDTH && hex(word.text).is_some();
         line.starts_with('\t') || words(line).next().is_some_and(wide)
+    }
+
+    /// Whether the first word is an address, and hardly the name of a program or a function.
+    pub fn starts_with_long_address(line: &str) -> bool {
+        words(line).next().is_some_and(is_long_address)
     }
 
     pub fn parse(line: &'a str) -> Option<Self> {

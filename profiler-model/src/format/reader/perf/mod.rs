@@ -27,6 +27,7 @@ pub(super) fn recognizes(text: &str) -> bool {
     content.take(20).any(|line| {
         let header = Header::parse(line);
         let frame = Frame::is_indented(line) && Frame::parse(line).is_some();
+        let frame = frame || Frame::starts_with_long_address(line);
         (frame || header.time.is_some() || header.frame.is_some()) && !folded::ends_in_value(line)
     })
 }
@@ -78,6 +79,28 @@ struct Open<'a> {
     frames: Vec<Frame<'a>>,
 }
 
+impl Open<'_> {
+    /// Whether `line` is a frame that has no indentation: old versions of perf print none, and
+    /// pasting loses it. `next` is the same line, read as the start of a sample. That can look
+    /// alike, since `cc1` and `dd` are both programs and addresses.
+    fn goes_on_with(&self, line: &str, next: &Header<'_>) -> bool {
+        if self.header.frame.is_some() || next.time.is_some() {
+            return false;
+        }
+        let Some(frame) = Frame::parse(line) else {
+            return false;
+        };
+        if line.trim_end().ends_with(')') {
+            return true;
+        }
+        let is_sample = self.header.is_certain() || !self.header.event.is_empty();
+        next.event.is_empty()
+            && !frame.name.starts_with(|c: char| c.is_ascii_digit())
+            && (is_sample || Frame::starts_with_long_address(line))
+            && !Frame::starts_with_long_address(self.line)
+    }
+}
+
 #[derive(Default)]
 struct Reader<'a> {
     /// Until the end, values are weights, and a period of 1 says that the samples have periods.
@@ -109,13 +132,7 @@ impl<'a> Reader<'a> {
         if header.time.is_none() && (line.starts_with('#') || chatter()) {
             return Ok(());
         }
-        // A call chain that lost its padding when it was pasted.
-        let in_chain = self
-            .open
-            .as_ref()
-            .is_some_and(|open| open.header.frame.is_none());
-        if in_chain && header.time.is_none() && line.ends_with(')') && Frame::parse(line).is_some()
-        {
+        if (self.open.as_ref()).is_some_and(|open| open.goes_on_with(line, &header)) {
             return self.frame(number, line).map_err(Fault::at(number));
         }
         self.end_sample()?;

@@ -1,11 +1,11 @@
-//! What a client proves itself with, and whom it trusts. The files are read anew for each use.
+//! The one set-up of HTTP and gRPC clients: what they prove themselves with, and whom they trust.
+//! The files are read anew for each use.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use profiler_proto::secret::{self, SecretError};
+use anyhow::{Context, Result, ensure};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
@@ -15,7 +15,10 @@ use ureq::http::Uri;
 use ureq::tls::{self, ClientCert, RootCerts, TlsConfig};
 use ureq::typestate::AgentScope;
 
+use crate::secret::{self, SecretError};
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REDIRECTS: u32 = 10;
 
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
@@ -29,7 +32,7 @@ pub struct Credentials {
 
 /// The content of the TLS files at one moment, as PEM.
 #[derive(Clone, Default, PartialEq)]
-pub(crate) struct Pems {
+pub struct Pems {
     ca: Option<String>,
     identity: Option<(String, String)>,
 }
@@ -72,11 +75,22 @@ impl Credentials {
         self.pems(url)?.http_client(url)
     }
 
-    pub(crate) fn pems(&self, url: &Uri) -> Result<Pems> {
+    /// The same for downloads from `url`. It follows redirects, which may lead from HTTP to HTTPS.
+    pub fn download_client(&self, url: &Uri) -> Result<ConfigBuilder<AgentScope>> {
+        let config = plain_client(url).tls_config(self.read()?.tls()?);
+        Ok(config.max_redirects(MAX_REDIRECTS))
+    }
+
+    /// What the TLS files hold now. It is an error to have any for a URL that is not encrypted.
+    pub fn pems(&self, url: &Uri) -> Result<Pems> {
         ensure!(
             is_https(url) || (self.ca.is_none() && self.identity.is_none()),
             "certificates are given, but {url} does not start with https://"
         );
+        self.read()
+    }
+
+    fn read(&self) -> Result<Pems> {
         let identity = self.identity.as_ref();
         Ok(Pems {
             ca: self.ca.as_deref().map(read_certificates).transpose()?,
@@ -85,13 +99,24 @@ impl Credentials {
     }
 }
 
-pub(crate) fn is_https(url: &Uri) -> bool {
+pub fn is_https(url: &Uri) -> bool {
     url.scheme_str() == Some("https")
 }
 
-pub(crate) fn is_loopback(url: &Uri) -> bool {
+pub fn is_loopback(url: &Uri) -> bool {
     let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
     host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+fn plain_client(url: &Uri) -> ConfigBuilder<AgentScope> {
+    let config = ureq::Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .timeout_connect(Some(CONNECT_TIMEOUT));
+    match is_loopback(url) {
+        true => config.proxy(None),
+        false => config,
+    }
 }
 
 impl Pems {
@@ -109,16 +134,13 @@ impl Pems {
     }
 
     pub fn http_client(&self, url: &Uri) -> Result<ConfigBuilder<AgentScope>> {
-        let mut config = ureq::Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .timeout_connect(Some(CONNECT_TIMEOUT));
-        if is_loopback(url) {
-            config = config.proxy(None);
-        }
-        if !is_https(url) {
-            return Ok(config);
-        }
+        Ok(match is_https(url) {
+            true => plain_client(url).tls_config(self.tls()?),
+            false => plain_client(url),
+        })
+    }
+
+    fn tls(&self) -> Result<TlsConfig> {
         let convert = |found: Vec<CertificateDer<'_>>| {
             Vec::from_iter(
                 found
@@ -130,9 +152,11 @@ impl Pems {
             Some(ca) => certificates(ca),
             None => rustls_native_certs::load_native_certs().certs,
         };
-        if roots.is_empty() {
-            bail!("this system has no certificate authorities: install them, or give --tls-ca");
-        }
+        // A bare container has no authorities of its own, and gets the built-in ones.
+        let roots = match roots.is_empty() {
+            true => RootCerts::WebPki,
+            false => RootCerts::new_with_certs(&convert(roots)),
+        };
         let identity = self.identity.as_ref().map(|(chain, key)| {
             let key = tls::PrivateKey::from_pem(key.as_bytes()).context("cannot read the key")?;
             anyhow::Ok(ClientCert::new_with_certs(
@@ -141,9 +165,9 @@ impl Pems {
             ))
         });
         let tls = TlsConfig::builder()
-            .root_certs(RootCerts::new_with_certs(&convert(roots)))
+            .root_certs(roots)
             .client_cert(identity.transpose()?);
-        Ok(config.tls_config(tls.build()))
+        Ok(tls.build())
     }
 }
 

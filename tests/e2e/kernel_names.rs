@@ -1,8 +1,9 @@
-//! Names in the running kernel.
+//! Names in the running kernel, whose addresses only root can see.
 
 use std::fs;
 
-use crate::support::{privileged, symbolizer};
+use pilotlight_tests::needs_root;
+use profiler_user::symbols::{SymbolOptions, Symbolizer};
 
 fn address_of(suffix: &str) -> Option<u64> {
     let text = fs::read_to_string("/proc/kallsyms").unwrap();
@@ -10,12 +11,12 @@ fn address_of(suffix: &str) -> Option<u64> {
     u64::from_str_radix(&line[..16], 16).ok()
 }
 
-pub fn functions_of_the_image() {
-    if !privileged() {
-        return;
-    }
+#[test]
+fn functions_of_the_image() {
+    needs_root!();
     let [read, end] = [" vfs_read", " _etext"].map(|name| address_of(name).unwrap());
-    let found = symbolizer().kernel(&[read, read + 9, end + 64, 0x1000, u64::MAX]);
+    let mut symbolizer = Symbolizer::new(SymbolOptions::default());
+    let found = symbolizer.kernel(&[read, read + 9, end + 64, 0x1000, u64::MAX]);
     let found: Vec<_> = found
         .into_iter()
         .map(|s| s.map(|s| (s.name, s.module)))

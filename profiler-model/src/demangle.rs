@@ -160,7 +160,11 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded())]
+        #![proptest_config(ProptestConfig {
+            rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
 
         #[test]
         fn a_rust_path_comes_back(parts in prop::collection::vec("[a-g][a-z_]{0,9}", 1..5), hash: u64) {

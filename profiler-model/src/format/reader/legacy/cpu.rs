@@ -1,0 +1,83 @@
+//! The CPU profile of gperftools, in words of the profiled machine's size and byte order:
+//!
+//! ```text
+//! 0 3 VERSION MICROSECONDS 0      the header; version 1 is Java's
+//! COUNT DEPTH ADDRESS...          for each stack, leaf first
+//! 0 1 0                           the end, after which the memory map follows as text
+//! ```
+
+use super::builder::{Builder, Frame};
+use crate::format::reader::{bytes, check_depth};
+
+const CUT_SHORT: &str =
+    "the CPU profile has no end mark: did the program exit before it was written?";
+
+#[derive(Clone, Copy)]
+struct Words<'a> {
+    rest: &'a [u8],
+    size: usize,
+    is_little_endian: bool,
+}
+
+impl Words<'_> {
+    fn take(&mut self) -> Result<u64, &'static str> {
+        let bytes = self.rest.split_off(..self.size).ok_or(CUT_SHORT)?.iter();
+        let push = |word: u64, &byte: &u8| word << 8 | u64::from(byte);
+        Ok(match self.is_little_endian {
+            true => bytes.rfold(0, push),
+            false => bytes.fold(0, push),
+        })
+    }
+}
+
+/// The pprof message, or `None` if the file does not start with the header.
+pub(in crate::format::reader) fn convert(file: &[u8]) -> Result<Option<Vec<u8>>, String> {
+    for (size, is_little_endian) in [(8, true), (4, true), (8, false), (4, false)] {
+        let mut words = Words {
+            rest: file,
+            size,
+            is_little_endian,
+        };
+        if let [Ok(0), Ok(3), Ok(version @ 0..=1), Ok(microseconds), Ok(0)] =
+            [(); 5].map(|()| words.take())
+        {
+            let period = microseconds.checked_mul(1000);
+            let period = period.ok_or("the period is too long")?;
+            return samples(words, period, version == 1).map(Some);
+        }
+    }
+    Ok(None)
+}
+
+fn samples(mut words: Words<'_>, period: u64, is_java: bool) -> Result<Vec<u8>, String> {
+    let trailer;
+    let mut builder = Builder::default();
+    let types = [("samples", "count"), ("cpu", "nanoseconds")];
+    let types = &types[..if period > 0 { 2 } else { 1 }];
+    loop {
+        let (count, depth) = (words.take()?, words.take()?);
+        check_depth(depth.try_into().unwrap_or(usize::MAX))?;
+        let addresses = (0..depth).map(|_| words.take());
+        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+        if count == 0 && addresses == [0] {
+            break;
+        }
+        let values = [count, count.saturating_mul(period)];
+        builder.sample(&frames(&addresses, is_java), &values[..types.len()], &[])?;
+    }
+    trailer = bytes::utf8(words.rest);
+    for (_, line) in bytes::lines(&trailer) {
+        builder.trailer(line)?;
+    }
+    builder.finish(types, period)
+}
+
+fn frames(addresses: &[u64], is_java: bool) -> Vec<Frame<'static>> {
+    let (Some((&leaf, callers)), false) = (addresses.split_first(), is_java) else {
+        return Vec::from_iter(addresses.iter().copied().map(Frame::at));
+    };
+    // The signal gives the leaf's address, and a walk through the signal's frame gives it again.
+    let callers = callers.strip_prefix(&[leaf]).unwrap_or(callers);
+    let callers = callers.iter().copied().map(Frame::returning_to);
+    Vec::from_iter([Frame::at(leaf)].into_iter().chain(callers))
+}
