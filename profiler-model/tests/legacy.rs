@@ -140,6 +140,19 @@ fn threads_have_their_own_stacks_and_not_their_creators() {
 }
 
 #[test]
+fn a_signals_trampoline_is_dropped_and_a_common_caller_is_not() {
+    let depth = |second: u64, callers: u64| {
+        let rows = (0..20).flat_map(|row| [1, 3, 0x100 + row, second, 0x300 + row % callers]);
+        let read = &all(cpu(&Vec::from_iter(rows), 8, true))[0];
+        read.tables[read.samples[0].stack].locations.len()
+    };
+    assert_eq!(
+        [depth(0x200, 2), depth(0x200, 1), depth(0x205, 2)],
+        [2, 3, 3]
+    );
+}
+
+#[test]
 fn damage_is_refused_with_its_line() {
     let whole = cpu(&[1, 1, 0x11], 8, true);
     let cases: [(Vec<u8>, &str); 9] = [

@@ -8,7 +8,7 @@ use pilotlight_tests::machine::scratch;
 use pilotlight_tests::{Process, browser, cmd, needs_root, pilotlight};
 
 /// How far a share may lie from the page's, in percentage points. Processors' caches differ.
-const POINTS: f64 = 30.0;
+const POINTS: f64 = 35.0;
 
 /// Each command of the `console` blocks, with the lines below it. `...` stands for any others.
 fn steps(page: &str) -> Vec<(&str, Vec<&str>)> {

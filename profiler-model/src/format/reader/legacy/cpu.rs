@@ -28,6 +28,33 @@ impl Words<'_> {
             false => bytes.fold(0, push),
         })
     }
+
+    /// A count and its addresses, or `None` at the end mark.
+    fn row(&mut self) -> Result<Option<(u64, Vec<u64>)>, String> {
+        let (count, depth) = (self.take()?, self.take()?);
+        check_depth(depth.try_into().unwrap_or(usize::MAX))?;
+        let addresses = (0..depth).map(|_| self.take());
+        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
+        Ok((count > 0 || addresses != [0]).then_some((count, addresses)))
+    }
+
+    /// Old versions left the signal's trampoline between the leaf and its caller. It shows as one
+    /// address in second place of every stack, above different callers, and aligned as the start
+    /// of a function is.
+    fn has_trampoline(mut self) -> bool {
+        const LEAST_ROWS: usize = 16;
+        let (mut rows, mut first, mut callers_differ) = (0, None, false);
+        while let Ok(Some((_, addresses))) = self.row() {
+            let (second, caller) = (addresses.get(1).copied(), addresses.get(2).copied());
+            let first = *first.get_or_insert((second, caller));
+            if second != first.0 || second.is_none_or(|address| address % 16 != 0) {
+                return false;
+            }
+            callers_differ |= caller != first.1;
+            rows += 1;
+        }
+        rows >= LEAST_ROWS && callers_differ
+    }
 }
 
 /// The pprof message, or `None` if the file does not start with the header.
@@ -54,13 +81,10 @@ fn samples(mut words: Words<'_>, period: u64, is_java: bool) -> Result<Vec<u8>, 
     let mut builder = Builder::default();
     let types = [("samples", "count"), ("cpu", "nanoseconds")];
     let types = &types[..if period > 0 { 2 } else { 1 }];
-    loop {
-        let (count, depth) = (words.take()?, words.take()?);
-        check_depth(depth.try_into().unwrap_or(usize::MAX))?;
-        let addresses = (0..depth).map(|_| words.take());
-        let addresses = addresses.collect::<Result<Vec<_>, _>>()?;
-        if count == 0 && addresses == [0] {
-            break;
+    let has_trampoline = !is_java && words.has_trampoline();
+    while let Some((count, mut addresses)) = words.row()? {
+        if has_trampoline {
+            addresses.remove(1);
         }
         let values = [count, count.saturating_mul(period)];
         builder.sample(&frames(&addresses, is_java), &values[..types.len()], &[])?;
