@@ -24,7 +24,7 @@ for user in ada:61001 bob:61002; do
     echo "${user%:*}:x:${user#*:}:" >> /etc/group
 done
 echo "crew:x:61003:ada" >> /etc/group
-printf '%s\n' 'Defaults env_reset, use_pty, !fqdn, !syslog, !lecture, secure_path=/usr/bin:/bin' "$RULE" > /etc/sudoers
+printf '%s\n' 'Defaults env_reset, use_pty, !fqdn, !syslog, !lecture, rlimit_nofile="999,4096", secure_path=/usr/bin:/bin' "$RULE" > /etc/sudoers
 cd work
 exec setpriv --reuid ada --regid ada --init-groups env -i PATH="$PWD/../bin:/usr/bin:/bin" HOME=/elsewhere COLOUR='dark blue' "$@"
 "#;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::{fs, io, ptr};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
@@ -43,6 +43,20 @@ fn numbers(text: &str, key: &str, radix: u32) -> Option<Vec<u32>> {
         .collect()
 }
 
+/// The rows of `/proc/PID/limits`, which are in the order of the resources' numbers. `prlimit`
+/// would need CAP_SYS_RESOURCE for another user's process, and root in a container lacks that.
+fn limits(table: &str) -> Vec<(u32, libc::rlimit)> {
+    let limit = |(resource, row): (u32, &str)| {
+        let mut values = row.split_whitespace().filter_map(|word| match word {
+            "unlimited" => Some(libc::RLIM_INFINITY),
+            word => word.parse().ok(),
+        });
+        let (rlim_cur, rlim_max) = (values.next()?, values.next()?);
+        Some((resource, libc::rlimit { rlim_cur, rlim_max }))
+    };
+    (0..).zip(table.lines().skip(1)).filter_map(limit).collect()
+}
+
 impl Inherited {
     pub fn read(pid: u32) -> Result<(Ids, Self)> {
         let status = fs::read(format!("/proc/{pid}/status"))?;
@@ -54,20 +68,9 @@ impl Inherited {
             group: Gid::from_raw(first("Gid:", 10)?),
             groups: all("Groups:", 10)?.into_iter().map(Gid::from_raw).collect(),
         };
-        let limit = |resource: u32| {
-            let mut limit = libc::rlimit {
-                rlim_cur: 0,
-                rlim_max: 0,
-            };
-            // SAFETY: it writes to `limit` alone.
-            let result =
-                unsafe { libc::prlimit(pid as i32, resource as _, ptr::null(), &mut limit) };
-            (result == 0).then_some((resource, limit))
-        };
         let inherited = Self {
             umask: Mode::from_raw_mode(first("Umask:", 8)?),
-            // The kernel refuses the first number that is no resource.
-            limits: (0..).map_while(limit).collect(),
+            limits: limits(&fs::read_to_string(format!("/proc/{pid}/limits"))?),
             files: files(pid)?,
         };
         Ok((ids, inherited))
@@ -84,9 +87,16 @@ impl Inherited {
             }
         }
         for (resource, limit) in &self.limits {
-            // Without CAP_SYS_RESOURCE, a hard limit that sudo has lowered stays as it is.
-            // SAFETY: it only reads `limit`.
-            unsafe { libc::setrlimit(*resource as _, limit) };
+            let (resource, mut allowed) = (*resource as _, *limit);
+            // SAFETY: the calls only read `limit`, and read or write `allowed`.
+            unsafe {
+                // Without CAP_SYS_RESOURCE, a hard limit that sudo has lowered stays as it is.
+                if libc::setrlimit(resource, limit) != 0 {
+                    libc::getrlimit(resource, &mut allowed);
+                    allowed.rlim_cur = limit.rlim_cur.min(allowed.rlim_max);
+                    libc::setrlimit(resource, &allowed);
+                }
+            }
         }
         Ok(())
     }
