@@ -31,7 +31,17 @@ fn is_alike(shown: &str, printed: &str) -> bool {
     let is_number = |word: &str| {
         (word.trim_start_matches(['+', '-'])).starts_with(|c: char| c.is_ascii_digit())
     };
-    let [shown, printed] = [shown, printed].map(|line| Vec::from_iter(line.split_whitespace()));
+    let [shown, printed] = [shown, printed].map(|line| {
+        let mut words = Vec::from_iter(line.split_whitespace());
+        // As the page says, this share depends on whether the C library has its symbols.
+        if let Some(at) = words
+            .windows(3)
+            .position(|it| it == ["of", "frames", "named,"])
+        {
+            words[at - 1] = "";
+        }
+        words
+    });
     let agree = |(&a, &b): (&&str, &&str)| match (share(a), share(b)) {
         (Some(a), Some(b)) => (a - b).abs() <= POINTS,
         _ if is_number(a) => is_number(b) && a.starts_with('-') == b.starts_with('-'),

@@ -26,7 +26,6 @@ pub const VM: &[Package] = &[
 pub const REAL_PROGRAMS: &[Package] = &[
     ("dpdk-testpmd", "dpdk-dev"),
     ("gcc", "build-essential"),
-    ("go", "golang-go"),
     ("nginx", "nginx"),
     ("openssl", "openssl"),
     ("wrk", "wrk"),
@@ -120,6 +119,8 @@ const RUSTUP: &[(&str, &str)] = &[("clippy", "clippy"), ("fmt", "rustfmt")];
 
 /// The oldest Node.js that the browser's driver runs on. Debian 12 has 18.
 const OLDEST_NODE: u32 = 20;
+/// The oldest Go 1.x that compiles the workloads. Debian 12 has 1.19, whose stacks stop early.
+const OLDEST_GO: u32 = 26;
 
 /// Installs everything that `cargo xtask test` needs and does not find. A step that fails stops
 /// only those that build on it.
@@ -161,11 +162,37 @@ fn rust_parts() -> Result<()> {
 
 /// Go comes first, so that its programs are compiled while the rest is fetched.
 fn runtimes() -> Result<()> {
-    crate::conda::install("go")?;
+    go_compiler()?;
     thread::scope(|scope| {
         let go = scope.spawn(|| all([go_peers(), go_probe(), newest_go(), pprof()]));
         all([crate::conda::install(""), node_modules(), shell::join(go)])
     })
+}
+
+/// The number after `prefix` in what a program says of its version.
+fn version(program: &str, argument: &str, prefix: &str) -> Option<u32> {
+    let text = command(find(program)?).arg(argument).read().ok()?;
+    let rest = text.strip_prefix(prefix)?;
+    rest.split(['.', ' ']).next()?.parse().ok()
+}
+
+/// Installs conda-forge's Go, and makes it the tests' `go` unless the system has a recent one.
+pub fn go_compiler() -> Result<()> {
+    crate::conda::install("go")?;
+    if version("go", "version", "go version go1.") >= Some(OLDEST_GO) {
+        return Ok(());
+    }
+    // As it comes, cgo is off, and would look for conda's own C compiler.
+    let script = r#"#!/bin/sh
+unset GOROOT
+export CGO_ENABLED="${CGO_ENABLED:-1}" CC="${CC:-gcc}" CXX="${CXX:-g++}"
+exec "${0%/*}/../conda/go/bin/go" "$@"
+"#;
+    let mut write = command("sh");
+    // A file that this process had open for writing could not be run by what it forks meanwhile.
+    let steps = r#"mkdir -p "$0" && printf %s "$1" > "$0/go" && chmod 755 "$0/go""#;
+    write.args(["-c", steps]).arg(shell::cache()?.join("bin"));
+    write.arg(script).run()
 }
 
 /// conda-forge's Go, without cgo.
@@ -200,22 +227,16 @@ fn newest_go() -> Result<()> {
     watch(NEWEST_GO, go().arg("version").env("GOTOOLCHAIN", NEWEST_GO)).map(drop)
 }
 
+/// Go builds its `pprof` on first use, which would take a test too long.
 fn pprof() -> Result<()> {
-    if find("pprof").is_some() || command("go").args(["tool", "-n", "pprof"]).works() {
-        return Ok(());
-    }
-    let mut go = go();
-    go.args(["install", "-v", "github.com/google/pprof@latest"])
-        .env("GOBIN", shell::cache()?.join("bin"));
-    watch("pprof", &mut go).map(drop)
+    let mut go = command(find("go").context("Go is missing")?);
+    watch("pprof", go.args(["tool", "-n", "pprof"])).map(drop)
 }
 
 /// Installs what `package-lock.json` lists: the linters, the driver of the browser, Bun, and the
 /// compilers of TypeScript.
 pub fn node_modules() -> Result<()> {
-    let version = find("node").and_then(|node| command(node).arg("--version").read().ok());
-    let major = version.and_then(|text| text.strip_prefix('v')?.split('.').next()?.parse().ok());
-    if major < Some(OLDEST_NODE) || find("npm").is_none() {
+    if version("node", "--version", "v") < Some(OLDEST_NODE) || find("npm").is_none() {
         let (environment, folder) = (format!("node-{OLDEST_NODE}"), shell::cache()?.join("bin"));
         crate::conda::install(&environment)?;
         fs::create_dir_all(&folder)?;

@@ -117,6 +117,7 @@ pub fn run(options: Options) -> Result<()> {
 /// Installs and builds what the chosen benchmarks need. Returns the folder of the examples.
 fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
     needs::apt(&[needs::BENCHMARKS, needs::REAL_PROGRAMS, needs::SERVICES].concat())?;
+    needs::go_compiler()?;
     for benchmark in chosen {
         let example = |name| {
             let packages = ["--package=pilotlight", "--package=profiler-user"];
