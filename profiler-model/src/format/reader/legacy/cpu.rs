@@ -77,7 +77,6 @@ pub(in crate::format::reader) fn convert(file: &[u8]) -> Result<Option<Vec<u8>>,
 }
 
 fn samples(mut words: Words<'_>, period: u64, is_java: bool) -> Result<Vec<u8>, String> {
-    let trailer;
     let mut builder = Builder::default();
     let types = [("samples", "count"), ("cpu", "nanoseconds")];
     let types = &types[..if period > 0 { 2 } else { 1 }];
@@ -89,7 +88,7 @@ fn samples(mut words: Words<'_>, period: u64, is_java: bool) -> Result<Vec<u8>, 
         let values = [count, count.saturating_mul(period)];
         builder.sample(&frames(&addresses, is_java), &values[..types.len()], &[])?;
     }
-    trailer = bytes::utf8(words.rest);
+    let trailer = bytes::utf8(words.rest);
     for (_, line) in bytes::lines(&trailer) {
         builder.trailer(line)?;
     }
