@@ -120,6 +120,10 @@ fn contention_is_scaled_by_its_period_once() {
     assert_eq!(totals(MUTEX), "delay 300, contentions 20");
     let unscaled = format!("{MUTEX}200 3 @ 0x21\n");
     assert_eq!(totals(unscaled), "delay 4000, contentions 230");
+    assert_eq!(
+        totals(MUTEX.replace("600", "602")),
+        "delay 3010, contentions 200"
+    );
     let native = MUTEX.replace("mutex:", "contentionz 1 ---");
     assert_eq!(totals(native), "delay 3000, contentions 200");
     assert_eq!(totals(JAVA), "delay 1400000, contentions 200");

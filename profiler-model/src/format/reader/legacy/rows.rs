@@ -63,10 +63,8 @@ fn survey(kind: &mut Kind<'_>, line: &str) -> Result<(), String> {
         return Ok(());
     }
     if let Some((values, _)) = line.split_once('@') {
-        if let Kind::Contention(contention) = kind
-            && let [_, count] = numbers(values)?[..]
-        {
-            contention.observe(count);
+        if let Kind::Contention(contention) = kind {
+            contention.observe(&numbers(values)?);
         }
     } else if let Some((name, value)) = line.split_once('=') {
         kind.set(name.trim(), value.trim())?;

@@ -158,9 +158,10 @@ impl<'a> Kind<'a> {
 }
 
 impl Contention {
-    /// Takes a row's count before any row is scaled. Counts that Go scaled are all multiples of the period.
-    pub fn observe(&mut self, count: u64) {
-        self.may_be_scaled &= count.is_multiple_of(self.period.max(1));
+    /// Takes a row's numbers before any row is scaled. Those that Go scaled are all multiples of the period.
+    pub fn observe(&mut self, numbers: &[u64]) {
+        let is_multiple = |number: &u64| number.is_multiple_of(self.period.max(1));
+        self.may_be_scaled &= numbers.iter().all(is_multiple);
     }
 
     fn values(&self, delay: u64, count: u64) -> Result<Vec<u64>, String> {
