@@ -4,6 +4,7 @@ use std::env::consts::ARCH;
 use std::ffi::OsString;
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use anyhow::{Result, ensure};
 use pilotlight_tests::{machine, workload};
@@ -88,14 +89,13 @@ fn scenes() -> Vec<Scene> {
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let built = shell::build(&["build", "--workspace", "--example=capture"])?;
+    let built = shell::build(
+        "debug build",
+        &["build", "--workspace", "--example=capture"],
+    )?;
     let tool = built.executable("capture")?;
     if let Some(output) = options.output {
-        return command(tool)
-            .arg(std::path::absolute(output)?)
-            .args(options.command)
-            .current_dir(".")
-            .run();
+        return Command::new(tool).arg(output).args(options.command).run();
     }
     let mut scenes = scenes();
     scenes.retain(|scene| scene.name.starts_with(&options.prefix));

@@ -1,5 +1,6 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod apt;
 mod bench;
 mod capture;
 mod conda;
@@ -7,6 +8,7 @@ mod dist;
 mod ebpf;
 mod meter;
 mod needs;
+mod progress;
 mod shell;
 mod soak;
 mod test;

@@ -14,6 +14,7 @@ use pilotlight_tests::machine::GUEST_MARK;
 use crate::shell::command;
 use crate::{conda, needs, test};
 use image::Image;
+pub use kernel::{can_fetch as can_fetch_kernels, fetch_all as fetch_kernels};
 
 /// The tests that a guest runs, as filters. Their workloads are listed in [`image`].
 const TESTS: &[&str] = &[
@@ -53,7 +54,6 @@ pub struct Options {
 
 pub fn run(options: Options) -> Result<()> {
     needs::apt(needs::VM)?;
-    needs::apt(&[("php8.2", "php8.2-cli")])?;
     conda::install("node-20")?;
     let built = test::build_end_to_end()?;
     run_with(
