@@ -7,6 +7,8 @@ use prost::Message;
 
 /// These answers had no notes at first, and are unchanged where there are none.
 const RARE: &str = "#[serde(default, skip_serializing_if = \"Vec::is_empty\")]";
+/// An older collector's answer lacks it.
+const LATER: &str = "#[serde(default)]";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto/query.proto");
@@ -21,6 +23,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .field_attribute("self", "#[serde(rename = \"self\")]")
         .field_attribute("MeasuresAnswer.notes", RARE)
         .field_attribute("LabelNamesAnswer.notes", RARE)
+        .field_attribute("MeasureKind.kind", LATER)
+        .field_attribute("MeasureKind.quantity", LATER)
+        .field_attribute("SeriesAnswer.total", LATER)
         .compile_fds(descriptors)?;
     Ok(())
 }

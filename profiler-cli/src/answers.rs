@@ -4,35 +4,37 @@ use std::io::{self, ErrorKind, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
 use profiler_collector::api;
+use profiler_model::Measure;
 
 /// What amounts are in.
 #[derive(Clone, Copy)]
-pub enum Unit {
-    Nanoseconds,
-    Events,
-}
+pub struct Unit<'a>(pub &'a str);
 
-impl Unit {
-    /// No event means the mode's clock.
+impl Unit<'_> {
+    /// For an older collector, whose answer may not say. No event means the mode's clock.
     pub fn of_event(event: Option<&str>) -> Self {
-        match event {
-            Some(event) if !event.ends_with("-clock") => Self::Events,
-            _ => Self::Nanoseconds,
-        }
+        Self(Measure::counter(event.unwrap_or(Measure::CPU_CLOCK), 1).usual_unit())
     }
 
     fn show(self, amount: u64) -> String {
-        match self {
-            Self::Events => amount.to_string(),
-            Self::Nanoseconds if amount >= 1_000_000_000 => format!("{:.2}s", amount as f64 / 1e9),
-            Self::Nanoseconds => format!("{:.1}ms", amount as f64 / 1e6),
-        }
+        Measure::show(amount, self.0)
     }
 
     /// Two cells: the share of `all`, and the amount.
     fn cells(self, amount: u64, all: u64) -> String {
         format!("{:>6.1}% {:>10}", percent(amount, all), self.show(amount))
     }
+}
+
+/// Says what a total is, where its event's name does not.
+pub fn caption(measure: &api::MeasureKind, total: u64) -> Option<String> {
+    let stated = Measure {
+        mode: measure.mode.parse().ok()?,
+        unit: measure.unit.clone(),
+        ..Measure::counter(&measure.event, 1)
+    };
+    let caption = stated.caption(measure.kind.parse().ok()?, total);
+    caption.as_deref().map(plain)
 }
 
 /// A reader that stops early, as `head` does, is no error.
@@ -72,10 +74,13 @@ fn or_none(value: &str) -> &str {
 }
 
 pub fn measures(answer: api::MeasuresAnswer) -> String {
-    let rows = answer
-        .measures
-        .iter()
-        .map(|kind| format!("{:<5} {:<12} {}", kind.mode, kind.unit, kind.event));
+    let rows = answer.measures.iter().map(|kind| match kind.kind.as_str() {
+        "" | "sum" => format!("{:<5} {:<12} {}", kind.mode, kind.unit, kind.event),
+        other => format!(
+            "{:<5} {:<12} {} ({other})",
+            kind.mode, kind.unit, kind.event
+        ),
+    });
     table("MODE  UNIT         EVENT", rows)
 }
 
@@ -83,7 +88,7 @@ pub fn label_names(answer: api::LabelNamesAnswer) -> String {
     lines(answer.names)
 }
 
-pub fn label_values(answer: api::LabelValuesAnswer, unit: Unit) -> String {
+pub fn label_values(answer: api::LabelValuesAnswer, unit: Unit<'_>) -> String {
     let rows = answer
         .values
         .iter()
@@ -92,7 +97,7 @@ pub fn label_values(answer: api::LabelValuesAnswer, unit: Unit) -> String {
 }
 
 /// One row for each step in which a series has samples.
-pub fn series(answer: api::SeriesAnswer, unit: Unit) -> String {
+pub fn series(answer: api::SeriesAnswer, unit: Unit<'_>) -> String {
     let mut all = Vec::from_iter(
         answer
             .series
@@ -120,7 +125,7 @@ pub fn series(answer: api::SeriesAnswer, unit: Unit) -> String {
     )
 }
 
-fn functions(rows: &[api::Row], all: u64, unit: Unit, subject: &str) -> String {
+fn functions(rows: &[api::Row], all: u64, unit: Unit<'_>, subject: &str) -> String {
     let rows = rows.iter().map(|row| {
         let name = place(&row.name, &row.file, row.line);
         format!(
@@ -135,12 +140,12 @@ fn functions(rows: &[api::Row], all: u64, unit: Unit, subject: &str) -> String {
     )
 }
 
-pub fn top(answer: api::TopAnswer, unit: Unit) -> String {
+pub fn top(answer: api::TopAnswer, unit: Unit<'_>) -> String {
     functions(&answer.rows, answer.total, unit, "FUNCTION")
 }
 
 /// Shares are of the function's total.
-pub fn calls(answer: api::CallsAnswer, unit: Unit) -> String {
+pub fn calls(answer: api::CallsAnswer, unit: Unit<'_>) -> String {
     let list = |rows: &[api::Row], subject| {
         let rows = rows
             .iter()
@@ -157,7 +162,7 @@ pub fn calls(answer: api::CallsAnswer, unit: Unit) -> String {
 }
 
 /// A share is of all that was sampled with the value.
-pub fn search(answer: api::SearchAnswer, unit: Unit) -> String {
+pub fn search(answer: api::SearchAnswer, unit: Unit<'_>) -> String {
     let rows = answer
         .matches
         .iter()
@@ -165,8 +170,18 @@ pub fn search(answer: api::SearchAnswer, unit: Unit) -> String {
     table(" SHARE%      TOTAL  VALUE", rows)
 }
 
-/// Changes are in percentage points.
+/// Changes are in percentage points. Shares alone would hide that a heap has doubled, so bytes,
+/// waiting and levels also get each function's own amounts.
 pub fn diff(answer: &api::DiffAnswer) -> String {
+    let measure = answer.measure.as_ref();
+    let measure =
+        measure.filter(|it| caption(it, 0).is_some() && answer.base_measure.as_ref() == Some(it));
+    let amounts = |base: &str, new: &str| {
+        measure
+            .map(|_| format!("{base:>10} {new:>10}  "))
+            .unwrap_or_default()
+    };
+    let unit = Unit(&answer.unit);
     let rows = answer.rows.iter().map(|row| {
         let cells = |base, new, change: f64| {
             format!(
@@ -182,14 +197,16 @@ pub fn diff(answer: &api::DiffAnswer) -> String {
             _ => "",
         };
         format!(
-            "{}  {}  {}{remark}",
+            "{}  {}  {}{}{remark}",
             cells(row.base_self, row.self_, row.self_change),
             cells(row.base_total, row.total, row.total_change),
+            amounts(&unit.show(row.base_self), &unit.show(row.self_)),
             place(&row.name, &row.file, row.line)
         )
     });
+    let amounts = amounts("BASE", "SELF");
     table(
-        "   BASE    SELF  CHANGE     BASE   TOTAL  CHANGE  FUNCTION",
+        &format!("   BASE    SELF  CHANGE     BASE   TOTAL  CHANGE  {amounts}FUNCTION"),
         rows,
     )
 }

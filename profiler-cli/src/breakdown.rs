@@ -75,10 +75,10 @@ fn sums<K: Eq + Hash + Ord>(profile: &Profile, key: impl Fn(&Sample) -> K) -> Ve
 }
 
 fn row(out: &mut String, profile: &Profile, value: u64, text: &str) {
-    let weight = profile.measure.weight(value);
-    let amount = match profile.measure.unit.as_str() {
+    let weight = profile.measure.amount(value);
+    let amount = match profile.measure.amount_unit() {
         Measure::NANOSECONDS => format!("{:.2}s", weight as f64 / 1e9),
-        _ => weight.to_string(),
+        unit => Measure::show(weight, unit),
     };
     let share = 100.0 * value as f64 / profile.total().max(1) as f64;
     let _ = writeln!(

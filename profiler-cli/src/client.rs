@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use profiler_collector::{api, unix_nanos};
-use profiler_model::{Measure, Mode, Profile, Selector};
+use profiler_model::{Kind, Measure, Mode, Profile, Selector};
 use profiler_proto::ExportRequest;
 use prost::Message;
 use serde_json::Value;
@@ -37,6 +37,14 @@ pub struct Client {
     /// The event that was sampled [default: the clock]
     #[arg(long, value_name = "NAME")]
     pub event: Option<String>,
+
+    /// The unit, where the event has several; `query --measures` lists them
+    #[arg(long)]
+    unit: Option<String>,
+
+    /// The kind, where the event has several
+    #[arg(long, value_name = "sum|level|cumulative")]
+    kind: Option<Kind>,
 }
 
 /// A time as the API takes it. Empty asks for the default.
@@ -56,6 +64,8 @@ impl Client {
             to: millis(Some(self.to)),
             mode: self.mode.to_string(),
             event: self.event.clone().unwrap_or_default(),
+            unit: self.unit.clone().unwrap_or_default(),
+            kind: self.kind.map(|kind| kind.to_string()).unwrap_or_default(),
             ..api::Query::default()
         })
     }

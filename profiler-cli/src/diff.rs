@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
 use profiler_collector::{api, difference};
-use profiler_model::Profile;
+use profiler_model::{Measure, Profile};
 
 use crate::client::{Client, millis};
 use crate::{answers, input, parse};
@@ -72,10 +72,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let base = args.load(&args.base, args.base_from, args.base_to)?;
     let new = args.load(args.new.as_ref().unwrap_or(&args.base), None, None)?;
     if !base.measure.same_kind(&new.measure) {
-        let (base, new) = (
-            answers::plain(&base.measure.event),
-            answers::plain(&new.measure.event),
-        );
+        let [base, new] = [&base, &new].map(|side| {
+            let Measure { event, unit, .. } = &side.measure;
+            let is_same = base.measure.event == new.measure.event;
+            answers::plain(&if is_same {
+                format!("{event} in {unit}")
+            } else {
+                event.clone()
+            })
+        });
         bail!("the base measures {base} and the other {new}; choose one with --mode or --event");
     }
     // A function that is merged on one side only would seem to have changed.
@@ -99,6 +104,13 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         true => serde_json::to_string(&answer)? + "\n",
         false => answers::diff(&answer),
     })?;
+    if let (Some(base), Some(new), false) = (base.caption(), new.caption(), args.json) {
+        eprintln!(
+            "base: {}\nnew:  {}",
+            answers::plain(&base),
+            answers::plain(&new)
+        );
+    }
     // Rounding must not push a change that equals the threshold over it.
     if let Some((row, limit)) = worst.zip(args.fail_above)
         && 100.0 * row.self_change > limit + 1e-9

@@ -78,7 +78,7 @@ struct Question {
 }
 
 /// Turns an answer into a table.
-type Printer = fn(serde_json::Value, Unit) -> serde_json::Result<String>;
+type Printer = fn(serde_json::Value, Unit<'_>) -> serde_json::Result<String>;
 
 impl Question {
     fn route(&self) -> Option<(String, Printer)> {
@@ -143,10 +143,23 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     for note in notes.filter_map(|note| note.as_str()) {
         tracing::warn!("{}", answers::plain(note));
     }
+    let measure: Option<api::MeasureKind> = from_value(answer["measure"].clone())?;
+    let unit = match &measure {
+        Some(measure) => Unit(&measure.unit),
+        None => Unit::of_event(args.client.event.as_deref()),
+    };
+    let total = answer["total"]
+        .as_u64()
+        .filter(|&total| total > 0 && !args.json);
+    let caption = measure
+        .as_ref()
+        .zip(total)
+        .and_then(|(it, total)| answers::caption(it, total));
     answers::print(&match args.json {
         true => format!("{answer}\n"),
-        false => printer(answer, Unit::of_event(args.client.event.as_deref()))?,
+        false => printer(answer, unit)?,
     })?;
+    caption.inspect(|caption| eprintln!("{caption}"));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -160,9 +173,10 @@ fn merged_profile(args: &Args, query: api::Query) -> anyhow::Result<ExitCode> {
     if profile.samples.is_empty() {
         tracing::warn!("no samples match: check the selector and --mode, or widen --from and --to");
     }
-    let quality = profile.quality();
+    let (quality, caption) = (profile.quality(), profile.caption());
     outputs.write(profile)?;
     if quality.samples > 0 {
+        caption.inspect(|caption| eprintln!("{}", answers::plain(caption)));
         eprintln!("{quality}");
     }
     Ok(ExitCode::SUCCESS)

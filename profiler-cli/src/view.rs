@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use profiler_collector::Viewer;
 use profiler_model::Mode;
 
-use crate::input;
 use crate::security::ServerArgs;
 use crate::shutdown::Shutdown;
+use crate::{answers, input};
 
 const MILLISECOND: u64 = 1_000_000;
 
@@ -40,6 +40,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let event: String = main.event.bytes().map(escape).collect();
     let (from, to) = (span.start / MILLISECOND, span.end.div_ceil(MILLISECOND));
     let page = format!("?from={from}&to={to}&mode={}&event={event}", main.mode);
+
+    for caption in profiles.iter().filter_map(|profile| profile.caption()) {
+        eprintln!("{}", answers::plain(&caption));
+    }
 
     let shutdown = Shutdown::listen()?;
     let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?;

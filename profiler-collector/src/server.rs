@@ -16,7 +16,7 @@ use crate::ingest::Ingest;
 use crate::port::Port;
 use crate::query::{self, Limits, Queries};
 use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Retention, Settings, Store};
-use crate::{grpc, http, peers, status};
+use crate::{grpc, http, pyroscope, status};
 
 /// How long requests under way get to finish at shutdown.
 const GRACE: Duration = Duration::from_secs(5);
@@ -144,8 +144,8 @@ impl Collector {
             Some(self.grpc.address),
             ingest.agents.clone(),
         )
-        .merge(peers::reading(queries.clone()));
-        let writing = http::writing(ingest.clone()).merge(peers::writing(ingest.clone()));
+        .merge(pyroscope::reading(queries.clone()));
+        let writing = http::writing(ingest.clone()).merge(pyroscope::writing(ingest.clone()));
         let health = Health {
             store: self.store.clone(),
             ingest: ingest.clone(),

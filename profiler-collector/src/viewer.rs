@@ -25,7 +25,7 @@ pub struct Viewer {
 }
 
 impl Viewer {
-    /// `address` is `HOST:PORT`. No two `profiles` may have the same mode and event.
+    /// `address` is `HOST:PORT`.
     pub fn bind(address: &str, access: &Access, profiles: Vec<Profile>) -> Result<Self, Error> {
         // The file is the user's own, and is shown whole.
         let shares = Shares {

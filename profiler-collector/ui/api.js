@@ -2,9 +2,9 @@
 
 /**
  * @typedef {Record<string, string | number | boolean>} Params
- * @typedef {{mode: string, event: string, unit: string}} Measure
+ * @typedef {{mode: string, event: string, unit: string, kind: string, quantity: string}} Measure
  * @typedef {{value: string, total: number, values: number[]}} Line
- * @typedef {{from_ms: number, to_ms: number, step_ms: number, series: Line[], other: number[], notes: string[]}} Series
+ * @typedef {{from_ms: number, to_ms: number, step_ms: number, series: Line[], other: number[], total: number, measure: Measure, notes: string[]}} Series
  * @typedef {{name: string, kind: string, self: number, total: number}} Row
  * @typedef {"frequency" | "asked_frequency" | "samples" | "lost" | "dropped" | "spool_bytes" | "uptime_ms" | "memory_bytes" | "cores" | "last_report_ms_ago"} Figure
  * @typedef {{host: string, version: string, silent: boolean} & Record<Figure, number>} Agent

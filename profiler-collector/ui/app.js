@@ -49,7 +49,7 @@ async function survey(state) {
 async function render() {
   const state = readState();
   const turn = ++renders;
-  const key = JSON.stringify(["from", "to", "event"].map((name) => state.get(name)));
+  const key = JSON.stringify(["from", "to", "event", "variant"].map((name) => state.get(name)));
   if (found?.key !== key) {
     found = { key, scope: survey(state) };
     if (!poll) main.ariaBusy = "true";

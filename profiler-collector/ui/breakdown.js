@@ -1,12 +1,12 @@
 // A selection by the values of one label. It is also the timeline's legend.
 
 import { askValues } from "./api.js";
-import { rate, rateName, seriesSwatch, valueText } from "./charts.js";
+import { rate, rateName, rateText, seriesSwatch, valueText } from "./charts.js";
 import { barCell, button, choice, element, table } from "./dom.js";
 import { addCondition, condition, selectorOf } from "./filters.js";
 import { query, selection } from "./range.js";
 import { change } from "./state.js";
-import { percent, threeDigits } from "./units.js";
+import { percent } from "./units.js";
 
 const MOST_VALUES = 100;
 
@@ -33,6 +33,7 @@ export async function breakdown(scope, state, names, drawn) {
   const unlabelled = total - values.reduce((sum, value) => sum + value.total, 0);
   const all = unlabelled > 0 && values.length < MOST_VALUES ? [...values, { value: "", total: unlabelled }] : values;
 
+  const hasRate = !scope.timeless || scope.measure.kind !== "sum";
   const rows = all.map(({ value, total: amount }) => {
     const [is, isNot] = ["=", "!="].map((operator) => condition(by, value, operator));
     const where = state.getAll("where");
@@ -43,10 +44,10 @@ export async function breakdown(scope, state, names, drawn) {
       "tr",
       "",
       element("td", "", element("div", "name", seriesSwatch(drawn.indexOf(value)), name, all.length > 1 && compare)),
-      element("td", "number muted", !scope.timeless && threeDigits(rate(amount, span, scope.measure))),
+      element("td", "number muted", hasRate && rateText(rate(amount, span, scope.measure), scope.measure)),
       barCell(percent(amount / total), amount / total),
     );
   });
   const labels = choice("Break down by", [...new Set([...names, by])].map((name) => [name, `By ${name}`]), by, (name) => change({ by: name }));
-  return table([labels, !scope.timeless && rateName(scope.measure), "share"], rows);
+  return table([labels, hasRate && rateName(scope.measure), "share"], rows);
 }

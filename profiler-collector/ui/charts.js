@@ -3,7 +3,7 @@
 import { brush } from "./brush.js";
 import { element, shape } from "./dom.js";
 import { clock, spanText, stepFor } from "./range.js";
-import { threeDigits } from "./units.js";
+import { byteSize, threeDigits, timeRateName, timeSpan } from "./units.js";
 
 /** @import { Measure, Series } from "./api.js" */
 /** @import { Span } from "./range.js" */
@@ -19,8 +19,15 @@ export const seriesColour = (rank) => COLOURS[rank] ?? REST;
 /** @param {string} value */
 export const valueText = (value) => value || "(none)";
 
-/** @param {Measure} measure */
-export const rateName = ({ mode, unit }) => (unit !== "nanoseconds" ? "per second" : mode === "wall" ? "threads" : "cores");
+/**
+ * What charts show: a sum as a rate, and any other kind as it is.
+ * @param {Measure} measure
+ */
+export function rateName({ kind, unit, quantity }) {
+  if (kind === "sum") return unit === "nanoseconds" ? timeRateName(quantity) : quantity === "bytes" ? "bytes per second" : "per second";
+  const name = quantity === "waiting" ? "time waited" : unit === "nanoseconds" ? "time" : unit;
+  return kind === "level" ? name : `${name} so far`;
+}
 
 /**
  * An amount in `rateName(measure)`.
@@ -28,14 +35,39 @@ export const rateName = ({ mode, unit }) => (unit !== "nanoseconds" ? "per secon
  * @param {Span} span
  * @param {Measure} measure
  */
-export const rate = (amount, { from, to }, measure) => amount / (to - from) / (measure.unit === "nanoseconds" ? 1e6 : 1e-3);
+export const rate = (amount, { from, to }, { kind, unit }) => (kind === "sum" ? amount / (to - from) / (unit === "nanoseconds" ? 1e6 : 1e-3) : amount);
 
 /**
- * Each step's rate. The last step may be short, and is not blown up beyond twice its amount.
+ * A rate with its unit, if it is a size or a time.
+ * @param {number} value
+ * @param {Measure} measure
+ */
+function withUnit(value, { kind, unit }) {
+  if (unit === "bytes") return byteSize(value) + (kind === "sum" ? "/s" : "");
+  return unit === "nanoseconds" && kind !== "sum" ? timeSpan(value) : undefined;
+}
+
+/**
+ * A rate under a heading that has its name.
+ * @param {number} value
+ * @param {Measure} measure
+ */
+export const rateText = (value, measure) => withUnit(value, measure) ?? threeDigits(value);
+
+/**
+ * A rate that stands alone.
+ * @param {number} value
+ * @param {Measure} measure
+ */
+export const namedRate = (value, measure) => withUnit(value, measure) ?? `${threeDigits(value)} ${measure.kind === "sum" ? rateName(measure) : measure.event}`;
+
+/**
+ * Each step's rate. The last step of a sum may be short, and is not blown up beyond twice its amount.
  * @param {number[]} values
  * @param {Series} series
  */
-function perStep(values, { from_ms, to_ms, step_ms }) {
+function perStep(values, { from_ms, to_ms, step_ms, measure }) {
+  if (measure.kind !== "sum") return values;
   return values.map((value, i) => value / Math.max(Math.min((to_ms - from_ms) / step_ms - i, 1), 0.5));
 }
 
@@ -93,21 +125,25 @@ export function timeline(series, measure, selected, choose) {
   const steps = Math.ceil((to_ms - from_ms) / step_ms);
   const lines = [...series.series, ...(series.other.length ? [{ value: "Others", values: series.other }] : [])];
   const rates = lines.map(({ values }) => perStep(values, series).map((value) => rate(value, { from: 0, to: step_ms }, measure)));
-  const sums = new Array(steps).fill(0);
+  const sums = Array.from({ length: steps }, (_, x) => rates.reduce((sum, heights) => sum + heights[x], 0));
+  const most = Math.max(...sums) || 1;
+  const size = measure.unit === "bytes" ? 1024 ** Math.max(Math.floor(Math.log2(most) / 10), 0) : 1;
+  const top = size * roundUp(most / size);
+  const stacked = new Array(steps).fill(0);
   const bars = rates.map((heights, rank) => {
-    const outlines = heights.map((height, x) => (height ? `M${x + 0.06} ${(sums[x] += height)}h.88v${-height}h-.88z` : ""));
+    // As shares of the height: SVG has too little range and precision for a count of bytes.
+    const outlines = heights.map((height, x) => (height ? `M${x + 0.06} ${(stacked[x] += height) / top}h.88v${-height / top}h-.88z` : ""));
     return shape("path", { d: outlines.join(""), fill: seriesColour(rank) });
   });
-  const top = roundUp(Math.max(...sums) || 1);
-  const plot = stretched(steps, 1, [shape("g", { transform: `translate(0 1) scale(1 ${-1 / top})` }, ...bars)]);
+  const plot = stretched(steps, 1, [shape("g", { transform: "translate(0 1) scale(1 -1)" }, ...bars)]);
 
   /** @type {import("./brush.js").Grid["describe"]} */
   const describe = (step, span) => [
-    element("strong", "", `${threeDigits(sums[step])} ${rateName(measure)}`),
+    element("strong", "", namedRate(sums[step], measure)),
     element("div", "muted", spanText(span)),
-    ...lines.map(({ value }, rank) => lines.length > 1 && rates[rank][step] > 0 && element("div", "", seriesSwatch(rank), `${valueText(value)}: ${threeDigits(rates[rank][step])}`)),
+    ...lines.map(({ value }, rank) => lines.length > 1 && rates[rank][step] > 0 && element("div", "", seriesSwatch(rank), `${valueText(value)}: ${rateText(rates[rank][step], measure)}`)),
   ];
-  const heights = [top, top / 2, 0].map((height) => height.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
+  const heights = [top, top / 2, 0].map((height) => withUnit(height, measure) ?? height.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
   return withAxes({ from: from_ms, to: from_ms + steps * step_ms }, heights, plot, brush({ series, rows: 1, describe, selected, choose }));
 }
 

@@ -1,14 +1,14 @@
 // The bar at the top: the pages, the measure, the range and the theme.
 
 import { choice, element, fill, shape, toggle } from "./dom.js";
-import { before, CLOCKS, select, selection, spanText } from "./range.js";
+import { before, CLOCKS, select, selection, spanText, variantOf } from "./range.js";
 import { address, change, readState } from "./state.js";
 import { logo, themeButton } from "./theme.js";
 
 /** @import { Scope } from "./range.js" */
 
 /** The keys of the state that hold for every page. */
-const SHARED = ["from", "to", "event", "theme"];
+const SHARED = ["from", "to", "event", "variant", "theme"];
 /** @type {[string, string][]} */
 const RANGES = [
   ["", "Latest data"],
@@ -20,8 +20,7 @@ const RANGES = [
   ["now-7d", "Last 7 days"],
   ["now-30d", "Last 30 days"],
 ];
-/** @type {Record<string, string>} */
-const MEASURE_NAMES = { "cpu-clock": "CPU", "wall-clock": "Wall" };
+const MEASURE_NAMES = new Map([["cpu-clock", "CPU"], ["wall-clock", "Wall"]]);
 
 /**
  * The address of a fresh page, with the same range, measure and theme.
@@ -59,10 +58,16 @@ export class Header {
     ];
     fill(this.#pages, ...pages.map(([name, text, href]) => element("a", { href, name, ariaCurrent: name === page ? "page" : null }, text)));
 
-    const events = new Set([...CLOCKS, ...(scope?.measures ?? [])].map(({ event }) => event));
-    const switches = [...events].map((event) =>
-      toggle(MEASURE_NAMES[event] ?? event, event === scope?.measure.event, () => change({ event, zoom: null, by: null })),
-    );
+    const stored = scope?.measures ?? [];
+    const switches = [...new Set([...CLOCKS, ...stored].map(({ event }) => event))].flatMap((event) => {
+      const measures = stored.filter((measure) => measure.event === event);
+      const name = MEASURE_NAMES.get(event) ?? event;
+      const variants = measures.length > 1 ? measures.map(variantOf) : [null];
+      return variants.map((variant) => {
+        const isShown = event === scope?.measure.event && (!variant || variant === variantOf(scope.measure));
+        return toggle(variant ? `${name} (${variant})` : name, isShown, () => change({ event, variant, zoom: null, by: null }));
+      });
+    });
     const from = state.get("from") ?? "";
     const listed = !state.has("to") && RANGES.some(([value]) => value === from);
     /** @type {[string, string][]} */

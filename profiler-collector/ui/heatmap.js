@@ -2,10 +2,9 @@
 
 import { ask } from "./api.js";
 import { brush } from "./brush.js";
-import { rate, rateName, withAxes } from "./charts.js";
+import { namedRate, rate, withAxes } from "./charts.js";
 import { element } from "./dom.js";
 import { query, spanText } from "./range.js";
-import { threeDigits } from "./units.js";
 
 /** @import { Scope, Span } from "./range.js" */
 
@@ -40,7 +39,7 @@ export async function heatMap(scope, selector, selected, choose) {
 
   /** @type {import("./brush.js").Grid["describe"]} */
   const describe = (step, cell) => [
-    element("strong", "", `${threeDigits(rate(values[step] ?? 0, cell, scope.measure))} ${rateName(scope.measure)}`),
+    element("strong", "", namedRate(rate(values[step] ?? 0, cell, scope.measure), scope.measure)),
     element("div", "muted", spanText(cell)),
   ];
   const chart = withAxes(span, ["1 s", "0.5 s", "0"], canvas, brush({ series, rows: ROWS, describe, selected, choose }));

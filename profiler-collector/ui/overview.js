@@ -2,14 +2,14 @@
 
 import { ask, askValues } from "./api.js";
 import { keyOf } from "./calls.js";
-import { MOST_SERIES, rate, rateName, sparkline, timeline } from "./charts.js";
+import { MOST_SERIES, rate, rateName, rateText, sparkline, timeline } from "./charts.js";
 import { barCell, button, element, notice, table } from "./dom.js";
 import { pageAddress } from "./header.js";
 import { languageSwatch } from "./palette.js";
 import { askSeries, before, halves, query, select, spanText } from "./range.js";
 import { card, Section } from "./section.js";
 import { change } from "./state.js";
-import { percent, points, threeDigits } from "./units.js";
+import { capitalized, percent, points } from "./units.js";
 
 /** @import { Scope, Span } from "./range.js" */
 /** @import { Patch } from "./state.js" */
@@ -135,15 +135,16 @@ const functionLink = (row, patch, isNew = false) =>
 async function services(scope, limit) {
   const [series, periods] = await Promise.all([askSeries(scope, "{}", 60, { by: "service_name", limit }), scope.timeless ? undefined : periodsOf(scope)]);
   const changeCell = periods && (await changeCells(scope, periods));
-  const total = [...series.series.map((line) => line.total), ...series.other].reduce((a, b) => a + b, 0);
+  const { total } = series;
+  const isSum = scope.measure.kind === "sum";
   const rows = series.series.map(({ value, total: amount, values }, rank) => {
     const share = barCell(percent(amount / total), amount / total);
-    if (!changeCell) return linkRow(serviceCell(value), share);
-    const speed = element("td", "number", threeDigits(rate(amount, scope.span, scope.measure)));
+    const speed = element("td", "number", rateText(rate(amount, scope.span, scope.measure), scope.measure));
+    if (!changeCell) return linkRow(serviceCell(value), ...(isSum ? [] : [speed]), share);
     return linkRow(serviceCell(value), element("td", "", sparkline(values, series, rank)), speed, share, changeCell(value));
   });
-  const unit = rateName(scope.measure).replace(/^./, (first) => first.toUpperCase());
-  const headings = changeCell ? ["Service", "Trend", unit, "Share", "Change"] : ["Service", "Share"];
+  const unit = capitalized(rateName(scope.measure));
+  const headings = changeCell ? ["Service", "Trend", unit, "Share", "Change"] : ["Service", ...(isSum ? [] : [unit]), "Share"];
   return [
     ...series.notes.map((note) => element("p", "warning", note)),
     table(headings, rows, changeCell ? "services trends" : "services"),

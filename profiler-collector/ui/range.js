@@ -19,7 +19,25 @@ const [SECOND, MINUTE, HOUR] = [1000, 60_000, 3_600_000];
 const STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500, ...[SECOND, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((n) => n * unit)), ...[1, 2, 3, 6, 12, 24].map((n) => n * HOUR)];
 
 /** @type {Measure[]} */
-export const CLOCKS = ["cpu", "wall"].map((mode) => ({ mode, event: `${mode}-clock`, unit: "nanoseconds" }));
+export const CLOCKS = ["cpu", "wall"].map((mode) => ({ mode, event: `${mode}-clock`, unit: "nanoseconds", kind: "sum", quantity: mode }));
+
+/**
+ * What tells apart the measures of one event, which are never added.
+ * @param {Measure} measure
+ */
+export const variantOf = ({ unit, kind }) => `${unit}, ${kind}`;
+
+/**
+ * The lowest is shown unless another is asked for.
+ * @param {Measure} measure
+ */
+function rankOf({ event, kind, quantity }) {
+  const telling = [event === "cpu-clock" && quantity === "cpu", event === "cpu-clock", quantity === "bytes" && kind === "level", quantity === "waiting", kind === "level", true];
+  return telling.indexOf(true);
+}
+
+/** @param {Measure} measure */
+const measureParams = ({ mode, event, unit, kind }) => ({ mode, event, unit, kind });
 
 /**
  * A round step that cuts a span into at most so many parts.
@@ -38,7 +56,7 @@ export function stepFor({ from, to }, parts) {
  * @returns {Params}
  */
 export function query(scope, selector = "{}", { from, to } = scope.span) {
-  return { selector, from, to, mode: scope.measure.mode, event: scope.measure.event };
+  return { selector, from, to, ...measureParams(scope.measure) };
 }
 
 /**
@@ -65,9 +83,10 @@ export async function findScope(state) {
   let from = chosen ?? "now-1h";
   let { measures } = await ask("measures", { from, to });
   if (!chosen && !measures.length) ({ measures } = await ask("measures", { from: (from = "0"), to }));
-  const known = [...measures, ...CLOCKS];
-  const measure = known.find(({ event }) => event === state.get("event")) ?? known.find(({ event }) => event === "cpu-clock" && measures.some((has) => has.event === event)) ?? known[0];
-  const params = { mode: measure.mode, event: measure.event };
+  const known = [...[...measures].sort((a, b) => rankOf(a) - rankOf(b)), ...CLOCKS];
+  const named = known.filter(({ event }) => event === state.get("event"));
+  const measure = named.find((it) => variantOf(it) === state.get("variant")) ?? named[0] ?? known[0];
+  const params = measureParams(measure);
 
   // The collector resolves `now`, since this machine's clock may differ from its own.
   let series = await ask("series", { ...params, from, to });

@@ -29,7 +29,9 @@ export class ServicePage {
   show(scope, state) {
     const selector = selectorOf(state);
     const selected = selection(state);
-    const heat = state.has("heat");
+    // Snapshots have no pattern within a second.
+    const isSum = scope.measure.kind === "sum";
+    const heat = isSum && state.has("heat");
     this.#title.load([scope, selector], async () => [await serviceChoice(scope, state.get("service")), ...(await filterControls(scope, state))]);
     this.#profile.show(scope, { selector, span: selected ?? scope.span });
 
@@ -50,7 +52,7 @@ export class ServicePage {
     const hint = heat ? "Each column is one second. Drag over a patch to see its profile." : `In ${rateName(scope.measure)}. Drag to select a range.`;
     fill(
       this.#heading,
-      element("div", "switch", toggle("Timeline", !heat, () => change({ heat: null })), toggle("Heat map", heat, () => change({ heat: true }))),
+      isSum && element("div", "switch", toggle("Timeline", !heat, () => change({ heat: null })), toggle("Heat map", heat, () => change({ heat: true }))),
       element("span", selected ? "" : "muted", selected ? `Selected ${spanText(selected)}` : hint),
       element("span", "spacer"),
       selected && button("Zoom in", () => change({ ...selected, ...select(undefined) }), { title: "Make the selection the page's range" }),

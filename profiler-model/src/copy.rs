@@ -95,11 +95,15 @@ impl<'a> Copier<'a> {
                 line: line.line,
             })
             .collect();
-        let copy = self.to.add_location(Location {
+        let copy = Location {
             module,
             lines,
             ..*location
-        });
+        };
+        let copy = match self.from.foreign_type(id) {
+            Some(text) => self.to.add_typed_location(copy, &self.from[text]),
+            None => self.to.add_location(copy),
+        };
         self.locations.insert(id, copy);
         copy
     }

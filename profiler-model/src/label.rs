@@ -36,6 +36,71 @@ pub const THREAD_ID: &str = "thread_id";
 pub const CPU: &str = "cpu_logical_number";
 /// Of a wall-clock sample: what the thread was doing.
 pub const STATE: &str = "state";
+/// Of a sample: the route that the request was for.
+pub const ENDPOINT: &str = "endpoint";
+/// Of a sample: the trace of its [link](crate::Link).
+pub const TRACE_ID: &str = "trace_id";
+/// Of a sample: the span of its link.
+pub const SPAN_ID: &str = "span_id";
+/// Of a process that has no pid to tell its snapshots from another's: the id of its SDK's session.
+pub const SESSION_ID: &str = "session_id";
+
+/// What a label tells apart. A store that has to drop labels goes in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Class {
+    /// One request.
+    Request,
+    /// The very thread or CPU.
+    Placement,
+    /// A thread's name, and any other label of a sample.
+    Thread,
+    /// One run of a program.
+    Instance,
+    /// The name of a program.
+    Program,
+    /// What a thread was doing, out of few values.
+    Activity,
+    /// A container, a pod, and any other label of a process.
+    Workload,
+    /// Never dropped.
+    Identity,
+}
+
+impl Class {
+    /// The class of a label that is known by its name.
+    pub fn known(name: &str) -> Option<Self> {
+        Some(match name {
+            TRACE_ID | SPAN_ID | "profile_id" | "request_id" => Self::Request,
+            THREAD_ID | CPU => Self::Placement,
+            THREAD_NAME => Self::Thread,
+            PROCESS_PID | SESSION_ID => Self::Instance,
+            PROCESS_NAME | PROCESS_EXECUTABLE_NAME => Self::Program,
+            STATE | ENDPOINT | "http_route" | "span_name" => Self::Activity,
+            CONTAINER_ID | PROCESS_SCRIPT | SYSTEMD_UNIT | K8S_POD | K8S_NAMESPACE
+            | K8S_CONTAINER | K8S_WORKLOAD | K8S_WORKLOAD_KIND => Self::Workload,
+            SERVICE_NAME | HOST => Self::Identity,
+            _ => return None,
+        })
+    }
+
+    /// The class of any label, of a process or of a sample.
+    pub fn of(name: &str, of_process: bool) -> Self {
+        Self::known(name).unwrap_or(match of_process {
+            true => Self::Workload,
+            false => Self::Thread,
+        })
+    }
+
+    /// Whether such labels describe a process, where a format does not say.
+    pub fn is_of_process(self) -> bool {
+        self >= Self::Instance && self != Self::Activity
+    }
+
+    pub fn survives_roll_up(self) -> bool {
+        self >= Self::Thread
+    }
+}
 
 /// Spells `name` as selectors do: letters, digits and underscores, with `host.name` as `host`.
 pub fn normalize(name: &str) -> Cow<'_, str> {

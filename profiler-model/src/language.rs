@@ -19,6 +19,11 @@ pub enum Language {
     Jit,
     /// Any other interpreter.
     Other,
+    Perl,
+    /// Erlang, Elixir and the other languages of that virtual machine.
+    Beam,
+    Lua,
+    LuaJit,
 }
 
 impl Language {
@@ -36,6 +41,10 @@ impl Language {
         Self::Ruby,
         Self::Jit,
         Self::Other,
+        Self::Perl,
+        Self::Beam,
+        Self::Lua,
+        Self::LuaJit,
     ];
 
     /// The value of OpenTelemetry's `profile.frame.type` attribute.
@@ -53,10 +62,15 @@ impl Language {
             Self::Ruby => "ruby",
             Self::Jit => "jit",
             Self::Other => "other",
+            Self::Perl => "perl",
+            Self::Beam => "beam",
+            Self::Lua => "lua",
+            Self::LuaJit => "luajit",
         }
     }
 
-    /// The reverse of [`Self::frame_type`]. A type that is not known is [`Self::Other`].
+    /// The reverse of [`Self::frame_type`]. A type that is not known is [`Self::Other`];
+    /// [`Tables::add_typed_location`](crate::Tables::add_typed_location) keeps its name.
     pub fn from_frame_type(frame_type: &str) -> Self {
         let mut all = Self::ALL.iter().copied();
         all.find(|language| language.frame_type() == frame_type)

@@ -190,6 +190,7 @@ pub fn merge_smallest(
 
 fn rebuild(shapes: &Shapes<'_>, samples: &mut [Sample], forms: &[Form]) -> Tables {
     let (from, mut tables, mut path) = (shapes.tables, Tables::default(), Path::new());
+    tables.kind = from.kind;
     let function = tables.add_function(MERGED, "", 0);
     let merged = tables.add_location(Location::named(function, 0, Language::Other));
     let mut copier = Copier::new(from, &mut tables);

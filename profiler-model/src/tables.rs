@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::ops::Index;
 
-use crate::{Language, label};
+use rustc_hash::FxHashMap;
+
+use crate::{Kind, Language, label};
 
 type Set<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;
 
@@ -134,6 +136,10 @@ pub struct Tables {
     locations: Set<Location>,
     stacks: Set<Stack>,
     labels: Set<Box<[(StrId, StrId)]>>,
+    /// Of the locations whose frame type is no [`Language`].
+    frame_types: FxHashMap<LocationId, StrId>,
+    /// That of the profile, whose own fields are public and fixed.
+    pub(crate) kind: Option<Kind>,
     heap_bytes: usize,
 }
 
@@ -146,6 +152,8 @@ impl Default for Tables {
             locations: Set::default(),
             stacks: Set::default(),
             labels: Set::from_iter([Box::default()]),
+            frame_types: FxHashMap::default(),
+            kind: None,
             heap_bytes: 0,
         }
     }
@@ -159,6 +167,14 @@ fn intern<T: Hash + Eq>(set: &mut Set<T>, item: T, owned: usize, total: &mut usi
         *total += size_of::<T>() + SLOT_BYTES + owned;
     }
     u32::try_from(index).expect("a table holds fewer than 2^32 items")
+}
+
+/// The viewer has kinds of its own, which no frame may pass for.
+fn is_plain_type(text: &str) -> bool {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    (1..=32).contains(&text.len())
+        && text.bytes().all(is_plain)
+        && !["process", "marker", "root"].contains(&text)
 }
 
 impl Tables {
@@ -206,6 +222,37 @@ impl Tables {
             owned,
             &mut self.heap_bytes,
         ))
+    }
+
+    /// Like [`Self::add_location`], with the language that `frame_type` names. One that is not known
+    /// is kept as text, if it is a plain word.
+    pub fn add_typed_location(&mut self, location: Location, frame_type: &str) -> LocationId {
+        let language = Language::from_frame_type(frame_type);
+        let id = self.add_location(Location {
+            language,
+            ..location
+        });
+        if language.frame_type() != frame_type
+            && is_plain_type(frame_type)
+            && !self.frame_types.contains_key(&id)
+        {
+            let text = self.add_string(frame_type);
+            self.frame_types.insert(id, text);
+            self.heap_bytes += 2 * size_of::<(LocationId, StrId)>();
+        }
+        id
+    }
+
+    /// The location's language, as `profile.frame.type` spells it.
+    pub fn frame_type(&self, id: LocationId) -> &str {
+        match self.foreign_type(id) {
+            Some(text) => &self[text],
+            None => self[id].language.frame_type(),
+        }
+    }
+
+    pub(crate) fn foreign_type(&self, id: LocationId) -> Option<StrId> {
+        self.frame_types.get(&id).copied()
     }
 
     /// `locations` are leaf first.

@@ -24,6 +24,13 @@ impl Profile {
     /// shorter period. Their `count`s stay as they were.
     pub fn merge(&mut self, other: &Profile) -> Result<(), MergeError> {
         self.check_kind(&other.measure)?;
+        if self.kind() != other.kind() {
+            let describe = |it: &Profile| format!("{} ({})", it.measure.event, it.kind());
+            return Err(MergeError {
+                ours: describe(self),
+                theirs: describe(other),
+            });
+        }
         let old = self.samples.len();
         let mut copier = Copier::new(&other.tables, &mut self.tables);
         self.samples

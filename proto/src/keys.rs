@@ -20,6 +20,8 @@ pub const LOST: &str = "pilotlight.lost.";
 pub const NOTES: &str = "pilotlight.notes";
 /// On a wall-clock profile: its event, unless that is the usual one.
 pub const EVENT: &str = "pilotlight.event";
+/// On a profile: `sum`, `level` or `cumulative`, unless that is the usual kind of its event.
+pub const KIND: &str = "pilotlight.kind";
 
 const DOTTED: &[(&str, &str)] = &[
     (label::SERVICE_NAME, "service.name"),

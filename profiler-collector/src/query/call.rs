@@ -6,9 +6,9 @@ use std::time::SystemTime;
 
 use profiler_model::{Measure, Mode, Price, Profile, Selector, Window, label};
 
-use super::Failure;
+use super::{Failure, metric};
 use crate::api;
-use crate::store::{Grouping, MILLISECOND, Query, Store, Totals};
+use crate::store::{Grouping, MILLISECOND, Metric, Query, Store, Totals};
 use crate::time::{parse_time, unix_nanos};
 
 const DEFAULT_RANGE: u64 = 3_600_000 * MILLISECOND;
@@ -24,7 +24,7 @@ pub(crate) struct Grant {
 pub(crate) struct Call {
     pub store: Arc<dyn Store>,
     pub params: api::Query,
-    /// The samples that `params` select.
+    /// The samples that `params` select. Until [`Self::resolved`], its metric is a guess.
     pub query: Query,
     now: SystemTime,
 }
@@ -45,14 +45,18 @@ pub(crate) fn selecting(query: &Query, text: &str) -> Result<Query, Failure> {
 impl Grant {
     pub fn call(self, params: api::Query) -> Result<Call, Failure> {
         let now = SystemTime::now();
-        let mut measure = match or(&params.mode, "cpu").parse().map_err(Failure::Invalid)? {
-            Mode::Cpu => Measure::cpu_clock(0),
-            Mode::Wall => Measure::wall_clock(0),
+        let mode = or(&params.mode, "cpu").parse().map_err(Failure::Invalid)?;
+        let clock = match mode {
+            Mode::Cpu => Measure::CPU_CLOCK,
+            Mode::Wall => Measure::WALL_CLOCK,
         };
-        measure.event = or(&params.event, &measure.event).to_owned();
+        let mut metric = Metric::usual(mode, or(&params.event, clock));
+        metric.unit = or(&params.unit, &metric.unit).to_owned();
+        let kind = or(&params.kind, metric.kind.name()).parse();
+        metric.kind = kind.map_err(Failure::Invalid)?;
         let query = Query {
             range: range(&params.from, &params.to, now)?,
-            measure,
+            metric,
             ..self.query
         };
         Ok(Call {
@@ -65,7 +69,29 @@ impl Grant {
 }
 
 impl Call {
-    /// The samples that a difference compares with.
+    /// The same call, for the stored metric that its parameters mean.
+    pub fn resolved(&self) -> Result<Self, Failure> {
+        Ok(Self {
+            query: self.resolve(&self.query)?,
+            ..self.clone()
+        })
+    }
+
+    fn resolve(&self, query: &Query) -> Result<Query, Failure> {
+        let (mut candidates, params) = (self.store.candidates(query)?, &self.params);
+        candidates.retain(|it| {
+            or(&params.unit, &it.unit) == it.unit
+                && or(&params.kind, it.kind.name()) == it.kind.name()
+        });
+        metric::choose(&*self.store, query, candidates)
+    }
+
+    /// What the amounts of its answer are.
+    pub(super) fn measure(&self) -> Option<api::MeasureKind> {
+        Some(metric::describe(&self.query.metric))
+    }
+
+    /// The samples that a difference compares with: of the same metric, if they have it.
     pub fn base(&self) -> Result<Query, Failure> {
         let params = &self.params;
         let selector = params.base_selector.as_ref().unwrap_or(&params.selector);
@@ -73,7 +99,7 @@ impl Call {
             or(&params.base_from, &params.from),
             or(&params.base_to, &params.to),
         );
-        Ok(Query {
+        self.resolve(&Query {
             range: range(from, to, self.now)?,
             ..selecting(&self.query, selector)?
         })

@@ -5,13 +5,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
-use profiler_model::{Language, Price, Profile};
+use profiler_model::{Price, Profile};
 use rustc_hash::FxHashMap;
 
 use super::totals::sum;
-use super::{Call, Failure};
+use super::{Call, Failure, metric};
 use crate::api;
-use crate::store::amount;
 
 const DEFAULT_ROWS: usize = 100;
 
@@ -19,7 +18,7 @@ const DEFAULT_ROWS: usize = 100;
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 struct Place<'a> {
     name: Cow<'a, str>,
-    language: Language,
+    frame_type: &'a str,
     file: &'a str,
     line: u32,
 }
@@ -55,7 +54,7 @@ impl<'a> Stacks<'a> {
         let mut amounts = FxHashMap::<_, u64>::default();
         for sample in profile.samples.iter().filter(|sample| sample.value > 0) {
             let total = amounts.entry(sample.stack).or_default();
-            *total = total.saturating_add(amount(&profile.measure, sample.value));
+            *total = total.saturating_add(profile.measure.amount(sample.value));
         }
         let mut places = IndexSet::new();
         let mut expanded = FxHashMap::<_, Vec<usize>>::default();
@@ -66,7 +65,7 @@ impl<'a> Stacks<'a> {
                 path.extend_from_slice(expanded.entry(location).or_insert_with(|| {
                     let frames = profile.tables.places(location, lines).map(|frame| Place {
                         name: frame.name,
-                        language: frame.language,
+                        frame_type: profile.tables.frame_type(location),
                         file: if lines { frame.file } else { "" },
                         line: if lines { frame.line } else { 0 },
                     });
@@ -99,7 +98,7 @@ fn rows<'a>(tallies: impl IntoIterator<Item = (Place<'a>, Tally)>, limit: usize)
     tallies.sort_unstable_by(|a, b| (size(&a.1), &a.0).cmp(&(size(&b.1), &b.0)));
     let row = |(place, tally): (Place<'_>, Tally)| api::Row {
         name: place.name.into(),
-        kind: place.language.frame_type().into(),
+        kind: place.frame_type.into(),
         file: place.file.into(),
         line: place.line,
         self_: tally.own,
@@ -109,11 +108,13 @@ fn rows<'a>(tallies: impl IntoIterator<Item = (Place<'a>, Tally)>, limit: usize)
 }
 
 pub(crate) fn top(call: &Call) -> Result<api::TopAnswer, Failure> {
+    let call = &call.resolved()?;
     let profile = call.overview(&call.query, Price::TABLE)?;
     let stacks = Stacks::new(&profile, call.params.lines);
     let quality = profile.quality();
     Ok(api::TopAnswer {
-        unit: profile.measure.unit.clone(),
+        unit: profile.measure.amount_unit().into(),
+        measure: call.measure(),
         total: stacks.total(),
         rows: rows(stacks.tallies(), call.limit(DEFAULT_ROWS)),
         quality: Some(api::Quality {
@@ -130,6 +131,7 @@ pub(crate) fn top(call: &Call) -> Result<api::TopAnswer, Failure> {
 }
 
 pub(crate) fn calls(call: &Call) -> Result<api::CallsAnswer, Failure> {
+    let call = &call.resolved()?;
     let function = call.function()?;
     // A merged frame could hide the very function, so this answer is whole or refused, as is a difference.
     let profile = call.profile(&call.query, Price::TABLE)?;
@@ -159,7 +161,8 @@ pub(crate) fn calls(call: &Call) -> Result<api::CallsAnswer, Failure> {
     }
     let limit = call.limit(DEFAULT_ROWS);
     Ok(api::CallsAnswer {
-        unit: profile.measure.unit.clone(),
+        unit: profile.measure.amount_unit().into(),
+        measure: call.measure(),
         self_: whole.own,
         total: whole.total,
         callers: rows(callers, limit),
@@ -170,6 +173,7 @@ pub(crate) fn calls(call: &Call) -> Result<api::CallsAnswer, Failure> {
 }
 
 pub(crate) fn diff(call: &Call) -> Result<api::DiffAnswer, Failure> {
+    let call = &call.resolved()?;
     let base = call.profile(&call.base()?, Price::TABLE)?;
     let new = call.profile(&call.query, Price::TABLE)?;
     let mut answer = difference(&base, &new, call.params.lines);
@@ -196,7 +200,7 @@ pub fn difference(base: &Profile, new: &Profile, lines: bool) -> api::DiffAnswer
             .into_iter()
             .map(|(place, [before, after])| api::DiffRow {
                 name: place.name.into(),
-                kind: place.language.frame_type().into(),
+                kind: place.frame_type.into(),
                 file: place.file.into(),
                 line: place.line,
                 base_self: before.own,
@@ -212,8 +216,11 @@ pub fn difference(base: &Profile, new: &Profile, lines: bool) -> api::DiffAnswer
         own.then(b.total_change.abs().total_cmp(&a.total_change.abs()))
     });
     let notes = IndexSet::<_>::from_iter(base.notes.iter().chain(&new.notes).cloned());
+    let shown = if total > 0 { new } else { base };
     api::DiffAnswer {
-        unit: if total > 0 { new } else { base }.measure.unit.clone(),
+        unit: shown.measure.amount_unit().into(),
+        measure: metric::of_profile(shown),
+        base_measure: metric::of_profile(if base_total > 0 { base } else { shown }),
         base_total,
         total,
         rows,

@@ -3,6 +3,7 @@
 pub(crate) mod call;
 pub(crate) mod functions;
 pub(crate) mod grpc;
+pub(crate) mod metric;
 mod output;
 pub(crate) mod profile;
 pub(crate) mod totals;

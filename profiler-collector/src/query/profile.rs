@@ -45,7 +45,7 @@ pub(crate) fn profile(call: &Call) -> Result<api::ProfileAnswer, Failure> {
         Encoding::Otlp | Encoding::File(Format::Pprof) => Price::PROTOBUF,
         Encoding::File(_) => Price::TEXT,
     };
-    let mut call = call.clone();
+    let mut call = call.resolved()?;
     // OTLP marks the runtime's frames, and leaves the choice to its reader.
     call.params.runtime_frames |= matches!(encoding, Encoding::Otlp);
     let (query, lines) = (&call.query, call.params.lines);

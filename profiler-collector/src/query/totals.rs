@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use profiler_model::label;
+use profiler_model::{Kind, label};
 
-use super::{Call, Failure};
+use super::{Call, Failure, metric};
 use crate::api;
 use crate::store::{Grouping, MILLISECOND, Totals};
 
@@ -15,13 +15,16 @@ const DEFAULT_SERIES: usize = 20;
 const DEFAULT_VALUES: usize = 1000;
 
 pub(crate) fn measures(call: &Call) -> Result<api::MeasuresAnswer, Failure> {
-    let mut measures = call.store.measures(&call.query)?;
-    measures.sort_by_key(|kind| (kind.mode.to_string(), kind.event.clone(), kind.unit.clone()));
-    let measures = measures.into_iter().map(|measure| api::MeasureKind {
-        mode: measure.mode.to_string(),
-        event: measure.event,
-        unit: measure.unit,
+    let mut metrics = call.store.metrics(&call.query)?;
+    metrics.sort_by_key(|it| {
+        (
+            it.mode.to_string(),
+            it.event.clone(),
+            it.unit.clone(),
+            it.kind,
+        )
     });
+    let measures = metrics.iter().map(metric::describe);
     Ok(api::MeasuresAnswer {
         measures: measures.collect(),
         notes: call.notes(),
@@ -29,6 +32,7 @@ pub(crate) fn measures(call: &Call) -> Result<api::MeasuresAnswer, Failure> {
 }
 
 pub(crate) fn label_names(call: &Call) -> Result<api::LabelNamesAnswer, Failure> {
+    let call = &call.resolved()?;
     let names = Vec::from_iter(call.store.label_names(&call.query)?);
     Ok(api::LabelNamesAnswer {
         names,
@@ -37,6 +41,7 @@ pub(crate) fn label_names(call: &Call) -> Result<api::LabelNamesAnswer, Failure>
 }
 
 pub(crate) fn label_values(call: &Call) -> Result<api::LabelValuesAnswer, Failure> {
+    let call = &call.resolved()?;
     let by = call
         .by()
         .ok_or_else(|| Failure::invalid("`by` must name a label"))?;
@@ -56,11 +61,13 @@ pub(crate) fn label_values(call: &Call) -> Result<api::LabelValuesAnswer, Failur
     Ok(api::LabelValuesAnswer {
         values: values.collect(),
         total: sum(ranked.iter().map(|group| group.total)),
+        measure: call.measure(),
         notes: call.notes(),
     })
 }
 
 pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
+    let call = &call.resolved()?;
     let range = call.query.range;
     let length_ms = range.duration() / MILLISECOND;
     let step_ms = step_ms(&call.params.step, length_ms)?;
@@ -75,9 +82,24 @@ pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
         label: by.as_deref(),
         step: Some(step_ms * MILLISECOND),
         function: call.function().ok(),
+        growth: false,
     };
     let totals = call.totals(&call.query, grouping)?;
-    let ranked = ranked(&totals);
+    let mut ranked = ranked(&totals);
+    // The steps of a level do not add up to anything.
+    if call.query.metric.kind != Kind::Sum {
+        let whole = Grouping {
+            step: None,
+            ..grouping
+        };
+        let whole = call.totals(&call.query, whole)?.groups;
+        for group in &mut ranked {
+            group.total = whole
+                .get(group.value)
+                .map_or(0, |it| sum(it.values().copied()));
+        }
+        ranked.sort_by_key(|group| Reverse(group.total));
+    }
     let (shown, rest) = ranked.split_at(call.limit(DEFAULT_SERIES).min(ranked.len()));
     // A number, and mostly a zero in the output.
     call.query
@@ -100,11 +122,14 @@ pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
         step_ms,
         series: series.collect(),
         other: dense(rest),
+        total: sum(ranked.iter().map(|group| group.total)),
+        measure: call.measure(),
         notes: call.notes(),
     })
 }
 
 pub(crate) fn search(call: &Call) -> Result<api::SearchAnswer, Failure> {
+    let call = &call.resolved()?;
     let by = call.by().unwrap_or(label::SERVICE_NAME.into());
     let all = Grouping {
         label: Some(&by),
@@ -129,6 +154,7 @@ pub(crate) fn search(call: &Call) -> Result<api::SearchAnswer, Failure> {
     Ok(api::SearchAnswer {
         matches: matches.collect(),
         total: sum(ranked.iter().map(|group| group.total)),
+        measure: call.measure(),
         notes: call.notes(),
     })
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use profiler_model::{Measure, Profile, Sample, StackId, Tables, Window, label};
+use indexmap::IndexSet;
+use profiler_model::{Kind, LabelsId, Profile, Sample, StackId, Tables, Window, label};
 use rustc_hash::FxHashMap;
 
-use super::{Batch, Grouping, Query, Store, StoreError, Totals, amount};
+use super::snapshots::{Snapshots, Tally, source};
+use super::sum::Sum;
+use super::{Batch, Grouping, Metric, Query, Store, StoreError, Totals};
 
-/// It has at most one profile of each mode and event.
 pub(crate) struct MemoryStore(pub Vec<Profile>);
 
 fn time(profile: &Profile, sample: &Sample) -> u64 {
@@ -22,18 +24,39 @@ fn has_function(tables: &Tables, stack: StackId, text: &str) -> bool {
     lines.any(|line| tables[tables[line.function].name].contains(text))
 }
 
+fn sources(profile: &Profile) -> FxHashMap<LabelsId, u64> {
+    let processes = BTreeSet::from_iter(profile.samples.iter().map(|sample| sample.process));
+    let processes = processes.into_iter();
+    FxHashMap::from_iter(processes.map(|id| (id, source(&profile.tables, id))))
+}
+
 impl MemoryStore {
-    fn matching(&self, query: &Query) -> Profile {
-        let found = self.0.iter().find(|profile| query.wants(&profile.measure));
-        let mut profile = found
-            .cloned()
-            .unwrap_or(Profile::new(query.measure.clone()));
-        profile.filter_time(query.range);
-        profile.filter(&query.selector);
-        if !profile.samples.is_empty() {
-            profile.notes.iter().for_each(|note| query.relay(note));
+    fn of_metric(&self, query: &Query) -> impl Iterator<Item = &Profile> {
+        let profiles = self.0.iter();
+        profiles.filter(|it| query.metric.includes(&it.measure, it.kind()))
+    }
+
+    /// Each profile that has matching samples, with only those.
+    fn matching(&self, query: &Query) -> impl Iterator<Item = Profile> {
+        let profiles = self.of_metric(query).cloned().map(|mut profile| {
+            profile.filter_time(query.range);
+            profile.filter(&query.selector);
+            profile
+        });
+        let found = profiles.filter(|profile| !profile.samples.is_empty());
+        found.inspect(|profile| profile.notes.iter().for_each(|note| query.relay(note)))
+    }
+
+    fn snapshots(&self, query: &Query, step: Option<u64>) -> Result<Snapshots, StoreError> {
+        let mut snapshots = Snapshots::new(query, step);
+        for profile in self.of_metric(query) {
+            if profile.kind() != Kind::Sum && query.range.contains(profile.window.start) {
+                for source in sources(profile).into_values() {
+                    snapshots.add(source, profile.window.start, 1, query)?;
+                }
+            }
         }
-        profile
+        Ok(snapshots)
     }
 }
 
@@ -48,69 +71,88 @@ impl Store for MemoryStore {
         Ok(())
     }
 
-    fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError> {
+    fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
         let in_range = self.0.iter().filter(|profile| {
             profile
                 .samples
                 .iter()
                 .any(|sample| query.range.contains(time(profile, sample)))
         });
-        Ok(in_range
-            .map(|profile| Measure {
-                period: 0,
-                ..profile.measure.clone()
-            })
-            .collect())
+        let metrics: IndexSet<_> = in_range.map(Metric::of).collect();
+        Ok(Vec::from_iter(metrics))
+    }
+
+    fn candidates(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
+        let mut metrics: IndexSet<_> = self.0.iter().map(Metric::of).collect();
+        metrics.retain(|metric| metric.answers_to(&query.metric));
+        Ok(Vec::from_iter(metrics))
     }
 
     fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError> {
-        let profile = self.matching(query);
-        let sets = BTreeSet::from_iter(
-            profile
+        let mut names = BTreeSet::new();
+        for profile in self.matching(query) {
+            let sets = profile
                 .samples
                 .iter()
-                .flat_map(|it| [it.process, it.labels]),
-        );
-        let labels = sets.into_iter().flat_map(|id| profile.tables.labels(id));
-        Ok(labels.map(|(name, _)| name.to_owned()).collect())
+                .flat_map(|it| [it.process, it.labels]);
+            let sets = BTreeSet::from_iter(sets).into_iter();
+            let labels = sets.flat_map(|id| profile.tables.labels(id));
+            names.extend(labels.map(|(name, _)| name.to_owned()));
+        }
+        Ok(names)
     }
 
     fn profile(&self, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
-        let mut profile = self.matching(query);
-        if profile.samples.is_empty() {
-            return Ok(Profile::new(query.measure.clone()));
+        let (snapshots, mut sum) = (self.snapshots(query, None)?, Sum::default());
+        let (mut window, mut lost) = (Window::default(), Vec::new());
+        for mut profile in self.matching(query) {
+            let (sources, mut positions) = (sources(&profile), Vec::new());
+            for sample in &profile.samples {
+                let divisor = snapshots.divisor(sources[&sample.process], time(&profile, sample));
+                let position = divisor.map(|it| sum.measure(&profile.measure, it, query));
+                positions.push(position.transpose()?);
+            }
+            if !all_labels {
+                profile.keep_labels(&[label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME]);
+            }
+            let samples = positions.into_iter().zip(&profile.samples);
+            let samples = samples.filter_map(|(position, sample)| Some((position?, sample)));
+            sum.add(&profile.tables, samples, query, |copier, sample| {
+                copier.sample(sample)
+            })?;
+            window = window.union(Window {
+                start: profile.window.start.max(query.range.start),
+                end: profile.window.end.min(query.range.end),
+            });
+            lost.extend(profile.lost);
         }
-        if !all_labels {
-            profile.keep_labels(&[label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME]);
+        let mut profile = sum.finish(query);
+        (profile.window, profile.notes) = (window, query.meter.notes());
+        for (reason, count) in lost {
+            profile.add_lost(&reason, count);
         }
-        profile.aggregate();
-        profile.window = Window {
-            start: profile.window.start.max(query.range.start),
-            end: profile.window.end.min(query.range.end),
-        };
         Ok(profile)
     }
 
     fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
-        let profile = self.matching(query);
-        let (mut totals, mut verdicts) = (Totals::default(), FxHashMap::default());
-        for sample in &profile.samples {
-            let counts = *verdicts.entry(sample.stack).or_insert_with(|| {
-                grouping
-                    .function
-                    .is_none_or(|text| has_function(&profile.tables, sample.stack, text))
-            });
-            if counts {
-                let value = grouping.label.and_then(|name| profile.label(sample, name));
-                let since = time(&profile, sample) - query.range.start;
-                let step = grouping.step.map_or(0, |step| since / step);
-                totals.add(
-                    value.unwrap_or(""),
-                    step,
-                    amount(&profile.measure, sample.value),
-                );
+        let snapshots = self.snapshots(query, grouping.step)?;
+        let mut tally = Tally::new(&snapshots);
+        for profile in self.matching(query) {
+            let (sources, mut verdicts) = (sources(&profile), FxHashMap::default());
+            for sample in &profile.samples {
+                let counts = *verdicts.entry(sample.stack).or_insert_with(|| {
+                    grouping
+                        .function
+                        .is_none_or(|text| has_function(&profile.tables, sample.stack, text))
+                });
+                let (source, time) = (sources[&sample.process], time(&profile, sample));
+                if counts && snapshots.divisor(source, time).is_some() {
+                    let value = grouping.label.and_then(|name| profile.label(sample, name));
+                    let amount = profile.measure.amount(sample.value);
+                    tally.add(value.unwrap_or(""), source, snapshots.step_of(time), amount);
+                }
             }
         }
-        Ok(totals)
+        tally.finish(query, grouping)
     }
 }

@@ -4,13 +4,15 @@ mod batch;
 mod clickhouse;
 mod embedded;
 mod memory;
+mod metric;
 mod query;
+mod snapshots;
 mod sum;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use profiler_model::{Measure, NoRoom, Profile};
+use profiler_model::{NoRoom, Profile};
 
 pub(crate) use self::batch::{Batch, WRITE_TIMEOUT};
 pub use self::clickhouse::Address as ClickHouseAddress;
@@ -18,6 +20,7 @@ pub(crate) use self::clickhouse::{ClickHouseStore, Retention};
 pub(crate) use self::embedded::EmbeddedStore;
 pub use self::embedded::Settings;
 pub(crate) use self::memory::MemoryStore;
+pub(crate) use self::metric::Metric;
 pub(crate) use self::query::{Meter, Query};
 
 /// Nanoseconds in a millisecond. Ranges and steps are multiples of it, so a store may cut times to it.
@@ -26,6 +29,7 @@ pub(crate) const MILLISECOND: u64 = 1_000_000;
 /// Keeps profiles and sums them. Calls block, and come from several threads at once.
 ///
 /// A sample without a time counts at its profile's start. Its own labels hide those of its process.
+/// The amounts of a level or a cumulative count are combined as [`snapshots`] says.
 /// Every read gives [`Query::note`] what a reader should know about the samples that it selects.
 pub(crate) trait Store: Send + Sync {
     /// Returns once the batch would survive a power cut. A `profile_id` that was stored before is skipped.
@@ -34,9 +38,12 @@ pub(crate) trait Store: Send + Sync {
     /// Fails if writes or queries would fail now.
     fn probe(&self) -> io::Result<()>;
 
-    /// The kinds of measure that have samples in the query's range, each once and with a period of 0.
-    /// The rest of the query is ignored.
-    fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError>;
+    /// The metrics that have samples in the query's range, each once. The rest of the query is ignored.
+    fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError>;
+
+    /// Those of them that [answer to](Metric::answers_to) the query's, and maybe some from just
+    /// outside the range. Every query starts with this, so it reads no samples.
+    fn candidates(&self, query: &Query) -> Result<Vec<Metric>, StoreError>;
 
     /// The names of the labels of the matching samples.
     fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError>;
@@ -48,7 +55,7 @@ pub(crate) trait Store: Send + Sync {
     /// those with a matching sample, and the losses of those from a matching sample's `host`.
     fn profile(&self, query: &Query, all_labels: bool) -> Result<Profile, StoreError>;
 
-    /// The [`amount`]s of the matching samples, summed by label value and time step.
+    /// The amounts of the matching samples, summed by label value and time step.
     fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError>;
 }
 
@@ -85,6 +92,8 @@ pub(crate) struct Grouping<'a> {
     pub step: Option<u64>,
     /// Count only the stacks with a function, inlined or not, whose name contains this text.
     pub function: Option<&'a str>,
+    /// Of a cumulative count, give what it has grown by since each process's snapshot before.
+    pub growth: bool,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -121,9 +130,4 @@ impl Totals {
             .map(|(value, steps)| 640 + 2 * value.len() + 80 * steps.len())
             .sum()
     }
-}
-
-/// What `value` amounts to in the measure's unit; if the period is unknown, the value itself.
-pub(crate) fn amount(measure: &Measure, value: u64) -> u64 {
-    measure.weight(value).max(value)
 }

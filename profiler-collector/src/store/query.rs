@@ -4,9 +4,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use profiler_model::{Matcher, Measure, Selector, Window};
+use profiler_model::{Matcher, Selector, Window};
 
-use super::StoreError;
+use super::{Metric, StoreError};
 
 const MAX_NOTES: usize = 100;
 /// Of all notes together. Those of the collector itself are short, and come in any case.
@@ -49,8 +49,7 @@ impl Meter {
 pub(crate) struct Query {
     pub selector: Selector,
     pub range: Window,
-    /// Its mode and event select profiles. An empty answer has all of it.
-    pub measure: Measure,
+    pub metric: Metric,
     pub deadline: Instant,
     /// The most memory that sums and the answer may take.
     pub max_bytes: usize,
@@ -69,7 +68,7 @@ impl Query {
         Self {
             selector: Selector::default(),
             range,
-            measure: Measure::cpu_clock(0),
+            metric: Metric::cpu_time(),
             deadline,
             max_bytes: usize::MAX,
             room: usize::MAX,
@@ -77,11 +76,6 @@ impl Query {
             may_merge: false,
             meter: Arc::default(),
         }
-    }
-
-    /// Whether profiles of `measure` are asked for.
-    pub fn wants(&self, measure: &Measure) -> bool {
-        (measure.mode, &measure.event) == (self.measure.mode, &self.measure.event)
     }
 
     /// The bytes that would pass [`Self::check`].

@@ -1,13 +1,14 @@
-//! A merged profile in the making, which keeps to a query's memory. Each sampling period is summed
-//! apart until the end.
+//! A merged profile in the making, which keeps to a query's memory. Each sampling period, and
+//! each number of snapshots, is summed apart until the end.
 
 use indexmap::{IndexMap, IndexSet};
 use profiler_model::{
-    Copier, LabelsId, Measure, Price, Profile, Sample, StackId, Tables, merge_smallest,
+    Copier, Kind, LabelsId, Measure, Price, Profile, Sample, StackId, Tables, merge_smallest,
 };
 use rustc_hash::FxBuildHasher;
 
-use super::{Query, StoreError, amount};
+use super::snapshots::{Rounding, average};
+use super::{Query, StoreError};
 
 /// A sum in the map, and later in the profile.
 const SAMPLE_BYTES: usize = 112;
@@ -53,18 +54,24 @@ impl Cells {
 pub(crate) struct Sum {
     tables: Tables,
     cells: Cells,
-    measures: IndexSet<Measure, FxBuildHasher>,
+    /// Each with the number of snapshots that its values are to be divided by.
+    measures: IndexSet<(Measure, u64), FxBuildHasher>,
     is_merged: bool,
 }
 
 impl Sum {
     /// The position of a measure, for [`Self::add`].
-    pub fn measure(&mut self, measure: &Measure, query: &Query) -> Result<usize, StoreError> {
-        if let Some(known) = self.measures.get_index_of(measure) {
-            return Ok(known);
+    pub fn measure(
+        &mut self,
+        measure: &Measure,
+        divisor: u64,
+        query: &Query,
+    ) -> Result<usize, StoreError> {
+        let (position, is_new) = self.measures.insert_full((measure.clone(), divisor));
+        if is_new {
+            query.hold(256 + measure.event.len() + measure.unit.len())?;
         }
-        query.hold(256 + measure.event.len() + measure.unit.len())?;
-        Ok(self.measures.insert_full(measure.clone()).0)
+        Ok(position)
     }
 
     pub fn bytes(&self) -> usize {
@@ -109,8 +116,10 @@ impl Sum {
         let (measures, mut samples): (Vec<_>, Vec<_>) =
             std::mem::take(&mut self.cells).into_samples().unzip();
         let pairs = measures.iter().zip(&samples);
-        let weights =
-            Vec::from_iter(pairs.map(|(&at, sample)| amount(&self.measures[at], sample.value)));
+        let weights = Vec::from_iter(pairs.map(|(&at, sample)| {
+            let (measure, divisor) = &self.measures[at];
+            measure.amount(sample.value).div_ceil(*divisor.max(&1))
+        }));
         let target = Self::threshold(query) / 3;
         self.tables = merge_smallest(&self.tables, &mut samples, &weights, Price::STORED, target);
         for (measure, sample) in measures.into_iter().zip(&samples) {
@@ -127,18 +136,30 @@ impl Sum {
 
     /// Its window is left to the caller.
     pub fn finish(self, query: &Query) -> Profile {
+        if self.is_merged {
+            query.note(Profile::MERGED_NOTE);
+        }
+        let mut profile = match query.metric.kind {
+            Kind::Sum => self.summed(query),
+            _ => self.averaged(query),
+        };
+        profile.set_kind(query.metric.kind);
+        profile
+    }
+
+    fn summed(self, query: &Query) -> Profile {
         let mut lists = vec![Vec::new(); self.measures.len()];
         for (measure, sample) in self.cells.into_samples() {
             lists[measure].push(sample);
         }
-        let mut lists = Vec::from_iter(self.measures.into_iter().zip(lists));
+        let mut lists = Vec::from_iter(self.measures.into_iter().map(|it| it.0).zip(lists));
         lists.retain(|(_, samples)| !samples.is_empty());
         // The shortest period first, so that a value is scaled once.
-        lists.sort_by_key(|(measure, _)| (measure.unit != query.measure.unit, measure.period));
-        let first = lists.first().map_or(&query.measure, |(measure, _)| measure);
+        lists.sort_by_key(|(measure, _)| measure.period);
+        let first = lists.first().map(|(measure, _)| measure.clone());
         let mut profile = Profile {
             tables: self.tables,
-            ..Profile::new(first.clone())
+            ..Profile::new(first.unwrap_or(query.metric.measure()))
         };
         let is_mixed = lists.len() > 1;
         for (measure, samples) in lists {
@@ -150,9 +171,32 @@ impl Sum {
             profile.aggregate();
         }
         profile.notes.drain(..).for_each(|note| query.note(&note));
-        if self.is_merged {
-            query.note(Profile::MERGED_NOTE);
-        }
         profile
+    }
+
+    fn averaged(self, query: &Query) -> Profile {
+        let key = |(_, sample): &(usize, Sample)| (sample.process, sample.labels, sample.stack);
+        let mut cells = Vec::from_iter(self.cells.into_samples());
+        cells.sort_unstable_by_key(key);
+        let mut rounding = Rounding::new();
+        let samples = cells.chunk_by(|a, b| key(a) == key(b)).map(|alike| {
+            let (mut sum, mut count) = (0_u128, 0_u64);
+            for (position, sample) in alike {
+                let (measure, divisor) = &self.measures[*position];
+                sum = sum.saturating_add(average(measure.amount(sample.value), *divisor));
+                count = count.saturating_add(sample.count);
+            }
+            Sample {
+                value: rounding.next(sum),
+                count,
+                ..alike[0].1
+            }
+        });
+        Profile {
+            // The others only said that a process held nothing.
+            samples: samples.filter(|it| it.value > 0 || it.count > 0).collect(),
+            tables: self.tables,
+            ..query.metric.empty_profile()
+        }
     }
 }

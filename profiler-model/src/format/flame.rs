@@ -1,5 +1,7 @@
 //! The call tree that the viewer draws.
 
+use std::borrow::Cow;
+
 use serde::Serialize;
 
 use super::Options;
@@ -12,6 +14,9 @@ pub struct FlameGraph {
     mode: String,
     event: String,
     unit: String,
+    /// A [`crate::Kind`] and a [`crate::Quantity`].
+    kind: &'static str,
+    quantity: &'static str,
     /// What a value of 1 amounts to, in `unit`; 0 if unknown.
     scale: u64,
     total: u64,
@@ -28,7 +33,7 @@ pub struct FlameGraph {
 struct Frame {
     name: String,
     /// A frame type, `process` or `marker`.
-    kind: &'static str,
+    kind: Cow<'static, str>,
     /// The file and line, when lines were asked for and there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<(String, u32)>,
@@ -71,16 +76,19 @@ impl FlameGraph {
             source: step.source,
             inlined: step.marks.inlined,
             runtime: step.marks.runtime,
-            kind: match step.kind {
-                Kind::Code(language) => language.frame_type(),
-                Kind::Process => "process",
-                Kind::Marker => "marker",
+            kind: match (step.kind, step.marks.foreign) {
+                (_, Some(text)) => profile.tables[text].to_owned().into(),
+                (Kind::Code(language), _) => language.frame_type().into(),
+                (Kind::Process, _) => "process".into(),
+                (Kind::Marker, _) => "marker".into(),
             },
         });
         Self {
             mode: profile.measure.mode.to_string(),
             event: profile.measure.event.clone(),
             unit: profile.measure.unit.clone(),
+            kind: profile.kind().name(),
+            quantity: profile.measure.quantity().name(),
             scale: profile.measure.weight(1),
             total: profile.total(),
             duration_nanos: profile.window.duration(),

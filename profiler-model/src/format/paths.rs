@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Options;
-use crate::{Frame, Language, Profile, label};
+use crate::{Frame, Language, Profile, StrId, label};
 
 /// One step of a call path.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,6 +27,8 @@ pub(super) struct Marks {
     pub inlined: bool,
     /// [`Profile::hide_runtime_frames`] would remove it.
     pub runtime: bool,
+    /// The frame's type, if that is no [`Language`].
+    pub foreign: Option<StrId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -117,11 +119,20 @@ impl Paths {
             }
             let may_hide = marked && tables.has_own_frames(stack);
             for &location in stack.locations.iter().rev() {
+                let foreign = tables.foreign_type(location).filter(|_| marked);
                 let runtime = may_hide && tables[location].runtime_internal;
                 path.extend_from_slice(expanded.entry((location, runtime)).or_insert_with(|| {
                     let frames = tables.places(location, options.lines).rev().map(|frame| {
                         let inlined = marked && frame.inlined;
-                        Step::code(frame, options, Marks { inlined, runtime })
+                        Step::code(
+                            frame,
+                            options,
+                            Marks {
+                                inlined,
+                                runtime,
+                                foreign,
+                            },
+                        )
                     });
                     frames.map(|step| steps.insert_full(step).0).collect()
                 }));

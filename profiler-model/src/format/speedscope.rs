@@ -24,6 +24,10 @@ pub(super) fn write(profile: &Profile, options: Options, out: &mut dyn Write) ->
             value
         }
     };
+    let unit = match measure.amount_unit() {
+        unit @ (Measure::NANOSECONDS | Measure::BYTES) => unit,
+        _ => "none",
+    };
     let file = json!({
         "$schema": "https://www.speedscope.app/file-format-schema.json",
         "exporter": "pilotlight",
@@ -31,7 +35,7 @@ pub(super) fn write(profile: &Profile, options: Options, out: &mut dyn Write) ->
         "profiles": [{
             "type": "sampled",
             "name": measure.event,
-            "unit": if weighted && measure.unit == Measure::NANOSECONDS { "nanoseconds" } else { "none" },
+            "unit": unit,
             "startValue": 0,
             "endValue": weight(profile.total()),
             "samples": Vec::from_iter(paths.values.keys()),

@@ -62,16 +62,6 @@ pub(super) fn write(profile: &Profile, options: Options, out: &mut dyn Write) ->
     Ok(())
 }
 
-/// Time where the profile measures time; otherwise events or, without a period, samples.
 fn amount(measure: &Measure, value: u64) -> String {
-    let weight = measure.weight(value);
-    if measure.weight(1) == 0 {
-        value.to_string()
-    } else if measure.unit != Measure::NANOSECONDS {
-        weight.to_string()
-    } else if weight >= 1_000_000_000 {
-        format!("{:.2}s", weight as f64 / 1e9)
-    } else {
-        format!("{:.1}ms", weight as f64 / 1e6)
-    }
+    Measure::show(measure.amount(value), measure.amount_unit())
 }

@@ -16,6 +16,8 @@
  * @property {string} mode
  * @property {string} event
  * @property {string} unit
+ * @property {string} kind `sum`, `level` or `cumulative`.
+ * @property {string} quantity What its amounts are, such as `cpu`, `waiting` or `bytes`.
  * @property {number} scale
  * @property {number} total
  * @property {number} duration_nanos

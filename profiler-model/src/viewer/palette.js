@@ -17,6 +17,10 @@ const LANGUAGES = {
   jvm: ["Java", 16, 78, 64],
   dotnet: [".NET", 228, 70, 72],
   ruby: ["Ruby", 350, 72, 82],
+  perl: ["Perl", 196, 34, 64],
+  beam: ["Erlang", 300, 36, 72],
+  lua: ["Lua", 244, 56, 76],
+  luajit: ["LuaJIT", 244, 56, 76],
   jit: ["JIT code", 84, 36, 66],
   other: ["Other", 30, 22, 66],
   marker: ["Missing frames", 0, 0, 62],
@@ -25,15 +29,18 @@ const LANGUAGES = {
 };
 const UNCHANGED = "hsl(220 8% 77%)";
 
-/** @param {string} kind */
-export const languageName = (kind) => (LANGUAGES[kind] ?? LANGUAGES.other)[0];
+/**
+ * A kind that is not listed is another agent's own word.
+ * @param {string} kind
+ */
+export const languageName = (kind) => (Object.hasOwn(LANGUAGES, kind) ? LANGUAGES[kind][0] : kind);
 
 /**
  * @param {string} kind
  * @param {number} shade A small step in lightness, which sets neighbours apart.
  */
 function languageColour(kind, shade = 0) {
-  const [, hue, saturation, lightness] = LANGUAGES[kind] ?? LANGUAGES.other;
+  const [, hue, saturation, lightness] = LANGUAGES[Object.hasOwn(LANGUAGES, kind) ? kind : "other"];
   return `hsl(${hue} ${saturation}% ${lightness + shade}%)`;
 }
 
@@ -69,7 +76,7 @@ export function legend(tree, compared) {
   /** @type {(mark: Node, text: string) => Node} */
   const entry = (mark, text) => element("span", "", mark, text);
   const kinds = new Set(tree.calls.map((call) => call.func.kind));
-  const languages = Object.keys(LANGUAGES).filter((kind) => kinds.has(kind) && kind !== "root");
+  const languages = [...new Set([...Object.keys(LANGUAGES), ...kinds])].filter((kind) => kinds.has(kind) && kind !== "root");
   const colours = compared
     ? [entry(swatch(changeColour(-0.8)), "Shrank"), entry(swatch(UNCHANGED), "No clear change"), entry(swatch(changeColour(0.8)), "Grew")]
     : languages.map((kind) => entry(languageSwatch(kind), languageName(kind)));

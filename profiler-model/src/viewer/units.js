@@ -4,10 +4,11 @@
  * @typedef {object} Scale What the values of a profile mean.
  * @property {number} total
  * @property {number} nanos The time that a value of 1 stands for; 0 if values are not times.
- * @property {number} duration In nanoseconds; 0 if unknown.
+ * @property {number} bytes The bytes that it stands for; 0 if values are not sizes.
+ * @property {number} duration In nanoseconds; 0 if unknown, or if values are not sums over it.
  * @property {number} events The events that a value of 1 stands for.
  * @property {string} noun What is counted, if not time.
- * @property {string} rate What time divided by the duration counts: cores or threads.
+ * @property {string} rate What time divided by the duration counts.
  */
 
 /** @param {number} value */
@@ -41,6 +42,26 @@ export function timeSpan(nanos) {
   return `${threeDigits(nanos / size)} ${name}`;
 }
 
+const SIZE_UNITS = ["kB", "MB", "GB", "TB"];
+
+/**
+ * Scaled by 1,024, as pprof does.
+ * @param {number} bytes
+ */
+export function byteSize(bytes) {
+  const power = Math.min(Math.floor(Math.log2(bytes) / 10), SIZE_UNITS.length);
+  return power >= 1 ? `${threeDigits(bytes / 1024 ** power)} ${SIZE_UNITS[power - 1]}` : `${count(bytes)} B`;
+}
+
+/**
+ * What a time divided by its duration counts.
+ * @param {string} quantity
+ */
+export const timeRateName = (quantity) => ({ cpu: "cores", wall: "threads", waiting: "waiters" })[quantity] ?? "seconds per second";
+
+/** @param {string} text */
+export const capitalized = (text) => text.replace(/^./, (first) => first.toUpperCase());
+
 /**
  * @param {import("./calls.js").Graph} graph
  * @param {number} duration
@@ -51,10 +72,11 @@ export function scaleOf(graph, duration) {
   return {
     total: graph.total,
     nanos: timed ? graph.scale : 0,
-    duration,
+    bytes: graph.quantity === "bytes" ? graph.scale : 0,
+    duration: graph.kind === "sum" ? duration : 0,
     events: graph.scale || 1,
-    noun: graph.scale ? graph.event : "samples",
-    rate: graph.mode === "wall" ? "threads" : "cores",
+    noun: !graph.scale ? "samples" : graph.quantity === "other" ? graph.unit : graph.event,
+    rate: timeRateName(graph.quantity),
   };
 }
 
@@ -64,8 +86,8 @@ export function scaleOf(graph, duration) {
  */
 export function unitsOf(scale) {
   /** @type {[string, string][]} */
-  const units = [["percent", "Percent"], ["amount", scale.nanos ? "Time" : "Count"]];
-  if (scale.nanos && scale.duration) units.push(["rate", scale.rate === "cores" ? "Cores" : "Threads"]);
+  const units = [["percent", "Percent"], ["amount", scale.nanos ? "Time" : scale.bytes ? "Bytes" : "Count"]];
+  if (scale.nanos && scale.duration) units.push(["rate", capitalized(scale.rate)]);
   return units;
 }
 
@@ -76,6 +98,7 @@ export function unitsOf(scale) {
  */
 export function inUnit(value, scale, unit) {
   if (unit === "rate") return threeDigits((value * scale.nanos) / scale.duration);
+  if (unit === "amount" && scale.bytes) return byteSize(value * scale.bytes);
   if (unit === "amount") return scale.nanos ? timeSpan(value * scale.nanos) : count(value * scale.events);
   return percent(value / scale.total);
 }
@@ -87,6 +110,6 @@ export function inUnit(value, scale, unit) {
  */
 export function inAllUnits(value, scale) {
   /** @type {Record<string, string>} */
-  const suffixes = { percent: "", amount: scale.nanos ? "" : ` ${scale.noun}`, rate: ` ${scale.rate}` };
+  const suffixes = { percent: "", amount: scale.nanos || scale.bytes ? "" : ` ${scale.noun}`, rate: ` ${scale.rate}` };
   return unitsOf(scale).map(([unit]) => inUnit(value, scale, unit) + suffixes[unit]);
 }

@@ -115,7 +115,7 @@ function readingOf({ main, base }, unit) {
     scale,
     baseScale: base && scaleOf(base.graph, base.duration),
     comparison: base && new Comparison(main.graph, base.graph),
-    unit: unitsOf(scale).find(([key]) => key === unit)?.[0] ?? "percent",
+    unit: unitsOf(scale).find(([key]) => key === unit)?.[0] ?? (scale.bytes && !base ? "amount" : "percent"),
   };
 }
 
@@ -123,15 +123,18 @@ function readingOf({ main, base }, unit) {
  * @param {Subject} subject
  * @param {Reading} reading
  */
-function summaryOf({ main, base, download }, { scale }) {
+function summaryOf({ main, base, download }, { scale, baseScale }) {
   const { graph } = main;
   const [, amount, rate] = inAllUnits(graph.total, scale);
-  const time = scale.nanos ? ` of ${graph.mode === "wall" ? "wall" : "CPU"} time` : "";
+  const what = { cpu: " of CPU time", wall: " of wall time", waiting: " of waiting", time: ` of ${graph.event}`, bytes: ` of ${graph.event}` }[graph.quantity] ?? "";
+  const how = { level: "averaged over snapshots", cumulative: "since the process started" }[graph.kind];
+  // Shares alone would hide that a heap has doubled.
+  const totals = baseScale && (how || scale.bytes || graph.quantity === "waiting") && `${inAllUnits(baseScale.total, baseScale)[1]} → ${amount}`;
   const facts = base
-    ? `${count(base.graph.quality.samples)} → ${count(graph.quality.samples)} samples`
-    : [rate, graph.scale && `${count(graph.quality.samples)} samples`].filter(Boolean).join(" · ");
+    ? totals || `${count(base.graph.quality.samples)} → ${count(graph.quality.samples)} samples`
+    : [rate, how, graph.scale && `${count(graph.quality.samples)} samples`].filter(Boolean).join(" · ");
   return [
-    element("h2", "", base ? "Change in share" : amount + time),
+    element("h2", "", base ? "Change in share" : amount + what),
     element("span", "muted", facts),
     element("span", "spacer"),
     base && trustPanel(base.graph, "Baseline"),

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use profiler_model::{
-    Ending, FunctionId, LabelsId, Language, Line, Location, LocationId, ModuleId, Profile, Sample,
-    StackId,
+    Ending, FunctionId, Kind, LabelsId, Line, Link, Location, LocationId, ModuleId, Profile,
+    Sample, StackId,
 };
 use rustc_hash::FxHashMap;
 
@@ -36,6 +36,8 @@ pub(super) struct Builder<'a> {
     locations: FxHashMap<i32, LocationId>,
     stacks: FxHashMap<(i32, Ending), StackId>,
     traits: HashMap<&'a [i32], Traits>,
+    /// A sample's labels with its link, by those without and the link's index.
+    links: FxHashMap<(LabelsId, i32), LabelsId>,
     /// What the tables and the maps have been charged for.
     charged: usize,
 }
@@ -50,6 +52,7 @@ impl<'a> Builder<'a> {
             locations: FxHashMap::default(),
             stacks: FxHashMap::default(),
             traits: HashMap::new(),
+            links: FxHashMap::default(),
             charged: 0,
         }
     }
@@ -60,6 +63,7 @@ impl<'a> Builder<'a> {
             + self.functions.len()
             + self.locations.len()
             + self.stacks.len()
+            + self.links.len()
             + 3 * self.traits.len();
         let bytes = self.profile.tables.footprint() + entries * ENTRY_BYTES;
         let added = bytes - std::mem::replace(&mut self.charged, bytes);
@@ -74,6 +78,17 @@ impl<'a> Builder<'a> {
     ) -> Result<()> {
         self.losses_and_notes(profile)?;
         let process = self.labels(resource)?;
+        let is_dated = self.profile.window.start > 0;
+        if profile.samples.is_empty() && self.profile.kind() == Kind::Level && is_dated {
+            self.profile.samples.push(Sample {
+                stack: self.profile.tables.add_stack(Vec::new(), Ending::Complete),
+                process,
+                labels: LabelsId::EMPTY,
+                timestamp: None,
+                value: 0,
+                count: 0,
+            });
+        }
         profile
             .samples
             .iter()
@@ -137,13 +152,6 @@ impl<'a> Builder<'a> {
         } else if times.contains(&0) || (times.is_empty() && self.profile.window.start == 0) {
             return invalid("a sample has no time");
         }
-        if sample.link_index != 0 {
-            self.dictionary.entry(
-                "link",
-                &self.dictionary.tables.link_table,
-                sample.link_index,
-            )?;
-        }
         self.dictionary.charge(length * size_of::<Sample>())?;
         self.dictionary.room.take(length * size_of::<Sample>())?;
         let Traits {
@@ -151,6 +159,9 @@ impl<'a> Builder<'a> {
             ending,
             count,
         } = self.traits(&sample.attribute_indices)?;
+        let labels = self.linked(labels, sample.link_index)?;
+        // A snapshot is of one moment, whenever its objects were made.
+        let is_timed = self.profile.kind() == Kind::Sum;
         let stack = self.stack(sample.stack_index, ending)?;
         for position in 0..length {
             let amount = amounts.get(position).copied().unwrap_or(1);
@@ -158,7 +169,7 @@ impl<'a> Builder<'a> {
                 return invalid(format!("a sample has the negative value {amount}"));
             };
             let (value, implied) = values.value_and_count(amount);
-            let timestamp = times.get(position).copied();
+            let timestamp = times.get(position).copied().filter(|_| is_timed);
             self.profile.samples.push(Sample {
                 stack,
                 process,
@@ -169,6 +180,26 @@ impl<'a> Builder<'a> {
             });
         }
         Ok(())
+    }
+
+    /// An id of the wrong length is none.
+    fn linked(&mut self, labels: LabelsId, index: i32) -> Result<LabelsId> {
+        if index == 0 {
+            return Ok(labels);
+        } else if let Some(&known) = self.links.get(&(labels, index)) {
+            return Ok(known);
+        }
+        let (dictionary, tables) = (self.dictionary, &mut self.profile.tables);
+        let link = dictionary.entry("link", &dictionary.tables.link_table, index)?;
+        let link = Link {
+            trace_id: link.trace_id.as_slice().try_into().unwrap_or_default(),
+            span_id: link.span_id.as_slice().try_into().unwrap_or_default(),
+        };
+        let copied = tables.labels(labels);
+        dictionary.charge(copied.map(|(name, value)| name.len() + value.len()).sum())?;
+        let id = tables.add_link(labels, link);
+        self.links.insert((labels, index), id);
+        self.settle().map(|()| id)
     }
 
     fn traits(&mut self, indices: &'a [i32]) -> Result<Traits> {
@@ -239,11 +270,10 @@ impl<'a> Builder<'a> {
             lines,
             ..Location::default()
         };
+        let mut frame_type = location.language.frame_type().into();
         for (key, value) in dictionary.attributes(&from.attribute_indices)? {
             match key {
-                keys::FRAME_TYPE => {
-                    location.language = Language::from_frame_type(&dictionary.text(value)?)
-                }
+                keys::FRAME_TYPE => frame_type = dictionary.text(value)?,
                 keys::RUNTIME_INTERNAL => {
                     location.runtime_internal = dictionary.text(value)? == "true"
                 }
@@ -262,7 +292,10 @@ impl<'a> Builder<'a> {
                 location.address = offset.wrapping_add(mapping.file_offset);
             }
         }
-        let id = self.profile.tables.add_location(location);
+        let id = self
+            .profile
+            .tables
+            .add_typed_location(location, &frame_type);
         self.locations.insert(index, id);
         self.settle().map(|()| id)
     }

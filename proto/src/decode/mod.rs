@@ -8,7 +8,8 @@ mod parse;
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
-use profiler_model::{NoRoom, Profile, Room, Window};
+use profiler_model::{Kind, NoRoom, Profile, Room, Window};
+use prost::Message;
 
 use self::builder::Builder;
 use self::dictionary::Dictionary;
@@ -19,6 +20,8 @@ use crate::{ExportRequest, wire};
 const BUDGET: usize = 256 << 20;
 /// What an empty profile and its builder take.
 const PROFILE_COST: usize = 4096;
+/// What it takes to remember a snapshot, besides its text.
+const SNAPSHOT_COST: usize = 384;
 
 /// A request makes no sense, or is past a limit.
 #[derive(Debug, thiserror::Error)]
@@ -57,7 +60,8 @@ fn invalid<T>(reason: impl Into<String>) -> Result<T> {
     })
 }
 
-/// The profiles of a request. Those with the same measure and window come back as one.
+/// The profiles of a request. Those with the same measure and window come back as one, but for two
+/// snapshots of one process. Units are [converted](profiler_model::Measure::canonical).
 pub fn decode(request: &ExportRequest) -> Result<Vec<Profile>> {
     decode_within(request, &Room::unlimited())
 }
@@ -127,7 +131,7 @@ fn decode_all(
     };
     let dictionary = Dictionary::new(tables, budget, room)?;
     let mut builders = Vec::new();
-    let mut positions = HashMap::new();
+    let (mut positions, mut snapshots) = (HashMap::new(), HashMap::new());
     for resource in &request.resource_profiles {
         let attributes = resource
             .resource
@@ -145,21 +149,27 @@ fn decode_all(
                     profile.profile_id.len()
                 ));
             }
-            let (measure, values) = measure::read(&dictionary, profile)?;
+            let (measure, kind, values) = measure::read(&dictionary, profile)?;
             let window = window(profile)?;
-            let position = *positions
-                .entry((measure.clone(), window))
-                .or_insert(builders.len());
+            let key = (measure.clone(), kind, window);
+            let mut earlier = 0;
+            if kind != Kind::Sum {
+                let process = resource.resource.as_ref().map(Message::encode_to_vec);
+                let names = measure.event.len() + measure.unit.len();
+                let bytes = SNAPSHOT_COST + names + process.as_ref().map_or(0, Vec::len);
+                dictionary.charge(bytes)?;
+                room.take(bytes)?;
+                let count = snapshots.entry((key.clone(), process)).or_insert(0_usize);
+                earlier = std::mem::replace(count, *count + 1);
+            }
+            let position = *positions.entry((key, earlier)).or_insert(builders.len());
             if position == builders.len() {
                 dictionary.charge(PROFILE_COST)?;
                 room.take(PROFILE_COST + 2 * (measure.event.len() + measure.unit.len()))?;
-                builders.push(Builder::new(
-                    &dictionary,
-                    Profile {
-                        window,
-                        ..Profile::new(measure)
-                    },
-                ));
+                let mut empty = Profile::new(measure);
+                empty.window = window;
+                empty.set_kind(kind);
+                builders.push(Builder::new(&dictionary, empty));
             }
             let builder = &mut builders[position];
             let first = builder.profile.samples.len();

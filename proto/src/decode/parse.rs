@@ -79,6 +79,8 @@ impl Shape {
             (Self::Sample, 4) => 8,
             (Self::Sample, 2) | (Self::Stack, 1) | (Self::Location, 4) => 4,
             (Self::Mapping, 5) | (Self::Profile, 11) => 4,
+            // A link, with its two ids.
+            (Self::Dictionary, 4) => return 4 * BLOCK + contents.map_or(0, <[u8]>::len),
             // A line, a function.
             (Self::Location | Self::Dictionary, 3) => return BLOCK,
             _ => return contents.map_or(0, |text| 2 * BLOCK + text.len()),

@@ -1,6 +1,6 @@
 //! Builds the one dictionary of a request, with only the entries that its samples use.
 
-use profiler_model::{Ending, FunctionId, LocationId, ModuleId, StackId, Tables};
+use profiler_model::{Ending, FunctionId, Link, LocationId, ModuleId, StackId, Tables};
 use rustc_hash::FxHashMap;
 
 use crate::common::{AnyValue, any_value};
@@ -50,6 +50,7 @@ pub(super) struct Dictionary<'a> {
     locations: FxHashMap<LocationId, i32>,
     stacks: FxHashMap<StackId, (i32, Ending)>,
     paths: FxHashMap<&'a [LocationId], i32>,
+    links: FxHashMap<Link, i32>,
 }
 
 impl<'a> Dictionary<'a> {
@@ -72,6 +73,7 @@ impl<'a> Dictionary<'a> {
             locations: FxHashMap::default(),
             stacks: FxHashMap::default(),
             paths: FxHashMap::from_iter([(&[][..], 0)]),
+            links: FxHashMap::from_iter([(Link::default(), 0)]),
         }
     }
 
@@ -104,6 +106,16 @@ impl<'a> Dictionary<'a> {
         push(&mut self.out.attribute_table, attribute)
     }
 
+    pub fn link(&mut self, link: Link) -> i32 {
+        *self.links.entry(link).or_insert_with(|| {
+            let link = wire::Link {
+                trace_id: link.trace_id.into(),
+                span_id: link.span_id.into(),
+            };
+            push(&mut self.out.link_table, link)
+        })
+    }
+
     /// The stack's index and its ending, which the wire puts on samples.
     pub fn stack(&mut self, id: StackId) -> (i32, Ending) {
         if let Some(&known) = self.stacks.get(&id) {
@@ -133,8 +145,8 @@ impl<'a> Dictionary<'a> {
         if let Some(&known) = self.locations.get(&id) {
             return known;
         }
-        let location = &self.tables[id];
-        let frame_type = Value::Text(location.language.frame_type());
+        let tables = self.tables;
+        let (location, frame_type) = (&tables[id], Value::Text(tables.frame_type(id)));
         let mut attribute_indices = vec![self.attribute(keys::FRAME_TYPE, frame_type)];
         if location.runtime_internal {
             attribute_indices.push(self.attribute(keys::RUNTIME_INTERNAL, Value::True));

@@ -3,7 +3,9 @@
 mod dictionary;
 
 use opentelemetry_proto::tonic::resource::v1::Resource;
-use profiler_model::{Copier, Ending, LabelsId, Measure, Mode, Profile, Sample, Tables, Window};
+use profiler_model::{
+    Copier, Ending, Kind, LabelsId, Link, Measure, Mode, Profile, Sample, Tables, Window,
+};
 use prost::Message;
 
 use self::dictionary::{Dictionary, Value};
@@ -36,13 +38,15 @@ pub fn encode_all(profiles: &[Profile], first_id: u128) -> ExportRequest {
         .map(|profile| {
             let mut copier = Copier::new(&profile.tables, &mut tables);
             let samples = profile.samples.iter().map(|sample| copier.sample(sample));
-            Profile {
+            let mut copy = Profile {
                 samples: samples.collect(),
                 window: profile.window,
                 notes: profile.notes.clone(),
                 lost: profile.lost.clone(),
                 ..Profile::new(profile.measure.clone())
-            }
+            };
+            copy.set_kind(profile.kind());
+            copy
         })
         .collect();
     let mut dictionary = Dictionary::new(&tables);
@@ -65,8 +69,8 @@ pub fn encode_all(profiles: &[Profile], first_id: u128) -> ExportRequest {
     }
 }
 
-/// Like [`encode`], but as requests of at most `max_bytes` each, unless one sample alone is larger.
-/// The counts of lost samples are in the first.
+/// Like [`encode`], but as requests of at most `max_bytes` each, unless one sample alone is larger,
+/// or one process's snapshot, whose parts would each count as a snapshot. The counts of lost samples are in the first.
 pub fn split(profile: &Profile, first_id: u128, max_bytes: usize) -> Vec<Part> {
     let mut encoder = Encoder::new(profile, first_id);
     let samples = sorted_samples(profile);
@@ -75,8 +79,9 @@ pub fn split(profile: &Profile, first_id: u128, max_bytes: usize) -> Vec<Part> {
     while let Some(samples) = pending.pop().filter(|samples| !samples.is_empty()) {
         let request = encoder.request(samples, parts.is_empty());
         let pieces = request.encoded_len().div_ceil(max_bytes.max(1));
-        if pieces > 1 && samples.len() > 1 {
-            pending.extend(samples.chunks(samples.len().div_ceil(pieces)).rev());
+        let pieces = cut(samples, pieces, profile.kind());
+        if pieces.len() > 1 {
+            pending.extend(pieces.into_iter().rev());
         } else {
             let samples = samples
                 .iter()
@@ -85,6 +90,24 @@ pub fn split(profile: &Profile, first_id: u128, max_bytes: usize) -> Vec<Part> {
         }
     }
     parts
+}
+
+/// About so many `pieces`, of about the same length.
+fn cut(mut samples: &[Sample], pieces: usize, kind: Kind) -> Vec<&[Sample]> {
+    let (length, mut all) = (samples.len().div_ceil(pieces), Vec::new());
+    while !samples.is_empty() {
+        let mut end = length.min(samples.len());
+        if kind != Kind::Sum && end < samples.len() {
+            // Before the process that the cut would fall in or, if that is the first, after it.
+            let process = samples[end].process;
+            end = match samples.partition_point(|it| it.process < process) {
+                0 => samples.partition_point(|it| it.process <= process),
+                start => start,
+            };
+        }
+        all.extend(samples.split_off(..end));
+    }
+    all
 }
 
 fn sorted_samples(profile: &Profile) -> Vec<Sample> {
@@ -195,6 +218,10 @@ impl<'a> Encoder<'a> {
         if measure.mode == Mode::Wall && measure.event != Measure::WALL_CLOCK {
             attribute_indices.push(dictionary.attribute(keys::EVENT, Value::Text(&measure.event)));
         }
+        let kind = self.profile.kind();
+        if kind != measure.usual_kind() {
+            attribute_indices.push(dictionary.attribute(keys::KIND, Value::Text(kind.name())));
+        }
         if !notes.is_empty() {
             let values = notes.iter().map(|note| Value::Text(note).into()).collect();
             let value = Some(any_value::Value::ArrayValue(ArrayValue { values }));
@@ -238,10 +265,14 @@ impl<'a> Encoder<'a> {
         let convert = |run: &[Sample]| {
             let first = &run[0];
             let (stack_index, ending) = dictionary.stack(first.stack);
+            // OTLP's link has both ids. One alone goes as an attribute.
+            let link = Some(self.tables.link(first.labels));
+            let link = link.filter(|link| Link::LABELS.iter().all(|name| link.has(name)));
+            let link = link.unwrap_or_default();
             wire::Sample {
                 stack_index,
-                attribute_indices: self.attributes(dictionary, first, ending),
-                link_index: 0,
+                attribute_indices: self.attributes(dictionary, first, ending, link),
+                link_index: dictionary.link(link),
                 values: if is_tick(first) {
                     Vec::new()
                 } else {
@@ -258,10 +289,12 @@ impl<'a> Encoder<'a> {
         dictionary: &mut Dictionary<'a>,
         sample: &Sample,
         ending: Ending,
+        link: Link,
     ) -> Vec<i32> {
         let tables = self.tables;
         let mut indices: Vec<_> = tables
             .labels(sample.labels)
+            .filter(|(name, _)| !link.has(name))
             .map(|(name, value)| {
                 dictionary.attribute(&keys::for_label(name), Value::of_label(name, value))
             })

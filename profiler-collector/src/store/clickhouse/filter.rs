@@ -1,10 +1,10 @@
 //! The SQL that picks a query's samples.
 
-use profiler_model::label;
+use profiler_model::{Link, label};
 
 use super::client::Client;
 use super::wire::{is_in, literal};
-use super::{day, hour};
+use super::{day, forms, hour};
 use crate::store::{MILLISECOND, Query, StoreError};
 
 /// The rows of any table that lie on the days of the range.
@@ -26,10 +26,19 @@ pub(super) fn range(query: &Query) -> String {
     )
 }
 
-/// The samples or profiles of the measure.
-pub(super) fn measure(query: &Query) -> String {
-    let (mode, event) = (query.measure.mode, literal(&query.measure.event));
-    format!("mode = '{mode}' AND event = {event}")
+/// The names and values of the labels that a sample's link stands for. Unknown ones are empty.
+pub(super) const LINK_NAMES: &str =
+    "[if(empty(trace_id), '', 'trace_id'), if(empty(span_id), '', 'span_id')]";
+pub(super) const LINK_VALUES: &str = "[lower(hex(trace_id)), lower(hex(span_id))]";
+
+/// Conditions for a query's rows.
+pub(super) struct Matching {
+    /// The samples that it selects.
+    pub samples: String,
+    /// The samples of its metric in its range, whatever their labels.
+    pub metric: String,
+    /// The profiles of its mode and event, at any time.
+    pub profiles: String,
 }
 
 /// A label in the `process` or `own` set of a sample, or `''`.
@@ -43,13 +52,30 @@ pub(super) fn label_value(name: &str) -> String {
         return "service".into();
     }
     let (own, process) = (label_in("own", name), label_in("process", name));
-    format!("if(has(own_names, {}), {own}, {process})", literal(name))
+    let value = format!("if(has(own_names, {}), {own}, {process})", literal(name));
+    match Link::LABELS.contains(&name) {
+        true => format!("if(empty({name}), {value}, lower(hex({name})))"),
+        false => value,
+    }
 }
 
 /// The samples that match. A regular expression is tried here, on the label's values, so that it
 /// means the same in every store and on every version of ClickHouse.
-pub(super) fn samples(client: &Client, query: &Query) -> Result<String, StoreError> {
-    let mut sql = format!("{} AND {}", range(query), measure(query));
+pub(super) fn samples(client: &Client, query: &Query) -> Result<Matching, StoreError> {
+    let mut stored = forms::stored(client, query)?;
+    stored.retain(|(_, metric)| *metric == query.metric);
+    let any = |condition: fn(&forms::Form) -> String| {
+        let each = stored
+            .iter()
+            .map(|(form, _)| format!("({})", condition(form)));
+        match Vec::from_iter(each).join(" OR ") {
+            // No row has this, and old servers stumble over a constant.
+            none if none.is_empty() => "mode = ''".into(),
+            some => format!("({some})"),
+        }
+    };
+    let metric = format!("{} AND {}", range(query), any(forms::samples));
+    let mut sql = metric.clone();
     for matcher in query.selector.matchers() {
         if let Some((value, negated)) = matcher.exact() {
             let operator = if negated { "!=" } else { "=" };
@@ -77,7 +103,11 @@ pub(super) fn samples(client: &Client, query: &Query) -> Result<String, StoreErr
         }
         sql += &format!(" AND {}", is_in(&value, accepted));
     }
-    Ok(sql)
+    Ok(Matching {
+        samples: sql,
+        metric,
+        profiles: any(forms::named),
+    })
 }
 
 /// The values that a text `expression` takes in the samples that pass `filter`.

@@ -6,12 +6,14 @@
 mod address;
 mod client;
 mod filter;
+mod forms;
 mod profile;
 mod remarks;
 mod retention;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod wire;
 mod write;
 
@@ -20,13 +22,14 @@ use std::io;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
-use profiler_model::{Measure, Profile, Window};
+use indexmap::IndexSet;
+use profiler_model::{Profile, Window};
 
 pub use self::address::Address;
 use self::client::Client;
 pub(crate) use self::retention::Retention;
 use self::write::Writer;
-use super::{Batch, Grouping, MILLISECOND, Query, Store, StoreError, Totals};
+use super::{Batch, Grouping, MILLISECOND, Metric, Query, Store, StoreError, Totals};
 
 const HOUR: u64 = 3_600_000 * MILLISECOND;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -100,37 +103,39 @@ impl Store for ClickHouseStore {
             max_bytes: 1 << 20,
             ..Query::new(Window { start, end }, Instant::now() + PROBE_TIMEOUT)
         };
-        self.measures(&query).map(drop).map_err(io::Error::other)
+        self.metrics(&query).map(drop).map_err(io::Error::other)
     }
 
-    fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError> {
+    fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
         let (samples, range) = (self.client.table("samples"), filter::range(query));
-        let sql = format!(
-            "SELECT mode, event, unit FROM {samples} WHERE {range} GROUP BY mode, event, unit"
-        );
-        let mut rows = self
-            .client
-            .select::<(String, String, String)>(query, &sql)?;
+        let form = forms::OF_SAMPLES;
+        let sql = format!("SELECT {form} FROM {samples} WHERE {range} GROUP BY {form}");
+        let mut rows = self.client.select(query, &sql)?;
         rows.sort_unstable();
-        let measures = rows.into_iter().map(|(mode, event, unit)| {
-            let mode = mode.parse().map_err(io::Error::other)?;
-            Ok(Measure {
-                mode,
-                event,
-                unit,
-                period: 0,
-            })
-        });
-        measures.collect()
+        let metrics = rows.iter().map(forms::metric);
+        Ok(Vec::from_iter(
+            metrics.collect::<io::Result<IndexSet<_>>>()?,
+        ))
+    }
+
+    fn candidates(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
+        let metrics = forms::stored(&self.client, query)?
+            .into_iter()
+            .map(|it| it.1);
+        let metrics: IndexSet<_> = metrics.filter(|it| it.answers_to(&query.metric)).collect();
+        Ok(Vec::from_iter(metrics))
     }
 
     fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError> {
         let matching = filter::samples(&self.client, query)?;
-        let names = "arrayJoin(arrayConcat(process_names, own_names))";
-        let names = filter::distinct(&self.client, query, names, &matching)?;
+        let names = format!(
+            "arrayJoin(arrayConcat(process_names, own_names, {}))",
+            filter::LINK_NAMES
+        );
+        let names = filter::distinct(&self.client, query, &names, &matching.samples)?;
         query.hold(names.iter().map(|name| 96 + 2 * name.len()).sum())?;
         remarks::notes(&self.client, query, &matching)?;
-        Ok(names.into_iter().collect())
+        Ok(names.into_iter().filter(|name| !name.is_empty()).collect())
     }
 
     fn profile(&self, query: &Query, all_labels: bool) -> Result<Profile, StoreError> {
@@ -138,31 +143,6 @@ impl Store for ClickHouseStore {
     }
 
     fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
-        let mut matching = filter::samples(&self.client, query)?;
-        if let Some(text) = grouping.function {
-            matching += &format!(" AND {}", filter::with_function(&self.client, query, text));
-        }
-        // Old servers cannot group by a constant across shards, so these two only look variable.
-        let group = grouping
-            .label
-            .map_or("substring(mode, 100)".into(), filter::label_value);
-        let step = grouping
-            .step
-            .map_or(i64::MAX as u64, |step| (step / MILLISECOND).max(1));
-        let start = query.range.start / MILLISECOND;
-        let sql = format!(
-            "SELECT {group} AS found, toUInt64(intDiv(time - {start}, {step})) AS step, {} \
-             FROM {} FINAL WHERE {matching} GROUP BY found, step",
-            filter::sum("amount"),
-            self.client.table("samples"),
-        );
-        let rows = self.client.select::<(String, u64, u64)>(query, &sql)?;
-        let (mut totals, mut bytes) = (Totals::default(), 2 * size_of_val(rows.as_slice()));
-        for (value, step, amount) in rows {
-            bytes += totals.add(&value, step, amount);
-            query.check(bytes)?;
-        }
-        remarks::notes(&self.client, query, &matching)?;
-        Ok(totals)
+        totals::read(&self.client, query, grouping)
     }
 }

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 
 use profiler_model::{
-    Ending, LabelsId, Language, Line, Location, LocationId, Measure, Profile, Sample, StackId,
-    Tables, label,
+    Ending, LabelsId, Line, Location, LocationId, Profile, Sample, StackId, Tables, label,
 };
 use rustc_hash::FxHashMap;
 
 use super::client::Client;
+use super::forms::{self, Form};
 use super::wire::{Get, is_in};
-use super::{filter, remarks};
+use super::{filter, remarks, totals};
+use crate::store::snapshots::Snapshots;
 use crate::store::sum::Sum;
-use crate::store::{Query, StoreError};
+use crate::store::{MILLISECOND, Query, StoreError};
 
 const IDS_PER_QUERY: usize = 20_000;
 /// The memory that is set aside for one sum, and for one stack with its names. The rows of
@@ -25,10 +26,14 @@ const MISSING: &str =
     "Some stacks are missing from ClickHouse; their samples are counted without frames.";
 const KEPT: [&str; 2] = [label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME];
 
+/// Version 1 took an amount, such as a heap's bytes, for a number of samples too.
+const OBSERVATIONS: &str = "if(empty(kind) AND mode = 'cpu' AND period = 1 AND unit != 'count' \
+     AND observations = value, toUInt64(1), observations)";
+
 /// Names and values.
 type Labels = (Vec<String>, Vec<String>);
-/// Unit and period; the process's labels; the sample's own; stack, value and count.
-type SumRow = ((String, u64), Labels, Labels, (u64, u64, u64));
+/// Form, period, source and time; the process's labels; the sample's own; stack, value and count.
+type SumRow = ((Form, u64, u64, u64), Labels, Labels, (u64, u64, u64));
 type StackRow = (u8, String, Vec<u64>);
 /// Names, files, first lines and lines.
 type Lines = (Vec<String>, Vec<String>, Vec<u32>, Vec<u32>);
@@ -41,24 +46,25 @@ pub(super) fn read(
     query: &Query,
     all_labels: bool,
 ) -> Result<Profile, StoreError> {
-    let matching = filter::samples(client, query)?;
+    let mut matching = filter::samples(client, query)?;
+    let snapshots = totals::snapshots(client, query, &mut matching, None)?;
     let (mut sum, most) = (Sum::default(), (query.left() / 4 / SUM_BYTES).max(1));
     // Each is a divisor and a remainder.
     let mut slices = vec![(1_u64, 0)];
     while let Some((divisor, remainder)) = slices.pop() {
         let slice = match divisor {
-            1 => matching.clone(),
-            _ => format!("{matching} AND stack % {divisor} = {remainder}"),
+            1 => matching.samples.clone(),
+            _ => format!("{} AND stack % {divisor} = {remainder}", matching.samples),
         };
         let rows = sums(
             client,
             &query.less(sum.bytes())?,
-            &slice,
+            (&slice, &snapshots),
             all_labels,
             most + 1,
         )?;
         if rows.len() <= most {
-            add(client, query, rows, &mut sum)?;
+            add(client, query, rows, &snapshots, &mut sum)?;
         } else if divisor < MAX_SLICES {
             slices.extend((0..4).map(|part| (4 * divisor, remainder + part * divisor)));
         } else {
@@ -79,8 +85,11 @@ fn add(
     client: &Client,
     query: &Query,
     mut rows: Vec<SumRow>,
+    snapshots: &Snapshots,
     sum: &mut Sum,
 ) -> Result<(), StoreError> {
+    let divisor = |source, time| snapshots.divisor(source, time * MILLISECOND);
+    rows.retain(|&((_, _, source, time), ..)| divisor(source, time).is_some());
     rows.sort_unstable_by_key(|row| row.3.0);
     let (mut rest, mut size) = (rows.as_slice(), (query.left() / 4 / STACK_BYTES).max(1));
     while !rest.is_empty() {
@@ -99,12 +108,9 @@ fn add(
         let reason = tables.add_string("missing_from_store");
         let missing = tables.add_stack(Vec::new(), Ending::Incomplete(reason));
         let mut samples = Vec::new();
-        for ((unit, period), process, own, (stack, value, count)) in batch {
-            let measure = Measure {
-                unit: unit.clone(),
-                period: *period,
-                ..query.measure.clone()
-            };
+        for ((form, period, source, time), process, own, (stack, value, count)) in batch {
+            let upgrade = forms::upgrade(form, *period)?;
+            let divisor = divisor(*source, *time).unwrap_or(1);
             let stack = stacks.get(stack).copied().unwrap_or_else(|| {
                 query.note(MISSING);
                 missing
@@ -115,10 +121,10 @@ fn add(
                 process,
                 labels,
                 timestamp: None,
-                value: *value,
+                value: value.saturating_mul(upgrade.scale),
                 count: *count,
             };
-            samples.push((sum.measure(&measure, query)?, sample));
+            samples.push((sum.measure(&upgrade.measure, divisor, query)?, sample));
         }
         sum.add(&tables, samples.into_iter(), query, |copier, sample| {
             copier.sample(&sample)
@@ -131,24 +137,27 @@ fn add(
 fn sums(
     client: &Client,
     query: &Query,
-    matching: &str,
+    (matching, snapshots): (&str, &Snapshots),
     all_labels: bool,
     limit: usize,
 ) -> Result<Vec<SumRow>, StoreError> {
+    let (form, (moment, keys)) = (forms::OF_SAMPLES, totals::moments(query, snapshots));
     let sql = |labels: &str| {
         format!(
-            "SELECT unit, period, {labels}, stack, {}, {} FROM {} FINAL WHERE {matching} \
-             GROUP BY unit, period, {labels}, stack LIMIT {limit}",
+            "SELECT {form}, period, {moment}, {labels}, stack, {}, {} FROM {} FINAL WHERE {matching} \
+             GROUP BY {form}, period, {keys}, {labels}, stack LIMIT {limit}",
             filter::sum("value"),
-            filter::sum("observations"),
+            filter::sum(OBSERVATIONS),
             client.table("samples"),
         )
     };
     if all_labels {
-        return client.select(
-            query,
-            &sql("process_names, process_values, own_names, own_values"),
+        let labels = format!(
+            "process_names, process_values, arrayConcat(own_names, {}), arrayConcat(own_values, {})",
+            filter::LINK_NAMES,
+            filter::LINK_VALUES,
         );
+        return client.select(query, &sql(&labels));
     }
     let kept = ["process", "own"].map(|set| KEPT.map(|name| filter::label_in(set, name)));
     let rows = client.select(query, &sql(&kept.as_flattened().join(", ")))?;
@@ -237,8 +246,8 @@ fn location(tables: &mut Tables, row: LocationRow) -> LocationId {
         lines: lines.collect(),
         module: (has_module != 0).then(|| tables.add_module(&path, &build_id)),
         address,
-        language: Language::from_frame_type(&language),
         runtime_internal: internal != 0,
+        ..Location::default()
     };
-    tables.add_location(location)
+    tables.add_typed_location(location, &language)
 }

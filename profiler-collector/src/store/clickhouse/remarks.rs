@@ -3,6 +3,7 @@
 use profiler_model::{Profile, Window, label};
 
 use super::client::Client;
+use super::filter::Matching;
 use super::wire::{is_in, literal};
 use super::{day, filter};
 use crate::store::{Query, StoreError};
@@ -14,28 +15,28 @@ const MAX_NOTES: usize = 101;
 type LossRow = (u8, Vec<String>, Vec<u64>, (u64, u64, u64));
 
 /// The stored profiles of the measure whose window overlaps the range.
-fn overlapping(query: &Query) -> String {
+fn overlapping(query: &Query, matching: &Matching) -> String {
     let Window { start, end } = query.range;
     format!(
         "day >= {} AND start_ns < {end} AND (end_ns > {start} OR start_ns >= {start}) AND {}",
         day(start),
-        filter::measure(query),
+        matching.profiles,
     )
 }
 
 /// The stored profiles that have a matching sample. It takes another pass over the samples.
-fn with_samples(client: &Client, matching: &str) -> String {
+fn with_samples(client: &Client, matching: &Matching) -> String {
     const ID: &str = "cityHash64(profile_high, profile_low)";
-    let samples = client.table("samples");
+    let (samples, matching) = (client.table("samples"), &matching.samples);
     format!("{ID} GLOBAL IN (SELECT {ID} AS id FROM {samples} WHERE {matching} GROUP BY id)")
 }
 
 /// Gives `query` the notes of the profiles that have a matching sample.
-pub(super) fn notes(client: &Client, query: &Query, matching: &str) -> Result<(), StoreError> {
+pub(super) fn notes(client: &Client, query: &Query, matching: &Matching) -> Result<(), StoreError> {
     let profiles = client.table("profiles");
     let noted = format!(
         "FROM {profiles} WHERE {} AND notEmpty(notes)",
-        overlapping(query)
+        overlapping(query, matching)
     );
     if client
         .select::<u32>(query, &format!("SELECT day {noted} LIMIT 1"))?
@@ -58,17 +59,22 @@ pub(super) fn notes(client: &Client, query: &Query, matching: &str) -> Result<()
 pub(super) fn losses(
     client: &Client,
     query: &Query,
-    matching: &str,
+    matching: &Matching,
     profile: &mut Profile,
 ) -> Result<(), StoreError> {
-    let hosts = filter::distinct(client, query, &filter::label_value(label::HOST), matching)?;
+    let hosts = filter::distinct(
+        client,
+        query,
+        &filter::label_value(label::HOST),
+        &matching.samples,
+    )?;
     query.hold(hosts.iter().map(|host| 64 + 8 * host.len()).sum())?;
     let read = |condition: &str| {
         let sql = format!(
             "SELECT notEmpty(host) AS named, lost_reasons, lost_counts, count(), min(start_ns), max(end_ns) \
              FROM {} FINAL WHERE {} AND {condition} GROUP BY named, lost_reasons, lost_counts",
             client.table("profiles"),
-            overlapping(query),
+            overlapping(query, matching),
         );
         client.select::<LossRow>(query, &sql)
     };

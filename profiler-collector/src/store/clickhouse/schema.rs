@@ -4,15 +4,22 @@
 //! collectors may start together, or die half way.
 
 use std::io;
+use std::time::{Duration, Instant};
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::client::Client;
-use super::wire::literal;
+use super::forms::Form;
+use super::wire::{Put, literal};
 
 /// In the order in which a day is removed: nothing goes while a sample refers to it.
-pub(super) const TABLES: [&str; 4] = ["samples", "profiles", "stacks", "locations"];
+pub(super) const TABLES: [&str; 5] = ["samples", "profiles", "stacks", "locations", "measures"];
 
 /// Step `n` makes version `n + 1`. A released step is never changed.
-const MIGRATIONS: &[fn(&Client, &str) -> io::Result<()>] = &[create_tables];
+const MIGRATIONS: &[fn(&Client, &str) -> io::Result<()>] = &[version_1, version_2];
+
+/// For one pass over four small columns of a day's samples.
+const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Name, columns, the key by which copies of a row are told, and what picks the shard.
 ///
@@ -53,13 +60,100 @@ const VERSION_1: [[&str; 4]; 4] = [
     ],
 ];
 
-fn create_tables(client: &Client, server: &str) -> io::Result<()> {
+/// What version 2 adds to the samples. Older rows read as empty or 0 there.
+///
+/// `series` is a hash of the measure and of the labels but the CPU and the link, and `received` is
+/// in Unix seconds. With them, tables of series or of sums can be kept beside the samples.
+const SAMPLES_2: [&str; 5] = [
+    "kind String",
+    "series UInt64",
+    "received UInt32",
+    "trace_id String",
+    "span_id String",
+];
+
+const MEASURES: [&str; 4] = [
+    "measures",
+    "day UInt32, id UInt64, mode String, event String, unit String, kind String, has_period UInt8",
+    "id",
+    "id",
+];
+
+pub(super) fn version_1(client: &Client, server: &str) -> io::Result<()> {
+    create_tables(client, server, &VERSION_1)
+}
+
+/// No stored row is changed. A collector of version 1 can write no more once the columns are
+/// there, so the list of measures that follows is whole.
+fn version_2(client: &Client, server: &str) -> io::Result<()> {
+    add_columns(client, server, "samples_local")?;
+    if client.address.cluster.is_some() {
+        add_columns(client, server, "samples")?;
+    }
+    create_tables(client, server, &[MEASURES])?;
+    let sql = format!(
+        "SELECT partition FROM system.parts WHERE active AND database = '{}' \
+         AND table = 'samples_local' GROUP BY partition",
+        client.address.database
+    );
+    for day in client.ask::<String>(server, &sql)? {
+        list_measures(client, server, day.parse().map_err(io::Error::other)?)?;
+    }
+    Ok(())
+}
+
+/// One statement adds them all or none. Old servers have no `IF NOT EXISTS` for it.
+fn add_columns(client: &Client, server: &str, table: &str) -> io::Result<()> {
+    let database = &client.address.database;
+    let probe = format!(
+        "SELECT name FROM system.columns WHERE database = '{database}' AND table = '{table}' AND name = 'kind'"
+    );
+    let is_done = || io::Result::Ok(!client.ask::<String>(server, &probe)?.is_empty());
+    if is_done()? {
+        return Ok(());
+    }
+    let columns = SAMPLES_2.join(", ADD COLUMN ");
+    let sql = format!("ALTER TABLE `{database}`.{table} ADD COLUMN {columns}");
+    match client.execute(server, &sql) {
+        // Another collector was first.
+        Err(_) if is_done()? => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn list_measures(client: &Client, server: &str, day: u32) -> io::Result<()> {
+    const FORM: &str = "mode, event, unit, kind, toUInt8(period > 0)";
+    let samples = client.local("samples");
+    let sql = format!("SELECT {FORM} FROM {samples} WHERE day = {day} GROUP BY {FORM}");
+    let forms = client.ask_by::<Form>(server, &sql, Instant::now() + SCAN_TIMEOUT)?;
+    let rows = Vec::from_iter(forms.iter().map(|form| {
+        let mut content = Vec::new();
+        form.put(&mut content);
+        let texts = [&form.0, &form.1, &form.2, &form.3].map(|text| literal(text));
+        format!(
+            "({day}, {}, {}, {})",
+            xxh3_64(&content),
+            texts.join(", "),
+            form.4
+        )
+    }));
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let table = client.local("measures");
+    client.execute(
+        server,
+        &format!("INSERT INTO {table} VALUES {}", rows.join(", ")),
+    )
+}
+
+fn create_tables(client: &Client, server: &str, tables: &[[&str; 4]]) -> io::Result<()> {
     let probe = "SELECT name FROM system.merge_tree_settings WHERE name = 'fsync_after_insert'";
     let settings = match client.ask::<String>(server, probe)?.len() {
         0 => "",
         _ => "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1",
     };
-    for [name, columns, key, shard] in VERSION_1 {
+    for [name, columns, key, shard] in tables {
         let (local, all) = (client.local(name), client.table(name));
         client.execute(
             server,

@@ -6,7 +6,7 @@ use std::io;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use profiler_model::{Ending, LabelsId, LocationId, Profile, StackId, Tables, label};
+use profiler_model::{Ending, LabelsId, Link, LocationId, Profile, StackId, Tables, label};
 use profiler_proto::Origin;
 use rustc_hash::{FxHashMap, FxHashSet};
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,7 +14,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::client::Client;
 use super::wire::{Put, is_in};
 use super::{day, hour, now};
-use crate::store::{Batch, MILLISECOND, StoreError, amount};
+use crate::store::{Batch, MILLISECOND, StoreError};
 
 /// The most that the rows of one request may take. Each sample's row repeats its labels.
 const MAX_ROW_BYTES: usize = 512 << 20;
@@ -46,6 +46,7 @@ impl Writer {
             sent: FxHashSet::default(),
             days: FxHashSet::default(),
             tables: Default::default(),
+            received: (now() / MILLISECOND / 1000) as u32,
         };
         let mut ids: Vec<_> = profiles.iter().map(|_| Ids::default()).collect();
         for origin in &origins {
@@ -53,14 +54,16 @@ impl Writer {
                 rows.profile(&profiles[origin.profile], origin, &mut ids[origin.profile])?;
             }
         }
-        // A sample never comes before its stack, nor a profile's row, which ends its retries,
+        // A sample never comes before its measure and stack, nor a profile's row, which ends its retries,
         // before its samples.
         let Bytes {
+            measures,
             locations,
             stacks,
             samples,
             profiles,
         } = &rows.tables;
+        client.insert("measures", measures, batch.deadline)?;
         client.insert("locations", locations, batch.deadline)?;
         client.insert("stacks", stacks, batch.deadline)?;
         client.insert("samples", samples, batch.deadline)?;
@@ -118,6 +121,7 @@ fn halves(id: u128) -> (u64, u64) {
 /// The rows of each table, as `RowBinary`.
 #[derive(Default)]
 struct Bytes {
+    measures: Vec<u8>,
     locations: Vec<u8>,
     stacks: Vec<u8>,
     samples: Vec<u8>,
@@ -138,6 +142,8 @@ struct Rows<'a> {
     sent: FxHashSet<Key>,
     days: FxHashSet<u32>,
     tables: Bytes,
+    /// In Unix seconds.
+    received: u32,
 }
 
 impl Rows<'_> {
@@ -149,10 +155,22 @@ impl Rows<'_> {
     ) -> Result<(), StoreError> {
         let (measure, tables, window) = (&profile.measure, &profile.tables, profile.window);
         let id = halves(origin.id.unwrap_or_else(|| fastrand::u128(1..)));
-        let mode = measure.mode.to_string();
+        let (mode, kind) = (measure.mode.to_string(), profile.kind().name());
+        let has_period = u8::from(measure.period > 0);
+        let form = (&mode, &measure.event, &measure.unit, kind, has_period);
+        let (mut last_day, mut series) = (None, Vec::new());
         for (ordinal, sample) in (0_u32..).zip(&profile.samples[origin.samples.clone()]) {
             let time = sample.timestamp.unwrap_or(window.start);
             let stack = self.stack(tables, day(time), sample.stack, ids)?;
+            if last_day.replace(day(time)) != Some(day(time)) {
+                self.define(day(time), form, |rows| &mut rows.measures);
+            }
+            let link = tables.link(sample.labels);
+            let own = || tables.labels(sample.labels).filter(|it| !link.has(it.0));
+            let process = labels(tables, sample.process);
+            series.clear();
+            let shared = Vec::from_iter(own().filter(|it| it.0 != label::CPU));
+            (form, measure.period, &process, shared).put(&mut series);
             let service = profile
                 .label(sample, label::SERVICE_NAME)
                 .unwrap_or_default();
@@ -166,18 +184,15 @@ impl Rows<'_> {
                 service,
             )
                 .put(out);
-            (
-                labels(tables, sample.process),
-                labels(tables, sample.labels),
-            )
-                .put(out);
+            (process, own().unzip::<_, _, Vec<_>, Vec<_>>()).put(out);
             (
                 stack,
                 sample.value,
                 sample.count,
-                amount(measure, sample.value),
+                measure.amount(sample.value),
             )
                 .put(out);
+            (kind, xxh3_64(&series), self.received, link_ids(link)).put(out);
             self.check(day(time))?;
         }
         let host = profile
@@ -192,13 +207,15 @@ impl Rows<'_> {
 
     fn check(&mut self, day: u32) -> Result<(), StoreError> {
         let Bytes {
+            measures,
             locations,
             stacks,
             samples,
             profiles,
         } = &self.tables;
         self.days.insert(day);
-        let bytes = locations.len() + stacks.len() + samples.len() + profiles.len();
+        let bytes =
+            measures.len() + locations.len() + stacks.len() + samples.len() + profiles.len();
         if bytes + self.sent.len() * KEY_BYTES > self.room {
             Err(StoreError::NoRoom)
         } else if bytes > MAX_ROW_BYTES {
@@ -256,10 +273,7 @@ impl Rows<'_> {
                 line.line,
             )
         }));
-        let (language, internal) = (
-            location.language.frame_type(),
-            u8::from(location.runtime_internal),
-        );
+        let (language, internal) = (tables.frame_type(id), u8::from(location.runtime_internal));
         let content = (module, location.address, language, internal, lines);
         self.define(day, content, |rows| &mut rows.locations)
     }
@@ -285,6 +299,21 @@ impl Rows<'_> {
         }
         key.1
     }
+}
+
+/// Each as a string of bytes, which is empty if the id is unknown.
+fn link_ids(link: Link) -> (Vec<u8>, Vec<u8>) {
+    let known = |name, id: &[u8]| {
+        if link.has(name) {
+            id.into()
+        } else {
+            Vec::new()
+        }
+    };
+    (
+        known(label::TRACE_ID, &link.trace_id),
+        known(label::SPAN_ID, &link.span_id),
+    )
 }
 
 fn labels(tables: &Tables, id: LabelsId) -> (Vec<&str>, Vec<&str>) {

@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use profiler_model::{Copier, Profile, Tables, label};
+use profiler_model::{Copier, Kind, Profile, Tables, label};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ids::Run;
-use super::part::{Extent, Index, Part, Report, Row, Summary, Symbols, Visit, Wanted, instant};
+use super::part::{
+    Extent, Index, Links, Part, Report, Row, Summary, Symbols, Visit, Wanted, instant,
+};
 use super::series::{Admission, Census};
 use crate::store::{Batch, MILLISECOND, StoreError};
 
@@ -25,6 +27,7 @@ pub(super) struct Head {
     extent: Extent,
     index: Arc<Index>,
     symbols: Arc<Symbols>,
+    links: Arc<Links>,
     census: Arc<Census>,
     requests: Vec<Arc<Request>>,
     request_bytes: usize,
@@ -46,6 +49,7 @@ impl Head {
             },
             index: Arc::default(),
             symbols: Arc::default(),
+            links: Arc::default(),
             census: Arc::new(Census::new(max_series)),
             requests: Vec::new(),
             request_bytes: 0,
@@ -58,7 +62,7 @@ impl Head {
 
     /// An estimate of the memory that it takes.
     pub fn bytes(&self) -> usize {
-        Tables::footprint_of(self.index.bytes())
+        Tables::footprint_of(self.index.bytes() + self.links.bytes())
             + self.symbols.tables.footprint()
             + self.request_bytes
     }
@@ -85,9 +89,15 @@ impl Head {
             let report =
                 size_of::<Report>() + measure + host.map_or(0, str::len) + 4 * series.len();
             let reports = profile.notes.iter().chain(profile.lost.keys());
+            // Each process's snapshot takes one more series and row.
+            let snapshots = match profile.kind() {
+                Kind::Sum => 0,
+                _ => FxHashSet::from_iter(series.iter().map(|it| it[0])).len(),
+            };
+            let index = 96 * (series.len() + snapshots) + measure * (1 + snapshots.min(1));
             // The labels are among the tables too, and count double in an index.
-            Tables::footprint_of(tables.heap_bytes() + labels + 2 * (96 * series.len() + measure))
-                + profile.samples.len() * size_of::<Row>()
+            Tables::footprint_of(tables.heap_bytes() + labels + 2 * index)
+                + (profile.samples.len() + snapshots) * size_of::<Row>()
                 + 2 * reports.map(|text| report + text.len()).sum::<usize>()
         });
         REQUEST_BYTES + batch.ids().count() * size_of::<Run>() + profiles.sum::<usize>()
@@ -149,6 +159,7 @@ impl Head {
                 report(FOLDED, 0, distinct(series), dropped);
             }
         }
+        request.rows.shrink_to_fit();
         self.extent.received = self.extent.received.union(instant(now));
         self.request_bytes += REQUEST_BYTES
             + size_of_val(&*request.rows)
@@ -166,21 +177,31 @@ impl Head {
         );
         let Symbols { tables, stacks } = Arc::make_mut(&mut self.symbols);
         let mut copier = Copier::new(&profile.tables, tables);
-        let mut known = FxHashMap::default();
+        let (mut known, mut counted) = (FxHashMap::default(), FxHashSet::default());
+        let is_snapshot = profile.kind() != Kind::Sum;
         for sample in &profile.samples {
-            let (series, cpu) = *known
-                .entry((sample.process, sample.labels))
-                .or_insert_with(|| admission.series(sample));
+            let labels = known.entry((sample.process, sample.labels));
+            let (series, cpu, link) = *labels.or_insert_with(|| {
+                let (series, cpu, link) = admission.series(sample);
+                let known = self.links.0.get_index_of(&link).map(|it| it as u32);
+                let link = known.unwrap_or_else(|| Arc::make_mut(&mut self.links).position(link));
+                (series, cpu, link)
+            });
             let time = sample.timestamp.unwrap_or(profile.window.start) / MILLISECOND * MILLISECOND;
             self.extent.samples = self.extent.samples.union(instant(time));
-            rows.push(Row {
+            let row = Row {
                 series,
                 stack: Symbols::position(stacks, copier.stack(sample.stack)),
                 time,
                 cpu,
+                link,
                 value: sample.value,
                 count: sample.count,
-            });
+            };
+            rows.push(row);
+            if is_snapshot && counted.insert(sample.process) {
+                rows.push(row.snapshot(admission.snapshots(sample.process)));
+            }
         }
         admission.folded
     }
@@ -201,6 +222,10 @@ impl Part for Head {
 
     fn symbols(&self) -> io::Result<Arc<Symbols>> {
         Ok(self.symbols.clone())
+    }
+
+    fn links(&self) -> io::Result<Arc<Links>> {
+        Ok(self.links.clone())
     }
 
     fn reports(

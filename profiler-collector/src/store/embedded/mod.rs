@@ -16,6 +16,7 @@ mod remarks;
 mod scan;
 mod segment;
 mod series;
+mod snapshots;
 #[cfg(test)]
 mod tests;
 mod upkeep;
@@ -28,7 +29,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use profiler_model::{Measure, Profile};
+use profiler_model::{Kind, Profile};
 
 use self::folder::Folder;
 use self::head::Head;
@@ -37,7 +38,7 @@ use self::part::{Part, overlap};
 use self::read::Parts;
 use self::segment::{Cache, Segment};
 use self::writer::Writer;
-use super::{Batch, Grouping, Query, Store, StoreError, Totals};
+use super::{Batch, Grouping, Metric, Query, Store, StoreError, Totals};
 use crate::budget::Shares;
 use crate::time::unix_nanos;
 
@@ -166,7 +167,11 @@ impl EmbeddedStore {
             // The heads come first, and are gone before the segments are read one by one.
             let in_memory = heads.iter().map(Head::bytes).sum();
             let on_disk = segments.iter().map(|it| it.manifest.reading_bytes());
-            let query = query.beside(on_disk.fold(in_memory, usize::max))?;
+            let query = query.beside(match query.metric.kind {
+                Kind::Sum => on_disk.fold(in_memory, usize::max),
+                // Snapshots are counted first, while the heads wait.
+                _ => in_memory + on_disk.max().unwrap_or(0),
+            })?;
             let heads = heads
                 .into_iter()
                 .map(|head| Arc::new(head) as Arc<dyn Part>);
@@ -215,8 +220,12 @@ impl Store for EmbeddedStore {
         self.shared.probe()
     }
 
-    fn measures(&self, query: &Query) -> Result<Vec<Measure>, StoreError> {
-        self.read(query, read::measures)
+    fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
+        self.read(query, read::metrics)
+    }
+
+    fn candidates(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
+        self.read(query, read::candidates)
     }
 
     fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError> {

@@ -5,11 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
-use profiler_model::{LabelsId, Measure, Mode, StackId, Tables, Window};
+use profiler_model::{Kind, LabelsId, Link, Measure, Mode, StackId, Tables, Window};
 use rustc_hash::FxBuildHasher;
 
 use super::ids::Run;
-use crate::store::StoreError;
+use crate::store::{Metric, Query, StoreError};
 
 pub(super) type Set<T> = IndexSet<T, FxBuildHasher>;
 
@@ -27,6 +27,8 @@ pub(super) struct Row {
     pub time: u64,
     /// Apart from the other labels, whose sets it would multiply by the number of CPUs.
     pub cpu: i32,
+    /// A position in [`Links`]. Ids that each request has anew would make a series of each row.
+    pub link: u32,
     pub value: u64,
     pub count: u64,
 }
@@ -35,6 +37,63 @@ impl Row {
     pub fn absorb(&mut self, other: &Self) {
         self.value = self.value.saturating_add(other.value);
         self.count = self.count.saturating_add(other.count);
+    }
+
+    /// The row of `series` that counts the snapshot which this row is a part of.
+    pub fn snapshot(&self, series: u32) -> Self {
+        Self {
+            series,
+            cpu: NO_CPU,
+            link: 0,
+            value: 0,
+            count: 1,
+            ..*self
+        }
+    }
+}
+
+/// What the rows of a series hold.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Stored {
+    pub measure: Measure,
+    pub kind: Kind,
+    /// They are no samples, but count a process's snapshots.
+    pub counts_snapshots: bool,
+}
+
+impl Stored {
+    pub fn is_of(&self, metric: &Metric) -> bool {
+        metric.includes(&self.measure, self.kind)
+    }
+
+    /// Whether they are samples of the query's metric.
+    pub fn is_asked(&self, query: &Query) -> bool {
+        !self.counts_snapshots && self.is_of(&query.metric)
+    }
+
+    pub fn metric(&self) -> Metric {
+        Metric::new(&self.measure, self.kind)
+    }
+}
+
+/// A part's links. The first is no link.
+#[derive(Clone)]
+pub(super) struct Links(pub Set<Link>);
+
+impl Default for Links {
+    fn default() -> Self {
+        Self(Set::from_iter([Link::default()]))
+    }
+}
+
+impl Links {
+    pub fn position(&mut self, link: Link) -> u32 {
+        self.0.insert_full(link).0 as u32
+    }
+
+    /// In the terms of [`Tables::heap_bytes`].
+    pub fn bytes(&self) -> usize {
+        64 * (self.0.len() - 1)
     }
 }
 
@@ -52,7 +111,7 @@ pub(super) struct Series {
 pub(super) struct Index {
     /// Holds only labels.
     pub tables: Tables,
-    pub measures: Set<Measure>,
+    pub measures: Set<Stored>,
     pub series: Set<Series>,
     /// In a segment, for each series, the first one with its measure, service and program.
     pub leaders: Vec<u32>,
@@ -70,7 +129,7 @@ impl Index {
         let names = self
             .measures
             .iter()
-            .map(|measure| 128 + measure.event.len() + measure.unit.len());
+            .map(|it| 128 + it.measure.event.len() + it.measure.unit.len());
         2 * (self.tables.heap_bytes() + self.series.len() * 96 + names.sum::<usize>())
     }
 }
@@ -140,13 +199,14 @@ pub(super) struct Wanted<'a> {
     /// Both `stack` and `count`.
     pub stacks: bool,
     pub times: bool,
-    pub cpus: bool,
+    /// Both `cpu` and `link`.
+    pub own_labels: bool,
 }
 
 /// Sums over a whole part.
 #[derive(Clone, Copy)]
 pub(super) enum Summary {
-    /// A row for each series, with its highest `cpu`.
+    /// A row for each series, with its highest `cpu` and `link`.
     BySeries,
     /// A row for each stack of each of [`Index::leaders`].
     ByStack,
@@ -158,6 +218,7 @@ pub(super) trait Part {
     fn extent(&self) -> Extent;
     fn index(&self) -> io::Result<Arc<Index>>;
     fn symbols(&self) -> io::Result<Arc<Symbols>>;
+    fn links(&self) -> io::Result<Arc<Links>>;
     fn reports(
         &self,
         visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>,

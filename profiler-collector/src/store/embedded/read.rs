@@ -1,18 +1,20 @@
 //! The answers to queries, summed part by part. Each part is let go once it has been read.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use profiler_model::{LabelsId, Measure, Profile, Sample, Selector, Tables, Window, label};
+use profiler_model::{LabelsId, Link, Profile, Sample, Selector, Tables, Window, label};
 use rustc_hash::FxHashMap;
 
 use super::part::{Index, NO_CPU, Part, Series, Set, Symbols, overlap};
 use super::remarks::Remarks;
 use super::scan::{Labels, Needs, Scan};
+use super::snapshots::{self, Sources};
+use crate::store::snapshots::{Snapshots, Tally};
 use crate::store::sum::Sum;
-use crate::store::{Grouping, Query, StoreError, Totals, amount};
+use crate::store::{Grouping, Metric, Query, StoreError, Totals};
 
 /// An estimate of the memory for one sum in a map.
 const CELL_BYTES: usize = 96;
@@ -21,7 +23,7 @@ pub(super) type Parts = Vec<Arc<dyn Part>>;
 
 /// The position of the series' measure, if the query asks for it.
 fn measure_of(labels: &Labels<'_>, query: &Query) -> Option<usize> {
-    Some(labels.series.measure).filter(|&measure| query.wants(&labels.index.measures[measure]))
+    Some(labels.series.measure).filter(|_| labels.stored().is_asked(query))
 }
 
 fn found_series<'a>(index: &'a Index, found: &[bool]) -> impl Iterator<Item = &'a Series> {
@@ -48,7 +50,21 @@ fn each_part(
     Ok(remarks)
 }
 
-pub(super) fn measures(parts: Parts, query: &Query) -> Result<Vec<Measure>, StoreError> {
+pub(super) fn candidates(parts: Parts, query: &Query) -> Result<Vec<Metric>, StoreError> {
+    let mut metrics = Set::default();
+    for part in parts {
+        query.check(0)?;
+        for metric in part.index()?.measures.iter().map(|it| it.metric()) {
+            if metric.answers_to(&query.metric) && !metrics.contains(&metric) {
+                query.hold(metric.bytes())?;
+                metrics.insert(metric);
+            }
+        }
+    }
+    Ok(Vec::from_iter(metrics))
+}
+
+pub(super) fn metrics(parts: Parts, query: &Query) -> Result<Vec<Metric>, StoreError> {
     let query = Query {
         selector: Selector::default(),
         ..query.clone()
@@ -62,12 +78,10 @@ pub(super) fn measures(parts: Parts, query: &Query) -> Result<Vec<Measure>, Stor
         let mut scan = Scan::new(&index, &query, |_| Some(()));
         scan.run(&*part, Needs::default(), |_, _, _| Ok(0))?;
         for measure in Set::from_iter(found_series(&index, &scan.found).map(|it| it.measure)) {
-            let measure = &index.measures[measure];
-            if kinds.insert(Measure {
-                period: 0,
-                ..measure.clone()
-            }) {
-                query.hold(3 * (CELL_BYTES + measure.event.len() + measure.unit.len()))?;
+            let metric = index.measures[measure].metric();
+            if !kinds.contains(&metric) {
+                query.hold(metric.bytes())?;
+                kinds.insert(metric);
             }
         }
     }
@@ -78,13 +92,22 @@ pub(super) fn label_names(parts: Parts, query: &Query) -> Result<BTreeSet<String
     let mut names = BTreeSet::<String>::new();
     let remarks = each_part(parts, query, |part, index| {
         let mut scan = Scan::new(index, query, |labels| measure_of(labels, query));
-        let mut any_cpu = false;
+        let (mut any_cpu, mut links, mut linked) = (false, None, [false; 2]);
         let needs = Needs {
-            any_cpu: true,
+            own_labels: true,
             ..Needs::default()
         };
         scan.run(part, needs, |_, _, row| {
             any_cpu |= row.cpu != NO_CPU;
+            if row.link != 0 && linked != [true; 2] {
+                let links = match &links {
+                    Some(links) => links,
+                    None => &*links.insert(part.links()?),
+                };
+                for (any, name) in linked.iter_mut().zip(Link::LABELS) {
+                    *any |= links.0[row.link as usize].has(name);
+                }
+            }
             Ok(0)
         })?;
         let sets = found_series(index, &scan.found).flat_map(|it| [it.process, it.thread]);
@@ -92,7 +115,11 @@ pub(super) fn label_names(parts: Parts, query: &Query) -> Result<BTreeSet<String
         let found = Set::from_iter(found)
             .into_iter()
             .map(|id| &index.tables[id]);
-        for name in found.chain(any_cpu.then_some(label::CPU)) {
+        let own = Link::LABELS
+            .into_iter()
+            .zip(linked)
+            .chain([(label::CPU, any_cpu)]);
+        for name in found.chain(own.filter_map(|(name, any)| any.then_some(name))) {
             if names.insert(name.into()) {
                 query.hold(CELL_BYTES + 2 * name.len())?;
             }
@@ -108,7 +135,8 @@ pub(super) fn totals(
     query: &Query,
     grouping: Grouping<'_>,
 ) -> Result<Totals, StoreError> {
-    let (mut totals, mut bytes) = (Totals::default(), 0);
+    let snapshots = snapshots::count(&parts, query, grouping.step)?;
+    let mut tally = Tally::new(&snapshots);
     let remarks = each_part(parts, query, |part, index| {
         let holding = match grouping.function {
             Some(text) => Some(stacks_holding(&*part.symbols()?, text, query)?),
@@ -117,45 +145,41 @@ pub(super) fn totals(
         if holding.as_ref().is_some_and(|it| !it.contains(&true)) {
             return Ok(Vec::new());
         }
-        let mut values = Set::<String>::default();
+        let (mut values, mut sources) = (Set::<String>::default(), Sources::new(query));
+        let value_bytes = Cell::new(0);
         let mut scan = Scan::new(index, query, |labels| {
             let measure = measure_of(labels, query)?;
             let value = grouping.label.and_then(|name| labels.get(name));
-            Some((
-                measure,
-                values.insert_full(value.unwrap_or_default().into()).0,
-            ))
+            let (group, is_new) = values.insert_full(value.unwrap_or_default().into());
+            value_bytes.update(|sum| sum + usize::from(is_new) * CELL_BYTES);
+            Some((measure, group, sources.of(labels)))
         });
         let needs = Needs {
             stacks: holding.is_some(),
-            step: grouping.step,
-            any_cpu: false,
+            step: snapshots.grain(),
+            own_labels: false,
         };
         let mut cells = FxHashMap::<_, u64>::default();
-        scan.run(part, needs, |key, _, row| {
-            if holding.as_ref().is_none_or(|it| it[row.stack as usize]) {
-                let step = grouping
-                    .step
-                    .map_or(0, |step| (row.time - query.range.start) / step);
-                let cell = cells.entry((key, step)).or_default();
+        scan.run(part, needs, |key, &(.., source), row| {
+            if holding.as_ref().is_none_or(|it| it[row.stack as usize])
+                && snapshots.divisor(source, row.time).is_some()
+            {
+                let cell = cells.entry((key, snapshots.step_of(row.time))).or_default();
                 *cell = cell.saturating_add(row.value);
             }
-            Ok(bytes + cells.len() * CELL_BYTES)
+            Ok(tally.bytes + value_bytes.get() + cells.len() * CELL_BYTES)
         })?;
         let (Scan { keys, found, .. }, cell_bytes) = (scan, cells.len() * CELL_BYTES / 2);
         for ((key, step), value) in cells {
-            let (measure, group) = keys[key as usize];
-            bytes += totals.add(
-                &values[group],
-                step,
-                amount(&index.measures[measure], value),
-            );
-            query.check(bytes + cell_bytes)?;
+            let (measure, group, source) = keys[key as usize];
+            let amount = index.measures[measure].measure.amount(value);
+            tally.add(&values[group], source, step, amount);
+            query.check(tally.bytes + cell_bytes)?;
         }
         Ok(found)
     })?;
     remarks.finish(query, None);
-    Ok(totals)
+    tally.finish(query, grouping)
 }
 
 /// For each stack, whether it has a function whose name contains `text`.
@@ -186,9 +210,10 @@ pub(super) fn profile(
     query: &Query,
     all_labels: bool,
 ) -> Result<Profile, StoreError> {
+    let snapshots = snapshots::count(&parts, query, None)?;
     let (mut sum, mut window) = (Sum::default(), Window::default());
     let remarks = each_part(parts, query, |part, index| {
-        let found = add_part(&mut sum, part, index, query, all_labels)?;
+        let found = add_part(&mut sum, (part, index), &snapshots, query, all_labels)?;
         if found.contains(&true) {
             window = window.union(part.extent().samples);
         }
@@ -205,35 +230,38 @@ pub(super) fn profile(
     Ok(profile)
 }
 
-/// A part's sums by measure, label sets and stack, until they are copied.
-type Cells = FxHashMap<(usize, [LabelsId; 2], u32), [u64; 2]>;
+/// A part's sums by measure and divisor, label sets and stack, until they are copied.
+type Cells = FxHashMap<((usize, u64), [LabelsId; 2], u32), [u64; 2]>;
 
 fn add_part(
     sum: &mut Sum,
-    part: &dyn Part,
-    index: &Index,
+    (part, index): (&dyn Part, &Index),
+    snapshots: &Snapshots,
     query: &Query,
     all_labels: bool,
 ) -> Result<Vec<bool>, StoreError> {
     // The label sets that are kept. Merging renumbers those of the sum.
     let (sets, mut copies) = (RefCell::new(Tables::default()), FxHashMap::default());
+    let (mut sources, entries) = (Sources::new(query), Cell::new(0));
     let mut scan = Scan::new(index, query, |labels| {
         let measure = measure_of(labels, query)?;
-        let cpu = all_labels.then(|| labels.cpu()).flatten();
-        let sides = [(labels.series.process, None), (labels.series.thread, cpu)];
-        let sides = sides.map(|(id, cpu)| {
-            *copies
-                .entry((id, cpu.map(String::from)))
-                .or_insert_with(|| {
-                    let kept = index.tables.labels(id).filter(|&(name, _)| {
-                        all_labels
-                            || matches!(name, label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME)
-                    });
-                    sets.borrow_mut()
-                        .add_labels(kept.chain(cpu.map(|cpu| (label::CPU, cpu))))
-                })
+        let own = all_labels.then(|| (labels.cpu(), labels.link()));
+        let sides = [(labels.series.process, None), (labels.series.thread, own)];
+        let sides = sides.map(|(id, own)| {
+            let (cpu, link): (Option<i32>, Link) = own.unwrap_or_default();
+            *copies.entry((id, cpu, link)).or_insert_with(|| {
+                let cpu = cpu.map(|cpu| (label::CPU, cpu.to_string()));
+                let own = Vec::from_iter(link.labels().chain(cpu));
+                let kept = index.tables.labels(id).filter(|&(name, _)| {
+                    all_labels
+                        || matches!(name, label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME)
+                });
+                let own = own.iter().map(|(name, value)| (*name, value.as_str()));
+                entries.update(|sum| sum + usize::from(link != Link::default()));
+                sets.borrow_mut().add_labels(kept.chain(own))
+            })
         });
-        Some((measure, sides))
+        Some((measure, sides, sources.of(labels)))
     });
     let mut symbols = None;
     let mut drain = |cells: &mut Cells| {
@@ -254,10 +282,16 @@ fn add_part(
     let (mut cells, max_cells) = (Cells::default(), query.left() / 8 / CELL_BYTES);
     let needs = Needs {
         stacks: true,
+        step: snapshots.grain(),
         ..Needs::default()
     };
-    scan.run(part, needs, |_, &(measure, sides), row| {
-        let [value, count] = cells.entry((measure, sides, row.stack)).or_default();
+    scan.run(part, needs, |_, &(measure, sides, source), row| {
+        let Some(divisor) = snapshots.divisor(source, row.time) else {
+            return Ok(0);
+        };
+        let [value, count] = cells
+            .entry(((measure, divisor), sides, row.stack))
+            .or_default();
         (*value, *count) = (
             value.saturating_add(row.value),
             count.saturating_add(row.count),
@@ -265,7 +299,7 @@ fn add_part(
         if cells.len() > max_cells {
             drain(&mut cells)?;
         }
-        Ok(2 * sets.borrow().footprint())
+        Ok(2 * sets.borrow().footprint() + entries.get() * CELL_BYTES)
     })?;
     drain(&mut cells)?;
     Ok(scan.found)
@@ -283,7 +317,7 @@ fn copy(
     let mut measures = FxHashMap::default();
     for &((measure, ..), _) in &cells {
         if let Entry::Vacant(entry) = measures.entry(measure) {
-            entry.insert(sum.measure(&index.measures[measure], query)?);
+            entry.insert(sum.measure(&index.measures[measure.0].measure, measure.1, query)?);
         }
     }
     let samples = cells.into_iter().map(|cell| (measures[&cell.0.0], cell));

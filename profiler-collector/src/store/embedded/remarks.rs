@@ -43,7 +43,7 @@ impl Remarks {
         part.reports(&mut |report| {
             query.check(judged.len() * 32)?;
             let is_asked_for =
-                (report.mode, &report.event) == (query.measure.mode, &query.measure.event);
+                (report.mode, &report.event) == (query.metric.mode, &query.metric.event);
             if !is_asked_for || !overlap(report.window, query.range) {
                 return Ok(());
             }
@@ -111,7 +111,7 @@ fn might_select(
 ) -> Result<bool, StoreError> {
     let is_unknown = |name: &str| match name {
         label::SERVICE_NAME | label::HOST => false,
-        label::CPU => true,
+        label::CPU | label::TRACE_ID | label::SPAN_ID => true,
         _ => report.dropped == ANY_LABEL || report.dropped.split(',').any(|it| it == name),
     };
     for matcher in query.selector.matchers() {

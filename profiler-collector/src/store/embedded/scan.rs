@@ -1,34 +1,56 @@
 //! Finds a query's rows in one part. Labels are judged once for each series, not for each row, and
 //! a stored summary stands in for the rows wherever it gives the same answer.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
-use profiler_model::label;
+use profiler_model::{Link, label};
 use rustc_hash::FxHashMap;
 
-use super::part::{Index, NO_CPU, Part, Row, Series, Set, Summary, Wanted};
+use super::part::{Index, NO_CPU, Part, Row, Series, Set, Stored, Summary, Wanted};
 use crate::store::{Query, StoreError};
 
-/// The labels of the rows of one series on one CPU.
+/// Which of the labels that rows have apart from their series a verdict has depended on.
+#[derive(Clone, Copy, Default)]
+struct Used {
+    cpu: bool,
+    link: bool,
+}
+
+/// The labels of the rows of one series with one CPU and link.
 pub(super) struct Labels<'a> {
     pub index: &'a Index,
     pub series: Series,
-    cpu: Option<String>,
-    /// Whether anything has depended on `cpu`.
-    used_cpu: Cell<bool>,
+    cpu: i32,
+    link: Link,
+    used: Cell<Used>,
 }
 
 impl Labels<'_> {
-    pub fn cpu(&self) -> Option<&str> {
-        self.used_cpu.set(true);
-        self.cpu.as_deref()
+    pub fn stored(&self) -> &Stored {
+        &self.index.measures[self.series.measure]
     }
 
-    pub fn get(&self, name: &str) -> Option<&str> {
-        let cpu = (name == label::CPU).then(|| self.cpu()).flatten();
-        cpu.or_else(|| self.index.label(self.series, name))
+    pub fn cpu(&self) -> Option<i32> {
+        self.used.update(|used| Used { cpu: true, ..used });
+        Some(self.cpu).filter(|&cpu| cpu != NO_CPU)
+    }
+
+    pub fn link(&self) -> Link {
+        self.used.update(|used| Used { link: true, ..used });
+        self.link
+    }
+
+    pub fn get(&self, name: &str) -> Option<Cow<'_, str>> {
+        let own = match name {
+            label::CPU => self.cpu().map(|cpu| cpu.to_string()),
+            label::TRACE_ID | label::SPAN_ID => self.link().label(name),
+            _ => None,
+        };
+        let of_series = || self.index.label(self.series, name).map(Cow::from);
+        own.map(Cow::from).or_else(of_series)
     }
 }
 
@@ -37,7 +59,7 @@ enum Verdict {
     Skip,
     /// A position in [`Scan::keys`].
     Key(u32),
-    DependsOnCpu,
+    DependsOnRow,
 }
 
 /// What a reader looks at, besides each row's value.
@@ -46,8 +68,8 @@ pub(super) struct Needs {
     pub stacks: bool,
     /// The time, but only to tell which step of this length it is in.
     pub step: Option<u64>,
-    /// Whether the row has a CPU.
-    pub any_cpu: bool,
+    /// Whether the row has a CPU or a link.
+    pub own_labels: bool,
 }
 
 /// The rows of a part that a query selects, each with the key that its labels are given.
@@ -72,27 +94,33 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
         }
     }
 
-    /// The verdict for one CPU, and whether another CPU might get another.
-    fn judge(&mut self, series: usize, cpu: i32) -> Result<(Verdict, bool), StoreError> {
+    /// The verdict for one CPU and link, and whether others might get another.
+    fn judge(
+        &mut self,
+        series: usize,
+        cpu: i32,
+        link: Link,
+    ) -> Result<(Verdict, Used), StoreError> {
         let labels = Labels {
             index: self.index,
             series: self.index.series[series],
-            cpu: (cpu != NO_CPU).then(|| cpu.to_string()),
-            used_cpu: Cell::new(false),
+            cpu,
+            link,
+            used: Cell::default(),
         };
         for matcher in self.query.selector.matchers() {
             if !self
                 .query
-                .accepts(matcher, labels.get(matcher.name()).unwrap_or(""))?
+                .accepts(matcher, &labels.get(matcher.name()).unwrap_or_default())?
             {
-                return Ok((Verdict::Skip, labels.used_cpu.get()));
+                return Ok((Verdict::Skip, labels.used.get()));
             }
         }
         let key = (self.key)(&labels);
         let verdict = key.map_or(Verdict::Skip, |key| {
             Verdict::Key(self.keys.insert_full(key).0 as u32)
         });
-        Ok((verdict, labels.used_cpu.get()))
+        Ok((verdict, labels.used.get()))
     }
 
     /// Calls `visit` with each row, its key, and the position of that. It returns the bytes that the answer takes.
@@ -107,9 +135,9 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
             if series % 64 == 0 {
                 self.query.check(0)?;
             }
-            let (verdict, used_cpu) = self.judge(series, NO_CPU)?;
-            verdicts.push(if used_cpu {
-                Verdict::DependsOnCpu
+            let (verdict, used) = self.judge(series, NO_CPU, Link::default())?;
+            verdicts.push(if used.cpu || used.link {
+                Verdict::DependsOnRow
             } else {
                 verdict
             });
@@ -127,16 +155,30 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
         }
 
         let range = self.query.range;
-        let mut by_cpu = FxHashMap::default();
+        let (mut by_cpu, mut links) = (FxHashMap::default(), None);
         let mut visit_all = |rows: &[Row]| {
             let mut bytes = 0;
             for row in rows.iter().filter(|row| range.contains(row.time)) {
                 let series = row.series as usize;
                 let verdict = match verdicts[series] {
-                    Verdict::DependsOnCpu => match by_cpu.entry((row.series, row.cpu)) {
-                        Entry::Occupied(known) => *known.get(),
-                        Entry::Vacant(entry) => *entry.insert(self.judge(series, row.cpu)?.0),
-                    },
+                    Verdict::DependsOnRow => {
+                        let (verdict, used) = match by_cpu.entry((row.series, row.cpu)) {
+                            Entry::Occupied(known) => *known.get(),
+                            Entry::Vacant(entry) => {
+                                *entry.insert(self.judge(series, row.cpu, Link::default())?)
+                            }
+                        };
+                        // Few rows share a link, so such a verdict is not worth keeping.
+                        if used.link && row.link != 0 {
+                            let links = match &links {
+                                Some(links) => links,
+                                None => &*links.insert(part.links()?),
+                            };
+                            self.judge(series, row.cpu, links.0[row.link as usize])?.0
+                        } else {
+                            verdict
+                        }
+                    }
                     verdict => verdict,
                 };
                 if let Verdict::Key(key) = verdict {
@@ -154,7 +196,7 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
             series: &|series| verdicts[series as usize] != Verdict::Skip,
             stacks: needs.stacks,
             times: needs.step.is_some(),
-            cpus: needs.any_cpu || verdicts.contains(&Verdict::DependsOnCpu),
+            own_labels: needs.own_labels || verdicts.contains(&Verdict::DependsOnRow),
         };
         part.rows(&wanted, &mut visit_all)
     }
@@ -165,7 +207,7 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
         let step_of = |time: u64| needs.step.map(|step| (time - range.start) / step);
         if range.union(times) != range
             || step_of(times.start) != step_of(times.end - 1)
-            || verdicts.contains(&Verdict::DependsOnCpu)
+            || verdicts.contains(&Verdict::DependsOnRow)
         {
             return None;
         }

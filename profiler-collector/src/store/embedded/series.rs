@@ -1,15 +1,17 @@
 //! Gives each sample a series, and keeps their number bounded.
 //!
 //! A service on one host gets a quota of series. Past it, new ones lose their most volatile labels,
-//! and past each further quota some more. No sample is dropped.
+//! and past each further quota some more. No sample is dropped. A snapshot keeps the labels of its
+//! process, which tell what to average it with.
 
 use std::collections::BTreeMap;
 
-use profiler_model::{LabelsId, Profile, Sample, StrId, label};
+use profiler_model::label::Class;
+use profiler_model::{Kind, LabelsId, Link, Profile, Sample, StrId, label};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::part::{ANY_LABEL, Index, NO_CPU, Series};
+use super::part::{ANY_LABEL, Index, NO_CPU, Series, Stored};
 
 /// Stands in for the names that were dropped.
 const OTHER: &str = "[other]";
@@ -36,15 +38,12 @@ impl Detail {
 
     /// What becomes of one label's value. Empty means that it goes.
     fn value<'a>(self, name: &str, value: &'a str, of_process: bool) -> &'a str {
-        match name {
+        match Class::of(name, of_process) {
             _ if self == Self::All => value,
-            label::SERVICE_NAME | label::HOST => value,
-            label::THREAD_NAME => OTHER,
-            label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME if self >= Self::NoProcess => {
-                OTHER
-            }
-            label::PROCESS_PID => "",
-            _ if self < Self::ServiceAndHost && (of_process || name == label::STATE) => value,
+            Class::Identity => value,
+            Class::Thread if name == label::THREAD_NAME => OTHER,
+            Class::Program if self >= Self::NoProcess => OTHER,
+            class if class >= Class::Program && self < Self::ServiceAndHost => value,
             _ => "",
         }
     }
@@ -76,7 +75,7 @@ pub(super) struct Admission<'a> {
     index: &'a mut Index,
     census: &'a mut Census,
     measure: usize,
-    /// By the process and the sample's labels without its CPU.
+    /// By the process and the sample's labels without its CPU and link.
     known: FxHashMap<(LabelsId, Pairs), u32>,
     processes: FxHashMap<(LabelsId, Detail), LabelsId>,
     /// The series of the samples that lost labels, by the names of those.
@@ -86,7 +85,7 @@ pub(super) struct Admission<'a> {
 impl<'a> Admission<'a> {
     pub fn new(profile: &'a Profile, index: &'a mut Index, census: &'a mut Census) -> Self {
         Self {
-            measure: index.measures.insert_full(profile.measure.clone()).0,
+            measure: index.measures.insert_full(stored(profile, false)).0,
             profile,
             index,
             census,
@@ -96,14 +95,36 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// The sample's series and CPU.
-    pub fn series(&mut self, sample: &Sample) -> (u32, i32) {
+    /// The series that counts the snapshots of a process.
+    pub fn snapshots(&mut self, process: LabelsId) -> u32 {
+        let series = Series {
+            measure: self
+                .index
+                .measures
+                .insert_full(stored(self.profile, true))
+                .0,
+            ..self.reduced(process, &Pairs::new(), Detail::All)
+        };
+        self.index.series.insert_full(series).0 as u32
+    }
+
+    fn of_process(&self, detail: Detail) -> Detail {
+        match self.profile.kind() {
+            Kind::Sum => detail,
+            _ => Detail::All,
+        }
+    }
+
+    /// The sample's series, CPU and link.
+    pub fn series(&mut self, sample: &Sample) -> (u32, i32, Link) {
         let tables = &self.profile.tables;
         let cpu = tables
             .label(sample.labels, label::CPU)
             .and_then(plain_number);
         let mut thread = tables[sample.labels].to_vec();
         thread.retain(|&(name, _)| cpu.is_none() || &tables[name] != label::CPU);
+        let link = tables.link(sample.labels);
+        thread.retain(|&(name, _)| !link.has(&tables[name]));
         let key = (sample.process, thread);
         let series = self.known.get(&key).copied().unwrap_or_else(|| {
             let (series, detail) = self.admit(sample, &key.1);
@@ -113,13 +134,14 @@ impl<'a> Admission<'a> {
             self.known.insert(key, series);
             series
         });
-        (series, cpu.map_or(NO_CPU, i32::from))
+        (series, cpu.map_or(NO_CPU, i32::from), link)
     }
 
     fn note_folded(&mut self, series: u32, detail: Detail, process: LabelsId, thread: &Pairs) {
         let tables = &self.profile.tables;
         let mut names = String::new();
-        for (pairs, of_process) in [(&tables[process], true), (thread, false)] {
+        let process = (&tables[process], true, self.of_process(detail));
+        for (pairs, of_process, detail) in [process, (thread, false, detail)] {
             for (name, value) in pairs.iter().map(|pair| (&tables[pair.0], &tables[pair.1])) {
                 if names.len() <= MAX_DROPPED_BYTES
                     && detail.value(name, value, of_process) != value
@@ -156,8 +178,8 @@ impl<'a> Admission<'a> {
     }
 
     fn reduced(&mut self, process: LabelsId, thread: &Pairs, detail: Detail) -> Series {
-        let from = &self.profile.tables;
-        let mut add = |pairs: &[(StrId, StrId)], of_process| {
+        let (from, kept) = (&self.profile.tables, self.of_process(detail));
+        let mut add = |pairs: &[(StrId, StrId)], of_process, detail: Detail| {
             let labels = pairs.iter().map(|&(name, value)| {
                 (
                     &from[name],
@@ -170,10 +192,18 @@ impl<'a> Admission<'a> {
             measure: self.measure,
             process: *self
                 .processes
-                .entry((process, detail))
-                .or_insert_with(|| add(&from[process], true)),
-            thread: add(thread, false),
+                .entry((process, kept))
+                .or_insert_with(|| add(&from[process], true, kept)),
+            thread: add(thread, false, detail),
         }
+    }
+}
+
+fn stored(profile: &Profile, counts_snapshots: bool) -> Stored {
+    Stored {
+        measure: profile.measure.clone(),
+        kind: profile.kind(),
+        counts_snapshots,
     }
 }
 

@@ -10,7 +10,23 @@ use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::{LocationId, Measure, ModuleId, Profile, Sample, Tables};
+use crate::{Kind, LocationId, Measure, ModuleId, Profile, Sample, Tables};
+
+/// Starts the comment that states a profile's kind, where a reader would take it for another.
+pub(super) const KIND_COMMENT: &str = "pilotlight.kind=";
+
+/// The kind of a sample type in a file that does not state it. Go counts allocations and
+/// contention from the start of the process, unless it was asked for a duration.
+pub(super) fn implied_kind(measure: &Measure, duration: u64) -> Kind {
+    match measure.event.as_str() {
+        "alloc_space" | "alloc_objects" | "contentions" | "delay" | "threadcreate"
+            if duration == 0 =>
+        {
+            Kind::Cumulative
+        }
+        _ => measure.usual_kind(),
+    }
+}
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
@@ -44,9 +60,12 @@ fn convert(profile: &Profile) -> message::Profile {
         samples.push(converted);
     }
     let quality = profile.quality().to_string();
+    let kind = (profile.kind() != implied_kind(measure, profile.window.duration()))
+        .then(|| format!("{KIND_COMMENT}{}", profile.kind()));
     let comments = profile
         .notes
         .iter()
+        .chain(&kind)
         .chain([&quality])
         .map(|text| builder.string(text))
         .collect();

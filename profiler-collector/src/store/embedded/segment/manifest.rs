@@ -10,7 +10,7 @@ use super::super::part::Extent;
 
 pub(super) const FILE: &str = "manifest.jsonl";
 pub(super) const MAX_BYTES: u64 = 1 << 20;
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Manifest {
@@ -93,7 +93,9 @@ impl Manifest {
         };
         let json = intact().ok_or(Unreadable::Damaged)?;
         match json["version"].as_u64() {
-            Some(version) if version != u64::from(VERSION) => Err(Unreadable::Version(version)),
+            Some(version) if !(1..=VERSION.into()).contains(&version) => {
+                Err(Unreadable::Version(version))
+            }
             _ => serde_json::from_value(json).map_err(|_| Unreadable::Damaged),
         }
     }

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
-use profiler_model::{Copier, StackId, Window, label};
+use profiler_model::label::Class;
+use profiler_model::{Copier, Kind, StackId, Window, label};
 use rustc_hash::FxHashMap;
 
-use super::super::part::{Index, Part, Report, Series, Symbols};
+use super::super::part::{Index, Links, Part, Report, Series, Symbols};
 use crate::store::{MILLISECOND, StoreError};
 
 /// What roll-up cuts times to.
@@ -41,7 +42,8 @@ fn sort<T: Copy>(
     *items = sorted.into_iter().map(|old| items[old]).collect();
 }
 
-/// The series of one program end up side by side. Roll-up drops thread ids.
+/// The series of one program end up side by side. Roll-up drops the labels of some classes, but
+/// none that tells whose snapshot a series is a part of.
 pub(super) fn indexes(parts: &[&dyn Part], roll_up: bool) -> io::Result<(Index, Positions)> {
     let mut index = Index::default();
     let mut positions = Positions::new();
@@ -53,19 +55,21 @@ pub(super) fn indexes(parts: &[&dyn Part], roll_up: bool) -> io::Result<(Index, 
                 .map(|measure| index.measures.insert_full(measure.clone()).0),
         );
         let mut sets = FxHashMap::default();
-        let mut copy = |id| {
-            *sets.entry(id).or_insert_with(|| {
-                let kept = from
-                    .tables
-                    .labels(id)
-                    .filter(|&(name, _)| !(roll_up && name == label::THREAD_ID));
+        let mut copy = |id, may_drop: bool| {
+            *sets.entry((id, may_drop)).or_insert_with(|| {
+                let kept = from.tables.labels(id).filter(|&(name, _)| {
+                    !may_drop || Class::known(name).is_none_or(Class::survives_roll_up)
+                });
                 index.tables.add_labels(kept)
             })
         };
         let copies = from.series.iter().map(|series| Series {
             measure: measures[series.measure],
-            process: copy(series.process),
-            thread: copy(series.thread),
+            process: copy(
+                series.process,
+                roll_up && from.measures[series.measure].kind == Kind::Sum,
+            ),
+            thread: copy(series.thread, roll_up),
         });
         positions.push(
             copies
@@ -100,6 +104,16 @@ pub(super) fn indexes(parts: &[&dyn Part], roll_up: bool) -> io::Result<(Index, 
         },
         positions,
     ))
+}
+
+/// After roll-up there are none, and no positions.
+pub(super) fn links(parts: &[&dyn Part], roll_up: bool) -> io::Result<(Links, Positions)> {
+    let (mut all, mut positions) = (Links::default(), Positions::new());
+    for part in parts.iter().filter(|_| !roll_up) {
+        let links = part.links()?;
+        positions.push(links.0.iter().map(|&link| all.position(link)).collect());
+    }
+    Ok((all, positions))
 }
 
 /// The tables, and their stacks in an order in which those that share their root are side by side.

@@ -1,6 +1,7 @@
 //! A segment: an immutable folder of Parquet tables. Each table is checked whenever it is read.
 
 mod cache;
+mod legacy;
 mod manifest;
 mod merge;
 mod schema;
@@ -18,13 +19,14 @@ use std::sync::{Arc, OnceLock};
 use profiler_model::Tables;
 
 pub(super) use self::cache::Cache;
+use self::legacy::Legacy;
 pub(super) use self::manifest::Manifest;
 use self::manifest::{Checksum, Unreadable};
 use self::table::Table;
 pub(super) use self::write::{Recipe, write};
 use super::folder::{self, ALL_TIME, Folder, blame};
 use super::ids::Run;
-use super::part::{Extent, Index, Part, Report, Summary, Symbols, Visit, Wanted, overlap};
+use super::part::{Extent, Index, Links, Part, Report, Summary, Symbols, Visit, Wanted, overlap};
 use crate::store::StoreError;
 
 /// What the manifest is renamed to once the segment no longer counts.
@@ -35,7 +37,7 @@ const EVERYTHING: Wanted<'_> = Wanted {
     series: &|_| true,
     stacks: true,
     times: true,
-    cpus: true,
+    own_labels: true,
 };
 
 pub(super) struct Segment {
@@ -45,6 +47,8 @@ pub(super) struct Segment {
     /// What a reader found wrong.
     damage: OnceLock<String>,
     retired: AtomicBool,
+    /// Of version 1, once its index has been read.
+    legacy: OnceLock<Option<Legacy>>,
 }
 
 fn block_name(number: usize) -> String {
@@ -88,7 +92,7 @@ pub(super) fn open_all(folder: &Folder, cache: &Arc<Cache>) -> io::Result<Vec<Ar
             }
             Err(Unreadable::Version(version)) => {
                 return Err(io::Error::other(format!(
-                    "{} is in segment format {version}, and this Pilotlight reads only {}",
+                    "{} is in segment format {version}, and this Pilotlight reads only up to {}",
                     path.display(),
                     manifest::VERSION
                 )));
@@ -137,6 +141,7 @@ impl Segment {
             cache,
             damage: OnceLock::new(),
             retired: AtomicBool::new(false),
+            legacy: OnceLock::new(),
         }
     }
 
@@ -165,6 +170,33 @@ impl Segment {
         });
     }
 
+    fn legacy(&self) -> io::Result<Option<&Legacy>> {
+        if self.manifest.version == 1 && self.legacy.get().is_none() {
+            self.index()?;
+        }
+        Ok(self.legacy.get().and_then(Option::as_ref))
+    }
+
+    fn stored_rows(&self, wanted: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError> {
+        for (number, &times) in self.manifest.blocks_ns.iter().enumerate() {
+            let window = manifest::window(times);
+            if overlap(window, wanted.range) {
+                let straddles = wanted.range.union(window) != wanted.range;
+                let wanted = Wanted {
+                    times: wanted.times || straddles,
+                    ..*wanted
+                };
+                schema::read_rows(
+                    &self.table(&block_name(number))?,
+                    &wanted,
+                    window.start,
+                    visit,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     fn table(&self, name: &str) -> io::Result<Table> {
         let path = self.path.join(format!("{name}.parquet"));
         let expected = self.manifest.tables.get(name);
@@ -188,6 +220,7 @@ impl Drop for Segment {
     fn drop(&mut self) {
         self.cache.forget::<Index>(&self.path);
         self.cache.forget::<Symbols>(&self.path);
+        self.cache.forget::<Links>(&self.path);
         if *self.retired.get_mut()
             && let Err(error) = remove(&self.path)
         {
@@ -203,7 +236,11 @@ impl Part for Segment {
 
     fn index(&self) -> io::Result<Arc<Index>> {
         self.cache.get(&self.path, || {
-            let index = schema::read_index(&self.table("labels")?, &self.table("series")?)?;
+            let mut index = schema::read_index(&self.table("labels")?, &self.table("series")?)?;
+            if self.manifest.version == 1 {
+                let legacy = Legacy::adapt(&mut index, self.manifest.rolled_up);
+                self.legacy.get_or_init(|| legacy);
+            }
             let bytes = Tables::footprint_of(index.bytes());
             Ok((index, bytes))
         })
@@ -217,11 +254,26 @@ impl Part for Segment {
         })
     }
 
+    fn links(&self) -> io::Result<Arc<Links>> {
+        if !self.manifest.tables.contains_key("links") {
+            return Ok(Arc::default());
+        }
+        self.cache.get(&self.path, || {
+            let links = schema::read_links(&self.table("links")?)?;
+            let bytes = Tables::footprint_of(links.bytes());
+            Ok((links, bytes))
+        })
+    }
+
     fn reports(
         &self,
         visit: &mut dyn FnMut(&Report) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
-        schema::read_reports(&self.table("reports")?, visit)
+        let table = self.table("reports")?;
+        match self.legacy()? {
+            Some(legacy) => schema::read_reports(&table, &mut |it| visit(&legacy.report(it))),
+            None => schema::read_reports(&table, visit),
+        }
     }
 
     fn ids(&self) -> io::Result<Vec<Run>> {
@@ -229,27 +281,14 @@ impl Part for Segment {
     }
 
     fn rows(&self, wanted: &Wanted<'_>, visit: Visit<'_>) -> Result<(), StoreError> {
-        for (number, &times) in self.manifest.blocks_ns.iter().enumerate() {
-            let window = manifest::window(times);
-            if overlap(window, wanted.range) {
-                let straddles = wanted.range.union(window) != wanted.range;
-                let wanted = Wanted {
-                    times: wanted.times || straddles,
-                    ..*wanted
-                };
-                schema::read_rows(
-                    &self.table(&block_name(number))?,
-                    &wanted,
-                    window.start,
-                    visit,
-                )?;
-            }
+        match self.legacy()? {
+            Some(legacy) => legacy.rows(wanted, visit, |it, visit| self.stored_rows(it, visit)),
+            None => self.stored_rows(wanted, visit),
         }
-        Ok(())
     }
 
     fn has_summary(&self, summary: Summary) -> bool {
-        self.manifest.tables.contains_key(summary.table())
+        self.manifest.tables.contains_key(summary.table()) && matches!(self.legacy(), Ok(None))
     }
 
     fn summary(&self, summary: Summary, visit: Visit<'_>) -> Result<(), StoreError> {

@@ -1,11 +1,11 @@
-//! The tables of samples, series, reports and ids, to and from their columns. `docs/storage.md` lists them.
+//! The tables of samples, series, links, reports and ids, to and from their columns. `docs/storage.md` lists them.
 
 use std::io;
 
-use profiler_model::{LabelsId, Measure, Mode, Window};
+use profiler_model::{Kind, LabelsId, Link, Measure, Mode, Window};
 
 use super::super::ids::Run;
-use super::super::part::{Index, NO_CPU, Report, Row, Series, Set, Visit, Wanted};
+use super::super::part::{Index, Links, NO_CPU, Report, Row, Series, Set, Stored, Visit, Wanted};
 use super::table::{BATCH_ROWS, Column, Columns, Table, text};
 use crate::store::{MILLISECOND, StoreError};
 
@@ -16,6 +16,7 @@ pub(super) fn write_rows(rows: &[Row]) -> Columns<'_> {
         ("stack", ints(|row| row.stack.into())),
         ("time_ms", ints(|row| row.time / MILLISECOND)),
         ("cpu", Column::codes(rows.iter().map(|row| row.cpu.into()))),
+        ("link", ints(|row| row.link.into())),
         ("value", ints(|row| row.value)),
         ("count", ints(|row| row.count)),
     ]
@@ -50,7 +51,7 @@ pub(super) fn read_rows(
         return Ok(());
     };
     type Set = fn(&mut Row, i64);
-    let fields: [(_, _, Set); 6] = [
+    let fields: [(_, _, Set); 7] = [
         (true, "series", |row, cell| row.series = cell as u32),
         (true, "value", |row, cell| row.value = cell as u64),
         (wanted.stacks, "stack", |row, cell| row.stack = cell as u32),
@@ -58,7 +59,12 @@ pub(super) fn read_rows(
         (wanted.times, "time_ms", |row, cell| {
             row.time = cell as u64 * MILLISECOND
         }),
-        (wanted.cpus, "cpu", |row, cell| row.cpu = cell as i32),
+        (wanted.own_labels, "cpu", |row, cell| row.cpu = cell as i32),
+        (
+            wanted.own_labels && table.has("link"),
+            "link",
+            |row, cell| row.link = cell as u32,
+        ),
     ];
     let mut columns = Vec::new();
     for (_, name, set) in fields.into_iter().filter(|field| field.0) {
@@ -93,7 +99,9 @@ pub(super) fn write_index(
             .map(|series| sets.insert_full(field(series)).0 as u64);
         Column::ints(Vec::from_iter(numbers).into_iter())
     };
-    let measures = || index.series.iter().map(|it| &index.measures[it.measure]);
+    let stored = || index.series.iter().map(|it| &index.measures[it.measure]);
+    let measures = || stored().map(|it| &it.measure);
+    let snapshots = stored().map(|it| it.counts_snapshots.into());
     let leaders = index.leaders.iter().map(|&leader| leader.into());
     let columns = vec![
         ("id", Column::positions(index.series.len())),
@@ -104,6 +112,8 @@ pub(super) fn write_index(
         ("event", Column::texts(measures().map(|it| &it.event))),
         ("unit", Column::texts(measures().map(|it| &it.unit))),
         ("period", Column::ints(measures().map(|it| it.period))),
+        ("kind", Column::texts(stored().map(|it| it.kind.name()))),
+        ("snapshots", Column::ints(snapshots)),
         ("process", numbers(|series| series.process)),
         ("thread", numbers(|series| series.thread)),
         ("leader", Column::ints(leaders)),
@@ -134,6 +144,11 @@ pub(super) fn read_index(labels: &Table, series: &Table) -> io::Result<Index> {
     let (mut units, mut periods) = (series.texts("unit")?, series.ints("period")?);
     let (mut processes, mut threads) = (series.ints("process")?, series.ints("thread")?);
     let mut leaders = series.ints("leader")?;
+    // Version 1 has neither.
+    let mut kinds = match series.has("kind") {
+        true => Some((series.texts("kind")?, series.ints("snapshots")?)),
+        false => None,
+    };
     for _ in 0..series.rows {
         let measure = Measure {
             mode: mode(modes.text()?)?,
@@ -141,8 +156,20 @@ pub(super) fn read_index(labels: &Table, series: &Table) -> io::Result<Index> {
             unit: units.text()?.into(),
             period: periods.int()? as u64,
         };
+        let (kind, counts_snapshots) = match &mut kinds {
+            Some((kinds, snapshots)) => (
+                kinds.text()?.parse().map_err(io::Error::other)?,
+                snapshots.int()? != 0,
+            ),
+            None => (Kind::Sum, false),
+        };
+        let stored = Stored {
+            measure,
+            kind,
+            counts_snapshots,
+        };
         index.series.insert(Series {
-            measure: index.measures.insert_full(measure).0,
+            measure: index.measures.insert_full(stored).0,
             process: sets[processes.int()? as usize],
             thread: sets[threads.int()? as usize],
         });
@@ -208,6 +235,35 @@ pub(super) fn read_reports(
         })?;
     }
     Ok(())
+}
+
+pub(super) fn write_links(links: &Links) -> Columns<'_> {
+    let ints = |field: fn(&Link) -> u64| Column::ints(links.0.iter().map(field));
+    vec![
+        ("id", Column::positions(links.0.len())),
+        (
+            "trace_high",
+            ints(|it| (u128::from_be_bytes(it.trace_id) >> 64) as u64),
+        ),
+        (
+            "trace_low",
+            ints(|it| u128::from_be_bytes(it.trace_id) as u64),
+        ),
+        ("span", ints(|it| u64::from_be_bytes(it.span_id))),
+    ]
+}
+
+pub(super) fn read_links(table: &Table) -> io::Result<Links> {
+    let (mut highs, mut lows) = (table.ints("trace_high")?, table.ints("trace_low")?);
+    let (mut spans, mut links) = (table.ints("span")?, Links::default());
+    for _ in 0..table.rows {
+        let trace = u128::from(highs.int()? as u64) << 64 | u128::from(lows.int()? as u64);
+        links.position(Link {
+            trace_id: trace.to_be_bytes(),
+            span_id: spans.int()?.to_be_bytes(),
+        });
+    }
+    Ok(links)
 }
 
 pub(super) fn write_ids(runs: &[Run]) -> Columns<'_> {

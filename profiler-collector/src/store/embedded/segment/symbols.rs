@@ -2,7 +2,7 @@
 
 use std::io;
 
-use profiler_model::{Ending, Language, Line, Location, StackId, Tables};
+use profiler_model::{Ending, Line, Location, StackId, Tables};
 
 use super::super::part::{Set, Symbols};
 use super::table::{Column, Columns, Table};
@@ -50,7 +50,7 @@ pub(super) fn write(
     let in_modules = all().map(|location| location.module.map_or(-1, |id| number(modules, id)));
     let in_functions = lines().map(|lines| lines.map(|line| number(functions, line.function)));
     let numbers = lines().map(|lines| lines.map(|line| line.line.into()));
-    let languages = all().map(|location| location.language.frame_type());
+    let languages = locations.iter().map(|&id| tables.frame_type(id));
     let internal = all().map(|location| location.runtime_internal.into());
     let columns = vec![
         ("id", Column::positions(locations.len())),
@@ -111,13 +111,14 @@ pub(super) fn read(open: impl Fn(&str) -> io::Result<Table>) -> io::Result<Symbo
             line: line as u32,
         });
         let module = usize::try_from(in_modules.int()?).ok();
-        locations.push(tables.add_location(Location {
+        let location = Location {
             module: module.map(|module| modules[module]),
             address: addresses.int()? as u64,
             lines: lines.collect(),
-            language: Language::from_frame_type(languages.text()?),
             runtime_internal: internal.int()? != 0,
-        }));
+            ..Location::default()
+        };
+        locations.push(tables.add_typed_location(location, languages.text()?));
     }
 
     let table = open("stacks")?;

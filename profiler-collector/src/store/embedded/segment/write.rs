@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use profiler_model::Window;
+use profiler_model::{Kind, Window};
 use rustc_hash::FxHashMap;
 
 use super::super::folder::{self, Folder, blame};
@@ -85,6 +85,14 @@ impl Draft {
         schema::write_index(&index, |name, columns| self.table(name, columns))?;
         self.reports_and_ids(recipe, &series)?;
 
+        let links = self.links(recipe)?;
+        // Only its time tells the last snapshot of a cumulative count from those that it holds.
+        let kinds = index
+            .series
+            .iter()
+            .map(|it| index.measures[it.measure].kind);
+        let keeps_time = Vec::from_iter(kinds.map(|kind| kind == Kind::Cumulative));
+
         let mut sums = Sums::new(
             index,
             MAX_STACK_SUMS.min(recipe.row_bytes / 2 / STACK_SUM_BYTES),
@@ -97,20 +105,21 @@ impl Draft {
                     return Err(io::Error::other("the collector is stopping").into());
                 }
                 for row in rows {
-                    let (time, cpu) = if recipe.roll_up {
-                        (merge::minute_of(row.time), NO_CPU)
-                    } else {
-                        (row.time, row.cpu)
-                    };
                     let (series, stack) = (
                         series[number][row.series as usize],
                         stacks[number][row.stack as usize],
                     );
+                    let (time, cpu, link) = match recipe.roll_up {
+                        false => (row.time, row.cpu, links[number][row.link as usize]),
+                        true if keeps_time[series as usize] => (row.time, NO_CPU, 0),
+                        true => (merge::minute_of(row.time), NO_CPU, 0),
+                    };
                     block.push(Row {
                         series,
                         stack,
                         time,
                         cpu,
+                        link,
                         ..*row
                     });
                     if block.len() == block_rows && combine(&mut block) > block_rows * 3 / 4 {
@@ -146,6 +155,15 @@ impl Draft {
         symbols::write(&merged.tables, &stacks, |name, columns| {
             self.table(name, columns)
         })?;
+        Ok(positions)
+    }
+
+    fn links(&mut self, recipe: &Recipe<'_>) -> io::Result<merge::Positions> {
+        let (links, positions) = merge::links(recipe.parts, recipe.roll_up)?;
+        if links.bytes() > 0 {
+            self.manifest.memory += links.bytes() as u64;
+            self.table("links", schema::write_links(&links))?;
+        }
         Ok(positions)
     }
 
@@ -228,7 +246,7 @@ fn combine(rows: &mut Vec<Row>) -> usize {
         } else {
             !row.time
         };
-        (row.series, time, row.stack, row.cpu)
+        (row.series, time, row.stack, row.cpu, row.link)
     };
     rows.sort_unstable_by_key(key);
     rows.dedup_by(|next, kept| {
@@ -274,7 +292,7 @@ impl Sums {
         for row in rows {
             let sum = &mut self.by_series[row.series as usize];
             sum.absorb(row);
-            sum.cpu = sum.cpu.max(row.cpu);
+            (sum.cpu, sum.link) = (sum.cpu.max(row.cpu), sum.link.max(row.link));
             if let Some(by_stack) = &mut self.by_stack {
                 let leader = self.leaders[row.series as usize];
                 by_stack

@@ -3,11 +3,17 @@
 mod file;
 mod stacks;
 
+use indexmap::IndexSet;
+
 use self::file::{File, decode};
 use self::stacks::Stacks;
 use super::{FORMATS, check_bytes, divide_into_periods};
 use crate::format::pprof::message::{self, ValueType};
-use crate::{Measure, Mode, Profile, Room, Sample, Window};
+use crate::format::pprof::{KIND_COMMENT, implied_kind};
+use crate::{Ending, Kind, LabelsId, Measure, Mode, Profile, Room, Sample, Window};
+
+/// CPU times that are all multiples of this many nanoseconds, or more, were sampled at that period.
+const LEAST_PERIOD: u64 = 100_000;
 
 /// A sample type that becomes a profile.
 struct Column {
@@ -15,6 +21,8 @@ struct Column {
     measure: Measure,
     /// Turns a value into the measure's unit.
     scale: u64,
+    /// Whether the file's period is in this type.
+    is_periodic: bool,
 }
 
 pub(super) fn read(bytes: &[u8], room: &Room) -> Result<Vec<Profile>, String> {
@@ -25,6 +33,7 @@ pub(super) fn read(bytes: &[u8], room: &Room) -> Result<Vec<Profile>, String> {
     let mut shared = Profile::new(Measure::cpu_clock(0));
     let stacks = Stacks::new(&file, &mut shared, room)?;
     let mut samples = vec![Vec::new(); columns.len()];
+    let mut processes = IndexSet::new();
     let mut add = |entry| {
         let sample: message::Sample = decode(entry)?;
         let (found, expected) = (sample.values.len(), file.sample_types.len());
@@ -35,6 +44,7 @@ pub(super) fn read(bytes: &[u8], room: &Room) -> Result<Vec<Profile>, String> {
         }
         let stack = stacks.stack(&mut shared.tables, &sample.location_ids)?;
         let (process, labels) = stacks::labels(&file, &mut shared.tables, &sample.labels)?;
+        processes.insert(process);
         let value_at = |index: usize| {
             u64::try_from(sample.values[index])
                 .map_err(|_| "a value is negative, as in the difference of two profiles")
@@ -66,12 +76,17 @@ pub(super) fn read(bytes: &[u8], room: &Room) -> Result<Vec<Profile>, String> {
         start: file.time,
         end: file.time + file.duration,
     };
-    let mut lost = 0;
+    let (mut lost, mut stated_kind) = (0, None);
     for &comment in &file.comments {
         let comment = file.string(comment)?;
-        match lost_of_summary(comment) {
-            Some(count) => lost = count,
-            None => shared.add_note(comment),
+        let kind = comment.strip_prefix(KIND_COMMENT);
+        match (
+            lost_of_summary(comment),
+            kind.and_then(|it| it.parse().ok()),
+        ) {
+            (Some(count), _) => lost = count,
+            (_, Some(kind)) => stated_kind = Some(kind),
+            _ => shared.add_note(comment),
         }
     }
     shared.add_lost("before_import", lost);
@@ -79,31 +94,71 @@ pub(super) fn read(bytes: &[u8], room: &Room) -> Result<Vec<Profile>, String> {
     let held: usize = samples.iter().map(|it| size_of_val(it.as_slice())).sum();
     let notes: usize = shared.notes.iter().map(String::len).sum();
     room.take(held + (shared.tables.footprint() + notes) * (columns.len() + 1))?;
+    if processes.is_empty() {
+        processes.insert(LabelsId::EMPTY);
+    }
     let mut profiles = Vec::new();
-    for (column, samples) in columns
-        .into_iter()
-        .zip(samples)
-        .filter(|it| !it.1.is_empty())
-    {
+    for (column, samples) in columns.into_iter().zip(samples) {
+        let kind = stated_kind.unwrap_or(implied_kind(&column.measure, file.duration));
+        if samples.is_empty() && kind != Kind::Level {
+            continue;
+        }
         let mut profile = Profile {
             measure: column.measure,
             samples,
             ..shared.clone()
         };
-        let (mode, period) = (profile.measure.mode, profile.measure.period);
-        if mode == Mode::Cpu && file.sample_types.len() > counts.iter().len() {
-            divide_into_periods(&mut profile, period);
-        }
-        for sample in profile
-            .samples
-            .iter_mut()
-            .filter(|sample| sample.count == 0)
-        {
-            sample.count = if mode == Mode::Cpu { sample.value } else { 1 };
+        profile.set_kind(kind);
+        let has_amounts = file.sample_types.len() > counts.iter().len();
+        settle_values(&mut profile, has_amounts, column.is_periodic);
+        if kind == Kind::Level {
+            room.take(processes.len() * size_of::<Sample>())?;
+            add_empty_snapshots(&mut profile, processes.clone());
         }
         profiles.push(profile);
     }
+    profiles.sort_by_key(|profile| profile.total() == 0);
     Ok(profiles)
+}
+
+/// Gives the samples values in the measure's periods, and a count where the file has none: one for
+/// each row, unless the values are periods.
+fn settle_values(profile: &mut Profile, has_amounts: bool, is_periodic: bool) {
+    let (mode, stated) = (profile.measure.mode, profile.measure.period);
+    if mode == Mode::Cpu && has_amounts {
+        divide_into_periods(profile, stated);
+    }
+    let Measure { period, unit, .. } = &profile.measure;
+    let are_periods = match stated {
+        _ if mode == Mode::Wall || unit == Measure::BYTES => false,
+        0 => !has_amounts || *period >= LEAST_PERIOD,
+        _ => is_periodic && *period == stated && (stated > 1 || unit == Measure::COUNT),
+    };
+    let (measure, scale) = profile.measure.canonical(profile.kind());
+    profile.measure = measure;
+    for sample in &mut profile.samples {
+        if sample.count == 0 {
+            sample.count = if are_periods { sample.value } else { 1 };
+        }
+        sample.value = sample.value.saturating_mul(scale);
+    }
+}
+
+/// That a process held nothing lowers its average, so it has to be said.
+fn add_empty_snapshots(profile: &mut Profile, mut processes: IndexSet<LabelsId>) {
+    for sample in &profile.samples {
+        processes.swap_remove(&sample.process);
+    }
+    for process in processes {
+        profile.samples.push(Sample {
+            stack: profile.tables.add_stack(Vec::new(), Ending::Complete),
+            process,
+            labels: LabelsId::EMPTY,
+            timestamp: None,
+            value: 0,
+            count: 0,
+        });
+    }
 }
 
 /// The sample types that become profiles, the main one first, and the one that counts samples.
@@ -129,8 +184,9 @@ fn columns(file: &File<'_>) -> Result<(Vec<Column>, Option<usize>), String> {
         {
             return Err(format!("two sample types are both {:?}", measure.event));
         }
-        measure.period = match &periodic {
-            Some(periodic) if periodic.same_kind(&measure) => periodic.period,
+        let own = periodic.as_ref().filter(|it| it.same_kind(&measure));
+        measure.period = match own {
+            Some(periodic) => periodic.period,
             _ => u64::from(measure.event != Measure::CPU_CLOCK && measure.mode == Mode::Cpu),
         };
         let main = file.default_sample_type != 0 && kind.name == file.default_sample_type;
@@ -140,6 +196,7 @@ fn columns(file: &File<'_>) -> Result<(Vec<Column>, Option<usize>), String> {
                 index,
                 measure,
                 scale,
+                is_periodic: own.is_some(),
             },
         );
     }
@@ -156,6 +213,7 @@ fn columns(file: &File<'_>) -> Result<(Vec<Column>, Option<usize>), String> {
             index,
             measure,
             scale,
+            is_periodic: true,
         });
     }
     Ok((columns, counts))
@@ -168,22 +226,15 @@ fn is_count(measure: &Measure) -> bool {
 /// What a type measures, and what turns its values into that measure's unit.
 fn measure(file: &File<'_>, kind: ValueType) -> Result<(Measure, u64), String> {
     let (name, unit) = (file.string(kind.name)?, file.string(kind.unit)?);
-    let nanoseconds = match unit {
-        "nanoseconds" | "ns" => Some(1),
-        "microseconds" | "us" => Some(1_000),
-        "milliseconds" | "ms" => Some(1_000_000),
-        "seconds" | "s" => Some(1_000_000_000),
-        _ => None,
+    let stated = Measure {
+        unit: unit.into(),
+        ..Measure::counter(name, 1)
     };
-    let measure = match (name, nanoseconds) {
-        ("cpu" | "cpu-time" | "cpu-clock", Some(_)) => Measure::cpu_clock(0),
-        ("wall" | "wall-time" | "wall-clock" | "wallclock", Some(_)) => Measure::wall_clock(0),
-        _ => Measure {
-            unit: nanoseconds.map_or(unit, |_| Measure::NANOSECONDS).into(),
-            ..Measure::counter(name, 0)
-        },
+    let measure = Measure {
+        period: 0,
+        ..stated.canonical(Kind::Sum).0
     };
-    Ok((measure, nanoseconds.unwrap_or(1)))
+    Ok((measure, Measure::base_unit(unit).1))
 }
 
 /// Our own files end their comments with the line that [`crate::Quality`] displays.

@@ -12,15 +12,6 @@ use crate::{
     StackId, Tables, label,
 };
 
-const PROCESS_LABELS: &[&str] = &[
-    label::SERVICE_NAME,
-    label::HOST,
-    label::PROCESS_PID,
-    label::PROCESS_EXECUTABLE_NAME,
-    label::PROCESS_NAME,
-    label::CONTAINER_ID,
-];
-
 #[derive(Default)]
 pub(super) struct Stacks {
     /// With what turns an address into an offset in the file.
@@ -163,7 +154,7 @@ pub(super) fn labels(
             0 if label.number != 0 => label.number.to_string().into(),
             text => file.string(text)?.into(),
         };
-        if PROCESS_LABELS.contains(&&*name) {
+        if label::Class::known(&name).is_some_and(label::Class::is_of_process) {
             process.push((name, value));
         } else {
             own.push((name, value));

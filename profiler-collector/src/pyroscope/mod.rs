@@ -5,6 +5,7 @@ mod flame;
 mod messages;
 mod push;
 mod querier;
+mod types;
 
 pub(crate) use self::push::router as writing;
 pub(crate) use self::querier::router as reading;

@@ -6,7 +6,6 @@ use profiler_model::Profile;
 use profiler_model::format::{FlameGraph, Options};
 
 use super::messages::{Flame, Level};
-use crate::store::amount;
 
 const ROOT: &str = "total";
 /// Stands for a node's children that are too small to keep.
@@ -20,7 +19,7 @@ struct Node<'a> {
 
 /// About the `max_nodes` largest nodes are kept.
 pub(super) fn convert(profile: &Profile, max_nodes: usize) -> Flame {
-    let weigh = |value| i64::try_from(amount(&profile.measure, value)).unwrap_or(i64::MAX);
+    let weigh = |value| i64::try_from(profile.measure.amount(value)).unwrap_or(i64::MAX);
     let graph = FlameGraph::new(profile, Options::default());
     let nodes = graph
         .nodes()

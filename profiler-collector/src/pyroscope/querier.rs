@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::routing::{MethodRouter, post};
-use profiler_model::{Measure, Price, Room, label};
+use profiler_model::{Price, Room, label};
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,14 +15,15 @@ use super::connect::{self, Encoding};
 use super::flame;
 use super::messages::{
     AllSeries, Label, Names, NamesQuery, Point, Series, SeriesQuery, StackSelector, Stacks,
-    StacksQuery, Type, Types, TypesQuery, ValuesQuery,
+    StacksQuery, Types, TypesQuery, ValuesQuery,
 };
+use super::types::{has_id, type_of};
 use crate::api;
 use crate::http::body::Upload;
 use crate::query::call::selecting;
 use crate::query::grpc::MAX_QUERY_BYTES;
-use crate::query::{Call, Failure, Queries};
-use crate::store::{Grouping, MILLISECOND, Query};
+use crate::query::{Call, Failure, Queries, metric};
+use crate::store::{Grouping, MILLISECOND, Metric, Query};
 
 /// The most that a byte of a request takes once it is parsed.
 const PARSED_BYTES: usize = 32;
@@ -97,27 +98,10 @@ where
     )
 }
 
-fn type_of(measure: &Measure) -> Type {
-    let (name, kind) = match measure.event.as_str() {
-        Measure::CPU_CLOCK => ("process_cpu".into(), "cpu".into()),
-        Measure::WALL_CLOCK => ("wall".into(), "wall".into()),
-        event => (label::normalize(event), label::normalize(event)),
-    };
-    let unit = label::normalize(&measure.unit);
-    Type {
-        id: format!("{name}:{kind}:{unit}:{kind}:{unit}"),
-        name: name.into(),
-        sample_type: kind.to_string(),
-        sample_unit: unit.to_string(),
-        period_type: kind.into(),
-        period_unit: unit.into(),
-    }
-}
-
 /// The query for its samples of one measure, unless its selector asks for another type.
-fn select(query: &Query, measure: &Measure) -> Result<Option<Query>, Failure> {
-    let (mut query, kind) = (query.clone(), type_of(measure));
-    query.measure = measure.clone();
+fn select(query: &Query, metric: &Metric) -> Result<Option<Query>, Failure> {
+    let (mut query, kind) = (query.clone(), type_of(metric));
+    query.metric = metric.clone();
     for (name, value) in [(TYPE_LABEL, &kind.id), (NAME_LABEL, &kind.name)] {
         for matcher in query
             .selector
@@ -145,7 +129,7 @@ fn select_any(
             "the query has over {MAX_MATCHERS} matchers"
         )));
     }
-    let measures = call.store.measures(&call.query)?;
+    let measures = call.store.metrics(&call.query)?;
     let everything = matchers.is_empty().then_some("");
     for selector in matchers.iter().map(String::as_str).chain(everything) {
         let query = selecting(&call.query, selector)?;
@@ -166,27 +150,33 @@ fn select_type(
     if stacks.is_some() {
         return Err(Failure::invalid("stack trace selectors are not supported"));
     } else if id.split(':').count() != 5 {
-        let example = type_of(&Measure::cpu_clock(0)).id;
+        let example = type_of(&Metric::cpu_time()).id;
         return Err(Failure::Invalid(format!(
             "a profile type has five parts, such as {example}"
         )));
     }
     let query = selecting(&call.query, selector)?;
-    let measures = call.store.measures(&call.query)?;
-    match measures.iter().find(|measure| type_of(measure).id == id) {
-        Some(measure) => select(&query, measure),
-        None => Ok(None),
-    }
+    let mut metrics = call.store.metrics(&call.query)?;
+    metrics.retain(|metric| has_id(metric, id));
+    let Some(first) = metrics.first() else {
+        return Ok(None);
+    };
+    let Some(mut query) = select(&query, first)? else {
+        return Ok(None);
+    };
+    query.metric = Metric::usual(first.mode, first.measure().sample_type());
+    metric::choose(&*call.store, &query, metrics).map(Some)
 }
 
 fn types(call: &Call, _: TypesQuery) -> Result<Types, Failure> {
-    let measures = call.store.measures(&call.query)?;
+    let measures = call.store.metrics(&call.query)?;
     let text = measures
         .iter()
         .map(|it| 512 + 6 * (it.event.len() + it.unit.len()));
     call.query.hold(text.sum())?;
     let mut profile_types = Vec::from_iter(measures.iter().map(type_of));
     profile_types.sort_by(|a, b| a.id.cmp(&b.id));
+    profile_types.dedup_by(|a, b| a.id == b.id);
     Ok(Types { profile_types })
 }
 
@@ -210,8 +200,8 @@ fn label_values(call: &Call, request: ValuesQuery) -> Result<Names, Failure> {
         };
         let found = call.totals(&query, grouping)?.groups.into_keys();
         values.extend(found.map(|value| match &*name {
-            TYPE_LABEL => type_of(&query.measure).id,
-            NAME_LABEL => type_of(&query.measure).name,
+            TYPE_LABEL => type_of(&query.metric).id,
+            NAME_LABEL => type_of(&query.metric).name,
             _ => value,
         }));
         Ok(())
@@ -238,6 +228,8 @@ fn groups(
         label: name.as_deref(),
         step: Some(step),
         function: None,
+        // Grafana draws these types as rates.
+        growth: true,
     };
     let found = call.totals(query, grouping)?.groups;
     let mut all = Vec::new();
@@ -339,7 +331,7 @@ fn stacks(call: &Call, request: StacksQuery) -> Result<Stacks, Failure> {
         request.stack_trace_selector,
     )? {
         Some(query) => call.overview(&query, Price::TREE)?,
-        None => profiler_model::Profile::new(Measure::cpu_clock(0)),
+        None => Metric::cpu_time().empty_profile(),
     };
     let flamegraph = Some(flame::convert(
         &profile,

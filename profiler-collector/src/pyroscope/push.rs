@@ -6,7 +6,7 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::{Response, Result};
 use axum::routing::post;
-use profiler_model::{Price, Profile, Room, Window, format};
+use profiler_model::{Kind, Price, Profile, Room, Window, format, label};
 use profiler_proto::MAX_RECEIVE_BYTES;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint, skip_field};
@@ -14,6 +14,7 @@ use rustc_hash::FxHashSet;
 
 use super::connect::{Encoding, refusal};
 use super::messages::Push;
+use super::types;
 use crate::http::body::Upload;
 use crate::ingest::Ingest;
 use crate::store::{Batch, MILLISECOND, StoreError};
@@ -80,7 +81,10 @@ fn convert(push: &Push, room: &Room) -> Result<Batch, StoreError> {
     // The id comes from the content, so that a retry is stored once.
     let mut first_id = xxhash_rust::xxh3::xxh3_128(&push.encode_to_vec());
     for series in &push.series {
-        // Those such as `__name__` describe the profile's type, which the file does too.
+        let special = |name: &str| {
+            let found = series.labels.iter().find(|it| it.name == name);
+            found.map_or("", |it| it.value.as_str())
+        };
         let labels = series.labels.iter().filter(|it| !it.name.starts_with("__"));
         let labels = Vec::from_iter(labels.map(|it| (it.name.clone(), it.value.clone())));
         for file in &series.samples {
@@ -100,6 +104,17 @@ fn convert(push: &Push, room: &Room) -> Result<Batch, StoreError> {
                     let start = end.saturating_sub(profile.window.duration().max(MILLISECOND));
                     (profile.window, first_id) = (Window { start, end }, fastrand::u128(..));
                 }
+                // SDKs push differences. A sender that leaves taking them to the server says so.
+                if profile.kind() == Kind::Cumulative && special("__delta__") != "true" {
+                    profile.set_kind(Kind::Sum);
+                }
+                room.take(4 * special("__name__").len())?;
+                profile.measure.event = types::event(&profile.measure, special("__name__"));
+                // Without it, the snapshots of two processes would pass for one's, and be averaged.
+                let session = Some(special("__session_id__"))
+                    .filter(|id| !id.is_empty() && profile.kind() != Kind::Sum)
+                    .map(|id| (label::SESSION_ID.to_owned(), id.to_owned()));
+                let labels = Vec::from_iter(labels.iter().cloned().chain(session));
                 room.take(relabelling_bytes(&profile, &labels))?;
                 profile.set_labels(&labels);
                 room.take(Price::PROTOBUF.of(&profile))?;
