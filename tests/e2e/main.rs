@@ -17,6 +17,7 @@ mod jit;
 mod jit_writers;
 mod labels;
 mod libraries;
+mod measures;
 mod names;
 mod networks;
 mod node;

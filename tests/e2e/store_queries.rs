@@ -6,18 +6,22 @@ use fastrand::Rng;
 use pilotlight_tests::clickhouse::{Cluster, Engine};
 use pilotlight_tests::machine::scratch;
 use pilotlight_tests::servers::Collector;
+use profiler_model::Kind;
 use serde_json::{Value, json};
 
 use crate::store_client::{START_MS, json, send, start, wait_for_segments};
-use crate::store_model::{FUNCTIONS, INTERVAL_MS, LENGTH_MS, Model, SELECTORS, Sample, Selector};
+use crate::store_model::{
+    FUNCTIONS, INTERVAL_MS, LENGTH_MS, METRICS, Metric, Model, SELECTORS, Sample, Selector, kind_of,
+};
 
 const MINUTE_MS: u64 = 60_000;
-const LABELS: [&str; 5] = [
+const LABELS: [&str; 6] = [
     "service_name",
     "host",
     "zone",
     "thread_name",
     "cpu_logical_number",
+    "trace_id",
 ];
 
 type Sums = BTreeMap<String, u64>;
@@ -39,25 +43,24 @@ pub fn fill(collector: &Collector, seed: u64) -> Model {
     model
 }
 
-/// Rolled-up data is asked only about whole minutes, and not about CPUs.
+/// Rolled-up data is asked only about whole minutes, and not about CPUs or traces.
 fn check(collector: &Collector, model: &Model, rolled_up: bool) {
     let mut rng = Rng::with_seed(1);
-    let (grain, unknown) = if rolled_up { (MINUTE_MS, 1) } else { (1, 0) };
+    let (grain, unknown) = if rolled_up { (MINUTE_MS, 2) } else { (1, 0) };
     let selectors = &SELECTORS[..SELECTORS.len() - unknown];
-    for (number, &selector) in selectors.iter().chain(selectors).enumerate() {
+    for (number, &selector) in selectors
+        .iter()
+        .cycle()
+        .take(3 * selectors.len())
+        .enumerate()
+    {
         let from = START_MS + rng.u64(..LENGTH_MS / 2) / grain * grain;
         let case = Case {
             collector,
             model,
             rolled_up,
             selector,
-            event: [
-                "cpu-clock",
-                "cpu-clock",
-                "cpu-clock",
-                "wall-clock",
-                "page-faults",
-            ][number % 5],
+            metric: METRICS[[0, 4, 1, 5, 0, 2, 4, 3][number % 8]],
             range: match number < selectors.len() {
                 true => [START_MS, START_MS + LENGTH_MS],
                 false => [
@@ -91,7 +94,7 @@ struct Case<'a> {
     model: &'a Model,
     rolled_up: bool,
     selector: Selector,
-    event: &'static str,
+    metric: Metric,
     range: [u64; 2],
 }
 
@@ -123,9 +126,44 @@ impl Case<'_> {
             .filter(|sample| (self.range[0]..self.range[1]).contains(&sample.time_ms))
     }
 
-    fn samples(&self) -> impl Iterator<Item = &Sample> {
+    /// Those that match, as they were sent.
+    fn matching(&self) -> impl Iterator<Item = &Sample> {
         self.in_range()
-            .filter(|sample| sample.event == self.event && self.selector.1(sample))
+            .filter(|sample| sample.metric == self.metric && self.selector.1(sample))
+    }
+
+    /// The time and the request of each snapshot of the sample's process.
+    fn snapshots(&self, of: &Sample) -> BTreeSet<(u64, u64)> {
+        let all = self
+            .in_range()
+            .filter(|it| it.metric == self.metric && it.process() == of.process());
+        all.map(|sample| (sample.time_ms, sample.request)).collect()
+    }
+
+    /// What the sample adds to a total over the times that are `within`, if it counts there.
+    fn share(&self, sample: &Sample, within: impl Fn(u64) -> bool) -> Option<u64> {
+        if kind_of(self.metric) == Kind::Sum {
+            return Some(sample.amount);
+        }
+        let mut times = Vec::from_iter(self.snapshots(sample).into_iter().map(|it| it.0));
+        times.retain(|&time| within(time));
+        if kind_of(self.metric) == Kind::Cumulative {
+            let last = *times.last()?;
+            times.retain(|&time| time == last);
+        }
+        times
+            .contains(&sample.time_ms)
+            .then(|| sample.amount / times.len() as u64)
+    }
+
+    /// Those that count over the whole range, each with what it adds.
+    fn samples(&self) -> impl Iterator<Item = Sample> {
+        self.matching().filter_map(|sample| {
+            Some(Sample {
+                amount: self.share(sample, |_| true)?,
+                ..sample.clone()
+            })
+        })
     }
 
     fn total(&self) -> u64 {
@@ -136,7 +174,7 @@ impl Case<'_> {
     fn sum<K: IntoIterator<Item = String>>(&self, keys: impl Fn(&Sample) -> K) -> Sums {
         let mut sums = Sums::new();
         for sample in self.samples() {
-            for key in BTreeSet::from_iter(keys(sample)) {
+            for key in BTreeSet::from_iter(keys(&sample)) {
                 *sums.entry(key).or_default() += sample.amount;
             }
         }
@@ -145,7 +183,7 @@ impl Case<'_> {
 
     fn ask(&self, route: &str, params: &[(&str, &str)]) -> Value {
         let [from, to] = self.range.map(|time| time.to_string());
-        let mode = if self.event == "wall-clock" {
+        let mode = if self.metric.0 == "wall-clock" {
             "wall"
         } else {
             "cpu"
@@ -155,7 +193,8 @@ impl Case<'_> {
             ("from", &from),
             ("to", &to),
             ("mode", mode),
-            ("event", self.event),
+            ("event", self.metric.0),
+            ("unit", self.metric.1),
         ];
         // The harness shows this only for a failure, whose query is then the last line.
         println!("{route} {all:?} {params:?}");
@@ -163,17 +202,20 @@ impl Case<'_> {
     }
 
     fn labels(&self, label: &str) {
-        let events = BTreeSet::from_iter(self.in_range().map(|sample| &sample.event));
+        let events = BTreeSet::from_iter(self.in_range().map(|sample| sample.metric));
         let measures = self.ask("measures", &[]);
         let found = measures["measures"]
             .as_array()
             .unwrap()
             .iter()
-            .map(|kind| &kind["event"]);
+            .map(|kind| [&kind["event"], &kind["unit"]]);
         assert_eq!(json!(Vec::from_iter(found)), json!(events));
 
-        let mut names = BTreeSet::from_iter(self.samples().flat_map(|sample| sample.labels.keys()));
-        names.retain(|&&name| !(self.rolled_up && name == "cpu_logical_number"));
+        let mut names =
+            BTreeSet::from_iter(self.matching().flat_map(|sample| sample.labels.keys()));
+        names.retain(|&&name| {
+            !(self.rolled_up && ["cpu_logical_number", "trace_id", "span_id"].contains(&name))
+        });
         assert_eq!(self.ask("labels", &[])["names"], json!(names));
 
         let answer = self.ask(&format!("labels/{label}/values"), &[]);
@@ -204,14 +246,26 @@ impl Case<'_> {
                     .map(|(number, value)| (format!("{name} {number}"), value)),
             );
         }
-        let key = |sample: &Sample| {
-            [format!(
-                "{} {}",
-                sample.label(label),
-                (sample.time_ms - self.range[0]) / step
-            )]
-        };
-        assert_eq!(found, self.sum(key));
+        let (step_of, mut expected) = (|time| (time - self.range[0]) / step, Sums::new());
+        for sample in self.matching() {
+            let own = step_of(sample.time_ms);
+            let Some(amount) = self.share(sample, |time| step_of(time) == own) else {
+                continue;
+            };
+            // A snapshot holds until the next.
+            let later = (kind_of(self.metric) != Kind::Sum).then(|| self.snapshots(sample));
+            let next = later
+                .iter()
+                .flatten()
+                .map(|it| step_of(it.0))
+                .find(|&it| it > own);
+            for number in own..next.unwrap_or(own + 1) {
+                let key = format!("{} {number}", sample.label(label));
+                *expected.entry(key).or_default() += amount;
+            }
+        }
+        assert_eq!(found, expected);
+        assert_eq!(answer["total"], self.total());
     }
 
     fn search(&self, label: &str, text: &str) {
@@ -248,9 +302,9 @@ impl Case<'_> {
             let overlaps =
                 loss.start_ms < self.range[1] && self.range[0] < loss.start_ms + INTERVAL_MS;
             overlaps
-                && loss.event == self.event
+                && loss.event == self.metric.0
                 && self
-                    .samples()
+                    .matching()
                     .any(|sample| sample.label("host") == loss.host)
         });
         let expected = [
@@ -367,7 +421,7 @@ fn the_embedded_store_agrees_with_the_model_from_segments_and_after_roll_up() {
     let collector = start(data.path(), &["--flush-size", "1"]);
     let model = fill(&collector, 2);
     wait_for_segments(data.path(), |names| {
-        names == ["0000000001-0000000016", "0000000017-0000000020"]
+        names == ["0000000001-0000000016", "0000000017-0000000032"]
     });
     check(&collector, &model, false);
     collector.process.stop();

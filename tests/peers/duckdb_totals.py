@@ -11,7 +11,7 @@ BY_SERVICE = """
     FROM samples
     JOIN series ON (series.segment, series.id) = (samples.segment, samples.series)
     JOIN labels ON (labels.segment, labels.id) = (series.segment, series.process)
-    WHERE event = 'cpu-clock' GROUP BY ALL
+    WHERE event = 'cpu-clock' AND unit = 'nanoseconds' GROUP BY ALL
 """
 BY_LEAF = """
     SELECT name, sum(value * period)
@@ -20,7 +20,7 @@ BY_LEAF = """
     JOIN stacks ON (stacks.segment, stacks.id) = (samples.segment, samples.stack)
     JOIN locations AS l ON (l.segment, l.id) = (stacks.segment, stacks.locations[-1])
     JOIN functions AS f ON (f.segment, f.id) = (l.segment, l.functions[1])
-    WHERE event = 'cpu-clock' GROUP BY ALL
+    WHERE event = 'cpu-clock' AND unit = 'nanoseconds' GROUP BY ALL
 """
 
 

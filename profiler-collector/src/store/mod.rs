@@ -8,6 +8,8 @@ mod metric;
 mod query;
 mod snapshots;
 mod sum;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;

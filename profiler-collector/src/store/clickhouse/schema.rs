@@ -79,7 +79,7 @@ const MEASURES: [&str; 4] = [
     "id",
 ];
 
-pub(super) fn version_1(client: &Client, server: &str) -> io::Result<()> {
+fn version_1(client: &Client, server: &str) -> io::Result<()> {
     create_tables(client, server, &VERSION_1)
 }
 
@@ -178,6 +178,10 @@ fn create_tables(client: &Client, server: &str, tables: &[[&str; 4]]) -> io::Res
 
 /// Brings every server up to date, and checks that the shards answer.
 pub(super) fn migrate(client: &Client) -> io::Result<()> {
+    migrate_to(client, MIGRATIONS.len())
+}
+
+pub(super) fn migrate_to(client: &Client, last: usize) -> io::Result<()> {
     let cluster = client.address.cluster.as_deref().unwrap_or_default();
     // Every server is checked before any is changed.
     let mut versions = Vec::new();
@@ -187,7 +191,7 @@ pub(super) fn migrate(client: &Client) -> io::Result<()> {
     }
     let (table, cluster) = (client.local("versions"), literal(cluster));
     for (server, done) in client.address.servers.iter().zip(versions) {
-        for (version, step) in (1..).zip(MIGRATIONS).skip(done) {
+        for (version, step) in (1..).zip(&MIGRATIONS[..last]).skip(done) {
             step(client, server)?;
             let record = format!("INSERT INTO {table} SELECT toUInt32({version}), {cluster}");
             client.execute(server, &record)?;

@@ -4,11 +4,12 @@ use std::time::Instant;
 
 use pilotlight_tests::clickhouse::{Cluster, Engine, PASSWORD};
 use profiler_model::format::{Format, Options};
-use profiler_model::{Ending, Language, Location, Window};
+use profiler_model::{Ending, Language, Location, Measure, Window};
 
 use super::*;
 
 mod faults;
+mod versions;
 
 const DAY: u64 = 24 * HOUR;
 /// Noon on 1 January 2026.
@@ -103,6 +104,12 @@ fn behaves(url: &dyn Fn(&str) -> String) {
     merges_what_is_too_large(&open(&url("merging")));
     removes_old_days(&open(&url("retention")));
     reads_version_1_and_refuses_a_later_one(&url("sample"));
+    versions::survives_a_migration_that_is_cut_short(&url("upgrade"));
+    versions::reads_version_2(&url("second"));
+    let store = open(&url("measures"));
+    crate::store::tests::fill(&store, || {});
+    crate::store::tests::check_kinds(&store);
+    crate::store::tests::check_links(&store);
 }
 
 /// One sample for each of `paths`, which are leaf first.
@@ -207,6 +214,7 @@ fn keeps_names_as_text(store: &ClickHouseStore) {
         label: Some("thread_name"),
         step: None,
         function: Some(AWKWARD),
+        growth: false,
     };
     let totals = store.totals(&query("{}"), grouping).unwrap();
     assert_eq!(Vec::from_iter(totals.groups.keys()), [AWKWARD]);
@@ -214,7 +222,7 @@ fn keeps_names_as_text(store: &ClickHouseStore) {
     let leaf = profile.tables[profile.samples[0].stack].locations[0];
     assert_eq!(profile.tables.frames(leaf).next().unwrap().name, AWKWARD);
     let mut of_event = query("{}");
-    of_event.measure.event = AWKWARD.into();
+    of_event.metric.event = AWKWARD.into();
     assert!(store.label_names(&of_event).unwrap().is_empty());
 }
 
@@ -297,12 +305,9 @@ fn removes_old_days(store: &ClickHouseStore) {
 }
 
 fn reads_version_1_and_refuses_a_later_one(url: &str) {
+    versions::version_1_with(url, include_str!("../../../tests/data/clickhouse-v1.sql"));
     let store = open(url);
     let server = store.client.any_server();
-    let sample = include_str!("../../../tests/data/clickhouse-v1.sql");
-    for statement in sample.split_terminator(";\n") {
-        store.client.execute(server, statement).unwrap();
-    }
     let (profile, mut text) = (
         open(url).profile(&query("host='web1'"), false).unwrap(),
         Vec::new(),
@@ -365,7 +370,7 @@ fn never_answers_from_one_shard(cluster: &mut Cluster) {
         &|| store.profile(&query, true).err(),
         &|| store.totals(&query, Grouping::default()).err(),
         &|| store.label_names(&query).err(),
-        &|| store.measures(&query).err(),
+        &|| store.metrics(&query).err(),
         &|| store.append(batch(9, NOON, "late")).err(),
     ];
     for error in calls.iter().flat_map(|call| [call(), call()]) {

@@ -118,7 +118,7 @@ fn a_day_that_is_too_large_to_drop_does_not_keep_the_next() {
             .filter(|it| it.ends_with(day))
             .count()
     };
-    assert_eq!([drops("PARTITION 1"), drops("PARTITION 2")], [1, 4]);
+    assert_eq!([drops("PARTITION 1"), drops("PARTITION 2")], [1, 5]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod formats;
 mod log;
+mod measures;
 mod memory;
 mod segments;
 
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use profiler_model::format::{Format, Options};
-use profiler_model::{Ending, LabelsId, Language, Location, Window, label};
+use profiler_model::{Ending, LabelsId, Language, Location, Measure, Window, label};
 
 use super::folder::names;
 use super::*;

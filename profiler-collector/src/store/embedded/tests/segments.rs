@@ -202,7 +202,7 @@ fn retention_deletes_the_oldest_by_size_and_by_age() {
 #[test]
 fn a_segment_of_a_later_format_is_refused_and_left_alone() {
     let folder = segments(1);
-    let line = r#"{"version":2}"#;
+    let line = r#"{"version":3}"#;
     let manifest = format!(
         "{line}\n{{\"bytes\":{},\"crc32\":{}}}\n",
         line.len(),
@@ -216,6 +216,6 @@ fn a_segment_of_a_later_format_is_refused_and_left_alone() {
     )
     .unwrap();
     let error = open_with(folder.path(), eager()).err().unwrap();
-    assert!(error.to_string().contains("segment format 2"), "{error}");
+    assert!(error.to_string().contains("segment format 3"), "{error}");
     assert_eq!(listing(&folder, "segments").len(), 1);
 }
