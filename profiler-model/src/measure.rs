@@ -250,7 +250,9 @@ impl Profile {
     /// Unless it is a sum, the profile is one snapshot of each of its processes, at the start of
     /// its window. A process that holds nothing has one sample whose value and count are 0.
     pub fn kind(&self) -> Kind {
-        self.tables.kind.unwrap_or(self.measure.usual_kind())
+        self.tables
+            .kind
+            .unwrap_or_else(|| self.measure.usual_kind())
     }
 
     /// The kind is kept with the tables, so set it after replacing them.

@@ -9,7 +9,7 @@ async function assertShowsHeap(page) {
   await page.locator(".functions").waitFor();
   await settled(page);
   assert.equal(await page.locator(".summary h2").textContent(), "65.0 MB of inuse_space");
-  assert.deepEqual((await rowsOf(page, ".functions"))[0], ["main.hold", "65.0 MB", "65.0 MB"]);
+  assert.deepEqual((await rowsOf(page, ".functions"))[0], ["main.", "hold", "65.0 MB", "65.0 MB"]);
   assert.match(await page.locator(".summary").innerText(), /averaged over snapshots/);
 }
 

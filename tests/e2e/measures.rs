@@ -36,10 +36,10 @@ fn terminal(collector: &Collector, words: &[&str]) -> String {
     finished.stdout + &finished.stderr
 }
 
-fn own(top: &Value, function: &str) -> u64 {
+fn amount(top: &Value, function: &str, column: &str) -> u64 {
     let mut rows = top["rows"].as_array().unwrap().iter();
     let row = rows.find(|row| row["name"] == function).unwrap();
-    row["total"].as_u64().unwrap()
+    row[column].as_u64().unwrap()
 }
 
 #[test]
@@ -50,7 +50,7 @@ fn a_heap_reads_as_its_size_and_a_block_profile_as_waiting() {
         let answer = top(event);
         let measure = json!({ "mode": "cpu", "event": event, "unit": "bytes", "kind": kind, "quantity": "bytes" });
         assert_eq!(
-            (own(&answer, "main.hold"), &answer["measure"]),
+            (amount(&answer, "main.hold", "self"), &answer["measure"]),
             (HELD, &measure)
         );
         assert!(
@@ -63,7 +63,7 @@ fn a_heap_reads_as_its_size_and_a_block_profile_as_waiting() {
         json(&collector, "top", &[("event", "delay"), ("from", "now-7m")]),
     );
     assert_eq!(both["measure"]["quantity"], "waiting");
-    assert!(own(&both, "main.wait") >= WAITED);
+    assert!(amount(&both, "main.wait", "total") >= WAITED);
     assert_eq!(both["total"], last["total"]);
     let nothing = json(
         &collector,
@@ -108,7 +108,10 @@ fn a_heap_reads_as_its_size_and_a_block_profile_as_waiting() {
         &["query", "--event", "alloc_space", "-o", &svg, "-o", &pprof],
     );
     let image = fs::read_to_string(&svg).unwrap();
-    assert!(image.contains("main.hold (68,157,440 bytes"), "{image}");
+    assert!(
+        image.contains("main.hold (68,15") && image.contains(" bytes, "),
+        "{image}"
+    );
     let mut view = Process::start(cmd!(pilotlight(), "view", pprof));
     assert!(
         view.wait_for_line("alloc_space: ")

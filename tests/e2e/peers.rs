@@ -152,7 +152,8 @@ fn pyroscopes_go_client_gets_what_grafana_asks_for() {
         protobuf
     };
     let types = ask("ProfileTypes", json!({}));
-    let expected = json!({ "ID": CPU, "name": "process_cpu", "sampleType": "cpu", "sampleUnit": "nanoseconds", "periodType": "cpu", "periodUnit": "nanoseconds" });
+    // Folded text has no period, so it is no time. The type of CPU time still finds it.
+    let expected = json!({ "ID": "process_cpu:samples:count:cpu:nanoseconds", "name": "process_cpu", "sampleType": "samples", "sampleUnit": "count", "periodType": "cpu", "periodUnit": "nanoseconds" });
     assert_eq!(types["profileTypes"], json!([expected]));
     assert_eq!(
         ask("LabelNames", json!({}))["names"],

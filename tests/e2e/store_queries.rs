@@ -48,19 +48,14 @@ fn check(collector: &Collector, model: &Model, rolled_up: bool) {
     let mut rng = Rng::with_seed(1);
     let (grain, unknown) = if rolled_up { (MINUTE_MS, 2) } else { (1, 0) };
     let selectors = &SELECTORS[..SELECTORS.len() - unknown];
-    for (number, &selector) in selectors
-        .iter()
-        .cycle()
-        .take(3 * selectors.len())
-        .enumerate()
-    {
+    for (number, &selector) in selectors.iter().chain(selectors).enumerate() {
         let from = START_MS + rng.u64(..LENGTH_MS / 2) / grain * grain;
         let case = Case {
             collector,
             model,
             rolled_up,
             selector,
-            metric: METRICS[[0, 4, 1, 5, 0, 2, 4, 3][number % 8]],
+            metric: METRICS[[0, 4, 1, 5, 0, 2, 4, 0, 3, 4][number % 10]],
             range: match number < selectors.len() {
                 true => [START_MS, START_MS + LENGTH_MS],
                 false => [

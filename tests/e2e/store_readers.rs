@@ -210,7 +210,7 @@ fn duckdb_reads_the_segments_and_gets_the_same_totals() {
     let collector = start(data.path(), &["--flush-size", "1"]);
     fill(&collector, 3);
     wait_for_segments(data.path(), |names| {
-        names == ["0000000001-0000000016", "0000000017-0000000020"]
+        names == ["0000000001-0000000016", "0000000017-0000000032"]
     });
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers/duckdb_totals.py");
     let theirs: Value =

@@ -17,7 +17,7 @@ use super::messages::{
     AllSeries, Label, Names, NamesQuery, Point, Series, SeriesQuery, StackSelector, Stacks,
     StacksQuery, Types, TypesQuery, ValuesQuery,
 };
-use super::types::{has_id, type_of};
+use super::types::{has_id, is_bare_cpu, type_of};
 use crate::api;
 use crate::http::body::Upload;
 use crate::query::call::selecting;
@@ -109,7 +109,11 @@ fn select(query: &Query, metric: &Metric) -> Result<Option<Query>, Failure> {
             .iter()
             .filter(|it| it.name() == name)
         {
-            if !query.accepts(matcher, value)? {
+            let holds = match matcher.exact() {
+                Some((id, negated)) if name == TYPE_LABEL => has_id(metric, id) != negated,
+                _ => query.accepts(matcher, value)?,
+            };
+            if !holds {
                 return Ok(None);
             }
         }
@@ -165,7 +169,11 @@ fn select_type(
         return Ok(None);
     };
     query.metric = Metric::usual(first.mode, first.measure().sample_type());
-    metric::choose(&*call.store, &query, metrics).map(Some)
+    let query = metric::choose(&*call.store, &query, metrics)?;
+    if is_bare_cpu(&query.metric) {
+        query.note("These samples have no period, so their values are counts, not nanoseconds.");
+    }
+    Ok(Some(query))
 }
 
 fn types(call: &Call, _: TypesQuery) -> Result<Types, Failure> {

@@ -74,12 +74,20 @@ pub(super) fn type_of(metric: &Metric) -> Type {
     }
 }
 
+/// CPU samples without a period. The type of CPU time finds them where there is no other.
+pub(super) fn is_bare_cpu(metric: &Metric) -> bool {
+    metric.event == Measure::CPU_CLOCK && metric.unit == Measure::SAMPLES
+}
+
 /// Whether `id` is the metric's type. Its period says nothing about the amounts, and is ignored.
 pub(super) fn has_id(metric: &Metric, id: &str) -> bool {
     let (own, parts) = (type_of(metric), Vec::from_iter(id.split(':').take(3)));
     let [family, name, unit] = parts[..] else {
         return false;
     };
+    if is_bare_cpu(metric) && has_id(&Metric::cpu_time(), id) {
+        return true;
+    }
     // Saved dashboards may have the event for both of the first parts.
     let event = label::normalize(&metric.event);
     let is_named = same_family(family, &own.name) && name == own.sample_type;

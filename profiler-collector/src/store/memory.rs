@@ -106,17 +106,19 @@ impl Store for MemoryStore {
         let (snapshots, mut sum) = (self.snapshots(query, None)?, Sum::default());
         let (mut window, mut lost) = (Window::default(), Vec::new());
         for mut profile in self.matching(query) {
-            let (sources, mut positions) = (sources(&profile), Vec::new());
-            for sample in &profile.samples {
-                let divisor = snapshots.divisor(sources[&sample.process], time(&profile, sample));
-                let position = divisor.map(|it| sum.measure(&profile.measure, it, query));
-                positions.push(position.transpose()?);
+            let mut by_process = FxHashMap::default();
+            for (process, source) in sources(&profile) {
+                if let Some(divisor) = snapshots.divisor(source, profile.window.start) {
+                    by_process.insert(process, sum.measure(&profile.measure, divisor, query)?);
+                }
             }
+            let positions = profile.samples.iter().map(|it| by_process.get(&it.process));
+            let positions = Vec::from_iter(positions);
             if !all_labels {
                 profile.keep_labels(&[label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME]);
             }
             let samples = positions.into_iter().zip(&profile.samples);
-            let samples = samples.filter_map(|(position, sample)| Some((position?, sample)));
+            let samples = samples.filter_map(|(position, sample)| Some((*position?, sample)));
             sum.add(&profile.tables, samples, query, |copier, sample| {
                 copier.sample(sample)
             })?;

@@ -158,7 +158,7 @@ impl Rows<'_> {
         let (mode, kind) = (measure.mode.to_string(), profile.kind().name());
         let has_period = u8::from(measure.period > 0);
         let form = (&mode, &measure.event, &measure.unit, kind, has_period);
-        let (mut last_day, mut series) = (None, Vec::new());
+        let (mut last_day, mut series) = (None, FxHashMap::default());
         for (ordinal, sample) in (0_u32..).zip(&profile.samples[origin.samples.clone()]) {
             let time = sample.timestamp.unwrap_or(window.start);
             let stack = self.stack(tables, day(time), sample.stack, ids)?;
@@ -168,9 +168,13 @@ impl Rows<'_> {
             let link = tables.link(sample.labels);
             let own = || tables.labels(sample.labels).filter(|it| !link.has(it.0));
             let process = labels(tables, sample.process);
-            series.clear();
-            let shared = Vec::from_iter(own().filter(|it| it.0 != label::CPU));
-            (form, measure.period, &process, shared).put(&mut series);
+            let series = *series
+                .entry((sample.process, sample.labels))
+                .or_insert_with(|| {
+                    let (shared, mut bytes) = (own().filter(|it| it.0 != label::CPU), Vec::new());
+                    (form, measure.period, &process, Vec::from_iter(shared)).put(&mut bytes);
+                    xxh3_64(&bytes)
+                });
             let service = profile
                 .label(sample, label::SERVICE_NAME)
                 .unwrap_or_default();
@@ -192,7 +196,7 @@ impl Rows<'_> {
                 measure.amount(sample.value),
             )
                 .put(out);
-            (kind, xxh3_64(&series), self.received, link_ids(link)).put(out);
+            (kind, series, self.received, link_ids(link)).put(out);
             self.check(day(time))?;
         }
         let host = profile
