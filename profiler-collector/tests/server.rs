@@ -151,7 +151,8 @@ fn queries_select_by_label_mode_event_and_time() {
     );
     assert_eq!(
         collector.json(&format!("/api/v1/labels/service_name/values?{THAT_DAY}")),
-        json!({ "values": [{ "value": "db", "total": 5000 }, { "value": "api", "total": 3000 }], "total": 8000, "notes": [] })
+        json!({ "values": [{ "value": "db", "total": 5000 }, { "value": "api", "total": 3000 }], "total": 8000, "notes": [],
+            "measure": { "mode": "cpu", "event": "cpu-clock", "unit": "nanoseconds", "kind": "sum", "quantity": "cpu" } })
     );
 }
 

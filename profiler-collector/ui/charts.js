@@ -25,7 +25,7 @@ export const valueText = (value) => value || "(none)";
  */
 export function rateName({ kind, unit, quantity }) {
   if (kind === "sum") return unit === "nanoseconds" ? timeRateName(quantity) : quantity === "bytes" ? "bytes per second" : "per second";
-  const name = quantity === "waiting" ? "time waited" : unit === "nanoseconds" ? "time" : unit;
+  const name = quantity === "waiting" ? "waiting" : unit === "nanoseconds" ? "time" : unit;
   return kind === "level" ? name : `${name} so far`;
 }
 

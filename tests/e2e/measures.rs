@@ -49,10 +49,10 @@ fn a_heap_reads_as_its_size_and_a_block_profile_as_waiting() {
     for (event, kind) in [("inuse_space", "level"), ("alloc_space", "cumulative")] {
         let answer = top(event);
         let measure = json!({ "mode": "cpu", "event": event, "unit": "bytes", "kind": kind, "quantity": "bytes" });
-        assert_eq!(
-            (amount(&answer, "main.hold", "self"), &answer["measure"]),
-            (HELD, &measure)
-        );
+        assert_eq!(answer["measure"], measure);
+        // The runtime allocates a little on its behalf, when it starts a collection.
+        let held = amount(&answer, "main.hold", "self");
+        assert!((HELD..HELD + (16 << 10)).contains(&held), "{answer}");
         assert!(
             answer["quality"]["samples"].as_u64() < Some(1000),
             "{answer}"
@@ -109,7 +109,7 @@ fn a_heap_reads_as_its_size_and_a_block_profile_as_waiting() {
     );
     let image = fs::read_to_string(&svg).unwrap();
     assert!(
-        image.contains("main.hold (68,15") && image.contains(" bytes, "),
+        image.contains("main.hold (68,1") && image.contains(" bytes, "),
         "{image}"
     );
     let mut view = Process::start(cmd!(pilotlight(), "view", pprof));

@@ -56,7 +56,7 @@ impl MemoryStore {
                 }
             }
         }
-        Ok(snapshots)
+        Ok(snapshots.finish(query))
     }
 }
 

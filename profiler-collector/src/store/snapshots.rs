@@ -21,6 +21,8 @@ use super::{Grouping, MILLISECOND, Query, StoreError, Totals};
 /// The steps between two snapshots of a source take the first one's value, unless the source was
 /// silent for longer than this.
 const MAX_SILENCE: u64 = 600_000 * MILLISECOND;
+const CAME_AND_WENT: &str = "Some processes stopped reporting during the range. Each counts in full, so the total may be more than \
+     was held at any one time. See the timeline, or narrow the range.";
 /// A map of steps with its key, and one step in it.
 const MAP_BYTES: usize = 384;
 const STEP_BYTES: usize = 64;
@@ -118,6 +120,16 @@ impl Snapshots {
         }
         seen.last = seen.last.max(time);
         Ok(())
+    }
+
+    /// Once all are counted, tells `query` if it adds up levels that may never have been held together.
+    pub fn finish(self, query: &Query) -> Self {
+        let ends = || self.latest().map(|(_, time)| time);
+        let spread = ends().max().unwrap_or(0) - ends().min().unwrap_or(0);
+        if self.kind == Kind::Level && self.step.is_none() && spread > MAX_SILENCE {
+            query.note(CAME_AND_WENT);
+        }
+        self
     }
 
     /// What to divide a sample's amount by. `None` leaves it out.

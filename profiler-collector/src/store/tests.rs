@@ -87,6 +87,8 @@ pub(super) fn profiles() -> Vec<Profile> {
         60,
         &[("f", 7)],
     ));
+    let level = metric("inuse_space", Kind::Level);
+    all.push(snapshot(&level, "web3", 1000, &[("f", 1)]));
     // Each of twelve goroutines is in one snapshot of four.
     let (goroutines, names) = (metric("goroutine", Kind::Level), "abcdefghijkl");
     let each = Vec::from_iter((0..12).map(|at| (&names[at..=at], 1)));
@@ -135,6 +137,15 @@ pub(super) fn check_kinds(store: &dyn Store) {
         let found = amounts(store, &query(metric, selector, range));
         assert_eq!(found, expected, "{metric:?} {selector} {range:?}");
     }
+
+    let notes = |range| {
+        store
+            .profile(&query(&level, "", range), false)
+            .unwrap()
+            .notes
+    };
+    assert_eq!(notes(all), [""; 0]);
+    assert!(notes([0, 1200])[0].contains("stopped reporting"));
 
     let steps = |metric, growth| {
         let grouping = Grouping {

@@ -60,7 +60,7 @@ pub(super) fn snapshots(
     query.hold(3 * (sources.len() + times.len()))?;
     matching.samples +=
         &format!(" AND time <= transform({SOURCE}, [{sources}], [{times}], toUInt64(0))");
-    Ok(snapshots)
+    Ok(snapshots.finish(query))
 }
 
 pub(super) fn read(

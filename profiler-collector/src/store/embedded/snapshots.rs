@@ -10,7 +10,7 @@ use super::part::overlap;
 use super::read::Parts;
 use super::scan::{Labels, Needs, Scan};
 use crate::store::snapshots::{Snapshots, source};
-use crate::store::{Query, StoreError};
+use crate::store::{MILLISECOND, Query, StoreError};
 
 const SOURCE_BYTES: usize = 32;
 
@@ -70,7 +70,8 @@ pub(super) fn count(
     };
     let needs = Needs {
         stacks: true,
-        step: snapshots.grain(),
+        // Roughly when each source was last seen matters in any case.
+        step: snapshots.grain().or(Some(60_000 * MILLISECOND)),
         ..Needs::default()
     };
     for part in in_range() {
@@ -88,5 +89,5 @@ pub(super) fn count(
                 .map(|()| 0)
         })?;
     }
-    Ok(snapshots)
+    Ok(snapshots.finish(query))
 }
