@@ -24,7 +24,9 @@ impl Profile {
     /// shorter period. Their `count`s stay as they were.
     pub fn merge(&mut self, other: &Profile) -> Result<(), MergeError> {
         self.check_kind(&other.measure)?;
-        if self.kind() != other.kind() {
+        if self.samples.is_empty() {
+            self.set_kind(other.kind());
+        } else if self.kind() != other.kind() {
             let describe = |it: &Profile| format!("{} ({})", it.measure.event, it.kind());
             return Err(MergeError {
                 ours: describe(self),

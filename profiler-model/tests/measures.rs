@@ -38,6 +38,11 @@ fn our_pprof_keeps_its_kind() {
 #[test]
 fn profiles_of_different_kinds_do_not_merge() {
     let mut sum = heap("alloc_space", Kind::Sum, 0);
+    let mut empty = Profile::new(sum.measure.clone());
+    empty
+        .merge(&heap("alloc_space", Kind::Cumulative, 0))
+        .unwrap();
+    assert_eq!(empty.kind(), Kind::Cumulative);
     let error = sum.merge(&heap("alloc_space", Kind::Cumulative, 0));
     assert!(error.unwrap_err().to_string().contains("cumulative"));
 }
