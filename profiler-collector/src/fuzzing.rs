@@ -189,6 +189,7 @@ impl Subject {
             "measures?",
             "labels?",
             "labels/service_name/values?limit=1000000",
+            "labels/trace_id/values?limit=1000000",
             "series?by=thread_name&limit=1000000",
             "search?function=f&by=host",
         ];

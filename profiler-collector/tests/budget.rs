@@ -6,7 +6,7 @@ use std::io::Write;
 use profiler_collector::fuzzing::{Counting, Subject};
 use profiler_model::format::{Format, Options};
 use profiler_model::{
-    Ending, LabelsId, Language, Line, Location, LocationId, Measure, Profile, Window,
+    Ending, Kind, LabelsId, Language, Line, Location, LocationId, Measure, Profile, Window,
 };
 use prost::Message;
 use prost::encoding::bytes::encode as field;
@@ -78,6 +78,20 @@ const SHAPES: &[(&str, usize, usize, Shape)] = &[
             sample(profile, vec![frame], &[("process_name", &"p".repeat(8000))]);
         },
     ),
+    ("ever new links", 3000, 4, |profile, n| {
+        let frame = location(profile, "f", "");
+        sample(profile, vec![frame], &[]);
+        let ids = [
+            ("trace_id", format!("1{n:031x}")),
+            ("span_id", format!("1{n:015x}")),
+        ];
+        profile.samples.last_mut().unwrap().labels = profile.tables.add_labels(ids);
+    }),
+    ("snapshots of ever new processes", 600, 4, |profile, n| {
+        let frame = location(profile, "f", "");
+        sample(profile, vec![frame], &[("process_pid", &n.to_string())]);
+        profile.set_kind(Kind::Level);
+    }),
     ("ever new notes and losses", 50, 20, |profile, n| {
         let frame = location(profile, "f", "");
         sample(profile, vec![frame], &[]);
