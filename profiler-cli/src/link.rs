@@ -20,9 +20,15 @@ pub fn to_range(url: &str, profiles: &[Profile]) -> String {
     format!("{url}/?from={from}&to={to}&mode={}{event}", main.mode)
 }
 
-/// The same among other data: narrowed to the profiles' services, and to `labels`.
+/// The same among other data: narrowed to that measure's unit and kind, to the profiles' services, and to `labels`.
 pub fn to_stored(url: &str, profiles: &[Profile], labels: &[(String, String)]) -> String {
     let mut link = to_range(url, profiles);
+    let kind = profiles[0].kind();
+    let (stored, _) = profiles[0].measure.canonical(kind);
+    link += &pair(
+        "variant",
+        &format!("{}, {}", stored.amount_unit(), kind.name()),
+    );
     let services = Vec::from_iter(profiles.iter().flat_map(services).collect::<BTreeSet<_>>());
     if let [service] = services[..] {
         link += &pair("service", service);

@@ -8,7 +8,7 @@ use profiler_model::Mode;
 
 use crate::security::ServerArgs;
 use crate::shutdown::Shutdown;
-use crate::{input, link};
+use crate::{answers, input, link};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +35,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         input::add_labels(profile, &args.file, &[]);
     }
     let page = link::to_range("", &profiles);
+
+    for caption in profiles.iter().filter_map(|profile| profile.caption()) {
+        eprintln!("{}", answers::plain(&caption));
+    }
 
     let shutdown = Shutdown::listen()?;
     let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?;

@@ -19,6 +19,7 @@ mod jit_writers;
 mod kernel_names;
 mod labels;
 mod libraries;
+mod measures;
 mod names;
 mod networks;
 mod node;

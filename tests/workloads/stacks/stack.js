@@ -20,7 +20,7 @@ function show(step) {
 if (process.execArgv.includes("--allow-natives-syntax")) new Function("f", "%NeverOptimizeFunction(f)")(show);
 
 function stay(step) {
-  for (let i = 0, n = 0; i < 3; i += step) { n = ((n || show(step)) & 0x3fffff) + 1; if (naps && n === 0x100000) Atomics.wait(cell, 0, 0, 30); }
+  for (let i = 0, n = 0; i < 3; i += step) { n = ((n || show(step)) & 0x3fffff) + 1; if (naps && n % 0x10000 === 0) Atomics.wait(cell, 0, 0, 10); }
 }
 
 class Cart {

@@ -16,7 +16,7 @@ function show(): int
 
 function stay(bool $naps): void
 {
-    for ($n = 0;;) { $n = ($n ?: show()) + 1; $naps && $n % 500000 === 0 && usleep(30000); }
+    for ($n = 0;;) { $n = ($n ?: show()) + 1; $naps && $n % 20000 === 0 && usleep(10000); }
 }
 
 class Cart

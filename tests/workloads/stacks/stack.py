@@ -16,7 +16,7 @@ def show():
 
 def stay(naps):
     n = 0
-    while True: n = (n or show()) + 1; naps and n % 50000 == 0 and time.sleep(0.03)
+    while True: n = (n or show()) + 1; naps and n % 5000 == 0 and time.sleep(0.01)
 
 
 class Cart:
