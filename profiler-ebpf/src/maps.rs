@@ -107,7 +107,7 @@ impl<T: bytemuck::Pod> Shared<T> {
 /// # Safety
 /// While the result lives, nothing else uses that value, on this CPU or another.
 #[inline(always)]
-pub unsafe fn entry<T>(array: &'static Array<T>, index: u32) -> Option<&'static mut T> {
+pub unsafe fn entry<T>(array: &Array<T>, index: u32) -> Option<&'static mut T> {
     // SAFETY: array values live as long as the programs, and the caller vouches for the rest.
     array.get_ptr_mut(index).map(|value| unsafe { &mut *value })
 }

@@ -18,10 +18,15 @@ import (
 
 var sink int
 
-// Has no frame.
+// Has no frame. It is long enough to get its share of samples, wherever a CPU lets interrupts land.
 //
 //go:noinline
-func leaf(n int) int { return n*n + 1 }
+func leaf(n int) int {
+	for i := 0; i < 6; i++ {
+		n = n*n + 1
+	}
+	return n
+}
 
 // Is mostly prologue and epilogue.
 //

@@ -22,10 +22,13 @@ const REMEMBERED_PLACES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// Longer names are decoded each time, so that the cache stays small.
 const REMEMBERED_BYTES: usize = 512;
 
-/// By function and position: most frames of a new stack have been seen in another. A function's key
+/// A function's key, and a position in it.
+type Place = (u64, u64);
+
+/// Most frames of a new stack have been seen in another. A function's key
 /// is made from its content, so all processes of a binary share this.
 #[derive(Clone)]
-pub(super) struct Places(Arc<Mutex<LruCache<(u64, u64), Functions, FxBuildHasher>>>);
+pub(super) struct Places(Arc<Mutex<LruCache<Place, Functions, FxBuildHasher>>>);
 
 impl Places {
     pub fn new() -> Self {
