@@ -6,9 +6,7 @@ use std::{env, fs};
 use prost::Message;
 
 /// These answers had no notes at first, and are unchanged where there are none.
-const RARE: &str = "#[serde(default, skip_serializing_if = \"Vec::is_empty\")]";
-/// An older collector's answer lacks it.
-const LATER: &str = "#[serde(default)]";
+const RARE: &str = "#[serde(skip_serializing_if = \"Vec::is_empty\")]";
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto/query.proto");
@@ -19,13 +17,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .btree_map(["."])
         .disable_comments(["."])
         .message_attribute(".", "#[derive(serde::Serialize, serde::Deserialize)]")
-        .message_attribute("Query", "#[serde(default, deny_unknown_fields)]")
+        // An older collector's answer lacks the later fields.
+        .message_attribute(".", "#[serde(default)]")
+        .message_attribute("Query", "#[serde(deny_unknown_fields)]")
         .field_attribute("self", "#[serde(rename = \"self\")]")
         .field_attribute("MeasuresAnswer.notes", RARE)
         .field_attribute("LabelNamesAnswer.notes", RARE)
-        .field_attribute("MeasureKind.kind", LATER)
-        .field_attribute("MeasureKind.quantity", LATER)
-        .field_attribute("SeriesAnswer.total", LATER)
         .compile_fds(descriptors)?;
     Ok(())
 }

@@ -4,6 +4,10 @@ use std::borrow::Cow;
 
 /// Of a process: the service that it belongs to.
 pub const SERVICE_NAME: &str = "service_name";
+/// Of a process: the version of its service.
+pub const SERVICE_VERSION: &str = "service_version";
+/// Of a process: its service's stage, such as `production`.
+pub const STAGE: &str = "deployment_environment_name";
 /// Of a process: the host that it runs on.
 pub const HOST: &str = "host";
 /// Of a process: its id.
@@ -79,7 +83,7 @@ impl Class {
             STATE | ENDPOINT | "http_route" | "span_name" => Self::Activity,
             CONTAINER_ID | PROCESS_SCRIPT | SYSTEMD_UNIT | K8S_POD | K8S_NAMESPACE
             | K8S_CONTAINER | K8S_WORKLOAD | K8S_WORKLOAD_KIND => Self::Workload,
-            SERVICE_NAME | HOST => Self::Identity,
+            SERVICE_NAME | SERVICE_VERSION | STAGE | HOST => Self::Identity,
             _ => return None,
         })
     }

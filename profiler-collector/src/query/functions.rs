@@ -103,6 +103,7 @@ fn rows<'a>(tallies: impl IntoIterator<Item = (Place<'a>, Tally)>, limit: usize)
         line: place.line,
         self_: tally.own,
         total: tally.total,
+        ..Default::default()
     };
     tallies.into_iter().take(limit).map(row).collect()
 }
@@ -127,6 +128,7 @@ pub(crate) fn top(call: &Call) -> Result<api::TopAnswer, Failure> {
             incomplete_reasons: quality.incomplete_reasons,
         }),
         notes: profile.notes.clone(),
+        ..Default::default()
     })
 }
 
@@ -169,6 +171,7 @@ pub(crate) fn calls(call: &Call) -> Result<api::CallsAnswer, Failure> {
         callees: rows(callees, limit),
         lines: rows(lines, limit),
         notes: profile.notes.clone(),
+        ..Default::default()
     })
 }
 
@@ -209,6 +212,7 @@ pub fn difference(base: &Profile, new: &Profile, lines: bool) -> api::DiffAnswer
                 total: after.total,
                 self_change: change(before.own, after.own),
                 total_change: change(before.total, after.total),
+                ..Default::default()
             }),
     );
     rows.sort_by(|a, b| {
@@ -225,5 +229,6 @@ pub fn difference(base: &Profile, new: &Profile, lines: bool) -> api::DiffAnswer
         total,
         rows,
         notes: Vec::from_iter(notes),
+        ..Default::default()
     }
 }
