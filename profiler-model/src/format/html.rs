@@ -1,16 +1,18 @@
-//! The viewer and one profile, as a page that needs no other file.
+//! The viewer and one profile, or two that are compared, as a page that needs no other file.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::Serialize;
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use super::{FlameGraph, Format, Options};
-use crate::Profile;
+use super::{FlameGraph, Format, Options, printable};
+use crate::{Profile, label};
 
 macro_rules! files {
     ($($name:literal,)*) => { &[$(($name, include_str!(concat!("../viewer/", $name))),)*] };
@@ -24,8 +26,11 @@ pub const VIEWER_FILES: &[(&str, &str)] = files![
     "state.js",
     "units.js",
     "theme.js",
+    "search.js",
     "calls.js",
+    "functions.js",
     "totals.js",
+    "comparison.js",
     "boxes.js",
     "palette.js",
     "paint.js",
@@ -33,25 +38,114 @@ pub const VIEWER_FILES: &[(&str, &str)] = files![
     "flame.js",
     "table.js",
     "details.js",
+    "source.js",
+    "causes.js",
     "trust.js",
     "toolbar.js",
+    "reading.js",
     "viewer.js",
 ];
 
+/// The text of a source file.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SourceText {
+    /// From its first line on. Empty if it was not found.
+    pub text: String,
+    /// Where it was read. Empty if it was not found.
+    pub found_in: String,
+    /// Why it is missing, or may not be what ran.
+    pub warning: String,
+}
+
+/// What an HTML file holds besides its profile.
+#[derive(Debug, Default)]
+pub struct Page {
+    /// What was profiled. The profile's date is added. If empty, the busiest process's name.
+    pub title: String,
+    /// By the name that the profile has for the file.
+    pub sources: BTreeMap<String, SourceText>,
+}
+
+/// `viewer/standalone.js` reads it.
 #[derive(Serialize)]
-struct Data {
+struct Data<'a> {
     graph: FlameGraph,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base: Option<FlameGraph>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comparison: Option<&'a Value>,
+    sources: &'a BTreeMap<String, SourceText>,
     /// What the page offers to download: gzipped files in base64, by format.
     files: BTreeMap<&'static str, String>,
 }
 
+impl Page {
+    /// Writes the viewer with `profile`, which should still have its runtime frames.
+    pub fn write(
+        &self,
+        profile: &Profile,
+        options: Options,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        self.write_against(None, profile, options, out)
+    }
+
+    /// `base` is a baseline, and the API's `Comparison` of the two.
+    pub(super) fn write_against(
+        &self,
+        base: Option<(&Profile, &Value)>,
+        profile: &Profile,
+        options: Options,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let graph = |profile| FlameGraph::new(profile, Options { lines: true });
+        let data = Data {
+            graph: graph(profile),
+            base: base.map(|(base, _)| graph(base)),
+            comparison: base.map(|(_, comparison)| comparison),
+            sources: &self.sources,
+            files: downloads(profile, options)?,
+        };
+        document(&self.dated_title(profile), &data, out)
+    }
+
+    fn dated_title(&self, profile: &Profile) -> String {
+        let subject = match self.title.as_str() {
+            "" => busiest_process(profile).unwrap_or("Pilotlight profile"),
+            title => title,
+        };
+        if profile.window.start == 0 {
+            return subject.into();
+        }
+        let start = UNIX_EPOCH + Duration::from_nanos(profile.window.start);
+        let date = humantime::format_rfc3339_seconds(start).to_string();
+        format!(
+            "{subject} · {}",
+            date.replace('T', " ").replace('Z', " UTC")
+        )
+    }
+}
+
 pub(super) fn write(profile: &Profile, options: Options, out: &mut dyn Write) -> io::Result<()> {
-    let data = Data {
-        graph: FlameGraph::new(profile, Options { lines: true }),
-        files: downloads(profile, options)?,
-    };
+    Page::default().write(profile, options, out)
+}
+
+fn busiest_process(profile: &Profile) -> Option<&str> {
+    let mut totals = BTreeMap::<_, u64>::new();
+    for sample in &profile.samples {
+        if let Some(name) = profile.tables.label(sample.process, label::PROCESS_NAME) {
+            let total = totals.entry(name).or_default();
+            *total = total.saturating_add(sample.value);
+        }
+    }
+    let busiest = totals.into_iter().max_by_key(|&(_, total)| total);
+    busiest.map(|(name, _)| name)
+}
+
+fn document(title: &str, data: &Data, out: &mut dyn Write) -> io::Result<()> {
+    let title = printable(title).replace('&', "&amp;").replace('<', "&lt;");
     // With no `<` in it, the data cannot end its element or open a comment.
-    let data = serde_json::to_string(&data)?.replace('<', "\\u003c");
+    let data = serde_json::to_string(data)?.replace('<', "\\u003c");
     let style = String::from_iter(files(".css"));
     let script = one_module(files(".js").chain([include_str!("../viewer/standalone.js")]));
     let [style_hash, script_hash] =
@@ -64,7 +158,7 @@ pub(super) fn write(profile: &Profile, options: Options, out: &mut dyn Write) ->
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; script-src 'sha256-{script_hash}'; style-src 'sha256-{style_hash}'; img-src data:; base-uri 'none'; form-action 'none'; require-trusted-types-for 'script'">
-<title>Pilotlight profile</title>
+<title>{title}</title>
 <link rel="icon" href="data:,">
 <style>{style}</style>
 </head>

@@ -2,7 +2,7 @@
 // so a zoom costs what is on the screen and not what is in the profile.
 
 /** @import { Call, CallTree, Func } from "./calls.js" */
-/** @import { Comparison } from "./totals.js" */
+/** @import { Comparison } from "./comparison.js" */
 
 /**
  * @typedef {object} Zoom
@@ -107,7 +107,7 @@ export class Box {
   /** In a comparison both sides count alike, so that what vanished has a width too. */
   #weigh() {
     const { comparison } = this.view;
-    this.weight = comparison ? this.total / comparison.total + this.baseTotal / comparison.baseTotal : this.total;
+    this.weight = comparison ? comparison.weight(this.total, this.baseTotal) : this.total;
   }
 }
 
@@ -177,7 +177,7 @@ export function zoomToText({ box, slice }) {
 export function zoomFromText(box, text) {
   const [path, ...range] = text.split("_");
   for (const hash of path.split(".").filter(Boolean).map((step) => parseInt(step, 36))) {
-    const child = box.children.find(({ func }) => func.hash === hash);
+    const child = box.children.find(({ func }) => func.hash === hash) ?? box.children.find(({ func }) => func.nameHash === hash);
     if (!child) return { box };
     box = child;
   }

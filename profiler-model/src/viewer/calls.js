@@ -1,7 +1,15 @@
 // Turns one profile, or two that are compared, into the tree of calls that the view asks for.
 
 /**
- * @typedef {{name: string, kind: string, source?: [string, number], inlined?: boolean, runtime?: boolean}} Frame
+ * @typedef {object} Frame
+ * @property {string} name
+ * @property {string} kind
+ * @property {string} [origin] Its function's file or module.
+ * @property {number} [start_line] Of a closure.
+ * @property {boolean} [mine] Whether it is the user's own code.
+ * @property {[string, number]} [source]
+ * @property {boolean} [inlined]
+ * @property {boolean} [runtime]
  *
  * @typedef {object} Quality
  * @property {number} samples
@@ -26,11 +34,16 @@
  * @property {Quality} quality
  * @property {string[]} notes
  *
- * @typedef {object} Func A function: all frames of one name and kind.
+ * @typedef {object} Func A function: all frames of one name, kind, origin and start line.
  * @property {string} name
  * @property {string} kind
- * @property {string} key Its kind and name, which is how the state names it.
- * @property {number} hash
+ * @property {string} origin
+ * @property {number} start_line
+ * @property {string} key How the state names it: by kind and name alone, unless it has a namesake.
+ * @property {number} hash Of its key.
+ * @property {number} nameHash Of its kind and name.
+ * @property {Func[]} namesakes All of its kind and name, itself among them.
+ * @property {boolean} runtime Whether some of its frames are a runtime's own.
  * @property {boolean} matched Whether the search finds it.
  *
  * @typedef {{total: number, self: number, baseTotal: number, baseSelf: number}} Amounts
@@ -50,43 +63,27 @@
  * @property {boolean} runtime Whether runtime frames are shown.
  * @property {boolean} kernel
  * @property {boolean} native Whether the native code that a script calls is shown.
+ * @property {boolean} [scripts] Whether all that a script calls, in the kernel too, counts for the script.
+ * @property {boolean} [mine] Whether only the user's own code is shown.
+ * @property {string[]} [revealed] The keys of a runtime's functions that are shown even so.
  * @property {string[]} hidden The keys of functions whose time goes to their callers.
  * @property {string | null} focus The key of the function at which stacks start.
  * @property {boolean} collapse Whether a call of a function that is already on the stack joins that call.
  */
 
-/** @param {{name: string, kind: string}} frame */
-export const keyOf = (frame) => `${frame.kind}:${frame.name}`;
+/** @param {{name: string, kind: string, origin?: string, start_line?: number}} frame */
+export function keyOf({ kind, name, origin = "", start_line }) {
+  return `${kind}:${name}${origin || start_line ? `@${origin}` : ""}${start_line ? `:${start_line}` : ""}`;
+}
 
-/** @param {Func} func */
+/** @param {{kind: string}} func */
 export const isCode = (func) => !["root", "process", "marker"].includes(func.kind);
 
 /**
  * Whether it is of a language that runs on a runtime.
- * @param {Func} func
+ * @param {{kind: string}} func
  */
 export const isScript = (func) => isCode(func) && !["native", "kernel", "go", "jit"].includes(func.kind);
-
-/**
- * A name as its namespace or class, which is the first thing to go when space is short, and the rest.
- * @param {Func} func
- */
-export function splitName(func) {
-  // In native code a dot starts a compiler's suffix, as in `parse.cold`.
-  const own = (["native", "kernel"].includes(func.kind) ? /(?<=::)\w{3,}$/ : /(?<=::|[\\.])\w{3,}$/).exec(func.name);
-  return own && isCode(func) ? [func.name.slice(0, own.index), own[0]] : ["", func.name];
-}
-
-/**
- * @param {Frame} frame
- * @returns {Func}
- */
-function newFunc(frame) {
-  const key = keyOf(frame);
-  let hash = 0x811c9dc5; // FNV-1a
-  for (let i = 0; i < key.length; i++) hash = Math.imul(hash ^ key.charCodeAt(i), 0x01000193);
-  return { name: frame.name, kind: frame.kind, key, hash: hash >>> 0, matched: false };
-}
 
 /**
  * @param {Func} func
@@ -114,19 +111,15 @@ export class CallTree {
   #byFunc = new Map();
 
   /**
-   * @param {Graph} graph
-   * @param {Graph | undefined} base
+   * @param {import("./functions.js").Functions} functions
    * @param {Shaping} shaping
-   * @param {Map<string, Func>} funcs By key. Trees that share it share their functions.
    */
-  constructor(graph, base, shaping, funcs = new Map()) {
-    const all = { name: "all", kind: "root" };
-    this.funcs = funcs;
-    this.root = newCall(newFunc(all), all, null);
+  constructor(functions, shaping) {
+    this.functions = functions;
+    this.root = newCall(functions.root, functions.root, null);
     /** Parents first. */
     this.calls = [this.root];
-    this.#add(graph, "self", shaping);
-    if (base) this.#add(base, "baseSelf", shaping);
+    functions.sides.forEach(({ graph, funcs }, i) => this.#add(graph, funcs, i ? "baseSelf" : "self", shaping));
     for (let i = this.calls.length - 1; i >= 0; i--) {
       const call = this.calls[i];
       call.index = i;
@@ -141,25 +134,33 @@ export class CallTree {
 
   /**
    * @param {Graph} graph
+   * @param {Func[]} funcs Of each of its frames.
    * @param {"self" | "baseSelf"} side
    * @param {Shaping} shaping
    */
-  #add(graph, side, shaping) {
-    const funcs = graph.frames.map((frame) => {
-      const func = this.funcs.get(keyOf(frame)) ?? newFunc(frame);
-      this.funcs.set(func.key, func);
-      const hidden = (frame.runtime && !shaping.runtime) || (frame.kind === "kernel" && !shaping.kernel);
-      return hidden || shaping.hidden.includes(func.key) ? null : func;
+  #add(graph, funcs, side, shaping) {
+    const [hidden, revealed, focused] = [shaping.hidden, shaping.revealed ?? [], [shaping.focus]].map(
+      (keys) => new Set(keys.flatMap((key) => this.functions.named(key))),
+    );
+    const shown = graph.frames.map((frame, index) => {
+      const func = funcs[index];
+      if (hidden.has(func) || (frame.runtime && !shaping.runtime && !revealed.has(func))) return false;
+      return (frame.kind !== "kernel" || shaping.kernel) && (!shaping.mine || frame.mine || !isCode(frame));
     });
+    const absorbed = funcs.map(({ kind }) => (kind === "native" && !shaping.native) || (shaping.scripts && ["native", "kernel"].includes(kind)));
+    const scripts = funcs.map(isScript);
     /** @type {(Call | null)[]} By depth, the call that gets the time of the latest node; null outside the focus. */
     const owners = [];
+    /** @type {boolean[]} By depth, whether the latest node is a script's, or was called by one. */
+    const scripted = [];
     const top = shaping.focus === null ? this.root : null;
     for (const [depth, index, total] of graph.nodes) {
       const func = funcs[index];
       const above = depth ? owners[depth - 1] : top;
+      scripted[depth] = scripts[index] || (depth > 0 && scripted[depth - 1]);
       let owner = above;
-      const absorbed = !shaping.native && func?.kind === "native" && above && isScript(above.func);
-      if (func && !absorbed && (above || func.key === shaping.focus)) {
+      // A stack starts at the focus, whatever else would hide it.
+      if (above ? shown[index] && !(absorbed[index] && scripted[depth]) : focused.has(func)) {
         owner = shaping.collapse ? enclosingCall(above, func) : null;
         owner ??= this.#enter(newCall(func, graph.frames[index], above ?? this.root));
       }
@@ -185,12 +186,9 @@ export class CallTree {
   }
 
   /**
-   * Marks what a search finds, and returns the amounts of the stacks that hold a match.
-   * @param {string} text Any part of a name, in any case, or a regular expression between slashes.
+   * Marks the calls of the functions that are `matched`, and returns the amounts of the stacks that hold one.
    */
-  search(text) {
-    const matches = matcher(text);
-    for (const func of this.funcs.values()) func.matched = text !== "" && matches(func.name);
+  search() {
     const found = { total: 0, baseTotal: 0 };
     for (const call of this.calls) {
       call.matchBelow = call.func.matched;
@@ -205,21 +203,4 @@ export class CallTree {
     }
     return found;
   }
-}
-
-/**
- * @param {string} text
- * @returns {(name: string) => boolean}
- */
-function matcher(text) {
-  if (/^\/.+\/$/.test(text)) {
-    try {
-      const pattern = new RegExp(text.slice(1, -1), "i");
-      return (name) => pattern.test(name);
-    } catch {
-      // Not a regular expression, so it is plain text.
-    }
-  }
-  const lower = text.toLowerCase();
-  return (name) => name.toLowerCase().includes(lower);
 }

@@ -88,7 +88,7 @@ export function chip(text, remove) {
 }
 
 /**
- * A button that opens a panel. Escape, or a click elsewhere, closes it.
+ * A button that opens a panel. Escape, or a click elsewhere, closes it. So does a choice in one of the class `menu`.
  * @param {Child[]} summary
  * @param {Child[]} content
  */
@@ -100,8 +100,9 @@ export function popup(summary, ...content) {
 function closePopups(event) {
   const escape = event instanceof KeyboardEvent && event.key === "Escape";
   for (const open of document.querySelectorAll("details.popup[open]")) {
-    if (escape) open.querySelector("summary")?.focus();
-    if (escape || (event.type === "click" && !event.composedPath().includes(open))) open.removeAttribute("open");
+    const chosen = event.type === "click" && event.target instanceof Element && event.target.closest(".menu button") && open.contains(event.target);
+    if (escape || chosen) open.querySelector("summary")?.focus();
+    if (escape || chosen || (event.type === "click" && !event.composedPath().includes(open))) open.removeAttribute("open");
   }
 }
 addEventListener("click", closePopups);

@@ -9,7 +9,7 @@ import { systemIsDark } from "./theme.js";
 import { describeTile, hideTooltip, showTooltip } from "./tooltip.js";
 
 /** @import { Box, Tile, Zoom } from "./boxes.js" */
-/** @typedef {{root: Box, zoom: string, searching: boolean, selected?: import("./calls.js").Func, reading: import("./viewer.js").Reading}} FlameView */
+/** @typedef {{root: Box, zoom: string, searching: boolean, selected?: import("./calls.js").Func, reading: import("./reading.js").Reading}} FlameView */
 
 export class Flame {
   #canvas = element("canvas", "");
@@ -29,10 +29,14 @@ export class Flame {
   /** @type {Box | undefined} The box that the keyboard is on. */
   #cursor;
 
-  constructor() {
+  /** @param {() => void} clicked Called once a click has changed the state. */
+  constructor(clicked) {
     new ResizeObserver(() => this.#layOut()).observe(this.element);
     systemIsDark.addEventListener("change", () => this.#paint());
-    this.element.onscroll = () => this.#paint();
+    this.element.onscroll = () => {
+      this.#describeCursor();
+      this.#paint();
+    };
     this.element.onkeydown = (event) => this.#press(event);
     this.element.onblur = () => this.#moveCursor(undefined);
     this.#canvas.onpointerleave = hideTooltip;
@@ -44,7 +48,9 @@ export class Flame {
     };
     this.#canvas.onclick = (event) => {
       const tile = this.#tileAt(event);
-      if (tile) this.#open(tile);
+      if (!tile) return;
+      this.#open(tile);
+      clicked();
     };
   }
 
@@ -126,15 +132,26 @@ export class Flame {
     this.#cursor = box;
     hideTooltip();
     if (box && this.#view) {
-      const find = () => this.#rows[box.depth]?.find((tile) => tile.box === box && !tile.slice);
       // A box that is too narrow, or outside the zoom, comes into view.
-      if (!find()) change({ zoom: zoomToText({ box }) }, true);
+      if (!this.#tileOf(box)) change({ zoom: zoomToText({ box }) }, true);
       const y = box.depth * ROW_HEIGHT;
       const { scrollTop, clientHeight } = this.element;
       this.element.scrollTop = Math.min(y, Math.max(scrollTop, y + ROW_HEIGHT - clientHeight));
-      const { left, top } = this.element.getBoundingClientRect();
-      showTooltip(left + (find()?.x ?? 0), top + y - this.element.scrollTop + 8, ...describeTile({ box }, this.#view.reading));
+      this.#describeCursor();
     }
     this.#paint();
+  }
+
+  /** @param {Box} box */
+  #tileOf(box) {
+    return this.#rows[box.depth]?.find((tile) => tile.box === box && !tile.slice);
+  }
+
+  #describeCursor() {
+    const box = this.#cursor;
+    if (!box || !this.#view) return;
+    const { left, top, height } = this.element.getBoundingClientRect();
+    const y = box.depth * ROW_HEIGHT - this.element.scrollTop + 8;
+    if (y >= 0 && y < height) showTooltip(left + (this.#tileOf(box)?.x ?? 0), top + y, ...describeTile({ box }, this.#view.reading));
   }
 }

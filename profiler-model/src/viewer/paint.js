@@ -1,6 +1,6 @@
 // Draws the tiles of a flame graph on a canvas.
 
-import { splitName } from "./calls.js";
+import { boxLabel } from "./functions.js";
 import { boxColour } from "./palette.js";
 
 /** @import { Box, Tile } from "./boxes.js" */
@@ -91,21 +91,10 @@ function paintBox(context, tile, y, scene, pen) {
     context.fill();
   }
   const letters = Math.floor((width - 2 * PADDING) / pen.letter);
-  if (letters >= 3) context.fillText(shortened(box.func, letters), x + PADDING, y + BOX_HEIGHT / 2 + 1, width - PADDING);
+  if (letters >= 3) context.fillText(boxLabel(box.func, letters), x + PADDING, y + BOX_HEIGHT / 2 + 1, width - PADDING);
   if (box === scene.cursor || box.func === scene.selected) {
     context.strokeStyle = box === scene.cursor ? "#1668dc" : pen.text;
     context.lineWidth = box === scene.cursor ? 3 : 1.5;
     context.strokeRect(x + 1, y + 1, Math.max(width - 2, 0), BOX_HEIGHT - 2);
   }
-}
-
-/**
- * @param {Func} func
- * @param {number} letters
- */
-function shortened(func, letters) {
-  if (func.name.length <= letters) return func.name;
-  const [, own] = splitName(func);
-  if (own.length < letters) return `…${func.name.slice(1 - letters)}`;
-  return own.length === letters ? own : `${own.slice(0, letters - 1)}…`;
 }

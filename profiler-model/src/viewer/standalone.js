@@ -1,12 +1,22 @@
-// The page of an HTML file: the viewer, over the profile that the file holds.
+// The page of an HTML file: the viewer, over the profile or the comparison that the file holds.
 
 import { element, notice } from "./dom.js";
+import { embeddedSource } from "./source.js";
 import { watchState } from "./state.js";
 import { logo, themeButton } from "./theme.js";
 import { trustPanel } from "./trust.js";
 import { Viewer } from "./viewer.js";
 
-/** @type {{graph: import("./calls.js").Graph, files: Record<string, string>}} */
+/**
+ * @typedef {object} Embedded What `format/html.rs` writes.
+ * @property {import("./calls.js").Graph} graph
+ * @property {import("./calls.js").Graph} [base]
+ * @property {import("./causes.js").Verdict} [comparison]
+ * @property {Parameters<typeof embeddedSource>[0]} sources
+ * @property {Record<string, string>} files
+ */
+
+/** @type {Embedded} */
 const embedded = JSON.parse(document.getElementById("profile")?.textContent ?? "");
 
 /** @param {string} format */
@@ -17,15 +27,17 @@ async function unpack(format) {
 }
 
 function showEmbedded() {
-  const { graph } = embedded;
+  const { graph, base, comparison, sources } = embedded;
   const main = element("main", "standalone");
-  document.body.append(element("header", "row top", logo(), element("span", "spacer"), themeButton()), main);
+  const title = element("h1", { className: "subject", title: document.title }, document.title);
+  document.body.append(element("header", "row top", logo(), title, themeButton()), main);
   if (!graph.total) {
     main.append(element("div", "card", notice("This profile has no samples", graph.quality.lost > 0 && trustPanel(graph))));
     return;
   }
   const viewer = new Viewer();
-  const subject = { main: { graph, duration: graph.duration_nanos }, download: unpack };
+  const side = (/** @type {Embedded["graph"]} */ graph) => ({ graph, duration: graph.duration_nanos });
+  const subject = { main: side(graph), base: base && side(base), comparison, source: embeddedSource(sources), download: unpack };
   main.append(viewer.element);
   watchState(() => viewer.show(subject));
 }

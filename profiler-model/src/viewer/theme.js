@@ -1,7 +1,7 @@
 // The logo, and the choice between the light and the dark theme.
 
 import { element, shape } from "./dom.js";
-import { change, readState, watchState } from "./state.js";
+import { prefer, readState, watchState } from "./state.js";
 
 export const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
 
@@ -16,7 +16,7 @@ export function themeButton() {
   watchState(() => (document.documentElement.dataset.theme = readState().get("theme") ?? ""));
   const onclick = () => {
     const dark = (readState().get("theme") ?? (systemIsDark.matches ? "dark" : "light")) === "dark";
-    change({ theme: dark ? "light" : "dark" }, true);
+    prefer({ theme: dark ? "light" : "dark" });
   };
   const title = "Switch between light and dark";
   const ring = shape("circle", { cx: 8, cy: 8, r: 6 });

@@ -1,7 +1,9 @@
 // The viewer's controls: search, the shape of the stacks, units and downloads.
 
 import { chip, choice, element, fill, popup, toggle } from "./dom.js";
-import { change, readState } from "./state.js";
+import { distinction } from "./functions.js";
+import { SearchBox } from "./search.js";
+import { change } from "./state.js";
 import { unitsOf } from "./units.js";
 
 /** @type {Record<string, string>} The file's name for each format. */
@@ -11,6 +13,7 @@ export const DOWNLOADS = { pprof: "profile.pb.gz", folded: "profile.folded", svg
 
 /** @type {Switch[]} */
 const SHAPE_SWITCHES = [
+  ["only_mine", "Only my code", "Hide runtimes, standard libraries and dependencies. Their time goes to the code that called them"],
   ["inverted", "Inverted", "Start from the functions that were running, with their callers below"],
   ["collapse", "Collapse recursion", "Draw a function once in each stack"],
 ];
@@ -23,7 +26,7 @@ const SCRIPT_SWITCHES = [
 const KERNEL_SWITCH = ["no_kernel", "Kernel", "Show the kernel's frames"];
 
 export class Toolbar {
-  #search = element("input", { type: "search", placeholder: "Search functions ( / )", ariaLabel: "Search functions", spellcheck: false });
+  #search = new SearchBox("search", "Search functions", { function: null }).element;
   #matched = element("output", "matched");
   #switches = element("div", "row");
   #chips = element("div", "row chips");
@@ -31,27 +34,18 @@ export class Toolbar {
 
   /** @param {() => void} nextMatch */
   constructor(nextMatch) {
-    // All of one search is one step in the history.
-    this.#search.oninput = () => change({ search: this.#search.value || null, function: null }, readState().has("search"));
     this.#search.onkeydown = (event) => void (event.key === "Enter" && nextMatch());
-    addEventListener("keydown", (event) => {
-      if (event.key !== "/" || event.target instanceof HTMLInputElement || !this.element.isConnected) return;
-      event.preventDefault();
-      this.#search.select();
-      this.#search.focus();
-    });
   }
 
   /**
    * @param {URLSearchParams} state
-   * @param {import("./viewer.js").Reading} reading
+   * @param {import("./reading.js").Reading} reading
+   * @param {import("./functions.js").Functions} functions
    * @param {string} matched What the search found.
    * @param {boolean} hasScripts
    */
-  show(state, reading, matched, hasScripts) {
-    const search = state.get("search") ?? "";
-    if (this.#search.value !== search) this.#search.value = search;
-    this.#matched.textContent = search && matched;
+  show(state, reading, functions, matched, hasScripts) {
+    this.#matched.textContent = matched;
     const control = (/** @type {Switch} */ [key, text, title]) =>
       toggle(text, state.has(key) !== key.startsWith("no_"), () => change({ [key]: !state.has(key), zoom: null }), title);
     const frames = [...(hasScripts ? SCRIPT_SWITCHES : []), KERNEL_SWITCH].map(control);
@@ -59,26 +53,45 @@ export class Toolbar {
       this.#switches,
       ...SHAPE_SWITCHES.map(control),
       element("div", "row", element("span", "muted label", "Frames"), element("div", { className: "switch", role: "group", ariaLabel: "Frames" }, ...frames)),
+      reading.comparison && choice("Compare by", reading.ways, reading.comparison.per, (per) => change({ per, unit: null, zoom: null })),
       choice("Unit", unitsOf(reading.scale), reading.unit, (unit) => change({ unit })),
     );
 
-    const name = (/** @type {string} */ key) => key.slice(key.indexOf(":") + 1);
+    /** @param {string} key */
+    const name = (key) => {
+      const found = functions.named(key);
+      return found.length === 1 ? `${found[0].name} ${distinction(found[0])}`.trim() : key.slice(key.indexOf(":") + 1);
+    };
+    /** @param {import("./state.js").Patch} patch */
+    const lift = (patch) => {
+      // The chip goes, and would take the keyboard's place with it.
+      this.#switches.querySelector("button")?.focus();
+      change({ ...patch, zoom: null });
+    };
     const [focus, hidden] = [state.get("focus"), state.getAll("hide")];
     fill(
       this.#chips,
-      focus && chip(`Focus: ${name(focus)}`, () => change({ focus: null, zoom: null })),
-      ...hidden.map((key) => chip(`Hidden: ${name(key)}`, () => change({ hide: hidden.filter((other) => other !== key), zoom: null }))),
+      focus && chip(`Focus: ${name(focus)}`, () => lift({ focus: null })),
+      ...hidden.map((key) => chip(`Hidden: ${name(key)}`, () => lift({ hide: hidden.filter((other) => other !== key) }))),
     );
   }
 }
 
 /** @param {(format: string) => string | Promise<string>} locate Gives the address of a file. */
 export function downloadMenu(locate) {
+  const failure = element("p", { className: "warning failure", role: "alert" });
   const items = Object.entries(DOWNLOADS).map(([format, download]) => {
-    const onclick = async () => element("a", { href: await locate(format), download }).click();
+    const onclick = async () => {
+      failure.textContent = "";
+      try {
+        element("a", { href: await locate(format), download }).click();
+      } catch (error) {
+        failure.textContent = `${download} was not downloaded. ${error instanceof Error ? error.message : error}`;
+      }
+    };
     return element("button", { onclick }, format === "svg" ? "SVG" : format, element("span", "muted", download));
   });
   const menu = popup(["Download"], ...items);
   menu.classList.add("menu");
-  return menu;
+  return [menu, failure];
 }

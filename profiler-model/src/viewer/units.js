@@ -33,6 +33,32 @@ export function points(difference) {
   return `${size === "0.0" ? "" : difference > 0 ? "+" : "−"}${size} pp`;
 }
 
+/** @param {number} ratio 0.12 is "+12%". */
+export function signedPercent(ratio) {
+  const size = count(Math.abs(ratio * 100));
+  return `${size === "0" ? "" : ratio > 0 ? "+" : "−"}${size}%`;
+}
+
+const graphemes = new Intl.Segmenter();
+
+/**
+ * As a reader counts them: an emoji is one, however many code points it has.
+ * @param {string} text
+ */
+export const characters = (text) => (/^[ -~]*$/.test(text) ? text.split("") : Array.from(graphemes.segment(text), ({ segment }) => segment));
+
+/**
+ * Cuts out the middle, since names that start alike often differ at the end.
+ * @param {string} text
+ * @param {number} letters
+ */
+export function shorten(text, letters) {
+  const all = text.length > letters ? characters(text) : [];
+  if (all.length <= letters) return text;
+  const tail = Math.floor(letters / 2);
+  return `${all.slice(0, letters - tail - 1).join("")}…${all.slice(all.length - tail).join("")}`;
+}
+
 /** @type {[number, string][]} */
 const TIME_UNITS = [[86_400e9, "d"], [3600e9, "h"], [60e9, "min"], [1e9, "s"], [1e6, "ms"], [1e3, "µs"]];
 

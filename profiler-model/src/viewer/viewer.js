@@ -2,23 +2,30 @@
 
 import { Box } from "./boxes.js";
 import { CallTree, isScript } from "./calls.js";
+import { causesPanel } from "./causes.js";
 import { functionDetails } from "./details.js";
 import { button, element, fill } from "./dom.js";
 import { Flame } from "./flame.js";
+import { Functions } from "./functions.js";
 import { legend } from "./palette.js";
+import { readingOf, summaryOf } from "./reading.js";
+import { matcher, searchText } from "./search.js";
+import { SourcePanel } from "./source.js";
 import { change, readState } from "./state.js";
 import { functionTable } from "./table.js";
-import { downloadMenu, Toolbar } from "./toolbar.js";
-import { Comparison, sumFunctions } from "./totals.js";
-import { trustPanel } from "./trust.js";
-import { count, inAllUnits, percent, scaleOf, unitsOf } from "./units.js";
+import { Toolbar } from "./toolbar.js";
+import { sumFunctions, sumLines } from "./totals.js";
+import { percent } from "./units.js";
 
-/** @import { Graph } from "./calls.js" */
-/** @import { Scale } from "./units.js" */
+/** @import { Func, Shaping } from "./calls.js" */
+/** @import { Side } from "./comparison.js" */
 /**
- * @typedef {{graph: Graph, duration: number}} Side A profile, and the nanoseconds that it covers.
- * @typedef {{main: Side, base?: Side, download: (format: string) => string | Promise<string>}} Subject
- * @typedef {{scale: Scale, baseScale?: Scale, comparison?: Comparison, unit: string}} Reading How to read its values.
+ * @typedef {object} Subject
+ * @property {Side} main
+ * @property {Side} [base]
+ * @property {(format: string) => string | Promise<string>} download Gives the address of a file.
+ * @property {import("./causes.js").Verdict | null} [comparison]
+ * @property {import("./source.js").FindSource} [source]
  */
 
 /** Keeps the latest result of each step, so that a change redoes only what depends on it. */
@@ -39,23 +46,44 @@ class Steps {
   }
 }
 
+/**
+ * @param {URLSearchParams} state
+ * @param {Functions} functions
+ * @param {Func[]} matches What the search finds.
+ * @returns {Shaping}
+ */
+function shapingOf(state, functions, matches) {
+  // A runtime's function shows once it is asked for by name, or else the answer would be that there is none.
+  const asked = [...(matches.every((func) => func.runtime) ? matches : []), ...functions.named(state.get("function"))];
+  return {
+    runtime: state.has("runtime"),
+    kernel: !state.has("no_kernel"),
+    native: !state.has("no_native"),
+    mine: state.has("only_mine"),
+    revealed: asked.filter((func) => func.runtime && !state.has("runtime")).map(({ key }) => key),
+    hidden: state.getAll("hide"),
+    focus: state.get("focus"),
+    collapse: false,
+  };
+}
+
 export class Viewer {
-  #flame = new Flame();
+  // In a narrow window the details are below the graph.
+  #flame = new Flame(() => this.#details.querySelector(".lines")?.scrollIntoView({ block: "nearest" }));
   #toolbar = new Toolbar(() => this.#flame.nextMatch());
+  #source = new SourcePanel();
   #summary = element("div", "row summary");
+  #causes = element("div", "causes");
   #legend = element("div", "row legend");
-  #reset = button("Reset zoom", () => change({ zoom: null }), { className: "link" });
+  #reset = button("Reset zoom", () => this.#resetZoom(), { className: "link" });
   #table = element("div", "pane");
   #details = element("div", "");
-  #side = element("aside", { className: "side", tabIndex: -1, ariaLabel: "Functions" }, this.#table, this.#details);
-  element = element(
-    "section",
-    "card viewer",
-    this.#summary,
-    this.#toolbar.element,
-    element("div", "panes", element("div", "graph", this.#flame.element, element("div", "row foot", this.#legend, this.#reset)), this.#side),
-  );
+  #side = element("section", { className: "side", tabIndex: -1, ariaLabel: "Functions" }, this.#table, this.#details);
+  #graph = element("div", "graph", this.#flame.element, element("div", "row foot", this.#legend, this.#reset));
+  element = element("section", "card viewer", this.#summary, this.#causes, this.#toolbar.element, element("div", "panes", this.#graph, this.#side, this.#source.element));
   #steps = new Steps();
+  /** The name of the table's button that had the keyboard when the details covered it. */
+  #row = "";
 
   /**
    * Shows a subject as the state asks. Call it again when either changes.
@@ -65,80 +93,81 @@ export class Viewer {
     const state = readState();
     const steps = this.#steps;
     const { main, base } = subject;
-    const reading = steps.run("reading", [subject, state.get("unit")], () => readingOf(subject, state.get("unit")));
+    const reading = steps.run("reading", [subject, state.get("unit"), state.get("per")], () => readingOf(subject, state));
     const { comparison } = reading;
-    const frames = { runtime: state.has("runtime"), kernel: !state.has("no_kernel"), native: !state.has("no_native") };
-    const shaping = { ...frames, hidden: state.getAll("hide"), focus: state.get("focus"), collapse: false };
-    const tree = steps.run("tree", [subject, JSON.stringify(shaping)], () => new CallTree(main.graph, base?.graph, shaping));
-    // Collapsing drops the frames between two calls of a function, so only the graph does it, and the tables stay exact.
-    const drawn = steps.run("drawn", [tree, state.has("collapse")], () =>
-      state.has("collapse") ? new CallTree(main.graph, base?.graph, { ...shaping, collapse: true }, tree.funcs) : tree,
-    );
-    const inverted = state.has("inverted");
-    const root = steps.run("root", [drawn, inverted], () => Box.root({ tree: drawn, inverted, comparison }));
-    const functions = steps.run("functions", [tree], () => sumFunctions(tree));
-    const search = state.get("search") ?? "";
-    const found = steps.run("search", [drawn, search], () => {
-      if (drawn !== tree) drawn.search(search);
-      return tree.search(search);
+    const functions = steps.run("functions", [subject], () => new Functions(main.graph, base?.graph));
+    const has = steps.run("has", [functions], () => ({
+      hasScripts: functions.all.some(isScript),
+      hasLines: main.graph.frames.some((frame) => frame.source),
+    }));
+    const search = searchText(state, "search");
+    const matches = steps.run("matches", [functions, search], () => {
+      const test = matcher(search);
+      return functions.all.filter((func) => (func.matched = search !== "" && test(func.name)));
     });
-    const selected = tree.funcs.get(state.get("function") ?? "");
+    const shaping = shapingOf(state, functions, matches);
+    const tree = steps.run("tree", [functions, JSON.stringify(shaping)], () => new CallTree(functions, shaping));
+    /** @type {(name: string, differs: boolean) => CallTree} */
+    const variant = (name, differs) => steps.run(name, [tree, differs], () => (differs ? new CallTree(functions, { ...shaping, [name]: true }) : tree));
+    // Collapsing drops the frames between two calls of a function, so only the graph does it, and the tables stay exact.
+    const drawn = variant("collapse", state.has("collapse"));
+    const listed = variant("scripts", has.hasScripts && !state.has("all_frames"));
+    const inverted = state.has("inverted");
+    const root = steps.run("root", [drawn, inverted, comparison], () => Box.root({ tree: drawn, inverted, comparison }));
+    const found = steps.run("search", [drawn, search], () => {
+      if (drawn !== tree) drawn.search();
+      return tree.search();
+    });
+    const selected = steps.run("selected", [tree, state.get("function")], () => {
+      const calls = functions.named(state.get("function")).map((func) => tree.callsOf(func));
+      return calls.flatMap(sumFunctions).sort((a, b) => b.total - a.total)[0]?.key;
+    });
 
-    steps.run("summary", [subject], () => fill(this.#summary, ...summaryOf(subject, reading)));
+    steps.run("summary", [subject, comparison?.per], () => fill(this.#summary, ...summaryOf(subject, reading)));
+    steps.run("causes", [subject], () => fill(this.#causes, ...(subject.comparison ? causesPanel(subject.comparison, reading) : [])));
     steps.run("legend", [tree], () => fill(this.#legend, ...legend(tree, Boolean(base))));
     steps.run("toolbar", [reading, root, found], () => {
       const before = base ? `${percent(found.baseTotal / base.graph.total)} → ` : "";
-      this.#toolbar.show(state, reading, `${before}${percent(found.total / main.graph.total)} matched`, [...tree.funcs.values()].some(isScript));
+      this.#toolbar.show(state, reading, functions, search && `${before}${percent(found.total / main.graph.total)} matched`, has.hasScripts);
     });
-    const hadFocus = this.#side.contains(document.activeElement);
-    steps.run("table", [reading, functions, search, state.get("sort"), state.get("rows")], () => fill(this.#table, ...functionTable(functions, reading, state)));
-    steps.run("details", [reading, functions, selected], () => {
-      const sum = selected && functions.find(({ key }) => key === selected);
-      this.#details.replaceChildren(...(sum ? [element("div", "pane", ...functionDetails(tree, sum, reading, state))] : []));
-      this.#table.classList.toggle("covered", Boolean(sum));
-      if (hadFocus) this.#side.focus({ preventScroll: true });
+    const focused = this.#side.contains(document.activeElement) ? document.activeElement : null;
+    const byLine = has.hasLines && state.has("lines");
+    const sums = steps.run("sums", [listed, byLine, search !== ""], () => {
+      // A search also finds what the table counts for a script.
+      const others = search && listed !== tree ? tree.calls.filter(({ func }) => !isScript(func)) : [];
+      const calls = [others, listed.calls.filter(({ func }) => !others.length || isScript(func))];
+      return (byLine ? calls.flatMap(sumLines) : calls.flatMap(sumFunctions)).filter(({ key }) => key !== functions.root);
     });
+    steps.run("table", [reading, sums, search, state.get("sort"), state.get("rows")], () =>
+      fill(this.#table, ...functionTable(sums, reading, state, { searching: search !== "", ...has })),
+    );
+    const counted = selected && isScript(selected) ? listed : tree;
+    const lines = steps.run("lines", [counted, selected], () => (selected ? sumLines(counted.callsOf(selected)) : []));
+    steps.run("details", [reading, lines], () => this.#cover(selected && functionDetails(selected, { tree, counted, lines }, reading, state), focused));
+    const source = steps.run("source", [subject, selected], () => selected && subject.source?.(selected, sumLines(counted.callsOf(selected))));
+    steps.run("listing", [source, reading, lines, state.has("instructions")], () => this.#source.show(source, lines, reading));
     this.element.classList.toggle("compared", Boolean(base));
     this.#reset.hidden = !state.has("zoom");
     this.#flame.show({ root, zoom: state.get("zoom") ?? "", searching: search !== "", selected, reading });
   }
-}
 
-/**
- * @param {Subject} subject
- * @param {string | null} unit
- * @returns {Reading}
- */
-function readingOf({ main, base }, unit) {
-  const scale = scaleOf(main.graph, main.duration);
-  return {
-    scale,
-    baseScale: base && scaleOf(base.graph, base.duration),
-    comparison: base && new Comparison(main.graph, base.graph),
-    unit: unitsOf(scale).find(([key]) => key === unit)?.[0] ?? (scale.bytes && !base ? "amount" : "percent"),
-  };
-}
+  /**
+   * Puts a function's details over the table, or takes them away.
+   * @param {Node[] | undefined} details
+   * @param {Element | null} focused What had the keyboard, if that was in either.
+   */
+  #cover(details, focused) {
+    const wasCovered = this.#table.classList.contains("covered");
+    if (details && !wasCovered) this.#row = focused?.getAttribute("name") ?? "";
+    this.#details.replaceChildren(...(details ? [element("div", "pane", ...details)] : []));
+    this.#table.classList.toggle("covered", Boolean(details));
+    if (!focused || (!details && !wasCovered)) return;
+    const row = !details && this.#table.querySelector(`[name="${CSS.escape(this.#row)}"]`);
+    (row instanceof HTMLElement ? row : this.#side).focus({ preventScroll: true });
+  }
 
-/**
- * @param {Subject} subject
- * @param {Reading} reading
- */
-function summaryOf({ main, base, download }, { scale, baseScale }) {
-  const { graph } = main;
-  const [, amount, rate] = inAllUnits(graph.total, scale);
-  const what = { cpu: " of CPU time", wall: " of wall time", waiting: " of waiting", time: ` of ${graph.event}`, bytes: ` of ${graph.event}` }[graph.quantity] ?? "";
-  const how = { level: "averaged over snapshots", cumulative: "since the process started" }[graph.kind];
-  // Shares alone would hide that a heap has doubled.
-  const totals = baseScale && (how || scale.bytes || graph.quantity === "waiting") && `${inAllUnits(baseScale.total, baseScale)[1]} → ${amount}`;
-  const facts = base
-    ? totals || `${count(base.graph.quality.samples)} → ${count(graph.quality.samples)} samples`
-    : [rate, how, graph.scale && `${count(graph.quality.samples)} samples`].filter(Boolean).join(" · ");
-  return [
-    element("h2", "", base ? "Change in share" : amount + what),
-    element("span", "muted", facts),
-    element("span", "spacer"),
-    base && trustPanel(base.graph, "Baseline"),
-    trustPanel(graph, base && "Comparison"),
-    downloadMenu(download),
-  ];
+  #resetZoom() {
+    change({ zoom: null });
+    this.#flame.element.focus({ preventScroll: true });
+  }
 }

@@ -1,0 +1,78 @@
+// The verdict of a comparison, and the functions that explain the change. Both come ready-made from the analysis.
+
+import { keyOf } from "./calls.js";
+import { button, element, table } from "./dom.js";
+import { originText } from "./functions.js";
+import { languageSwatch } from "./palette.js";
+import { change } from "./state.js";
+import { inUnit, percent, threeDigits } from "./units.js";
+
+/** @import { Reading } from "./reading.js" */
+/**
+ * @typedef {{name: string, kind: string, file: string, line: number, self: number, total: number, origin: string, start_line: number, mine: boolean}} Row
+ *
+ * @typedef {object} Cause
+ * @property {Row} function
+ * @property {number} base_total
+ * @property {number} base_share
+ * @property {number} share
+ * @property {number} base_rate
+ * @property {number} rate
+ * @property {number} excess
+ * @property {string} verdict
+ * @property {Row | null} [caller]
+ * @property {Row | null} [callee]
+ * @property {string} service
+ *
+ * @typedef {{verdict: string, summary: string, causes: Cause[], per: string}} Verdict What the viewer uses of the API's `Comparison`.
+ */
+
+const FIRST_CAUSES = 5;
+
+/** @param {string} verdict */
+export const verdictBadge = (verdict, saving = false) => element("span", `badge ${verdict !== "real" ? "muted" : saving ? "shrank" : "grew"}`, verdict);
+
+/** @param {string} path */
+const lastPart = (path) => path.slice(path.lastIndexOf("/") + 1);
+
+/**
+ * @param {Cause} cause
+ * @param {boolean} withService
+ */
+function causeCell({ function: func, caller, callee, service, verdict, excess }, withService) {
+  const select = button(func.name, () => change({ function: keyOf(func), zoom: null }), { className: "link code", title: func.name });
+  const facts = [
+    lastPart(originText(func)),
+    withService && service && `in ${service}`,
+    caller && `called from ${caller.name}${caller.line ? ` (${lastPart(caller.file)}:${caller.line})` : ""}`,
+    callee && `mostly in ${callee.name}`,
+  ];
+  const text = facts.filter(Boolean).join(" · ");
+  const name = element("div", "name", languageSwatch(func.kind), select, verdictBadge(verdict, excess < 0));
+  return element("td", "", element("div", "cause", name, element("span", { className: "muted", title: text }, text)));
+}
+
+/**
+ * @param {Verdict} verdict
+ * @param {Reading} reading
+ */
+export function causesPanel({ verdict, summary, causes, per }, { scale }) {
+  const rated = per === "second" && scale.nanos > 0;
+  const amount = (/** @type {number} */ value) => inUnit(value / scale.events, scale, "amount");
+  const withService = new Set(causes.map(({ service }) => service)).size > 1;
+  const rows = causes.map((cause, i) => {
+    const [before, after] = rated ? [cause.base_rate, cause.rate].map(threeDigits) : [cause.base_total, cause.function.total].map(amount);
+    const cells = [`${percent(cause.base_share)} → ${percent(cause.share)}`, `${before} → ${after}`].map((text) => element("td", "number", text));
+    return element("tr", { hidden: i >= FIRST_CAUSES }, causeCell(cause, withService), ...cells);
+  });
+  const more = button(`Show ${causes.length - FIRST_CAUSES} more`, () => {
+    for (const row of rows) row.hidden = false;
+    rows[FIRST_CAUSES].querySelector("button")?.focus();
+    more.remove();
+  }, { className: "link more" });
+  return [
+    element("p", "finding", verdictBadge(verdict), element("strong", "", summary)),
+    causes.length > 0 && table(["Cause", "Share", rated ? `In ${scale.rate}` : "Amount"], rows),
+    causes.length > FIRST_CAUSES && more,
+  ];
+}
