@@ -94,7 +94,11 @@ pub fn report(host: &str, status: profiler_user::Status) -> AgentReport {
     AgentReport {
         host: host.into(),
         version: env!("CARGO_PKG_VERSION").into(),
-        frequency: status.frequency,
+        frequency: if status.is_sampling {
+            status.frequency
+        } else {
+            0
+        },
         asked_frequency: status.asked_frequency,
         samples: status.samples,
         lost: status.lost,

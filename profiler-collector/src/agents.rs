@@ -1,5 +1,7 @@
 //! The agents that have reported to this collector since it started.
 
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -15,6 +17,8 @@ const FORGOTTEN_AFTER: Duration = Duration::from_secs(24 * 3600);
 const SILENT_AFTER: Duration = Duration::from_secs(180);
 /// The least time over which an agent's use of CPU is taken.
 const CPU_WINDOW_MS: u64 = 60_000;
+/// For so long, an agent may be loading programs and symbols. That is not its present cost.
+const START_UP_MS: u64 = 10_000;
 
 struct Agent {
     report: AgentReport,
@@ -29,8 +33,11 @@ pub(crate) struct Row {
     report: AgentReport,
     last_report_ms_ago: u64,
     silent: bool,
-    /// Its recent use of CPU.
+    /// Whether it has said that it ended.
+    stopped: bool,
+    /// Its recent use of CPU. It is 0 while `cores_ms`, the time over which it was taken, is 0.
     cores: f64,
+    cores_ms: u64,
 }
 
 #[derive(Serialize)]
@@ -38,9 +45,36 @@ pub(crate) struct Listing {
     /// All that match, listed or not.
     total: usize,
     agents: Vec<Row>,
+    /// Whether an agent must bring a token.
+    needs_token: bool,
 }
 
 impl Agent {
+    fn has_stopped(&self) -> bool {
+        self.report.frequency == 0 && self.report.asked_frequency > 0
+    }
+
+    fn since_start(&self) -> Duration {
+        let uptime = Duration::from_millis(self.report.uptime_ms);
+        self.seen.elapsed().saturating_add(uptime)
+    }
+
+    fn row(&self) -> Row {
+        let (report, (uptime_ms, cpu_ms)) = (self.report.clone(), self.marks[0]);
+        let cores_ms = report.uptime_ms - uptime_ms;
+        Row {
+            last_report_ms_ago: self.seen.elapsed().as_millis() as u64,
+            silent: self.seen.elapsed() > SILENT_AFTER,
+            stopped: self.has_stopped(),
+            cores: match cores_ms {
+                0 => 0.0,
+                _ => report.cpu_ms.saturating_sub(cpu_ms) as f64 / cores_ms as f64,
+            },
+            cores_ms,
+            report,
+        }
+    }
+
     fn bytes(&self) -> usize {
         let report = &self.report;
         AGENT_BYTES + 2 * (report.host.len() + report.id.len()) + report.version.len()
@@ -56,6 +90,7 @@ struct Table {
 pub(crate) struct Agents {
     table: Mutex<Table>,
     max_bytes: usize,
+    needs_token: AtomicBool,
 }
 
 impl Agents {
@@ -68,7 +103,13 @@ impl Agents {
         Self {
             table: table.into(),
             max_bytes,
+            needs_token: false.into(),
         }
+    }
+
+    /// Lets the UI tell how to start an agent.
+    pub fn set_needs_token(&self, needs_token: bool) {
+        self.needs_token.store(needs_token, Relaxed);
     }
 
     fn lock(&self) -> MutexGuard<'_, Table> {
@@ -94,15 +135,16 @@ impl Agents {
             .agents
             .peek(&key)
             .filter(|old| old.report.uptime_ms <= report.uptime_ms);
-        let mut marks =
-            same_run.map_or([(0, 0), (report.uptime_ms, report.cpu_ms)], |old| old.marks);
-        // The second report ends the window that holds its start-up.
-        if same_run.is_some() && marks[0].0 == 0 {
-            marks[0] = marks[1];
-        }
-        if report.uptime_ms - marks[1].0 >= CPU_WINDOW_MS {
-            marks = [marks[1], (report.uptime_ms, report.cpu_ms)];
-        }
+        let now = (report.uptime_ms, report.cpu_ms);
+        let marks = match same_run {
+            None => [now; 2],
+            Some(old) if old.report.uptime_ms < START_UP_MS => {
+                [(old.report.uptime_ms, old.report.cpu_ms), now]
+            }
+            Some(old) if now.0 - old.marks[1].0 >= CPU_WINDOW_MS => [old.marks[1], now],
+            Some(old) if old.marks[0].0 < START_UP_MS => [old.marks[1], old.marks[1]],
+            Some(old) => old.marks,
+        };
         let seen = Instant::now();
         let agent = Agent {
             report,
@@ -123,33 +165,53 @@ impl Agents {
         (live, agents.len() - live)
     }
 
-    /// Those whose host contains `host`: the silent first, then those that lose samples, then by host.
+    /// Those whose host contains `host`: the silent first, then those that lose samples, then by
+    /// host, and the stopped last. One that stopped is left out once another has started on its host.
     pub fn list(&self, host: &str, limit: usize) -> Listing {
         let agents = &self.lock().agents;
         let mut found = Vec::from_iter(agents.iter().filter(|(key, _)| key.0.contains(host)));
+        let mut youngest = HashMap::<&str, Duration>::new();
+        for (key, agent) in &found {
+            let age = youngest.entry(&key.0).or_insert(Duration::MAX);
+            *age = agent.since_start().min(*age);
+        }
+        found.retain(|(key, it)| !it.has_stopped() || youngest[&*key.0] >= it.seen.elapsed());
         found.sort_by_cached_key(|&(key, it)| {
             let is_whole = it.report.lost == 0 && it.report.dropped == 0;
-            (it.seen.elapsed() <= SILENT_AFTER, is_whole, key)
+            let is_heard = it.seen.elapsed() <= SILENT_AFTER;
+            (it.has_stopped(), is_heard, is_whole, key)
         });
-        let rows = found.iter().take(limit).map(
-            |(
-                _,
-                Agent {
-                    report,
-                    seen,
-                    marks,
-                },
-            )| Row {
-                last_report_ms_ago: seen.elapsed().as_millis() as u64,
-                silent: seen.elapsed() > SILENT_AFTER,
-                cores: report.cpu_ms.saturating_sub(marks[0].1) as f64
-                    / (report.uptime_ms - marks[0].0).max(1) as f64,
-                report: report.clone(),
-            },
-        );
         Listing {
             total: found.len(),
-            agents: rows.collect(),
+            agents: found.iter().take(limit).map(|it| it.1.row()).collect(),
+            needs_token: self.needs_token.load(Relaxed),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The cores that are listed after each report, which is an uptime and a CPU time.
+    fn cores_after(reports: &[(u64, u64)]) -> Vec<f64> {
+        let agents = Agents::new(1 << 20);
+        let cores = reports.iter().map(|&(uptime_ms, cpu_ms)| {
+            let report = AgentReport {
+                uptime_ms,
+                cpu_ms,
+                ..AgentReport::default()
+            };
+            agents.note(report.to_header().as_bytes());
+            agents.list("", 1).agents[0].cores
+        });
+        cores.collect()
+    }
+
+    #[test]
+    fn start_up_is_not_part_of_the_present_cost() {
+        assert_eq!(cores_after(&[(400, 390), (60_400, 450)]), [0.0, 0.001]);
+        let busy = [(400, 390), (10_400, 2390), (20_400, 2400), (30_400, 2430)];
+        assert_eq!(cores_after(&busy), [0.0, 0.2, 0.001, 0.002]);
     }
 }

@@ -1,23 +1,30 @@
-// The collector's query routes. Recent answers are kept, so that Back is immediate.
+// The collector's query routes. Recent answers about fixed times are kept, so that Back is immediate.
 
 /**
  * @typedef {Record<string, string | number | boolean>} Params
  * @typedef {{mode: string, event: string, unit: string, kind: string, quantity: string}} Measure
  * @typedef {{value: string, total: number, values: number[]}} Line
  * @typedef {{from_ms: number, to_ms: number, step_ms: number, series: Line[], other: number[], total: number, measure: Measure, notes: string[]}} Series
- * @typedef {{name: string, kind: string, self: number, total: number}} Row
- * @typedef {"frequency" | "asked_frequency" | "samples" | "lost" | "dropped" | "spool_bytes" | "uptime_ms" | "memory_bytes" | "cores" | "last_report_ms_ago"} Figure
- * @typedef {{host: string, version: string, silent: boolean} & Record<Figure, number>} Agent
+ * @typedef {import("./causes.js").Row} Row
+ * @typedef {import("./causes.js").Verdict & {base?: {instances: number}, new?: {instances: number}}} Comparison
+ * @typedef {Record<"host" | "process_name" | "process_pid" | "thread_name" | "thread_id", string> & {states: Line[]}} Lane
+ * @typedef {Record<"service" | "stage" | "base_version" | "version" | "base_selector" | "selector", string>} Sides
+ * @typedef {Sides & Record<"base_from_ms" | "base_to_ms" | "from_ms" | "to_ms" | "excess_rate", number> & {comparison: Comparison | null}} Regression
+ * @typedef {"frequency" | "asked_frequency" | "samples" | "lost" | "dropped" | "spool_bytes" | "uptime_ms" | "memory_bytes" | "cores" | "cores_ms" | "last_report_ms_ago"} Figure
+ * @typedef {{id: string, host: string, version: string, silent: boolean, stopped: boolean} & Record<Figure, number>} Agent
  *
  * @typedef {object} Answers By route.
- * @property {{total: number, agents: Agent[]}} agents
+ * @property {{total: number, agents: Agent[], needs_token: boolean}} agents
  * @property {{grpc?: string | null}} status `pilotlight view` takes no profiles, and has no gRPC address.
  * @property {{measures: Measure[]}} measures
  * @property {{names: string[]}} labels
  * @property {Series} series
  * @property {import("./calls.js").Graph} profile
- * @property {{total: number, rows: Row[], quality: import("./calls.js").Quality, notes: string[]}} top
- * @property {{total: number, base_total: number, rows: (Row & {base_total: number, total_change: number})[]}} diff
+ * @property {{total: number, rows: Row[], script_rows: Row[], quality: import("./calls.js").Quality, notes: string[]}} top
+ * @property {{total: number, base_total: number, comparison: Comparison | null}} diff
+ * @property {{services: Regression[], notes: string[]}} regressions
+ * @property {{from_ms: number, to_ms: number, step_ms: number, lanes: Lane[], more: number, notes: string[]}} threads
+ * @property {import("./source.js").Source} source
  * @property {{matches: {value: string, total: number, of: number}[]}} search
  */
 
@@ -30,22 +37,37 @@ const answers = new Map();
  * @param {string} route
  * @param {Params} params
  */
-export function routeAddress(route, params) {
+function routeAddress(route, params) {
   return `api/v1/${route}?${new URLSearchParams(Object.entries(params).map(([key, value]) => [key, String(value)]))}`;
 }
 
-/** @param {string} url */
-async function request(url) {
-  const response = await fetch(url).catch(() => {
-    throw new Error("The collector cannot be reached. Check that it is still running.");
-  });
-  if (!response.ok) throw new Error((await response.text()).slice(0, 500) || `The collector answered ${response.status}.`);
-  return response.json();
+/** A failure that may pass by itself. */
+export class Outage extends Error {}
+
+/**
+ * @template T
+ * @param {string} url
+ * @param {(response: Response) => Promise<T>} read
+ * @param {AbortSignal} [signal]
+ */
+async function request(url, read, signal) {
+  const unreachable = () => Promise.reject(new Outage("The collector cannot be reached. Check that it is still running."));
+  const response = await fetch(url, { signal }).catch(unreachable);
+  if (response.ok) return read(response).catch(unreachable);
+  const reason = (await response.text().catch(unreachable)).slice(0, 500) || `The collector answered ${response.status}.`;
+  throw response.status >= 500 ? new Outage(reason) : new Error(reason);
 }
 
-/** @param {string} url */
-function remembered(url) {
-  const answer = answers.get(url) ?? request(url);
+/**
+ * @param {string} route
+ * @param {Params} params
+ */
+function remembered(route, params) {
+  const url = routeAddress(route, params);
+  const fresh = () => request(url, (response) => response.json());
+  // What ends now is never the same twice.
+  if (typeof params.to !== "number") return fresh();
+  const answer = answers.get(url) ?? fresh();
   answers.delete(url);
   answers.set(url, answer);
   answer.catch(() => answers.delete(url));
@@ -60,7 +82,7 @@ function remembered(url) {
  * @returns {Promise<Answers[R]>}
  */
 export function ask(route, params = {}) {
-  return remembered(routeAddress(route, params));
+  return remembered(route, params);
 }
 
 /**
@@ -69,7 +91,22 @@ export function ask(route, params = {}) {
  * @returns {Promise<{values: {value: string, total: number}[], total: number}>}
  */
 export function askValues(name, params) {
-  return remembered(routeAddress(`labels/${encodeURIComponent(name)}/values`, params));
+  return remembered(`labels/${encodeURIComponent(name)}/values`, params);
+}
+
+/**
+ * A merged profile as a file, at an address that lasts for a minute.
+ * @param {Params} params
+ */
+export async function askFile(params) {
+  const url = URL.createObjectURL(await request(routeAddress("profile", params), (response) => response.blob()));
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+  return url;
+}
+
+/** @param {number} milliseconds */
+export function answersWithin(milliseconds) {
+  return request("api/v1/status", (response) => response.json(), AbortSignal.timeout(milliseconds)).then(() => true, () => false);
 }
 
 export function forgetAnswers() {

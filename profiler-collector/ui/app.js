@@ -1,75 +1,123 @@
-// The collector's web UI: finds the data, and shows the page that the state asks for.
+// The collector's web UI: finds the data, shows the page that the state asks for, and keeps it current.
 
 import { AgentsPage } from "./agents.js";
-import { ask, askValues, forgetAnswers } from "./api.js";
+import { ask, askValues, forgetAnswers, Outage } from "./api.js";
 import { ComparePage } from "./compare.js";
-import { element, notice } from "./dom.js";
+import { watchCollector } from "./connection.js";
+import { element } from "./dom.js";
+import { explainRange } from "./empty.js";
+import { selectorOf } from "./filters.js";
 import { Header } from "./header.js";
 import { OverviewPage } from "./overview.js";
-import { findScope, query } from "./range.js";
-import { failure } from "./section.js";
+import { covering, findScope, query, SECOND, selection } from "./range.js";
+import { RegressionsPage } from "./regressions.js";
+import { failure, retryInterrupted, Section } from "./section.js";
 import { ServicePage } from "./service.js";
-import { readState, watchState } from "./state.js";
+import { change, readState, scrollToPlace, watchState } from "./state.js";
 import { hideTooltip } from "./tooltip.js";
 
 /** @import { Scope } from "./range.js" */
 
-const POLL_MILLISECONDS = 2000;
-
-const pages = { services: new OverviewPage(), profile: new ServicePage(), compare: new ComparePage(), agents: new AgentsPage() };
+const pages = { services: new OverviewPage(), profile: new ServicePage(), compare: new ComparePage(), regressions: new RegressionsPage(), agents: new AgentsPage() };
 const header = new Header(refresh);
+const advice = new Section();
+const advicePage = alone(advice.element);
 /** @type {HTMLElement} */
 let main = alone(element("div", { className: "notice loading", role: "status" }, "Loading…"));
-/** @type {{key: string, scope: Promise<Scope & {oneService: boolean}>} | undefined} Kept until a refresh, so that `now` holds still. */
+/** @type {{key: string, scope: ReturnType<typeof survey>} | undefined} Kept until a refresh, so that `now` holds still. */
 let found;
+/** When the data is next looked for without being asked. */
+let due = Infinity;
 let refreshes = 0;
 let renders = 0;
-let poll = 0;
 
 // A link may also give the state as a query, as that of `pilotlight view` does.
-if (location.search) history.replaceState(null, "", location.pathname + (location.hash || `#${location.search.slice(1)}`));
+if (location.search) history.replaceState(history.state, "", location.pathname + (location.hash || `#${location.search.slice(1)}`));
+header.element.append(watchCollector(keepCurrent));
 document.body.append(header.element, main);
-watchState(render);
+watchState(() => render(false));
 
 function refresh() {
+  refreshes++;
+  lookAgain(false);
+}
+
+/** @param {boolean} unasked */
+function lookAgain(unasked) {
   forgetAnswers();
   found = undefined;
-  refreshes++;
-  render();
+  render(unasked);
+}
+
+/** @param {boolean} isBack Whether the collector had stopped answering. */
+function keepCurrent(isBack) {
+  retryInterrupted();
+  const isInUse = main.querySelector('[aria-busy="true"], .brush:is(:hover, :focus)') || !getSelection()?.isCollapsed;
+  if (Date.now() >= due - (isBack ? 3600 * SECOND : 0) && !(isInUse && main !== advicePage)) lookAgain(true);
 }
 
 /** @param {URLSearchParams} state */
 async function survey(state) {
   const scope = await findScope(state);
   const { values, total } = await askValues("service_name", { ...query(scope), limit: 1 });
-  // Sections reload when their scope differs, which `refreshes` makes it do.
-  return { ...scope, refreshes, oneService: !scope.empty && (values[0]?.total ?? total) === total };
+  // Sections reload when their scope differs, which `refreshes` and `total` make it do.
+  return { ...scope, refreshes, total, oneService: !scope.empty && (values[0]?.total ?? total) === total };
 }
 
-async function render() {
+/**
+ * The range of a link whose own has moved on, and has left its selections behind.
+ * @param {Scope} scope
+ * @param {URLSearchParams} state
+ */
+function rangeLeftBehind({ span, empty }, state) {
+  const selected = ["", "base_"].flatMap((prefix) => selection(state, prefix) ?? []);
+  const isInView = !empty && selected.some(({ from, to }) => from < span.to && to > span.from);
+  return selected.length > 0 && !state.has("to") && !isInView && covering(selected);
+}
+
+/** @param {boolean} unasked Whether the page is following the data, which it does without dimming. */
+async function render(unasked) {
   const state = readState();
   const turn = ++renders;
+  const asked = /** @type {(keyof typeof pages)[]} */ (Object.keys(pages)).find((name) => name === state.get("page"));
+  document.body.classList.toggle("following", unasked);
+  document.title = [state.get("service"), "Pilotlight"].filter(Boolean).join(" · ");
+  due = Infinity;
+  if (asked === "agents") {
+    header.show(state, asked);
+    display(pages.agents.element);
+    pages.agents.show(turn, state);
+    due = 0;
+    return;
+  }
   const key = JSON.stringify(["from", "to", "event", "variant"].map((name) => state.get(name)));
   if (found?.key !== key) {
     found = { key, scope: survey(state) };
-    if (!poll) main.ariaBusy = "true";
+    if (!unasked) main.ariaBusy = "true";
   }
-  clearTimeout(poll);
-  poll = 0;
-  const asked = /** @type {(keyof typeof pages)[]} */ (Object.keys(pages)).find((name) => name === state.get("page"));
   try {
     const scope = await found.scope;
-    const advice = scope.empty && asked !== "agents" && (await howToSend(scope, state));
+    const isOpen = !asked && !state.has("service");
+    // Agents start one after another, so the first service to arrive is not the only one.
+    const follows = unasked && isOpen && !scope.empty && (main === pages.services.element || (await ask("agents", { limit: 0 })).total > 0);
     if (turn !== renders) return;
+    const correction = follows ? { page: "services" } : rangeLeftBehind(scope, state);
+    if (correction) return change(correction, true);
     // One service or none, as in a single file, leaves nothing to choose from.
-    const name = asked ?? (state.has("service") || scope.oneService ? "profile" : "services");
+    const name = asked ?? (!isOpen || scope.oneService ? "profile" : "services");
     header.show(state, name, scope);
-    document.title = [state.get("service"), "Pilotlight"].filter(Boolean).join(" · ");
-    display(advice ? alone(advice) : pages[name].element);
-    if (advice) poll = setTimeout(refresh, POLL_MILLISECONDS);
-    else pages[name].show(scope, state);
+    display(scope.empty ? advicePage : pages[name].element);
+    if (scope.empty) {
+      advice.load([key, name, selectorOf(state), scope.measures, refreshes], async (isLatest) => [await explainRange(scope, name, isLatest)]);
+      due = 0;
+    } else {
+      pages[name].show(scope, state);
+      if (name === "services" && !state.has("to")) due = Date.now() + Math.max(4 * SECOND, (scope.span.to - scope.span.from) / 60);
+    }
   } catch (error) {
     if (turn !== renders) return;
+    found = undefined;
+    if (error instanceof Outage) due = 0;
     header.show(state, asked ?? "services");
     display(alone(failure(error, refresh)));
   }
@@ -77,36 +125,15 @@ async function render() {
 
 /** @param {HTMLElement} content */
 function alone(content) {
-  return element("main", "", element("div", "card", content));
+  return element("main", "", element("h1", "unseen", "Pilotlight"), element("div", "card", content));
 }
 
 /** @param {HTMLElement} next */
 function display(next) {
   main.ariaBusy = null;
-  // The same advice is left in place, so that its command can be selected and copied.
   if (next === main || next.isEqualNode(main)) return;
   hideTooltip();
   main.replaceWith(next);
   main = next;
-  scrollTo(0, 0);
-}
-
-/**
- * @param {Scope} scope
- * @param {URLSearchParams} state
- */
-async function howToSend({ measure, measures }, state) {
-  const { grpc } = await ask("status");
-  const wall = measure.mode === "wall";
-  const title = wall ? "No wall-clock profiles" : measures.length ? `No ${measure.event} profiles` : "No profiles";
-  if (!grpc) return notice(`${title} here`, "The file has none in this range. Choose another measure, or Latest data.");
-  const target = grpc.replace(/^(0\.0\.0\.0|\[::\])/, location.hostname);
-  return notice(
-    `${title} ${state.has("from") ? "in this range" : "yet"}`,
-    element("p", "", "To profile a host, start an agent on it:"),
-    element("pre", "", `sudo pilotlight agent --collector ${location.protocol}//${target}${wall ? " --mode cpu,wall" : ""}`),
-    element("p", "", "Or send a profile that you already have:"),
-    element("pre", "", `pilotlight import --url ${new URL(".", location.href).href} FILE`),
-    element("p", "", "This page fills in when the first batch arrives.", state.has("from") && " For older data, choose another range."),
-  );
+  scrollToPlace();
 }

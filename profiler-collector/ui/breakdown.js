@@ -3,8 +3,8 @@
 import { askValues } from "./api.js";
 import { rate, rateName, rateText, seriesSwatch, valueText } from "./charts.js";
 import { barCell, button, choice, element, table } from "./dom.js";
-import { addCondition, condition, selectorOf } from "./filters.js";
-import { query, selection } from "./range.js";
+import { addCondition, condition } from "./filters.js";
+import { query } from "./range.js";
 import { change } from "./state.js";
 import { percent } from "./units.js";
 
@@ -23,13 +23,13 @@ export function breakdownLabel(names, state) {
 /**
  * @param {import("./range.js").Scope} scope
  * @param {URLSearchParams} state
+ * @param {import("./profile.js").Part} part
  * @param {string[]} names Every label.
- * @param {string[]} drawn The values that the timeline has, in the order of their colours.
+ * @param {string[]} [drawn] The values that the timeline has, in the order of their colours, if it is shown.
  */
-export async function breakdown(scope, state, names, drawn) {
+export async function breakdown(scope, state, { selector, span }, names, drawn) {
   const by = breakdownLabel(names, state);
-  const span = selection(state) ?? scope.span;
-  const { values, total } = await askValues(by, { ...query(scope, selectorOf(state), span), limit: MOST_VALUES });
+  const { values, total } = await askValues(by, { ...query(scope, selector, span), limit: MOST_VALUES });
   const unlabelled = total - values.reduce((sum, value) => sum + value.total, 0);
   const all = unlabelled > 0 && values.length < MOST_VALUES ? [...values, { value: "", total: unlabelled }] : values;
 
@@ -43,11 +43,11 @@ export async function breakdown(scope, state, names, drawn) {
     return element(
       "tr",
       "",
-      element("td", "", element("div", "name", seriesSwatch(drawn.indexOf(value)), name, all.length > 1 && compare)),
-      element("td", "number muted", hasRate && rateText(rate(amount, span, scope.measure), scope.measure)),
+      element("td", "", element("div", "name", drawn && seriesSwatch(drawn.indexOf(value)), name, all.length > 1 && compare)),
+      hasRate && element("td", "number muted", rateText(rate(amount, span, scope.measure), scope.measure)),
       barCell(percent(amount / total), amount / total),
     );
   });
   const labels = choice("Break down by", [...new Set([...names, by])].map((name) => [name, `By ${name}`]), by, (name) => change({ by: name }));
-  return table([labels, hasRate && rateName(scope.measure), "share"], rows);
+  return table([labels, ...(hasRate ? [rateName(scope.measure)] : []), "share"], rows);
 }

@@ -6,25 +6,33 @@ import { hideTooltip, showTooltip } from "./tooltip.js";
 /** @import { Span } from "./range.js" */
 /**
  * @typedef {object} Grid Steps fill each column from the bottom up. A timeline has one row.
- * @property {import("./api.js").Series} series
+ * @property {{from_ms: number, to_ms: number, step_ms: number}} series
+ * @property {string} [name] What tells it from others beside it.
  * @property {number} rows
  * @property {(step: number, span: Span) => import("./dom.js").Child[]} describe
  * @property {Span | undefined} selected
  * @property {(span: Span | undefined) => void} choose
  */
 
+/** The time at which the keyboard last was. A selection redraws the chart, and its new layer goes on from here. */
+let lastTime = NaN;
+
 /**
  * The layer over a chart that shows and changes its selection.
  * @param {Grid} grid
  */
-export function brush({ series: { from_ms, to_ms, step_ms }, rows, describe, selected, choose }) {
+export function brush({ series: { from_ms, to_ms, step_ms }, name = "Time", rows, describe, selected, choose }) {
   const steps = Math.ceil((to_ms - from_ms) / step_ms);
   const columns = Math.ceil(steps / rows);
   const layer = element("div", { className: "brush", tabIndex: 0, role: "application" });
-  layer.ariaLabel = "Time. Arrow keys move, with Shift they select, Enter applies and Escape clears.";
-  layer.setAttribute("name", "brush");
+  layer.ariaLabel = `${name}. Arrow keys move, with Shift they select, Enter applies and Escape clears.`;
+  layer.setAttribute("name", `brush ${name}`);
   const clamp = (/** @type {number} */ value, /** @type {number} */ end) => Math.min(Math.max(Math.floor(value), 0), end - 1);
-  let [anchor, head, dragging] = [steps - 1, steps - 1, false];
+  const stepOf = (/** @type {number} */ time) => clamp((time - from_ms) / step_ms, steps);
+  const resumed = lastTime >= from_ms && lastTime < to_ms ? stepOf(lastTime) : steps - 1;
+  let [anchor, head] = selected ? [stepOf(selected.from), stepOf(selected.to - 1)] : [resumed, resumed];
+  if (anchor === resumed) [anchor, head] = [head, anchor];
+  let dragging = false;
 
   /** @type {(a: number, b: number) => Span} */
   const spanOf = (a, b) => ({ from: from_ms + Math.min(a, b) * step_ms, to: Math.min(from_ms + (Math.max(a, b) + 1) * step_ms, to_ms) });
@@ -58,9 +66,9 @@ export function brush({ series: { from_ms, to_ms, step_ms }, rows, describe, sel
     [anchor, dragging] = [stepAt(event), true];
   };
   layer.onpointermove = (event) => {
-    head = stepAt(event);
-    if (dragging) draw(spanOf(anchor, head));
-    showTooltip(event.clientX, event.clientY, ...describe(head, spanOf(head, head)));
+    const step = stepAt(event);
+    if (dragging) draw(spanOf(anchor, step));
+    showTooltip(event.clientX, event.clientY, ...describe(step, spanOf(step, step)));
   };
   layer.onpointerup = (event) => {
     if (!dragging) return;
@@ -79,6 +87,7 @@ export function brush({ series: { from_ms, to_ms, step_ms }, rows, describe, sel
     const move = { ArrowLeft: -rows, ArrowRight: rows, ArrowUp: 1, ArrowDown: -1, Home: -steps, End: steps }[event.key];
     if (move && !event.altKey && !event.metaKey) {
       head = clamp(head + move, steps);
+      lastTime = from_ms + head * step_ms;
       if (!event.shiftKey) anchor = head;
       draw(spanOf(anchor, head));
       const { left, bottom, width } = layer.getBoundingClientRect();

@@ -3,7 +3,7 @@
 import { brush } from "./brush.js";
 import { element, shape } from "./dom.js";
 import { clock, spanText, stepFor } from "./range.js";
-import { byteSize, threeDigits, timeRateName, timeSpan } from "./units.js";
+import { byteSize, shorten, threeDigits, timeRateName, timeSpan } from "./units.js";
 
 /** @import { Measure, Series } from "./api.js" */
 /** @import { Span } from "./range.js" */
@@ -64,9 +64,9 @@ export const namedRate = (value, measure) => withUnit(value, measure) ?? `${thre
 /**
  * Each step's rate. The last step of a sum may be short, and is not blown up beyond twice its amount.
  * @param {number[]} values
- * @param {Series} series
+ * @param {Pick<Series, "from_ms" | "to_ms" | "step_ms" | "measure">} series
  */
-function perStep(values, { from_ms, to_ms, step_ms, measure }) {
+export function perStep(values, { from_ms, to_ms, step_ms, measure }) {
   if (measure.kind !== "sum") return values;
   return values.map((value, i) => value / Math.max(Math.min((to_ms - from_ms) / step_ms - i, 1), 0.5));
 }
@@ -93,13 +93,8 @@ export function sparkline(values, series, rank) {
   return element("div", "sparkline", stretched(last, 1.1, [shape("g", { color: seriesColour(rank) }, ...outlines)]));
 }
 
-/**
- * A plot between its axes.
- * @param {Span} span What the plot's width covers.
- * @param {string[]} heights From the top down.
- * @param {Node[]} layers
- */
-export function withAxes(span, heights, ...layers) {
+/** @param {Span} span What its width covers. */
+export function timeAxis(span) {
   const step = stepFor(span, 6);
   const offset = new Date(span.from).getTimezoneOffset() * 60_000;
   const ticks = [];
@@ -109,8 +104,31 @@ export function withAxes(span, heights, ...layers) {
     tick.style.left = `${share * 100}%`;
     if (share > 0.03 && share < 0.96) ticks.push(tick);
   }
+  return element("div", "x-axis", ...ticks);
+}
+
+/**
+ * A plot between its axes.
+ * @param {Span} span What the plot's width covers.
+ * @param {string[]} heights From the top down.
+ * @param {Node[]} layers
+ */
+export function withAxes(span, heights, ...layers) {
   const labels = heights.map((text) => element("span", "", text));
-  return element("div", "chart", element("div", "y-axis", ...labels), element("div", "plot", ...layers), element("div", "x-axis", ...ticks));
+  return element("div", "chart", element("div", "y-axis", ...labels), element("div", "plot", ...layers), timeAxis(span));
+}
+
+/**
+ * @param {number[][]} layers From the bottom up, each step as a share of the height: SVG has too little precision for a count of bytes.
+ * @param {string[]} colours
+ */
+export function stackedBars(layers, colours) {
+  const stacked = layers[0]?.map(() => 0) ?? [];
+  const bars = layers.map((heights, rank) => {
+    const outlines = heights.map((height, x) => (height ? `M${x + 0.06} ${(stacked[x] += height)}h.88v${-height}h-.88z` : ""));
+    return shape("path", { d: outlines.join(""), fill: colours[rank] });
+  });
+  return stretched(stacked.length, 1, [shape("g", { transform: "translate(0 1) scale(1 -1)" }, ...bars)]);
 }
 
 /**
@@ -129,28 +147,25 @@ export function timeline(series, measure, selected, choose) {
   const most = Math.max(...sums) || 1;
   const size = measure.unit === "bytes" ? 1024 ** Math.max(Math.floor(Math.log2(most) / 10), 0) : 1;
   const top = size * roundUp(most / size);
-  const stacked = new Array(steps).fill(0);
-  const bars = rates.map((heights, rank) => {
-    // As shares of the height: SVG has too little range and precision for a count of bytes.
-    const outlines = heights.map((height, x) => (height ? `M${x + 0.06} ${(stacked[x] += height) / top}h.88v${-height / top}h-.88z` : ""));
-    return shape("path", { d: outlines.join(""), fill: seriesColour(rank) });
-  });
-  const plot = stretched(steps, 1, [shape("g", { transform: "translate(0 1) scale(1 -1)" }, ...bars)]);
+  const plot = stackedBars(rates.map((heights) => heights.map((height) => height / top)), lines.map((_, rank) => seriesColour(rank)));
 
   /** @type {import("./brush.js").Grid["describe"]} */
   const describe = (step, span) => [
     element("strong", "", namedRate(sums[step], measure)),
     element("div", "muted", spanText(span)),
-    ...lines.map(({ value }, rank) => lines.length > 1 && rates[rank][step] > 0 && element("div", "", seriesSwatch(rank), `${valueText(value)}: ${rateText(rates[rank][step], measure)}`)),
+    ...lines.map(({ value }, rank) => lines.length > 1 && rates[rank][step] > 0 && element("div", "", seriesSwatch(rank), `${rateText(rates[rank][step], measure)} ${shorten(valueText(value), 60)}`)),
   ];
   const heights = [top, top / 2, 0].map((height) => withUnit(height, measure) ?? height.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
   return withAxes({ from: from_ms, to: from_ms + steps * step_ms }, heights, plot, brush({ series, rows: 1, describe, selected, choose }));
 }
 
 /** @param {number} rank */
-export function seriesSwatch(rank) {
+export const seriesSwatch = (rank) => swatchOf(seriesColour(rank));
+
+/** @param {string} colour */
+export function swatchOf(colour) {
   const swatch = element("span", "swatch");
-  swatch.style.background = seriesColour(rank);
+  swatch.style.background = colour;
   return swatch;
 }
 

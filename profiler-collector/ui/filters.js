@@ -1,7 +1,7 @@
 // The conditions on labels that narrow a page, and the controls that change them.
 
 import { ask, askValues } from "./api.js";
-import { chip, choice, element, fill } from "./dom.js";
+import { button, chip, choice, element, fill } from "./dom.js";
 import { query } from "./range.js";
 import { change, readState } from "./state.js";
 
@@ -29,11 +29,20 @@ export function selectorOf(state, key = "where") {
 }
 
 /**
+ * The conditions of a selector.
+ * @param {string} selector
+ */
+export const conditionsOf = (selector) => [...(selector.match(/\w+(=~|!~|!=|=)"([^"\\]|\\.)*"/gs) ?? [])];
+
+/**
+ * A label has one value, so a condition that names it takes the place of that label's others.
  * @param {string} text
  * @param {string} key
  */
 export function addCondition(text, key = "where") {
-  change({ [key]: [...new Set([...readState().getAll(key), text])] });
+  const label = conditionsOf(text)[0] === text && /^(\w+)="/.exec(text)?.[1];
+  const isReplaced = (/** @type {string} */ other) => conditionsOf(other)[0] === other && /^\w+/.exec(other)?.[0] === label;
+  change({ [key]: [...new Set([...readState().getAll(key).filter((other) => !isReplaced(other)), text])] });
 }
 
 /**
@@ -49,7 +58,7 @@ export async function serviceChoice(scope, service) {
   const all = names.size ? "All services" : "All samples";
   const chosen = service ?? (names.size === 1 && values[0].total === total ? values[0].value : null);
   const select = choice("Service", [["", all], ...options], chosen === null ? "" : `=${chosen}`, (value) =>
-    change({ service: value ? value.slice(1) : null, zoom: null }),
+    change({ service: value ? value.slice(1) : null, zoom: null, focus: null, function: null, hide: null, thread: null }),
   );
   return element("h1", "", element("span", { ariaHidden: "true" }, select.selectedOptions[0].text), select);
 }
@@ -75,7 +84,12 @@ export async function filterControls(scope, state, key = "where") {
       if (first.value !== name) return;
       /** @type {[string, string][]} */
       const options = values.map(({ value }) => [condition(name, value), value]);
-      fill(second, choice("Value", [["", "Choose a value…"], ...options], "", (text) => addCondition(text, key)));
+      fill(second, ...valueChoice(options, (text) => {
+        first.value = "";
+        first.focus();
+        fill(second);
+        addCondition(text, key);
+      }));
     } catch (error) {
       fill(second, element("span", { className: "warning", role: "alert" }, String(error)));
     }
@@ -83,8 +97,28 @@ export async function filterControls(scope, state, key = "where") {
   /** @type {[string, string][]} */
   const labels = names.map((name) => [name, name]);
   const first = choice("Add a filter", [["", "+ Filter"], ...labels, [TYPED, "Type a selector…"]], "", offer);
+  first.className = "heir";
   const chips = conditions.map((text) => chip(text, () => change({ [key]: conditions.filter((other) => other !== text) })));
   return [...chips, first, second];
+}
+
+/**
+ * Arrow keys change a closed list's value at each press, so a value that they chose waits for Enter.
+ * @param {[string, string][]} options
+ * @param {(value: string) => void} apply
+ */
+function valueChoice(options, apply) {
+  let isKeyDown = false;
+  const add = () => void (list.value && apply(list.value));
+  const list = choice("Value", [["", "Choose a value…"], ...options], "", () => isKeyDown || add());
+  list.onkeydown = (event) => {
+    isKeyDown = event.key !== "Enter";
+    if (isKeyDown || !list.value) return;
+    event.preventDefault();
+    add();
+  };
+  list.onkeyup = list.onpointerdown = () => void (isKeyDown = false);
+  return [list, button("Add", add)];
 }
 
 /**

@@ -12,16 +12,30 @@ const ROWS = 50;
 const MOST_SECONDS = 120;
 
 /**
- * Of the last seconds of the scope.
+ * The whole seconds to draw: those that are drawn already if they hold the selection, those around it, or the last.
+ * @param {Span} range
+ * @param {Span | undefined} selected
+ * @param {Span | undefined} drawn
+ * @returns {Span}
+ */
+export function heatSpan(range, selected, drawn) {
+  const [first, last] = [Math.floor(range.from / 1000) * 1000, Math.ceil(range.to / 1000) * 1000];
+  const length = Math.min(last - first, MOST_SECONDS * 1000);
+  const fits = drawn && drawn.to - drawn.from === length && drawn.from >= first && drawn.to <= last;
+  if (fits && (!selected || (selected.from >= drawn.from && selected.to <= drawn.to))) return drawn;
+  const centred = selected ? Math.round((selected.from + selected.to - length) / 2000) * 1000 : Infinity;
+  const from = Math.max(Math.min(centred, last - length), first);
+  return { from, to: from + length };
+}
+
+/**
  * @param {Scope} scope
- * @param {string} selector
+ * @param {import("./profile.js").Part} part Of whole seconds.
  * @param {Span | undefined} selected
  * @param {(span: Span | undefined) => void} choose
  */
-export async function heatMap(scope, selector, selected, choose) {
-  const last = Math.ceil(scope.span.to / 1000);
-  const seconds = Math.min(last - Math.floor(scope.span.from / 1000), MOST_SECONDS);
-  const span = { from: (last - seconds) * 1000, to: last * 1000 };
+export async function heatMap(scope, { selector, span }, selected, choose) {
+  const seconds = (span.to - span.from) / 1000;
   const series = await ask("series", { ...query(scope, selector, span), step: `${1000 / ROWS}ms` });
   const values = series.series[0]?.values ?? [];
   // A few outliers must not leave all the rest pale.

@@ -1,9 +1,11 @@
 // The viewer, over a profile that the collector merges.
 
-import { ask, routeAddress } from "./api.js";
+import { ask, askFile } from "./api.js";
 import { element, notice } from "./dom.js";
+import { explainPart } from "./empty.js";
 import { nanosOf, query } from "./range.js";
 import { Section } from "./section.js";
+import { change, readState } from "./state.js";
 import { Viewer } from "./viewer.js";
 
 /** @import { Scope, Span } from "./range.js" */
@@ -15,7 +17,6 @@ export class ProfileSection {
   element = this.#section.element;
   /** @type {import("./viewer.js").Subject | undefined} */
   #subject;
-  #requests = 0;
 
   /**
    * @param {Scope} scope
@@ -23,24 +24,36 @@ export class ProfileSection {
    * @param {Part} [base]
    */
   show(scope, main, base) {
+    const state = readState();
+    const ownership = Object.fromEntries([...state].filter(([key]) => key === "mine" || key === "not_mine"));
+    const paramsOf = (/** @type {Part} */ { selector, span }) => ({ ...query(scope, selector, span), ...ownership });
+    const per = ["share", "run", "second"].find((name) => name === state.get("per")) ?? "";
     /** @param {Part} part */
-    async function fetchSide({ selector, span }) {
-      const graph = await ask("profile", { ...query(scope, selector, span), lines: true, runtime_frames: true });
-      return { graph, duration: scope.timeless ? 0 : nanosOf(span) };
+    async function fetchSide(part) {
+      const graph = await ask("profile", { ...paramsOf(part), lines: true, runtime_frames: true });
+      return { graph, duration: scope.timeless ? 0 : nanosOf(part.span) };
     }
     if (this.#subject) this.#viewer.show(this.#subject);
-    this.#section.load([scope, main, base], async () => {
-      const request = ++this.#requests;
+    this.#section.load([scope, main, base, ownership, base && per], async (isLatest) => {
       const [mainSide, baseSide] = await Promise.all([fetchSide(main), base && fetchSide(base)]);
-      if (request !== this.#requests) return [];
       const missing = [baseSide, mainSide].find((side) => side && !side.graph.total);
       if (missing) {
-        const which = !base ? "here" : missing === baseSide ? "in the baseline" : "in the comparison";
+        const isBase = base && missing === baseSide;
         const notes = missing.graph.notes.map((note) => element("p", "warning", note));
-        return [notice(`No samples ${which}`, "Select another range, or remove a filter.", ...notes)];
+        const advice = await explainPart(scope, isBase ? base : main, isBase ? "base_" : "", isLatest);
+        return [notice(`No samples ${!base ? "here" : isBase ? "in the baseline" : "in the comparison"}`, ...advice, ...notes)];
       }
-      const download = (/** @type {string} */ format) => routeAddress("profile", { ...query(scope, main.selector, main.span), format });
-      this.#viewer.show((this.#subject = { main: mainSide, base: baseSide, download }));
+      const diff = base && (await ask("diff", { ...paramsOf(main), base_selector: base.selector, base_from: base.span.from, base_to: base.span.to, per, limit: 50 }));
+      if (!isLatest()) return [];
+      this.#subject = {
+        main: mainSide,
+        base: baseSide,
+        comparison: diff?.comparison ?? undefined,
+        download: (format) => askFile({ ...paramsOf(main), format }),
+        source: ({ name, origin, start_line }) => ask("source", { ...paramsOf(main), function: name, origin, start_line, instructions: true }),
+      };
+      this.#viewer.show(this.#subject);
+      if (state.has("seek")) change({ seek: null }, true);
       return [this.#viewer.element];
     });
   }

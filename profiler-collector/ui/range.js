@@ -14,9 +14,14 @@ import { ask } from "./api.js";
  * @property {boolean} timeless Whether all samples have one time, as those of most imported files do.
  */
 
-const [SECOND, MINUTE, HOUR] = [1000, 60_000, 3_600_000];
+export const [SECOND, MINUTE, HOUR] = [1000, 60_000, 3_600_000];
 /** Steps that fall on round times. */
 const STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500, ...[SECOND, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((n) => n * unit)), ...[1, 2, 3, 6, 12, 24].map((n) => n * HOUR)];
+
+const CLOCK_NAMES = new Map([["cpu-clock", "CPU"], ["wall-clock", "Wall"]]);
+
+/** @param {string} event */
+export const eventName = (event) => CLOCK_NAMES.get(event) ?? event;
 
 /** @type {Measure[]} */
 export const CLOCKS = ["cpu", "wall"].map((mode) => ({ mode, event: `${mode}-clock`, unit: "nanoseconds", kind: "sum", quantity: mode }));
@@ -67,9 +72,29 @@ export function query(scope, selector = "{}", { from, to } = scope.span) {
  * @param {Params} more
  */
 export function askSeries(scope, selector, parts, more = {}) {
-  // A long wait is reported once in each of the agent's intervals, which finer steps would show as spikes.
-  const least = scope.measure.mode === "wall" ? Math.min(10 * SECOND, stepFor(scope.span, 12)) : 0;
-  return ask("series", { ...query(scope, selector), step: `${Math.max(stepFor(scope.span, parts), least)}ms`, ...more });
+  return ask("series", { ...inSteps(scope, selector, parts), ...more });
+}
+
+/**
+ * The parameters that cut the scope's span into about so many steps.
+ * @param {Scope} scope
+ * @param {string} selector
+ * @param {number} parts
+ */
+export function inSteps(scope, selector, parts) {
+  // A wait has one sample in each second of the clock, so steps of whole seconds hold its exact time.
+  const grain = scope.measure.mode === "wall" ? SECOND : 1;
+  const span = { from: Math.floor(scope.span.from / grain) * grain, to: scope.span.to };
+  return { ...query(scope, selector, span), step: `${Math.max(stepFor(span, parts), grain)}ms` };
+}
+
+/**
+ * The measures that have samples in a range, the most telling first.
+ * @param {string | number} from
+ * @param {string | number} to
+ */
+export async function findMeasures(from, to) {
+  return [...(await ask("measures", { from, to })).measures].sort((a, b) => rankOf(a) - rankOf(b));
 }
 
 /**
@@ -78,30 +103,61 @@ export function askSeries(scope, selector, parts, more = {}) {
  * @returns {Promise<Scope>}
  */
 export async function findScope(state) {
-  const chosen = state.get("from");
+  const [chosen, event] = [state.get("from"), state.get("event")];
   const to = state.get("to") ?? "now";
   let from = chosen ?? "now-1h";
-  let { measures } = await ask("measures", { from, to });
-  if (!chosen && !measures.length) ({ measures } = await ask("measures", { from: (from = "0"), to }));
-  const known = [...[...measures].sort((a, b) => rankOf(a) - rankOf(b)), ...CLOCKS];
-  const named = known.filter(({ event }) => event === state.get("event"));
-  const measure = named.find((it) => variantOf(it) === state.get("variant")) ?? named[0] ?? known[0];
-  const params = measureParams(measure);
+  let measures = await findMeasures(from, to);
+  if (!chosen && !measures.length) measures = await findMeasures((from = "0"), to);
+  const pick = (/** @type {Measure[]} */ known) => known.filter((it) => it.event === event);
+  let named = pick([...measures, ...CLOCKS]);
+  // A measure that was asked for stays, though this range has none of it.
+  if (event && !named.length) named = pick(await findMeasures("0", "now"));
+  const measure = named.find((it) => variantOf(it) === state.get("variant")) ?? named[0] ?? measures[0] ?? CLOCKS[0];
+  const { asked, filled } = await findSamples(measure, "{}", { from, to }, !chosen);
+  return { span: (!chosen && filled) || asked, measure, measures, empty: !filled, timeless: !!filled && filled.to - filled.from <= 1 };
+}
 
-  // The collector resolves `now`, since this machine's clock may differ from its own.
-  let series = await ask("series", { ...params, from, to });
+/**
+ * A range as the collector reads it, since this machine's clock may differ, and the part of it that has samples.
+ * @param {Measure} measure
+ * @param {string} selector
+ * @param {{from: string | number, to: string | number}} range
+ * @param {boolean} closely Otherwise the part is sought only to learn whether its samples have one time.
+ */
+export async function findSamples(measure, selector, range, closely = true) {
+  const params = { ...measureParams(measure), selector };
+  let series = await ask("series", { ...params, ...range });
   const asked = { from: series.from_ms, to: series.to_ms };
-  const empty = !series.series.length;
-  let filled = asked;
+  /** @type {Span | undefined} */
+  let filled;
   while (series.series.length) {
-    const before = filled.to - filled.from;
+    const before = series.to_ms - series.from_ms;
     filled = filledPart(series);
-    // A chosen range stays as it is, and is searched only to learn whether its samples have one time.
-    if (series.step_ms === 1 || filled.to - filled.from > (chosen ? series.step_ms : before / 2)) break;
+    if (series.step_ms === 1 || filled.to - filled.from > (closely ? before / 2 : series.step_ms)) break;
     series = await ask("series", { ...params, ...filled, step: `${Math.ceil((filled.to - filled.from) / 120)}ms` });
   }
-  return { span: chosen ? asked : filled, measure, measures, empty, timeless: !empty && filled.to - filled.from <= 1 };
+  return { asked, filled };
 }
+
+/**
+ * The state that asks for a measure.
+ * @param {Measure} measure
+ */
+export const measureState = (measure) => ({ event: measure.event, variant: variantOf(measure) });
+
+/**
+ * The state with another range, and without selections. Page and measure are named, since their defaults depend on the range.
+ * @param {{from: string | number | null, to: string | number | null}} range
+ * @param {string} page
+ * @param {Scope} [scope]
+ * @returns {import("./state.js").Patch}
+ */
+export function ranged(range, page, scope) {
+  return { page, ...(scope && !scope.empty && measureState(scope.measure)), ...range, ...select(undefined), ...select(undefined, "base_") };
+}
+
+/** @param {Span[]} spans */
+export const covering = (spans) => ({ from: Math.min(...spans.map(({ from }) => from)), to: Math.max(...spans.map(({ to }) => to)) });
 
 /** @param {Series} series */
 function filledPart({ from_ms, to_ms, step_ms, series: [{ values }] }) {

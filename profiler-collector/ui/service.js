@@ -1,17 +1,32 @@
-// The page of one service, or of all: its timeline or heat map, a breakdown and the viewer.
+// The page of one service, or of all: its timeline, heat map or threads, a breakdown and the viewer.
 
 import { ask } from "./api.js";
 import { breakdown, breakdownLabel } from "./breakdown.js";
 import { MOST_SERIES, rateName, timeline } from "./charts.js";
-import { button, element, fill, toggle } from "./dom.js";
+import { button, element, toggle } from "./dom.js";
 import { filterControls, selectorOf, serviceChoice } from "./filters.js";
-import { heatMap } from "./heatmap.js";
+import { heatMap, heatSpan } from "./heatmap.js";
+import { threadLanes } from "./lanes.js";
 import { ProfileSection } from "./profile.js";
-import { askSeries, query, select, selection, spanText } from "./range.js";
-import { Section } from "./section.js";
+import { askSeries, query, ranged, select, selection, spanText } from "./range.js";
+import { refill, Section } from "./section.js";
 import { change } from "./state.js";
 
 /** @import { Scope, Span } from "./range.js" */
+/** @typedef {"timeline" | "heat" | "lanes"} View */
+
+/** @type {Record<View, string>} */
+const VIEW_NAMES = { timeline: "Timeline", heat: "Heat map", lanes: "Threads" };
+
+/**
+ * Snapshots have no pattern in time, and waits none within a second.
+ * @param {Scope} scope
+ * @returns {View[]}
+ */
+function viewsOf({ measure, timeless }) {
+  if (timeless || measure.kind !== "sum") return ["timeline"];
+  return measure.mode === "wall" ? ["timeline", "lanes"] : ["timeline", "heat", "lanes"];
+}
 
 export class ServicePage {
   #title = new Section("row title");
@@ -21,6 +36,8 @@ export class ServicePage {
   #when = element("div", "when", this.#heading, this.#chart.element);
   #profile = new ProfileSection();
   element = element("main", "", this.#title.element, element("section", "card explore", this.#when, this.#breakdown.element), this.#profile.element);
+  /** @type {Span | undefined} What the heat map has, so that a selection on it does not move it. */
+  #heated;
 
   /**
    * @param {Scope} scope
@@ -29,34 +46,47 @@ export class ServicePage {
   show(scope, state) {
     const selector = selectorOf(state);
     const selected = selection(state);
-    // Snapshots have no pattern within a second.
-    const isSum = scope.measure.kind === "sum";
-    const heat = isSum && state.has("heat");
+    const views = viewsOf(scope);
+    const view = views.find((name) => state.has(name)) ?? "timeline";
+    const thread = view === "lanes" ? state.get("thread") : null;
+    const part = { selector: thread ? `{${[thread, selector.slice(1, -1)].filter(Boolean)}}` : selector, span: selected ?? scope.span };
     this.#title.load([scope, selector], async () => [await serviceChoice(scope, state.get("service")), ...(await filterControls(scope, state))]);
-    this.#profile.show(scope, { selector, span: selected ?? scope.span });
+    this.#profile.show(scope, part);
 
     const labels = async () => (await ask("labels", query(scope, selectorOf(state, null)))).names;
     const stacked = async () => askSeries(scope, selector, 180, { by: breakdownLabel(await labels(), state), limit: MOST_SERIES });
-    const inputs = [scope, selector, selected, state.get("by")];
+    const inputs = [scope, selector, part, view, state.get("by")];
     this.#breakdown.load(inputs, async () => {
-      const drawn = await stacked().then(({ series }) => series.map(({ value }) => value));
-      return [await breakdown(scope, state, await labels(), drawn)];
+      const drawn = view === "timeline" ? (await stacked()).series.map(({ value }) => value) : undefined;
+      return [await breakdown(scope, state, part, await labels(), drawn)];
     });
 
     this.#when.hidden = scope.timeless;
     if (scope.timeless) return;
     const choose = (/** @type {Span | undefined} */ span) => change(select(span));
-    this.#chart.load([inputs, heat], async () => [
-      heat ? await heatMap(scope, selector, selected, choose) : timeline(await stacked(), scope.measure, selected, choose),
-    ]);
-    const hint = heat ? "Each column is one second. Drag over a patch to see its profile." : `In ${rateName(scope.measure)}. Drag to select a range.`;
-    fill(
+    const heated = (this.#heated = view === "heat" ? heatSpan(scope.span, selected, this.#heated) : undefined);
+    this.#chart.load([inputs, state.get("lane_rows")], async () => {
+      if (view === "lanes") return threadLanes(scope, selector, state);
+      return [heated ? await heatMap(scope, { selector, span: heated }, selected, choose) : timeline(await stacked(), scope.measure, selected, choose)];
+    });
+
+    const hint = {
+      timeline: `In ${rateName(scope.measure)}. Drag to select a range.`,
+      heat: "Each column is one second. Drag over a patch to see its profile.",
+      lanes: "Drag along a thread, or click its name, to see its profile.",
+    }[view];
+    const chosen = [selected && spanText(selected), thread && `thread ${/thread_id="(.*)"$/.exec(thread)?.[1] ?? ""}`].filter(Boolean).join(", ");
+    const switches = views.map((name) => toggle(VIEW_NAMES[name], name === view, () => change({ heat: name === "heat", lanes: name === "lanes", thread: null })));
+    refill(
       this.#heading,
-      isSum && element("div", "switch", toggle("Timeline", !heat, () => change({ heat: null })), toggle("Heat map", heat, () => change({ heat: true }))),
-      element("span", selected ? "" : "muted", selected ? `Selected ${spanText(selected)}` : hint),
+      views.length > 1 && element("div", "switch", ...switches),
+      element("span", chosen ? "" : "muted", chosen ? `Selected ${chosen}` : hint),
       element("span", "spacer"),
-      selected && button("Zoom in", () => change({ ...selected, ...select(undefined) }), { title: "Make the selection the page's range" }),
-      selected && button("Clear", () => choose(undefined)),
+      selected && button("Zoom in", () => change(ranged(selected, "profile", scope)), { title: "Make the selection the page's range" }),
+      chosen && button("Clear", () => {
+        change({ ...select(undefined), thread: null });
+        /** @type {HTMLElement | null} */ (this.#chart.element.querySelector(".brush"))?.focus({ preventScroll: true });
+      }),
     );
   }
 }

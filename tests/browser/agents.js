@@ -11,7 +11,7 @@ await withPage(url, async (page) => {
   await page.locator(".agents").waitFor();
   const [row, ...others] = await rowsOf(page, ".agents");
   assert.deepEqual([row[0], row[1], others], [MARKUP_LABEL, version, []]);
-  assert.match(row.slice(2).join("|"), /^[\d.]+ s ago\|\d+ Hz\|[1-9][\d,]*\|0%\|\S+ MB\|[\d.]+%\|[1-9][\d.]* MB$/);
+  assert.match(row.slice(2).join("|"), /^Stopped [\d.]+ s ago\|–\|[1-9][\d,]*\|0%\|\S+ MB\|–\|–$/);
   await assertNoMarkup(page);
   await assertFitsNarrowWindow(page);
 

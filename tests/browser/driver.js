@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
+import axe from "axe-core";
 import { chromium } from "playwright-core";
 
 export const MARKUP_FUNCTION = "</script><img src=x onerror=alert(1)>";
@@ -10,13 +11,19 @@ export const ROW_HEIGHT = 21;
 /** Turns a hang into a failure. No step should come near it. */
 const PATIENCE = 60_000;
 
-/** Runs `steps(page, problems)`. A console error, a dialog or a request to another origin fails it. */
-export async function withPage(url, steps) {
+export async function withBrowser(steps) {
   const browser = await chromium.launch({
     executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium",
     args: ["--no-proxy-server", "--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
   });
-  const page = await browser.newPage({ viewport: { width: 1366, height: 900 } });
+  await steps(browser).finally(() => browser.close());
+}
+
+export const withPage = (url, steps) => withBrowser((browser) => inPage(browser, url, steps));
+
+/** Runs `steps(page, problems)`. A console error, a dialog or a request to another origin fails it. */
+export async function inPage(browser, url, steps, options = {}) {
+  const page = await browser.newPage({ viewport: { width: 1366, height: 900 }, ...options });
   try {
     page.setDefaultTimeout(PATIENCE);
     const problems = [];
@@ -31,7 +38,7 @@ export async function withPage(url, steps) {
     console.error(`At ${page.url()}:\n${await page.locator("body").innerText()}`);
     throw error;
   } finally {
-    await browser.close();
+    await page.close();
   }
 }
 
@@ -53,6 +60,28 @@ export async function settled(page) {
   await page.waitForFunction(() => document.querySelector("main") && !document.querySelector('[aria-busy="true"], .loading'));
   await page.evaluate(() => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve))));
 }
+
+export async function open(page, url, state = {}) {
+  await page.goto(`${url}#${new URLSearchParams(state)}`);
+  await settled(page);
+}
+
+/** Drags across a chart, between two shares of its width. */
+export async function drag(page, chart, from, to) {
+  const { x, y, width, height } = await page.locator(`${chart} .brush`).boundingBox();
+  await page.mouse.move(x + width * from, y + height * 0.6);
+  await page.mouse.down();
+  await page.mouse.move(x + width * to, y + height * 0.4, { steps: 2 });
+  await page.mouse.up();
+  await settled(page);
+}
+
+export async function follow(page, name, within = "body") {
+  await page.locator(within).getByRole("link", { name, exact: typeof name === "string" }).first().click();
+  await settled(page);
+}
+
+export const functionNames = async (page) => (await rowsOf(page, ".functions")).map(([name]) => name);
 
 export const stateOf = (page) => new URLSearchParams(new URL(page.url()).hash.slice(1));
 
@@ -87,6 +116,14 @@ export async function download(page, name) {
 
 export async function assertNoMarkup(page) {
   assert.equal(await page.locator("img, b, #planted").count(), 0);
+}
+
+/** By all of axe-core's rules, its best practices too. */
+export async function assertAccessible(page) {
+  await page.evaluate(axe.source);
+  // It would fetch the style sheets, for rules that are about media.
+  const { violations } = await page.evaluate(() => window.axe.run({ preload: false, resultTypes: ["violations"] }));
+  assert.deepEqual(violations.flatMap(({ id, nodes }) => nodes.map(({ target, failureSummary }) => `${id} at ${target}: ${failureSummary}`)), []);
 }
 
 export async function assertFitsNarrowWindow(page) {

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer, get } from "node:http";
-import { assertFitsNarrowWindow, assertNoMarkup, download, eventually, MARKUP_FUNCTION, MARKUP_LABEL, press, rowsOf, settled, stateOf, withPage } from "./driver.js";
+import { assertFitsNarrowWindow, assertNoMarkup, download, drag, eventually, functionNames, MARKUP_FUNCTION, MARKUP_LABEL, open as openAt, press, rowsOf, settled, stateOf, withPage } from "./driver.js";
 
 const [part, collector, hotLine, ...times] = process.argv.slice(2);
 const [start, deploy, end] = times.map(Number);
@@ -17,21 +17,7 @@ const proxy = createServer((request, response) => {
 await once(proxy.listen(0, "127.0.0.1").unref(), "listening");
 const home = `http://127.0.0.1:${proxy.address().port}${PREFIX}/`;
 
-async function open(page, state) {
-  await page.goto(`${home}#${new URLSearchParams(state)}`);
-  await settled(page);
-}
-
-async function drag(page, chart, from, to) {
-  const { x, y, width, height } = await page.locator(`${chart} .brush`).boundingBox();
-  await page.mouse.move(x + width * from, y + height * 0.6);
-  await page.mouse.down();
-  await page.mouse.move(x + width * to, y + height * 0.4, { steps: 2 });
-  await page.mouse.up();
-  await settled(page);
-}
-
-const functionNames = async (page) => (await rowsOf(page, ".functions")).map(([name]) => name);
+const open = (page, state) => openAt(page, home, state);
 
 async function findsTheHotLine(page) {
   const response = await page.goto(home);
@@ -170,7 +156,7 @@ async function showsWallTime(page) {
 
 async function explainsEmptinessAndErrors(page, problems) {
   await open(page, { from: 1000, to: 2000 });
-  assert.match(await page.locator(".notice pre").first().textContent(), /^sudo pilotlight agent --collector http:\/\/127\.0\.0\.1:\d+$/);
+  await page.getByText("The samples are from another time.").waitFor();
   assert.deepEqual(problems, []);
 
   await open(page, { service: "shop", where: "release=1" });

@@ -1,7 +1,7 @@
 // Two snapshots of a Go program that holds 65 MB and has waited on a channel.
 
 import assert from "node:assert/strict";
-import { assertFitsNarrowWindow, eventually, press, rowsOf, settled, withPage } from "./driver.js";
+import { assertFitsNarrowWindow, eventually, rowsOf, settled, withPage } from "./driver.js";
 
 const [url, file] = process.argv.slice(2);
 
@@ -32,7 +32,7 @@ await withPage(url, async (page) => {
   await page.getByText("65.0 MB → 65.0 MB").waitFor();
 
   await page.getByRole("link", { name: "Profile", exact: true }).click();
-  await press(page, "delay");
+  await page.getByLabel("Measure").selectOption("delay");
   await eventually(async () => assert.match(await page.locator(".summary h2").textContent(), /^[\d.]+ m?s of waiting$/));
   await settled(page);
   assert.doesNotMatch(await page.locator("main").innerText(), /cores|CPU/);

@@ -89,3 +89,19 @@ fn an_empty_page_fills_in_with_an_imported_file() {
     let paths = [pilotlight(), file].map(|path| path.display().to_string());
     browser::drive("import.js", &[&collector.ui, &paths[0], &paths[1]]);
 }
+
+#[test]
+fn the_pages_lead_to_answers_and_keep_their_state() {
+    browser::drive("pages.js", &[]);
+}
+
+#[test]
+fn the_main_paths_work_in_firefox() {
+    browser::drive("firefox.js", &[tool("firefox-esr").to_str().unwrap()]);
+}
+
+#[test]
+fn the_pages_follow_agents_and_outlast_an_outage() {
+    needs_root!();
+    browser::drive("live.js", &[program("waits.c").to_str().unwrap()]);
+}

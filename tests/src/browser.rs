@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::Mutex;
 
 use crate::machine::{scratch, tool};
-use crate::{cmd, run};
+use crate::{cmd, pilotlight, run};
 
-/// Runs a script of `tests/browser`, which drives Chromium, and returns what it printed.
+/// Runs a script of `tests/browser`, which drives a browser, and returns what it printed.
 #[track_caller]
 pub fn drive(script: &str, arguments: &[&str]) -> String {
     // A browser keeps a small machine busy, so tests take turns.
@@ -19,6 +19,7 @@ pub fn drive(script: &str, arguments: &[&str]) -> String {
     );
     let mut node = cmd!(tool("node"), tests.join("browser").join(script));
     node.args(arguments).env("CHROMIUM", tool("chromium"));
+    node.env("PILOTLIGHT", pilotlight());
     run(node)
 }
 

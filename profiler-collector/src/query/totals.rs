@@ -69,14 +69,7 @@ pub(crate) fn label_values(call: &Call) -> Result<api::LabelValuesAnswer, Failur
 pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
     let call = &call.resolved()?;
     let range = call.query.range;
-    let length_ms = range.duration() / MILLISECOND;
-    let step_ms = step_ms(&call.params.step, length_ms)?;
-    let steps = length_ms.div_ceil(step_ms);
-    if steps > MAX_STEPS {
-        return Err(Failure::Limit(format!(
-            "the query has {steps} steps, and the limit is {MAX_STEPS}; lengthen its step"
-        )));
-    }
+    let (step_ms, steps) = steps(call)?;
     let by = call.by();
     let grouping = Grouping {
         label: by.as_deref(),
@@ -103,9 +96,9 @@ pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
     let (shown, rest) = ranked.split_at(call.limit(DEFAULT_SERIES).min(ranked.len()));
     // A number, and mostly a zero in the output.
     call.query
-        .hold((shown.len() + 1) * steps as usize * (size_of::<u64>() + 2))?;
+        .hold((shown.len() + 1) * steps * (size_of::<u64>() + 2))?;
     let dense = |groups: &[Group<'_>]| {
-        let mut values = vec![0; if groups.is_empty() { 0 } else { steps as usize }];
+        let mut values = vec![0; if groups.is_empty() { 0 } else { steps }];
         for (&step, &amount) in groups.iter().flat_map(|group| group.steps) {
             values[step as usize] = amount.saturating_add(values[step as usize]);
         }
@@ -157,6 +150,19 @@ pub(crate) fn search(call: &Call) -> Result<api::SearchAnswer, Failure> {
         measure: call.measure(),
         notes: call.notes(),
     })
+}
+
+/// The length of the call's steps in milliseconds, and how many its range has.
+pub(super) fn steps(call: &Call) -> Result<(u64, usize), Failure> {
+    let length_ms = call.query.range.duration() / MILLISECOND;
+    let step_ms = step_ms(&call.params.step, length_ms)?;
+    let steps = length_ms.div_ceil(step_ms);
+    if steps > MAX_STEPS {
+        return Err(Failure::Limit(format!(
+            "the query has {steps} steps, and the limit is {MAX_STEPS}; lengthen its step"
+        )));
+    }
+    Ok((step_ms, steps as usize))
 }
 
 fn step_ms(text: &str, length_ms: u64) -> Result<u64, Failure> {

@@ -1,0 +1,65 @@
+// What got slower in each service, between its versions or since a change point.
+
+import { ask } from "./api.js";
+import { verdictBadge } from "./causes.js";
+import { rateName } from "./charts.js";
+import { element, notice, table } from "./dom.js";
+import { conditionsOf } from "./filters.js";
+import { functionLink, link, linkRow, pageAddress, serviceText } from "./links.js";
+import { clock, covering, measureState, query, SECOND, select } from "./range.js";
+import { card, notesOf, Section, stacking } from "./section.js";
+import { capitalized, percent, threeDigits } from "./units.js";
+
+/** @import { Regression } from "./api.js" */
+/** @import { Scope } from "./range.js" */
+
+const MOST_CAUSES = 3;
+
+export class RegressionsPage {
+  #list = new Section();
+  #about = element("span", "muted", "Each service against its previous version, or against the time before it changed.");
+  element = element("main", "wide", card([element("h1", "", "Regressions"), this.#about], this.#list.element));
+
+  /** @param {Scope} scope */
+  show(scope) {
+    this.#list.load([scope, pageAddress({})], async () => {
+      const { services, notes } = await ask("regressions", query(scope));
+      if (!services.length) return [notice("Nothing to compare", "No service has two versions or a change point in this range. Try a longer one."), ...notesOf(notes)];
+      const headings = ["Service", "Change", "Cause", `${capitalized(rateName(scope.measure))} added`, "Verdict"];
+      return [stacking(table(headings, services.map((it) => row(it, scope)), "regressions")), ...notesOf(notes)];
+    });
+  }
+}
+
+/**
+ * The state of Compare on a regression's two sides.
+ * @param {Regression} regression
+ * @param {Scope} scope
+ * @returns {import("./state.js").Patch}
+ */
+function sidesOf({ service, base_selector, base_from_ms, base_to_ms, selector, from_ms, to_ms }, scope) {
+  const [base, main] = [{ from: base_from_ms, to: base_to_ms }, { from: from_ms, to: to_ms }];
+  const [base_where, where] = [base_selector, selector].map((text) => conditionsOf(text).filter((it) => !it.startsWith('service_name="')));
+  return { page: "compare", service, base_where, where, ...measureState(scope.measure), ...covering([base, main]), ...select(base, "base_"), ...select(main) };
+}
+
+/**
+ * @param {Regression} regression
+ * @param {Scope} scope
+ */
+function row(regression, scope) {
+  const { service, stage, base_version, version, from_ms, excess_rate, comparison } = regression;
+  const sides = sidesOf(regression, scope);
+  const since = clock(from_ms, SECOND, true);
+  const causes = (comparison?.causes ?? []).filter(({ verdict, excess }) => verdict === "real" && excess > 0);
+  const named = causes.slice(0, MOST_CAUSES).map((cause) => functionLink(cause.function, sides, [`${percent(cause.base_share)} → ${percent(cause.share)}`]));
+  const more = causes.length > MOST_CAUSES && link(`and ${causes.length - MOST_CAUSES} more`, sides, "muted");
+  const hasVersions = Boolean(base_version || version);
+  return linkRow(
+    element("td", "", link(serviceText(service), sides, "service"), stage && element("div", "facts muted", stage)),
+    element("td", "", element("div", "", hasVersions ? `${base_version || "(none)"} → ${version || "(none)"}` : "Change point"), element("div", "facts muted", since)),
+    element("td", "causes-cell", ...(named.length ? [...named, more] : [element("span", "muted", comparison?.summary)])),
+    element("td", causes.length ? "number grew" : "number muted", causes.length ? threeDigits(excess_rate) : "–"),
+    element("td", { className: "number", title: comparison?.summary ?? "" }, comparison && verdictBadge(comparison.verdict)),
+  );
+}
