@@ -16,6 +16,7 @@ const ROUTES: [&str; 10] = [
     "top",
     "calls",
     "diff",
+    "regressions",
     "agents",
 ];
 const METHODS: [&str; 9] = [

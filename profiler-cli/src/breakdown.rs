@@ -1,4 +1,4 @@
-//! `--by`, and the answer to "why is this slow?": a profile's totals by label and by call path.
+//! `--by`: a profile's totals by label.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -8,9 +8,6 @@ use std::hash::Hash;
 use profiler_model::{Language, Location, Measure, Profile, Sample, label};
 
 const ROWS: usize = 25;
-const PATHS: usize = 5;
-/// How many frames of a path are shown, from the leaf.
-const PATH_FRAMES: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum By {
@@ -100,48 +97,4 @@ pub fn table(profile: &Profile, by: &[By]) -> String {
         let _ = writeln!(out, "... and {} more", sums.len() - ROWS);
     }
     out
-}
-
-/// The split of a wall-time profile by state, and the call paths that hold most of it.
-pub fn explain(profile: &Profile) -> String {
-    let mut out = format!(
-        "Time by state, summed over threads:\n{}",
-        table(profile, &[By::State])
-    );
-    out += "Where most of it went:\n";
-    let paths = sums(profile, |sample| {
-        (By::State.value(profile, sample), path(profile, sample))
-    });
-    let worth_a_line = |(_, sum): &&(_, u64)| sum * 100 >= profile.total();
-    for ((state, path), sum) in paths.iter().take(PATHS).take_while(worth_a_line) {
-        row(&mut out, profile, *sum, &format!("{state:<9} {path}"));
-    }
-    out
-}
-
-/// The innermost frames of the program's own: interpreted ones if it has any, since what lies
-/// beneath them is the interpreter's business.
-fn path(profile: &Profile, sample: &Sample) -> String {
-    let tables = &profile.tables;
-    let locations = tables[sample.stack]
-        .locations
-        .iter()
-        .filter(|&&id| tables.is_named(id));
-    let frames: Vec<_> = locations.flat_map(|&id| tables.frames(id)).collect();
-    let rank = |language| match language {
-        Language::Kernel => 0,
-        Language::Native => 1,
-        _ => 2,
-    };
-    let best = frames.iter().map(|frame| rank(frame.language)).max();
-    let own = frames
-        .iter()
-        .filter(|frame| Some(rank(frame.language)) == best);
-    let mut names: Vec<_> = own.take(PATH_FRAMES).map(|frame| &*frame.name).collect();
-    names.reverse();
-    format!(
-        "{}: {}",
-        profile.label(sample, label::PROCESS_NAME).unwrap_or("?"),
-        names.join(" > ")
-    )
 }

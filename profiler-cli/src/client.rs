@@ -22,17 +22,17 @@ pub struct Client {
     #[command(flatten)]
     remote: Remote,
 
-    /// The start of the range: RFC 3339, `now` or `now-15m` [default: an hour before --to]
+    /// The start of the range: RFC 3339, Unix milliseconds, `now` or `now-15m` [default: an hour before --to]
     #[arg(long, value_name = "T", value_parser = parse::time)]
     from: Option<SystemTime>,
 
-    /// The end of the range
-    #[arg(long, value_name = "T", value_parser = parse::time, default_value = "now")]
-    to: SystemTime,
+    /// The end of the range [default: now]
+    #[arg(long, value_name = "T", value_parser = parse::time)]
+    to: Option<SystemTime>,
 
-    /// CPU time or wall-clock time
-    #[arg(long, value_name = "cpu|wall", default_value_t)]
-    pub mode: Mode,
+    /// CPU time or wall-clock time [default: cpu, or what a file holds]
+    #[arg(long, value_name = "cpu|wall")]
+    mode: Option<Mode>,
 
     /// The event that was sampled [default: the clock]
     #[arg(long, value_name = "NAME")]
@@ -55,14 +55,18 @@ pub fn millis(time: Option<SystemTime>) -> String {
 }
 
 impl Client {
+    pub fn mode(&self) -> Mode {
+        self.mode.unwrap_or_default()
+    }
+
     /// The parameters that select these samples.
     pub fn select(&self, selector: &str) -> anyhow::Result<api::Query> {
         selector.parse::<Selector>()?;
         Ok(api::Query {
             selector: selector.into(),
             from: millis(self.from),
-            to: millis(Some(self.to)),
-            mode: self.mode.to_string(),
+            to: millis(self.to),
+            mode: self.mode.map(|mode| mode.to_string()).unwrap_or_default(),
             event: self.event.clone().unwrap_or_default(),
             unit: self.unit.clone().unwrap_or_default(),
             kind: self.kind.map(|kind| kind.to_string()).unwrap_or_default(),
@@ -79,7 +83,7 @@ impl Client {
         let answer = self.get("profile", &query, "application/x-protobuf")?;
         let answer = ExportRequest::decode(answer.as_slice())
             .context("the collector's answer is damaged")?;
-        let empty = || match self.mode {
+        let empty = || match self.mode() {
             Mode::Cpu => Profile::new(Measure::cpu_clock(0)),
             Mode::Wall => Profile::new(Measure::wall_clock(0)),
         };

@@ -1,17 +1,48 @@
-//! `pilotlight diff`: how each function's share changed between two files or selections.
+//! `pilotlight diff`: what changed between two files or selections, and whether it is real.
 
 use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use profiler_collector::{api, difference};
+use profiler_collector::{api, diff_of, text};
+use profiler_model::analysis::Verdict;
 use profiler_model::{Measure, Profile};
 
 use crate::client::{Client, millis};
+use crate::lens::Lens;
 use crate::{answers, input, parse};
 
-/// The exit status past the threshold. 1 is an error, and 2 a bad command line.
-const REGRESSION: u8 = 3;
+/// The exit status of a regression. 1 is an error, and 2 a bad command line.
+pub const REGRESSION: u8 = 3;
+
+/// What counts as a regression.
+#[derive(clap::Args)]
+pub struct Judgement {
+    /// Exit with status 3 for a real regression, and with 0 for noise or too little data
+    #[arg(long)]
+    fail_on_regression: bool,
+
+    /// The least change that counts, in percent of its service [default: 1; for regressions, 0.05]
+    #[arg(long, value_name = "PERCENT", value_parser = parse::percent)]
+    min_change: Option<f64>,
+
+    #[command(flatten)]
+    lens: Lens,
+}
+
+impl Judgement {
+    /// `query`, with these options.
+    pub fn on(&self, query: api::Query) -> api::Query {
+        self.lens.on(api::Query {
+            min_change: 100.0 * self.min_change.unwrap_or_default(),
+            ..query
+        })
+    }
+
+    pub fn fails(&self, comparison: &api::Comparison) -> bool {
+        self.fail_on_regression && comparison.verdict == Verdict::Real.to_string()
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,7 +63,15 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = parse::time)]
     base_to: Option<SystemTime>,
 
-    /// Exit with status 3 if a function's own share grew by more than this many percentage points
+    #[command(flatten)]
+    judgement: Judgement,
+
+    /// Compare amounts for each second, amounts for the whole run, or shares alone [default: run for
+    /// two recordings of a whole command and for files without times, otherwise second]
+    #[arg(long, value_parser = ["second", "run", "share"])]
+    per: Option<String>,
+
+    /// Exit with status 3 if a function's own share grew by more than this many percentage points, be it noise or not
     #[arg(long, value_name = "POINTS", value_parser = points)]
     fail_above: Option<f64>,
 
@@ -51,6 +90,10 @@ pub struct Args {
     /// Print the answer as the API's JSON
     #[arg(long)]
     json: bool,
+
+    /// Print the verdict and the causes as Markdown, for a pull request
+    #[arg(long, conflicts_with = "json")]
+    markdown: bool,
 }
 
 fn points(text: &str) -> Result<f64, String> {
@@ -90,21 +133,37 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             .iter()
             .chain(&new.notes)
             .any(|note| note == Profile::MERGED_NOTE)
-            || args.fail_above.is_none(),
-        "a side has its smallest frames merged, so --fail-above cannot judge it; narrow its selector or its range"
+            || args.fail_above.is_none() && !args.judgement.fail_on_regression,
+        "a side has its smallest frames merged, so --fail-above and --fail-on-regression cannot judge it; narrow its selector or its range"
     );
-    let mut answer = difference(&base, &new, args.lines);
+    let params = args.judgement.on(api::Query {
+        lines: args.lines,
+        runtime_frames: args.runtime_frames,
+        per: args.per.clone().unwrap_or_default(),
+        ..api::Query::default()
+    });
+    let captions = base.caption().zip(new.caption());
+    let mut answer = diff_of(base, new, &params);
+    match args.compare_in_collector(&params) {
+        Ok(None) => {}
+        Ok(comparison) => answer.comparison = comparison,
+        Err(error) => tracing::warn!("each side is taken as one run: {error:#}"),
+    }
+    let comparison = answer.comparison.clone().unwrap_or_default();
     let worst = answer
         .rows
         .iter()
         .max_by(|a, b| a.self_change.total_cmp(&b.self_change))
         .cloned();
     answer.rows.truncate(args.limit);
-    answers::print(&match args.json {
-        true => serde_json::to_string(&answer)? + "\n",
-        false => answers::diff(&answer),
+    answers::print(&if args.json {
+        serde_json::to_string(&answer)? + "\n"
+    } else if args.markdown {
+        text::markdown(&comparison, &answer.measure.clone().unwrap_or_default())
+    } else {
+        text::diff(&answer)
     })?;
-    if let (Some(base), Some(new), false) = (base.caption(), new.caption(), args.json) {
+    if let Some((base, new)) = captions.filter(|_| !args.json) {
         eprintln!(
             "base: {}\nnew:  {}",
             answers::plain(&base),
@@ -119,10 +178,33 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         eprintln!("{name} grew by {growth:.1} points, which is above {limit}");
         return Ok(ExitCode::from(REGRESSION));
     }
+    if args.judgement.fails(&comparison) {
+        eprintln!("{}", answers::plain(&comparison.summary));
+        return Ok(ExitCode::from(REGRESSION));
+    }
     Ok(ExitCode::SUCCESS)
 }
 
 impl Args {
+    /// Only the collector can tell its samples' instances and times apart.
+    fn compare_in_collector(&self, params: &api::Query) -> anyhow::Result<Option<api::Comparison>> {
+        let new = self.new.as_ref().unwrap_or(&self.base);
+        if !is_selector(&self.base) || !is_selector(new) {
+            return Ok(None);
+        }
+        let query = self.judgement.on(api::Query {
+            base_selector: Some(self.base.clone()),
+            base_from: millis(self.base_from),
+            base_to: millis(self.base_to),
+            runtime_frames: params.runtime_frames,
+            per: params.per.clone(),
+            limit: 1,
+            ..self.client.select(new)?
+        });
+        let mut answer = self.client.json("diff", &query)?;
+        Ok(serde_json::from_value(answer["comparison"].take())?)
+    }
+
     /// An empty side is an error: it would pass any threshold.
     fn load(
         &self,
@@ -153,14 +235,14 @@ impl Args {
 
     /// The file's profile of the event asked for; failing that its first of the mode, or its main one.
     fn read(&self, path: &str) -> anyhow::Result<Profile> {
-        let mut profiles = input::read(path.as_ref(), self.client.mode)?;
+        let mut profiles = input::read(path.as_ref(), self.client.mode())?;
         let mut measures = profiles.iter().map(|profile| &profile.measure);
         let position = match &self.client.event {
             Some(event) => measures
                 .position(|measure| measure.event == *event)
                 .with_context(|| format!("{path} has no samples of {event}"))?,
             None => measures
-                .position(|measure| measure.mode == self.client.mode)
+                .position(|measure| measure.mode == self.client.mode())
                 .unwrap_or(0),
         };
         Ok(profiles.swap_remove(position))

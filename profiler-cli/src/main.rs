@@ -12,6 +12,7 @@ mod diff;
 mod doctor;
 mod import;
 mod input;
+mod lens;
 mod limits;
 mod link;
 mod logging;
@@ -21,6 +22,7 @@ mod parse;
 mod programs;
 mod query;
 mod record;
+mod regressions;
 mod remote;
 mod sampling;
 mod security;
@@ -53,14 +55,16 @@ enum Command {
     Agent(agent::Args),
     /// Store the profiles that agents send, and serve the UI
     Collector(collector::Args),
-    /// Ask a collector for a merged profile, labels, totals over time and more
+    /// Ask a collector or a saved file for a merged profile, labels, totals over time and more
     Query(query::Args),
     /// Send pprof, folded text or `perf script` output to a collector
     Import(import::Args),
     /// Show a file in the UI, with nothing to set up
     View(view::Args),
-    /// Compare two profiles, from files or from a collector
+    /// Compare two profiles, from files or from a collector, and name the cause
     Diff(diff::Args),
+    /// List what got slower in each service, between its versions or since a change point
+    Regressions(regressions::Args),
     /// Say what this host supports, and what to change
     Doctor(doctor::Args),
     /// Print a shell's completions
@@ -119,6 +123,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Import(args) => import::run(&args),
         Command::View(args) => view::run(args).await,
         Command::Diff(args) => diff::run(args),
+        Command::Regressions(args) => regressions::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => manuals::completions(&args, definition()),
         Command::Manual(args) => manuals::manual(&args, definition()),

@@ -1,15 +1,20 @@
 //! `-o` and its companions, for every command that ends with a profile.
 
 use std::fs::{self, OpenOptions};
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use profiler_model::Profile;
+use profiler_collector::{api, text, top_of};
 use profiler_model::format::{Format, Options};
+use profiler_model::{Mode, Profile};
 
 use crate::breakdown::{self, By};
-use crate::sudo;
+use crate::lens::Lens;
+use crate::{answers, sudo};
+
+/// Of a table, unless `--limit` says otherwise.
+pub const ROWS: usize = 25;
 
 #[derive(clap::Args, Debug, Default)]
 pub struct OutputArgs {
@@ -29,6 +34,13 @@ pub struct OutputArgs {
     /// Break the result down: a table of totals, and in files a frame at the root of each stack
     #[arg(long, value_delimiter = ',')]
     by: Vec<By>,
+
+    /// The most entries in a list
+    #[arg(long, value_name = "N")]
+    pub limit: Option<u32>,
+
+    #[command(flatten)]
+    lens: Lens,
 }
 
 /// Destinations that have been checked, and not yet touched.
@@ -36,12 +48,21 @@ pub struct OutputArgs {
 pub struct Outputs {
     /// No path means standard output.
     targets: Vec<(Format, Option<PathBuf>)>,
-    options: Options,
-    runtime_frames: bool,
+    params: api::Query,
     by: Vec<By>,
 }
 
 impl OutputArgs {
+    /// `query`, with what these options say of its analysis.
+    pub fn on(&self, query: api::Query) -> api::Query {
+        self.lens.on(api::Query {
+            lines: self.lines,
+            runtime_frames: self.runtime_frames,
+            limit: self.limit.unwrap_or_default(),
+            ..query
+        })
+    }
+
     /// Checks every name and that every file can be written. Call it before recording.
     pub fn open(&self) -> anyhow::Result<Outputs> {
         let mut targets = self
@@ -54,14 +75,13 @@ impl OutputArgs {
         }
         Ok(Outputs {
             targets,
-            options: Options { lines: self.lines },
-            runtime_frames: self.runtime_frames,
+            params: self.on(api::Query::default()),
             by: self.by.clone(),
         })
     }
 }
 
-fn target(path: &Path) -> anyhow::Result<(Format, Option<PathBuf>)> {
+pub fn target(path: &Path) -> anyhow::Result<(Format, Option<PathBuf>)> {
     if path == Path::new("-") {
         return Ok((Format::Folded, None));
     }
@@ -107,9 +127,42 @@ impl Outputs {
         self.targets.contains(&(Format::Folded, None))
     }
 
-    /// Whether any destination has a place for labels.
-    pub fn keep_labels(&self) -> bool {
+    /// Whether it is to print a table, and write no file.
+    pub fn is_table(&self) -> bool {
+        self.targets.contains(&(Format::Table, None))
+    }
+
+    /// The tables' rows, uncut.
+    pub fn top(&self, mut profile: Profile) -> api::TopAnswer {
+        if !self.params.runtime_frames {
+            profile.hide_runtime_frames();
+        }
+        let params = api::Query {
+            limit: u32::MAX,
+            ..self.params.clone()
+        };
+        top_of(profile, &params)
+    }
+
+    fn print_tables(&self, profile: Profile) -> anyhow::Result<()> {
+        let mut out = String::new();
+        if !self.by.is_empty() {
+            out = breakdown::table(&profile, &self.by) + "\n";
+        }
+        let known = profile.notes.len();
+        let answer = self.top(profile);
+        answer.notes[known..]
+            .iter()
+            .for_each(|note| eprintln!("{note}"));
+        let limit = Some(self.params.limit as usize).filter(|&it| it > 0);
+        out += &text::top(&answer, self.params.lines, limit.unwrap_or(ROWS));
+        answers::print(&out).context("cannot write to standard output")
+    }
+
+    /// Whether any destination has a use for labels.
+    pub fn keep_labels(&self, mode: Mode) -> bool {
         !self.by.is_empty()
+            || mode == Mode::Wall && self.is_table()
             || self
                 .targets
                 .iter()
@@ -118,18 +171,18 @@ impl Outputs {
 
     /// Writes every destination, even if one fails.
     pub fn write(self, mut profile: Profile) -> anyhow::Result<()> {
+        if self.is_table() {
+            return self.print_tables(profile);
+        }
+        profile.show(&self.params.view());
         // The page has a switch for runtime frames, so it needs them all.
         let is_page = |format: Format| format == Format::Html;
         let has_page = self.targets.iter().any(|(format, _)| is_page(*format));
         let mut whole = has_page.then(|| profile.clone());
-        if !self.runtime_frames {
+        if !self.params.runtime_frames {
             profile.hide_runtime_frames();
         }
-        let is_table = self.targets.contains(&(Format::Table, None));
-        if !self.by.is_empty() && is_table {
-            // The table below reports any failure to write.
-            let _ = writeln!(io::stdout(), "{}", breakdown::table(&profile, &self.by));
-        } else if !self.by.is_empty() {
+        if !self.by.is_empty() {
             for profile in whole.iter_mut().chain([&mut profile]) {
                 breakdown::add_frames(profile, &self.by);
             }
@@ -142,7 +195,9 @@ impl Outputs {
                 write_one(
                     whole.unwrap_or(&profile),
                     *format,
-                    self.options,
+                    Options {
+                        lines: self.params.lines,
+                    },
                     path.as_deref(),
                 )
                 .err()
@@ -167,11 +222,7 @@ fn write_one(
     format.write(profile, options, &mut bytes)?;
     match path {
         Some(path) => sudo::write_output(path, &bytes),
-        None => match io::stdout().write_all(&bytes) {
-            // The reader, such as `head`, has what it wanted.
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            result => result.context("cannot write to standard output"),
-        },
+        None => answers::print(&bytes).context("cannot write to standard output"),
     }
 }
 

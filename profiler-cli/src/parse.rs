@@ -11,7 +11,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     }
 }
 
-/// T: RFC 3339, `now` or `now-15m`.
+/// T: RFC 3339, Unix milliseconds, `now` or `now-15m`.
 pub fn time(text: &str) -> Result<SystemTime, String> {
     profiler_collector::parse_time(text, SystemTime::now())
 }

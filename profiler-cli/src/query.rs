@@ -1,19 +1,25 @@
-//! `pilotlight query`: a merged profile, or the answer to one of the collector's other questions.
+//! `pilotlight query`: a merged profile, or the answer to another question, from a collector or a file.
 
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::SystemTime;
 
-use profiler_collector::api;
-use profiler_model::label;
-use serde_json::from_value;
+use anyhow::ensure;
+use profiler_collector::text::{self, Unit};
+use profiler_collector::{Local, api};
+use profiler_model::{Profile, Selector, label};
+use serde_json::{Value, from_value};
 
-use crate::answers::{self, Unit};
-use crate::client::Client;
+use crate::client::{Client, millis};
 use crate::output::OutputArgs;
+use crate::{answers, input, parse};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Which samples to look at, such as '{service_name="api",host=~"web.*"}' [default: all]
-    selector: Option<String>,
+    /// A saved profile to ask in place of a collector, and which samples to look at, such as
+    /// '{service_name="api",host=~"web.*"}' [default: all]
+    #[arg(value_name = "FILE|SELECTOR", num_args = 0..=2)]
+    subjects: Vec<String>,
 
     #[command(flatten)]
     client: Client,
@@ -24,20 +30,32 @@ pub struct Args {
     #[command(flatten)]
     question: Question,
 
+    /// Find where functions whose name contains TEXT run; with --series, when they do
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["files", "by", "measures", "labels", "values", "top", "calls", "base"])]
+    search: Option<String>,
+
+    /// Of the functions of one name, that of this file or module; add `:LINE` for the closure that starts there
+    #[arg(long = "in", value_name = "FILE[:LINE]")]
+    origin: Option<String>,
+
+    /// Compare with the samples from this time on
+    #[arg(long, value_name = "T", value_parser = parse::time, conflicts_with_all = ["files", "by"])]
+    base_from: Option<SystemTime>,
+
+    /// Compare with the samples up to this time
+    #[arg(long, value_name = "T", value_parser = parse::time, conflicts_with_all = ["files", "by"])]
+    base_to: Option<SystemTime>,
+
     /// The label that --series and --search group by [default: none; service_name]
-    #[arg(long, value_name = "LABEL", requires = "Question")]
+    #[arg(long, value_name = "LABEL")]
     group_by: Option<String>,
 
     /// The length of a step of --series [default: about 120 steps]
     #[arg(long, value_name = "TIME", requires = "series")]
     step: Option<String>,
 
-    /// The most entries in a list
-    #[arg(long, value_name = "N", requires = "Question")]
-    limit: Option<u32>,
-
     /// Print the answer as the API's JSON
-    #[arg(long, requires = "Question")]
+    #[arg(long, conflicts_with_all = ["files", "by"])]
     json: bool,
 }
 
@@ -68,110 +86,164 @@ struct Question {
     #[arg(long, value_name = "FUNCTION")]
     calls: Option<String>,
 
-    /// Find where functions whose name contains TEXT run
-    #[arg(long, value_name = "TEXT")]
-    search: Option<String>,
-
-    /// Compare with the samples of this selector; `pilotlight diff` also compares ranges and files
+    /// Compare with the samples of this selector; `pilotlight diff` also compares files
     #[arg(long, value_name = "SELECTOR")]
     base: Option<String>,
 }
 
-/// Turns an answer into a table.
-type Printer = fn(serde_json::Value, Unit<'_>) -> serde_json::Result<String>;
+/// Who answers.
+enum Subject<'a> {
+    Collector(&'a Client),
+    File(Box<Local>),
+}
 
-impl Question {
-    fn route(&self) -> Option<(String, Printer)> {
-        let values = format!(
-            "labels/{}/values",
-            label::normalize(self.values.as_deref().unwrap_or_default())
+impl Subject<'_> {
+    fn json(&self, route: &str, query: &api::Query) -> anyhow::Result<Value> {
+        match self {
+            Self::Collector(client) => client.json(route, query),
+            Self::File(file) => Ok(file.ask(route, query)?),
+        }
+    }
+
+    fn profile(&self, query: api::Query) -> anyhow::Result<Profile> {
+        match self {
+            Self::Collector(client) => client.profile(query),
+            Self::File(file) => Ok(file.profile(&query)?),
+        }
+    }
+}
+
+/// A selector needs no braces, but has an operator.
+fn is_file(word: &str) -> bool {
+    let is_meant_as_selector = word.trim_start().starts_with('{') || word.contains(['=', '~']);
+    word.parse::<Selector>().is_err() && (!is_meant_as_selector || Path::new(word).exists())
+}
+
+impl Args {
+    fn subject(&self) -> anyhow::Result<(Subject<'_>, &str)> {
+        let (files, selectors): (Vec<_>, Vec<_>) = self.subjects.iter().partition(|it| is_file(it));
+        ensure!(
+            files.len() < 2 && selectors.len() < 2,
+            "give one file and one selector at most; `pilotlight diff` compares two"
         );
-        let routes: [(bool, &str, Printer); 8] = [
-            (self.measures, "measures", |json, _| {
-                from_value(json).map(answers::measures)
-            }),
-            (self.labels, "labels", |json, _| {
-                from_value(json).map(answers::label_names)
-            }),
-            (self.values.is_some(), &values, |json, unit| {
-                Ok(answers::label_values(from_value(json)?, unit))
-            }),
-            (self.series, "series", |json, unit| {
-                Ok(answers::series(from_value(json)?, unit))
-            }),
-            (self.top, "top", |json, unit| {
-                Ok(answers::top(from_value(json)?, unit))
-            }),
-            (self.calls.is_some(), "calls", |json, unit| {
-                Ok(answers::calls(from_value(json)?, unit))
-            }),
-            (self.search.is_some(), "search", |json, unit| {
-                Ok(answers::search(from_value(json)?, unit))
-            }),
-            (self.base.is_some(), "diff", |json, _| {
-                Ok(answers::diff(&from_value(json)?))
-            }),
+        let subject = match files.first().map(Path::new) {
+            None => Subject::Collector(&self.client),
+            Some(path) => {
+                let mut profiles = input::read(path, self.client.mode())?;
+                (profiles.iter_mut()).for_each(|profile| input::add_labels(profile, path, &[]));
+                Subject::File(Box::new(Local::new(profiles)))
+            }
+        };
+        Ok((subject, selectors.first().map_or("", |it| it)))
+    }
+
+    fn route(&self) -> anyhow::Result<Option<String>> {
+        let question = &self.question;
+        let is_diff = question.base.is_some() || self.base_from.or(self.base_to).is_some();
+        let values = question.values.as_deref().map(label::normalize);
+        let values = values.map(|name| format!("labels/{name}/values"));
+        let routes = [
+            (question.measures, "measures"),
+            (question.labels, "labels"),
+            (values.is_some(), values.as_deref().unwrap_or_default()),
+            (question.series, "series"),
+            (question.calls.is_some(), "calls"),
+            (self.search.is_some(), "search"),
+            (is_diff, "diff"),
+            (question.top || self.json, "top"),
         ];
-        let (_, route, printer) = routes.into_iter().find(|route| route.0)?;
-        Some((route.into(), printer))
+        let route = routes.into_iter().find(|it| it.0).map(|it| it.1);
+        ensure!(
+            !is_diff || route == Some("diff"),
+            "--base-from and --base-to ask for a comparison, and go with no other question"
+        );
+        ensure!(
+            self.group_by.is_none() || matches!(route, Some("series" | "search")),
+            "--group-by goes with --series or --search; --by breaks a table down"
+        );
+        Ok(route.map(String::from))
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let query = args
-        .client
-        .select(args.selector.as_deref().unwrap_or_default())?;
-    let Some((route, printer)) = args.question.route() else {
-        return merged_profile(&args, query);
+    let route = args.route()?;
+    let (subject, selector) = args.subject()?;
+    let query = args.client.select(selector)?;
+    let Some(route) = route else {
+        return merged_profile(&args, &subject, query);
     };
-    let query = api::Query {
-        by: args.group_by.unwrap_or_default(),
-        step: args.step.unwrap_or_default(),
-        limit: args.limit.unwrap_or_default(),
-        function: args
-            .question
-            .calls
-            .or(args.question.search)
-            .unwrap_or_default(),
-        base_selector: args.question.base,
-        lines: args.output.lines,
-        runtime_frames: args.output.runtime_frames,
+    let place = args.origin.as_deref().unwrap_or_default();
+    let closure = place.rsplit_once(':');
+    let closure = closure.and_then(|(file, line)| Some((file, line.parse().ok()?)));
+    let (origin, start_line) = closure.unwrap_or((place, 0));
+    let function = args.question.calls.as_ref().or(args.search.as_ref());
+    let query = args.output.on(api::Query {
+        by: args.group_by.clone().unwrap_or_default(),
+        step: args.step.clone().unwrap_or_default(),
+        function: function.cloned().unwrap_or_default(),
+        origin: origin.into(),
+        start_line,
+        base_selector: args.question.base.clone(),
+        base_from: millis(args.base_from),
+        base_to: millis(args.base_to),
         ..query
-    };
-    let answer = args.client.json(&route, &query)?;
-    let notes = answer["notes"].as_array().into_iter().flatten();
-    for note in notes.filter_map(|note| note.as_str()) {
-        tracing::warn!("{}", answers::plain(note));
+    });
+    let answer = subject.json(&route, &query)?;
+    answers::warn(&answer);
+    if args.json {
+        answers::print(&format!("{answer}\n"))?;
+        return Ok(ExitCode::SUCCESS);
     }
     let measure: Option<api::MeasureKind> = from_value(answer["measure"].clone())?;
     let unit = match &measure {
         Some(measure) => Unit(&measure.unit),
         None => Unit::of_event(args.client.event.as_deref()),
     };
-    let total = answer["total"]
-        .as_u64()
-        .filter(|&total| total > 0 && !args.json);
-    let caption = measure
-        .as_ref()
-        .zip(total)
-        .and_then(|(it, total)| answers::caption(it, total));
-    answers::print(&match args.json {
-        true => format!("{answer}\n"),
-        false => printer(answer, unit)?,
-    })?;
+    let total = answer["total"].as_u64().filter(|&total| total > 0);
+    let caption = measure.as_ref().zip(total);
+    let caption = caption.and_then(|(it, total)| text::caption(it, total));
+    answers::print(&table(&route, answer, &query, unit)?)?;
     caption.inspect(|caption| eprintln!("{caption}"));
     Ok(ExitCode::SUCCESS)
 }
 
-fn merged_profile(args: &Args, query: api::Query) -> anyhow::Result<ExitCode> {
+fn table(route: &str, answer: Value, query: &api::Query, unit: Unit<'_>) -> anyhow::Result<String> {
+    Ok(match route {
+        "measures" => text::measures(from_value(answer)?),
+        "labels" => text::label_names(from_value(answer)?),
+        "series" => text::series(from_value(answer)?, unit),
+        "search" => text::search(from_value(answer)?, unit),
+        "top" => text::top(&from_value(answer)?, query.lines, usize::MAX),
+        "diff" => text::diff(&from_value(answer)?),
+        "calls" => {
+            let answer: api::CallsAnswer = from_value(answer)?;
+            if answer.total == 0 {
+                // A function that was not sampled is an answer too, so the status stays 0.
+                eprintln!("{}", text::not_found(&query.function, &answer.suggestions));
+                return Ok(String::new());
+            }
+            text::calls(&answer)
+        }
+        _ => text::label_values(from_value(answer)?, unit),
+    })
+}
+
+fn merged_profile(
+    args: &Args,
+    subject: &Subject<'_>,
+    query: api::Query,
+) -> anyhow::Result<ExitCode> {
     let outputs = args.output.open()?;
-    let all_labels = outputs.keep_labels();
-    let profile = args.client.profile(api::Query {
-        all_labels,
+    let is_file = matches!(subject, Subject::File(_));
+    let profile = subject.profile(api::Query {
+        all_labels: is_file || outputs.keep_labels(args.client.mode()),
         ..query
     })?;
     if profile.samples.is_empty() {
         tracing::warn!("no samples match: check the selector and --mode, or widen --from and --to");
+    }
+    if is_file {
+        (profile.notes.iter()).for_each(|note| tracing::warn!("{}", answers::plain(note)));
     }
     let (quality, caption) = (profile.quality(), profile.caption());
     outputs.write(profile)?;

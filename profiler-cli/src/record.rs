@@ -9,19 +9,23 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use profiler_collector::text;
 use profiler_model::{Mode, Quality, label};
 use profiler_user::{Profiler, Summary, Target};
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 
+use crate::breakdown::{self, By};
 use crate::output::{self, OutputArgs};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
 use crate::sudo::{self, Identity, UserArgs};
-use crate::{breakdown, parse, programs};
+use crate::{parse, programs};
 
 /// Someone who is watching wants detail more than thrift.
 const WALL_BUDGET: f64 = 0.25;
+/// How many lines that wait are shown beside a file.
+const WAITS: usize = 5;
 const REFRESH: Duration = Duration::from_millis(200);
 /// Ctrl-C reaches the command too. This is how long it gets to end and give its status.
 const COMMAND_GRACE: Duration = Duration::from_secs(1);
@@ -124,12 +128,12 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let progress = ProgressBar::new_spinner();
     progress.set_style(ProgressStyle::with_template("{spinner} {elapsed} {msg}")?);
-    tokio::select! {
-        () = target_ends(child.as_mut(), &profiler) => {}
-        () = shutdown.clone().requested() => {}
-        () = sleep(args.duration.unwrap_or(Duration::MAX)) => {}
-        () = show(&progress, &profiler), if !progress.is_hidden() => {}
-    }
+    let has_ended = tokio::select! {
+        () = target_ends(child.as_mut(), &profiler) => true,
+        () = shutdown.clone().requested() => false,
+        () = sleep(args.duration.unwrap_or(Duration::MAX)) => false,
+        () = show(&progress, &profiler), if !progress.is_hidden() => false,
+    };
     progress.set_message("naming frames");
     let warned = profiler.warning();
     let stopped = profiler.stop();
@@ -137,12 +141,20 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let (mut profiles, summary) = stopped?;
     let mut profile = profiles.pop().context("the profiler gave no profile")?;
+    profile.set_whole_run(has_ended && child.is_some());
     let quality = profile.quality();
     if !args.state.is_empty() {
         profile.filter(&format!("{{{}=~\"{}\"}}", label::STATE, args.state.join("|")).parse()?);
     }
-    let explanation =
-        (args.mode == Mode::Wall && profile.total() > 0).then(|| breakdown::explain(&profile));
+    let explanation = (args.mode == Mode::Wall && profile.total() > 0).then(|| {
+        let states = breakdown::table(&profile, &[By::State]);
+        let waits =
+            (!outputs.is_table()).then(|| text::waits(&outputs.top(profile.clone()), WAITS));
+        format!(
+            "Time by state, summed over threads:\n{states}{}",
+            waits.unwrap_or_default()
+        )
+    });
     let mut notes = profile.notes.clone();
     notes.retain(|note| Some(note.as_str()) != warned);
     let written = outputs.write(profile);

@@ -18,11 +18,14 @@ mod query;
 mod server;
 pub mod status;
 mod store;
+pub mod text;
 mod time;
 mod viewer;
 
 pub use access::{Access, Tls};
-pub use query::functions::difference;
+pub use query::diff::{diff_of, difference};
+pub use query::functions::top_of;
+pub use query::local::Local;
 pub use server::{Collector, Config, Error};
 pub use store::ClickHouseAddress;
 pub use store::Settings;

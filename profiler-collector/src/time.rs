@@ -1,6 +1,8 @@
-//! Points in time as people type them: RFC 3339, `now` or `now-15m`.
+//! Points in time as people type them: RFC 3339, Unix milliseconds, `now` or `now-15m`.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const LATEST_MILLIS: u64 = u64::MAX / 1_000_000;
 
 /// Reads a point in time. The error says what is accepted.
 pub fn parse_time(text: &str, now: SystemTime) -> Result<SystemTime, String> {
@@ -8,10 +10,18 @@ pub fn parse_time(text: &str, now: SystemTime) -> Result<SystemTime, String> {
     let time = match text.strip_prefix("now").map(str::trim_start) {
         Some("") => Some(now),
         Some(rest) => ago(rest).map(|ago| now.checked_sub(ago).unwrap_or(UNIX_EPOCH)),
-        None => rfc3339(&text.to_ascii_uppercase()),
+        None => match text.parse() {
+            Ok(millis @ ..=LATEST_MILLIS) => Some(UNIX_EPOCH + Duration::from_millis(millis)),
+            Ok(_) => {
+                return Err(format!(
+                    "{text} is too late: a number is read as Unix milliseconds"
+                ));
+            }
+            Err(_) => rfc3339(&text.to_ascii_uppercase()),
+        },
     };
     time.map(|time| time.max(UNIX_EPOCH)).ok_or_else(|| {
-        format!("{text:?} is not a time: use now, now-15m, or RFC 3339 with a zone, such as 2026-01-31T09:00:00Z")
+        format!("{text:?} is not a time: use now, now-15m, Unix milliseconds, or RFC 3339 with a zone, such as 2026-01-31T09:00:00Z")
     })
 }
 
@@ -63,6 +73,7 @@ mod tests {
         assert_eq!(seconds("now - 100y"), Some(0));
         // From `date -d 2026-01-31T09:00:00Z +%s`.
         for text in [
+            "1769850000250",
             "2026-01-31T09:00:00Z",
             "2026-01-31t09:00:00.25z",
             "2026-01-31T14:30:00+05:30",

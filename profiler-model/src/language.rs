@@ -69,6 +69,18 @@ impl Language {
         }
     }
 
+    /// For formats that give only a frame's file.
+    pub(crate) fn of_file(file: &str) -> Self {
+        match file.rsplit_once('.').map_or("", |it| it.1) {
+            "go" => Self::Go,
+            "py" => Self::Python,
+            "php" => Self::Php,
+            "js" | "mjs" | "cjs" | "jsx" | "ts" | "tsx" => Self::JavaScript,
+            "rb" => Self::Ruby,
+            _ => Self::Native,
+        }
+    }
+
     /// The reverse of [`Self::frame_type`]. A type that is not known is [`Self::Other`];
     /// [`Tables::add_typed_location`](crate::Tables::add_typed_location) keeps its name.
     pub fn from_frame_type(frame_type: &str) -> Self {

@@ -16,6 +16,7 @@
 //! assert_eq!(profile.quality().samples, 1);
 //! ```
 
+pub mod analysis;
 mod copy;
 mod demangle;
 pub mod format;

@@ -211,6 +211,16 @@ impl Profile {
         }
     }
 
+    /// Whether it covers a command from its start to its end, so that its total is that job's cost.
+    pub fn is_whole_run(&self) -> bool {
+        self.tables.is_whole_run
+    }
+
+    /// This is kept with the tables, so set it after replacing them.
+    pub fn set_whole_run(&mut self, is_whole: bool) {
+        self.tables.is_whole_run = is_whole;
+    }
+
     /// The sum of the samples' values.
     pub fn total(&self) -> u64 {
         self.samples

@@ -138,8 +138,9 @@ pub struct Tables {
     labels: Set<Box<[(StrId, StrId)]>>,
     /// Of the locations whose frame type is no [`Language`].
     frame_types: FxHashMap<LocationId, StrId>,
-    /// That of the profile, whose own fields are public and fixed.
+    /// Those of the profile, whose own fields are public and fixed.
     pub(crate) kind: Option<Kind>,
+    pub(crate) is_whole_run: bool,
     heap_bytes: usize,
 }
 
@@ -154,6 +155,7 @@ impl Default for Tables {
             labels: Set::from_iter([Box::default()]),
             frame_types: FxHashMap::default(),
             kind: None,
+            is_whole_run: false,
             heap_bytes: 0,
         }
     }

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use crate::agents::Agents;
 use crate::api;
-use crate::query::{self, Answer, Call, Failure, Queries, functions, totals};
+use crate::query::{self, Answer, Call, Failure, Queries, diff, functions, regressions, totals};
 
 const DEFAULT_AGENTS: usize = 500;
 
@@ -45,7 +45,8 @@ pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Age
         .route("/profile", get(profile))
         .route("/top", json(functions::top))
         .route("/calls", json(functions::calls))
-        .route("/diff", json(functions::diff))
+        .route("/diff", json(diff::diff))
+        .route("/regressions", json(regressions::regressions))
         .with_state(queries)
 }
 

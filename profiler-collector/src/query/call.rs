@@ -44,6 +44,7 @@ pub(crate) fn selecting(query: &Query, text: &str) -> Result<Query, Failure> {
 
 impl Grant {
     pub fn call(self, params: api::Query) -> Result<Call, Failure> {
+        params.check()?;
         let now = SystemTime::now();
         let mode = or(&params.mode, "cpu").parse().map_err(Failure::Invalid)?;
         let clock = match mode {
@@ -89,6 +90,15 @@ impl Call {
     /// What the amounts of its answer are.
     pub(super) fn measure(&self) -> Option<api::MeasureKind> {
         Some(metric::describe(&self.query.metric))
+    }
+
+    /// The same call, whose range is this long unless it says otherwise.
+    pub(super) fn over(&self, length: u64) -> Self {
+        let mut call = self.clone();
+        if self.params.from.is_empty() {
+            call.query.range.start = call.query.range.end.saturating_sub(length);
+        }
+        call
     }
 
     /// The samples that a difference compares with: of the same metric, if they have it.
@@ -145,7 +155,7 @@ impl Call {
         self.query.meter.notes()
     }
 
-    pub(super) fn limit(&self, default: usize) -> usize {
+    pub(crate) fn limit(&self, default: usize) -> usize {
         match self.params.limit {
             0 => default,
             limit => limit as usize,
@@ -166,15 +176,9 @@ impl Call {
 }
 
 fn range(from: &str, to: &str, now: SystemTime) -> Result<Window, Failure> {
-    let time = |text: &str| match text.parse::<u64>() {
-        Ok(millis) => millis.checked_mul(MILLISECOND).ok_or_else(|| {
-            Failure::Invalid(format!(
-                "{text} is too late: a number is read as Unix milliseconds"
-            ))
-        }),
-        Err(_) => parse_time(text, now)
-            .map(|time| unix_nanos(time) / MILLISECOND * MILLISECOND)
-            .map_err(Failure::Invalid),
+    let time = |text: &str| {
+        let time = parse_time(text, now).map_err(Failure::Invalid)?;
+        Ok::<_, Failure>(unix_nanos(time) / MILLISECOND * MILLISECOND)
     };
     let end = time(or(to, "now"))?;
     let start = match from {

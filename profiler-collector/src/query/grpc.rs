@@ -7,7 +7,7 @@ use profiler_model::Room;
 use prost::Message;
 use tonic::Status;
 
-use super::{Answer, Call, Failure, Queries, functions, profile, totals};
+use super::{Answer, Call, Failure, Queries, diff, functions, profile, regressions, totals};
 use crate::{api, grpc};
 
 /// On every protocol.
@@ -23,7 +23,8 @@ pub(crate) fn router(queries: Queries) -> Router {
         .route("/Profile", method(profile::profile))
         .route("/Top", method(functions::top))
         .route("/Calls", method(functions::calls))
-        .route("/Diff", method(functions::diff));
+        .route("/Diff", method(diff::diff))
+        .route("/Regressions", method(regressions::regressions));
     Router::new()
         .nest("/pilotlight.query.v1.QueryService", methods)
         .with_state(queries)

@@ -1,11 +1,16 @@
 //! The queries, as both HTTP and gRPC serve them: each is a function from a [`Call`] to an answer.
 
 pub(crate) mod call;
+pub(crate) mod diff;
 pub(crate) mod functions;
 pub(crate) mod grpc;
+pub(crate) mod local;
 pub(crate) mod metric;
 mod output;
+pub(crate) mod params;
 pub(crate) mod profile;
+pub(crate) mod regressions;
+mod sides;
 pub(crate) mod totals;
 
 use std::sync::Arc;

@@ -49,7 +49,8 @@ pub(crate) fn profile(call: &Call) -> Result<api::ProfileAnswer, Failure> {
     // OTLP marks the runtime's frames, and leaves the choice to its reader.
     call.params.runtime_frames |= matches!(encoding, Encoding::Otlp);
     let (query, lines) = (&call.query, call.params.lines);
-    let (profile, options) = (call.overview(query, price)?, Options { lines });
+    let (mut profile, options) = (call.overview(query, price)?, Options { lines });
+    profile.show(&call.params.view());
     let data = match encoding {
         Encoding::FlameGraph => written(query, |out| {
             Ok(serde_json::to_writer(

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
-use profiler_model::{Kind, LabelsId, Profile, Sample, StackId, Tables, Window, label};
+use profiler_model::{Kind, LabelsId, Profile, Sample, StackId, Tables, Window};
 use rustc_hash::FxHashMap;
 
 use super::snapshots::{Snapshots, Tally, source};
@@ -115,7 +115,7 @@ impl Store for MemoryStore {
             let positions = profile.samples.iter().map(|it| by_process.get(&it.process));
             let positions = Vec::from_iter(positions);
             if !all_labels {
-                profile.keep_labels(&[label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME]);
+                profile.keep_labels(&query.kept_labels());
             }
             let samples = positions.into_iter().zip(&profile.samples);
             let samples = samples.filter_map(|(position, sample)| Some((*position?, sample)));

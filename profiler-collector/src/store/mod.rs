@@ -50,8 +50,8 @@ pub(crate) trait Store: Send + Sync {
     /// The names of the labels of the matching samples.
     fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError>;
 
-    /// The sum of the matching samples, without times, and with every label or only `process_name`
-    /// and `process_executable_name`. Different periods are combined by [`Profile::merge`].
+    /// The sum of the matching samples, without times, and with every label or only
+    /// [`Query::kept_labels`]. Different periods are combined by [`Profile::merge`].
     ///
     /// Of the stored profiles of that measure whose window overlaps the range, it has the notes of
     /// those with a matching sample, and the losses of those from a matching sample's `host`.

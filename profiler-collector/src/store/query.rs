@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use profiler_model::{Matcher, Selector, Window};
+use profiler_model::{Matcher, Selector, Window, label};
 
 use super::{Metric, StoreError};
 
@@ -59,6 +59,8 @@ pub(crate) struct Query {
     pub in_use: usize,
     /// A profile that is too large may have its smallest parts merged.
     pub may_merge: bool,
+    /// The labels that a profile keeps, besides the process's names.
+    pub kept: &'static [&'static str],
     pub meter: Arc<Meter>,
 }
 
@@ -74,8 +76,26 @@ impl Query {
             room: usize::MAX,
             in_use: 0,
             may_merge: false,
+            kept: &[],
             meter: Arc::default(),
         }
+    }
+
+    /// The labels of a profile that does not have them all.
+    pub fn kept_labels(&self) -> Vec<&'static str> {
+        [
+            &[label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME],
+            self.kept,
+        ]
+        .concat()
+    }
+
+    /// Runs `work`, and then takes back what it was charged for holding.
+    pub fn scoped<T>(&self, work: impl FnOnce() -> T) -> T {
+        let held = self.meter.held.load(Relaxed);
+        let outcome = work();
+        self.meter.held.store(held, Relaxed);
+        outcome
     }
 
     /// The bytes that would pass [`Self::check`].

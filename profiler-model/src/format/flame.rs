@@ -52,7 +52,7 @@ impl FlameGraph {
     }
 
     pub fn new(profile: &Profile, options: Options) -> Self {
-        let paths = Paths::with_marks(profile, options);
+        let paths = Paths::with_marks(profile, options, &Default::default());
         let mut nodes: Vec<(usize, usize, u64)> = Vec::new();
         // The nodes of the previous path. Paths are sorted, so each shares a prefix only with that.
         let mut open: Vec<usize> = Vec::new();

@@ -15,6 +15,7 @@ use std::io::{self, Write};
 pub use flame::FlameGraph;
 pub use html::VIEWER_FILES;
 pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as, read_pprof, read_pprof_within};
+pub use table::{labels, table};
 
 use crate::Profile;
 

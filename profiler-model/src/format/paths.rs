@@ -8,6 +8,7 @@ use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Options;
+use crate::analysis::Ownership;
 use crate::{Frame, Language, Profile, StrId, label};
 
 /// One step of a call path.
@@ -17,8 +18,11 @@ pub(super) struct Step {
     /// The file and line, when lines were asked for and there is one.
     pub source: Option<(String, u32)>,
     pub kind: Kind,
-    /// Set only by [`Paths::with_marks`].
+    /// These are set only by [`Paths::with_marks`]. The middle two are the function's identity.
     pub marks: Marks,
+    pub origin: String,
+    pub start_line: u32,
+    pub mine: bool,
 }
 
 /// What tells apart the calls of one function, for a reader who can show it.
@@ -48,6 +52,7 @@ impl Step {
             source: has_line.then(|| (frame.file.to_owned(), frame.line)),
             kind: Kind::Code(frame.language),
             marks,
+            ..Self::default()
         }
     }
 
@@ -75,16 +80,16 @@ pub(super) struct Paths {
 
 impl Paths {
     pub fn new(profile: &Profile, options: Options) -> Self {
-        Self::build(profile, options, false)
+        Self::build(profile, options, None)
     }
 
-    /// Also keeps steps apart that differ only in their [`Marks`].
-    pub fn with_marks(profile: &Profile, options: Options) -> Self {
-        Self::build(profile, options, true)
+    /// Also keeps steps apart that differ only in their [`Marks`] or their origin.
+    pub fn with_marks(profile: &Profile, options: Options, ownership: &Ownership) -> Self {
+        Self::build(profile, options, Some(ownership))
     }
 
-    fn build(profile: &Profile, options: Options, marked: bool) -> Self {
-        let tables = &profile.tables;
+    fn build(profile: &Profile, options: Options, ownership: Option<&Ownership>) -> Self {
+        let (tables, marked) = (&profile.tables, ownership.is_some());
         let mut sums: FxHashMap<_, u64> = FxHashMap::default();
         for sample in profile.samples.iter().filter(|sample| sample.value > 0) {
             let process = tables.label(sample.process, label::PROCESS_NAME);
@@ -122,7 +127,7 @@ impl Paths {
                 let foreign = tables.foreign_type(location).filter(|_| marked);
                 let runtime = may_hide && tables[location].runtime_internal;
                 path.extend_from_slice(expanded.entry((location, runtime)).or_insert_with(|| {
-                    let frames = tables.places(location, options.lines).rev().map(|frame| {
+                    let frames = tables.places(location, options.lines).map(|frame| {
                         let inlined = marked && frame.inlined;
                         Step::code(
                             frame,
@@ -134,6 +139,17 @@ impl Paths {
                             },
                         )
                     });
+                    let mut frames = Vec::from_iter(frames);
+                    if let Some(ownership) = ownership {
+                        let more = tables
+                            .identities(location)
+                            .zip(ownership.of(tables, location));
+                        for (step, (function, mine)) in frames.iter_mut().zip(more) {
+                            step.origin = function.origin.into();
+                            (step.start_line, step.mine) = (function.start_line, mine);
+                        }
+                    }
+                    let frames = frames.into_iter().rev();
                     frames.map(|step| steps.insert_full(step).0).collect()
                 }));
             }

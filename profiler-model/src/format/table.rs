@@ -1,67 +1,68 @@
 //! Text tables of the top functions and the hottest source lines.
 
-use std::cmp::Reverse;
+use std::fmt::Write as _;
 use std::io::{self, Write};
 
-use super::paths::{Kind, Paths};
 use super::{Options, printable};
+use crate::analysis::{Functions, Ownership, Row, short_path};
 use crate::{Measure, Profile};
 
 const ROWS: usize = 25;
 
-#[derive(Clone, Copy, Default)]
-struct Row {
-    own: u64,
-    total: u64,
-    /// The last path counted in `total`, so that recursion counts once.
-    last_path: Option<usize>,
-}
-
 pub(super) fn write(profile: &Profile, options: Options, out: &mut dyn Write) -> io::Result<()> {
-    let paths = Paths::new(profile, options);
-    if paths.values.is_empty() {
-        return writeln!(out, "No samples.");
-    }
-    let mut rows = vec![Row::default(); paths.steps.len()];
-    for (number, (path, &value)) in paths.values.iter().enumerate() {
-        for (height, &step) in path.iter().rev().enumerate() {
-            let row = &mut rows[step];
-            if row.last_path.replace(number) != Some(number) {
-                row.total = row.total.saturating_add(value);
-            }
-            if height == 0 {
-                row.own = row.own.saturating_add(value);
-            }
-        }
-    }
-    let mut rows: Vec<_> = rows.into_iter().zip(&paths.steps).collect();
-    rows.retain(|(row, step)| row.own > 0 || matches!(step.kind, Kind::Code(_)));
-    rows.sort_by_key(|(row, _)| Reverse((row.own, row.total)));
-
-    let all = profile.total() as f64;
+    let functions = Functions::new(profile, &Ownership::default(), options.lines);
+    let whole = (functions.total(), profile.measure.amount_unit());
     let subject = if options.lines { "LINE" } else { "FUNCTION" };
-    writeln!(
-        out,
-        "{:>7} {:>9} {:>7} {:>9}  {subject}",
-        "SELF%", "SELF", "TOTAL%", "TOTAL"
-    )?;
-    for (row, step) in rows.iter().take(ROWS) {
-        for value in [row.own, row.total] {
-            write!(
-                out,
-                "{:>6.1}% {:>9} ",
-                100.0 * value as f64 / all,
-                amount(&profile.measure, value)
-            )?;
-        }
-        writeln!(out, " {}", printable(&step.marked_label()))?;
-    }
-    if rows.len() > ROWS {
-        writeln!(out, "... and {} more", rows.len() - ROWS)?;
-    }
-    Ok(())
+    out.write_all(table(&functions.rows(), ROWS, whole, subject).as_bytes())
 }
 
-fn amount(measure: &Measure, value: u64) -> String {
-    Measure::show(measure.amount(value), measure.amount_unit())
+/// The first `limit` of `rows`, with their shares of an amount in a unit.
+pub fn table(rows: &[Row<'_>], limit: usize, (all, unit): (u64, &str), subject: &str) -> String {
+    if rows.is_empty() {
+        return "No samples.\n".into();
+    }
+    let mut out = format!("  SELF%      SELF  TOTAL%     TOTAL  {subject}\n");
+    let shown = &rows[..limit.min(rows.len())];
+    for (row, label) in shown.iter().zip(labels(shown)) {
+        for amount in [row.own, row.total] {
+            let share = 100.0 * amount as f64 / all.max(1) as f64;
+            let _ = write!(out, "{share:>6.1}% {:>9} ", Measure::show(amount, unit));
+        }
+        let _ = writeln!(out, " {label}");
+    }
+    if rows.len() > limit {
+        let _ = writeln!(out, "... and {} more", rows.len() - limit);
+    }
+    out
+}
+
+/// What each row is called. Native code gets its origin only where its name would not tell it from another row.
+pub fn labels(rows: &[Row<'_>]) -> Vec<String> {
+    let mut origins = rustc_hash::FxHashMap::<_, Option<&str>>::default();
+    for function in rows.iter().map(|row| &row.function) {
+        let known = origins
+            .entry(&function.name)
+            .or_insert(Some(function.origin));
+        *known = known.filter(|&origin| origin == function.origin);
+    }
+    let label = |row: &Row<'_>| {
+        let function = &row.function;
+        let (name, origin) = (&function.name, short_path(function.origin));
+        let is_plain = origins[name].is_some() && !function.is_script() && name != "[unnamed]";
+        let text = match function.start_line {
+            _ if row.line > 0 && !row.file.is_empty() => {
+                format!("{name} ({}:{})", short_path(row.file), row.line)
+            }
+            _ if is_plain || origin.is_empty() => name.to_string(),
+            0 => format!("{name} ({origin})"),
+            line => format!("{name} ({origin}:{line})"),
+        };
+        printable(&text)
+            + if function.frame_type == "kernel" {
+                "_[k]"
+            } else {
+                ""
+            }
+    };
+    rows.iter().map(label).collect()
 }

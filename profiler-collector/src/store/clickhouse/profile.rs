@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use profiler_model::{
-    Ending, LabelsId, Line, Location, LocationId, Profile, Sample, StackId, Tables, label,
+    Ending, LabelsId, Line, Location, LocationId, Profile, Sample, StackId, Tables,
 };
 use rustc_hash::FxHashMap;
 
@@ -24,7 +24,6 @@ const STACK_BYTES: usize = 4 << 10;
 const MAX_SLICES: u64 = 1024;
 const MISSING: &str =
     "Some stacks are missing from ClickHouse; their samples are counted without frames.";
-const KEPT: [&str; 2] = [label::PROCESS_NAME, label::PROCESS_EXECUTABLE_NAME];
 
 /// Version 1 took an amount, such as a heap's bytes, for a number of samples too.
 const OBSERVATIONS: &str = "if(empty(kind) AND mode = 'cpu' AND period = 1 AND unit != 'count' \
@@ -159,10 +158,13 @@ fn sums(
         );
         return client.select(query, &sql(&labels));
     }
-    let kept = ["process", "own"].map(|set| KEPT.map(|name| filter::label_in(set, name)));
-    let rows = client.select(query, &sql(&kept.as_flattened().join(", ")))?;
-    let named =
-        |values: (String, String)| (KEPT.map(String::from).into(), vec![values.0, values.1]);
+    let names = query.kept_labels();
+    let kept = ["process", "own"].map(|set| {
+        let values = Vec::from_iter(names.iter().map(|name| filter::label_in(set, name)));
+        format!("[{}]", values.join(", "))
+    });
+    let rows = client.select(query, &sql(&kept.join(", ")))?;
+    let named = |values: Vec<String>| (names.iter().map(|&name| name.into()).collect(), values);
     let rows = rows.into_iter();
     Ok(rows
         .map(|(kind, process, own, sums)| (kind, named(process), named(own), sums))

@@ -243,6 +243,7 @@ fn add_part(
     // The label sets that are kept. Merging renumbers those of the sum.
     let (sets, mut copies) = (RefCell::new(Tables::default()), FxHashMap::default());
     let (mut sources, entries) = (Sources::new(query), Cell::new(0));
+    let names = query.kept_labels();
     let mut scan = Scan::new(index, query, |labels| {
         let measure = measure_of(labels, query)?;
         let own = all_labels.then(|| (labels.cpu(), labels.link()));
@@ -252,10 +253,8 @@ fn add_part(
             *copies.entry((id, cpu, link)).or_insert_with(|| {
                 let cpu = cpu.map(|cpu| (label::CPU, cpu.to_string()));
                 let own = Vec::from_iter(link.labels().chain(cpu));
-                let kept = index.tables.labels(id).filter(|&(name, _)| {
-                    all_labels
-                        || matches!(name, label::PROCESS_NAME | label::PROCESS_EXECUTABLE_NAME)
-                });
+                let kept = index.tables.labels(id);
+                let kept = kept.filter(|(name, _)| all_labels || names.contains(name));
                 let own = own.iter().map(|(name, value)| (*name, value.as_str()));
                 entries.update(|sum| sum + usize::from(link != Link::default()));
                 sets.borrow_mut().add_labels(kept.chain(own))

@@ -26,6 +26,9 @@ pub struct Profile {
     pub period: i64,
     #[prost(int64, repeated, tag = "13")]
     pub comments: Vec<i64>,
+    /// Our own, as are all fields from 1001 on. Other readers skip them.
+    #[prost(bool, tag = "1001")]
+    pub is_whole_run: bool,
 }
 
 #[derive(Clone, Copy, Message)]
@@ -84,6 +87,9 @@ pub struct Location {
     pub address: u64,
     #[prost(message, repeated, tag = "4")]
     pub lines: Vec<Line>,
+    /// A string: the frame's type, unless that is `native`.
+    #[prost(int64, tag = "1001")]
+    pub frame_type: i64,
 }
 
 #[derive(Message)]

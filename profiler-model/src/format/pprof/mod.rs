@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use prost::Message;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::{Kind, LocationId, Measure, ModuleId, Profile, Sample, Tables};
+use crate::{Kind, Language, LocationId, Measure, ModuleId, Profile, Sample, Tables};
 
 /// Starts the comment that states a profile's kind, where a reader would take it for another.
 pub(super) const KIND_COMMENT: &str = "pilotlight.kind=";
@@ -78,6 +78,7 @@ fn convert(profile: &Profile) -> message::Profile {
         period_type: Some(weight),
         period: signed(measure.period),
         comments,
+        is_whole_run: profile.is_whole_run(),
         ..builder.out
     }
 }
@@ -159,6 +160,9 @@ impl Builder {
             .module
             .map_or(0, |module| self.mapping(tables, module, location.address));
         let number = self.push_location(mapping_id, location.address, lines);
+        if location.language != Language::Native {
+            self.out.locations[number as usize - 1].frame_type = self.string(tables.frame_type(id));
+        }
         self.locations.insert(id, number);
         number
     }
@@ -188,6 +192,7 @@ impl Builder {
             mapping_id,
             address,
             lines,
+            frame_type: 0,
         });
         id
     }

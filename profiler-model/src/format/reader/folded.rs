@@ -155,6 +155,7 @@ fn location(tables: &mut Tables, text: &str) -> LocationId {
     };
     let (name, file, line) = with_source(text).unwrap_or((text, "", 0));
     let function = tables.add_function(name, file, 0);
+    let language = language.max(Language::of_file(file));
     tables.add_location(Location::named(function, line, language))
 }
 

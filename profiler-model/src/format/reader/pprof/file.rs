@@ -32,6 +32,7 @@ pub(super) struct File<'a> {
     pub period: u64,
     pub comments: Vec<i64>,
     pub default_sample_type: i64,
+    pub is_whole_run: bool,
 }
 
 impl<'a> File<'a> {
@@ -74,6 +75,7 @@ impl<'a> File<'a> {
             12 => self.period = value.max(0) as u64,
             13 if self.comments.len() < MAX_COMMENTS => self.comments.push(value),
             14 => self.default_sample_type = value,
+            1001 => self.is_whole_run = value != 0,
             _ => {}
         }
     }

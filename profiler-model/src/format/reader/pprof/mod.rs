@@ -109,6 +109,7 @@ pub(super) fn read(bytes: &[u8], room: &Room) -> Result<Vec<Profile>, String> {
             ..shared.clone()
         };
         profile.set_kind(kind);
+        profile.set_whole_run(file.is_whole_run);
         let has_amounts = file.sample_types.len() > counts.iter().len();
         settle_values(&mut profile, has_amounts, column.is_periodic);
         if kind == Kind::Level {

@@ -68,7 +68,8 @@ impl Stacks {
         }
         for entry in &file.locations {
             let location: message::Location = decode(entry)?;
-            let id = stacks.location(&mut profile.tables, &location);
+            let frame_type = file.string(location.frame_type)?;
+            let id = stacks.location(&mut profile.tables, &location, frame_type);
             let id = id.map_err(|cause| format!("location {}: {cause}", location.id))?;
             define(&mut stacks.locations, "location", location.id, id)?;
             check(profile)?;
@@ -80,6 +81,7 @@ impl Stacks {
         &self,
         tables: &mut Tables,
         from: &message::Location,
+        frame_type: &str,
     ) -> Result<LocationId, String> {
         let mut location = Location {
             address: from.address,
@@ -104,15 +106,16 @@ impl Stacks {
         }
         if let Some(line) = location.lines.last() {
             let function = tables[line.function];
-            if tables[function.file].ends_with(".go") {
-                location.language = Language::Go;
-            }
+            location.language = (location.language).max(Language::of_file(&tables[function.file]));
             // Our own files spell out the stand-in of a frame that has no name.
             if location.lines.len() == 1 && tables[function.name] == tables.stand_in(&location) {
                 location.lines.clear();
             }
         }
-        Ok(tables.add_location(location))
+        Ok(match frame_type {
+            "" => tables.add_location(location),
+            stated => tables.add_typed_location(location, stated),
+        })
     }
 
     pub fn stack(&self, tables: &mut Tables, ids: &[u64]) -> Result<StackId, String> {

@@ -1,0 +1,186 @@
+//! Finds a function again in another build, whose folder has another name or whose lines have shifted.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+use super::identity::file_name;
+use super::{Functions, Ownership, Row};
+use crate::{Location, LocationId, Profile, Tables};
+
+/// The most parts at the end of two paths that are compared.
+const PATH_DEPTH: usize = 8;
+/// A closure that starts further away is another.
+const MAX_SHIFT: u32 = 500;
+/// The most closures of one name in one file that are paired.
+const MAX_CLOSURES: usize = 256;
+
+/// From the base's to the new side's.
+#[derive(Default)]
+struct Moves {
+    origins: FxHashMap<String, String>,
+    /// By name, the base's origin and its line.
+    start_lines: FxHashMap<(String, String, u32), u32>,
+}
+
+/// Gives the functions of `base` the [identity](super::Identity) that they have in `new`.
+///
+/// Only what one side has and the other lacks is paired, so two runs of one build stay as they are.
+pub fn align(base: &mut Profile, new: &Profile) {
+    let moves = {
+        let sides = [&*base, new].map(|it| Functions::new(it, &Ownership::default(), false));
+        let rows = sides.each_ref().map(Functions::rows);
+        let origins = pair_origins(&rows);
+        let totals = sides.each_ref().map(|it| it.total().max(1) as f64);
+        Moves {
+            start_lines: pair_closures(&rows, totals, &origins),
+            origins: FxHashMap::from_iter(origins.iter().map(|(&a, &b)| (a.into(), b.into()))),
+        }
+    };
+    if moves.origins.is_empty() && moves.start_lines.is_empty() {
+        return;
+    }
+    let tables = &mut base.tables;
+    let (mut stacks, mut locations) = (FxHashMap::default(), FxHashMap::default());
+    for sample in &mut base.samples {
+        sample.stack = *stacks.entry(sample.stack).or_insert_with_key(|&id| {
+            let mut stack = tables[id].clone();
+            for id in &mut stack.locations {
+                let known = locations.entry(*id);
+                *id = *known.or_insert_with_key(|&id| moves.apply(tables, id));
+            }
+            tables.add_stack(stack.locations, stack.ending)
+        });
+    }
+}
+
+/// The end of a path, with at most this many parts.
+fn tail(path: &str, parts: usize) -> &str {
+    let start = path.rmatch_indices('/').nth(parts - 1);
+    &path[start.map_or(0, |it| it.0 + 1)..]
+}
+
+/// The values of the keys that each side has exactly once.
+fn unique_pairs<'a>(sides: [Vec<(&str, &'a str)>; 2]) -> Vec<[&'a str; 2]> {
+    let mut groups = BTreeMap::<_, [Vec<_>; 2]>::new();
+    for (side, entries) in sides.into_iter().enumerate() {
+        for (key, value) in entries {
+            groups.entry(key).or_default()[side].push(value);
+        }
+    }
+    let unique = groups
+        .into_values()
+        .filter_map(|[base, new]| match (&base[..], &new[..]) {
+            (&[base], &[new]) => Some([base, new]),
+            _ => None,
+        });
+    unique.collect()
+}
+
+/// By the end of their paths, and then by the names of their functions.
+fn pair_origins<'a>(rows: &[Vec<Row<'a>>; 2]) -> BTreeMap<&'a str, &'a str> {
+    let all =
+        (rows.each_ref()).map(|it| BTreeSet::from_iter(it.iter().map(|it| it.function.origin)));
+    let mut left = [0, 1].map(|side| &all[side] - &all[1 - side]);
+    left.iter_mut().for_each(|it| _ = it.remove(""));
+    let mut pairs = BTreeMap::new();
+    for parts in (1..=PATH_DEPTH).rev() {
+        let tails =
+            (left.each_ref()).map(|it| Vec::from_iter(it.iter().map(|&it| (tail(it, parts), it))));
+        for [base, new] in unique_pairs(tails) {
+            left[0].remove(base);
+            left[1].remove(new);
+            pairs.insert(base, new);
+        }
+    }
+
+    let names = [0, 1].map(|side| {
+        let functions = rows[side].iter().map(|row| &row.function);
+        let functions = functions.filter(|it| left[side].contains(it.origin));
+        Vec::from_iter(functions.map(|it| (&*it.name, it.origin)))
+    });
+    let mut sizes = FxHashMap::<_, usize>::default();
+    (names.iter().flatten()).for_each(|it| *sizes.entry(it.1).or_default() += 1);
+    let mut votes = BTreeMap::<_, usize>::new();
+    (unique_pairs(names).into_iter()).for_each(|pair| *votes.entry(pair).or_default() += 1);
+    for ([base, new], count) in votes {
+        // Any two scripts have a `<module>` in common.
+        let is_enough = count > 1 || !base.contains('/');
+        if is_enough && 2 * count > sizes[base].min(sizes[new]) && left[1].remove(new) {
+            pairs.entry(base).or_insert(new);
+        }
+    }
+    pairs
+}
+
+/// Largest first, each with the nearest of the new side that has at least half its share.
+fn pair_closures(
+    rows: &[Vec<Row<'_>>; 2],
+    totals: [f64; 2],
+    origins: &BTreeMap<&str, &str>,
+) -> FxHashMap<(String, String, u32), u32> {
+    let mut groups = BTreeMap::<_, [Vec<&Row<'_>>; 2]>::new();
+    for (side, rows) in rows.iter().enumerate() {
+        for row in rows.iter().filter(|row| row.function.start_line > 0) {
+            let origin = row.function.origin;
+            let key = (&row.function.name, *origins.get(origin).unwrap_or(&origin));
+            groups.entry(key).or_default()[side].push(row);
+        }
+    }
+    let mut moves = FxHashMap::default();
+    for mut sides in groups.into_values() {
+        let line = |row: &Row<'_>| row.function.start_line;
+        let lines =
+            (sides.each_ref()).map(|it| BTreeSet::from_iter(it.iter().map(|row| line(row))));
+        for (side, rows) in sides.iter_mut().enumerate() {
+            rows.retain(|row| !lines[1 - side].contains(&line(row)));
+            rows.sort_by_key(|row| std::cmp::Reverse(row.total));
+            rows.truncate(MAX_CLOSURES);
+        }
+        let [base, mut new] = sides;
+        // Lines that are added or removed leave the order as it was.
+        let in_order = base.len() == new.len();
+        let ranks = BTreeSet::from_iter(base.iter().map(|row| line(row)));
+        let targets = Vec::from_iter(BTreeSet::from_iter(new.iter().map(|row| line(row))));
+        for row in base {
+            let in_place = in_order.then(|| targets[ranks.range(..line(row)).count()]);
+            let distance = |other: &Row<'_>| line(other).abs_diff(line(row));
+            let fitting = (0..new.len()).filter(|&at| {
+                distance(new[at]) <= MAX_SHIFT
+                    && 2.0 * new[at].total as f64 / totals[1] >= row.total as f64 / totals[0]
+            });
+            let best =
+                fitting.min_by_key(|&at| (Some(line(new[at])) != in_place, distance(new[at])));
+            if let Some(at) = best {
+                let function = &row.function;
+                let key = (function.name.to_string(), function.origin.into(), line(row));
+                moves.insert(key, line(new.swap_remove(at)));
+            }
+        }
+    }
+    moves
+}
+
+impl Moves {
+    fn apply(&self, tables: &mut Tables, id: LocationId) -> LocationId {
+        let mut location: Location = tables[id].clone();
+        let closures = tables.identities(id).map(|it| {
+            let key = (it.name.into_owned(), it.origin.to_owned(), it.start_line);
+            self.start_lines.get(&key).copied()
+        });
+        for (line, start_line) in location.lines.iter_mut().zip(Vec::from_iter(closures)) {
+            let function = tables[line.function];
+            let (name, file) = (tables[function.name].to_owned(), &tables[function.file]);
+            let file = self.origins.get(file).map_or(file, |it| it).to_owned();
+            let start_line = start_line.unwrap_or(function.start_line);
+            line.function = tables.add_function(&name, &file, start_line);
+        }
+        // The name of a frame that has none is made of its module's.
+        if let Some(module) = self.origins.get(file_name(tables.module_path(id)))
+            && tables.is_named(id)
+        {
+            location.module = Some(tables.add_module(module, ""));
+        }
+        tables.add_variant(id, location)
+    }
+}

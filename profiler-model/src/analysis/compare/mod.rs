@@ -1,0 +1,236 @@
+//! Compares two profiles: which functions explain the change, and whether it is real.
+//!
+//! A function has grown if it took more than the rest of its program's change accounts for. So with
+//!
+//! ```text
+//!          base   new
+//! render     60    72
+//! query      40    48
+//! audit       0    30
+//! ```
+//!
+//! the load has risen by a fifth, and the cause is `audit` alone. Each service is compared by itself.
+
+mod causes;
+mod change_point;
+mod noise;
+mod units;
+
+use std::fmt;
+
+use self::causes::{Found, Search};
+pub use self::change_point::change_point;
+pub use self::units::INSTANCE_LABELS;
+use self::units::Stratum;
+use super::functions::Index;
+use super::{Ownership, Row};
+use crate::Profile;
+
+/// The most causes of each kind: growth, savings, and changes that are not real.
+const CAUSES: [usize; 3] = [20, 10, 3];
+/// The part of a new function's cost that a neighbour must have lost for it to have moved there.
+const MOVED: f64 = 0.7;
+
+/// What the two sides have in common, by which their amounts are compared.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Per {
+    /// Each is a stretch of a program that goes on running.
+    Second,
+    /// Each is the same job, from its start to its end, or a level.
+    Run,
+    /// Nothing.
+    Share,
+}
+
+impl Per {
+    pub const ALL: [Self; 3] = [Self::Second, Self::Run, Self::Share];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Second => "second",
+            Self::Run => "run",
+            Self::Share => "share",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Verdict {
+    Real,
+    /// Real, but a function with the same caller changed by as much the other way.
+    Moved,
+    Noise,
+    /// A far larger change would not have shown either.
+    TooLittleData,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Real => "real",
+            Self::Moved => "moved",
+            Self::Noise => "noise",
+            Self::TooLittleData => "too little data",
+        })
+    }
+}
+
+/// One side of a comparison. If it has few instances, samples' times cut it into windows.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub profile: &'a Profile,
+    /// How long it ran, in nanoseconds; 0 if unknown.
+    pub duration: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Criteria {
+    pub per: Per,
+    /// The least change that counts, as a part of its service (0 to 1).
+    pub min_change: f64,
+    /// The chance that an unchanged program is said to have grown.
+    pub false_alarms: f64,
+    /// Whether a burst in one window is noise.
+    pub sustained: bool,
+    /// Whether it counts that all of the work grew alike, which more load does too.
+    pub even_growth: bool,
+    pub ownership: Ownership,
+}
+
+impl Criteria {
+    pub fn new(per: Per) -> Self {
+        Self {
+            per,
+            min_change: 0.01,
+            false_alarms: 0.01,
+            sustained: false,
+            even_growth: true,
+            ownership: Ownership::default(),
+        }
+    }
+}
+
+/// The size of a side.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Extent {
+    pub total: u64,
+    pub samples: u64,
+    pub instances: usize,
+}
+
+/// A function that explains a change.
+#[derive(Debug)]
+pub struct Cause<'a> {
+    /// With its amounts on the new side.
+    pub function: Row<'a>,
+    pub base_total: u64,
+    /// The amount on the new side beyond what the rest of the change accounts for. Negative for a saving.
+    pub excess: f64,
+    pub verdict: Verdict,
+    /// The line that calls it, and the function that it calls, where one has most of the change.
+    pub caller: Option<Row<'a>>,
+    pub callee: Option<Row<'a>>,
+    /// Empty if the sides have no service in common.
+    pub service: &'a str,
+}
+
+#[derive(Debug)]
+pub struct Comparison<'a> {
+    /// Of growth.
+    pub verdict: Verdict,
+    /// Whether the work grew as a whole, beyond what single functions explain.
+    pub grew_evenly: bool,
+    pub sides: [Extent; 2],
+    /// Real growth, then real savings, then the rest; each largest first.
+    pub causes: Vec<Cause<'a>>,
+}
+
+/// `base` should be [aligned](super::align) with `new`.
+pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Comparison<'a> {
+    let mut index = Index::default();
+    let (strata, sides) = units::split(&mut index, [base, new], criteria);
+    let false_alarms = criteria.false_alarms / strata.len().max(1) as f64;
+    let mut comparison = Comparison {
+        verdict: Verdict::TooLittleData,
+        grew_evenly: false,
+        sides,
+        causes: Vec::new(),
+    };
+    for stratum in &strata {
+        let search = |to| Search::new(&index, stratum, to, criteria, false_alarms);
+        let (mut growth, mut saving) = (search(1), search(0));
+        let (mut grown, mut saved) = (growth.real(CAUSES[0]), saving.real(CAUSES[1]));
+        find_moves(&mut grown, &mut saved);
+        let mut verdict = growth.sensitivity();
+        if criteria.even_growth && growth.is_even(&grown) {
+            (comparison.grew_evenly, verdict) = (true, Verdict::Real);
+            grown.extend(growth.bulk());
+        } else if criteria.even_growth && saving.is_even(&saved) {
+            saved.extend(saving.bulk());
+        } else {
+            grown.extend(growth.doubtful(CAUSES[2]));
+        }
+        if grown.iter().any(|it| it.verdict == Verdict::Real) {
+            verdict = Verdict::Real;
+        }
+        comparison.verdict = comparison.verdict.min(verdict);
+        let found = grown.iter().chain(&saved);
+        (comparison.causes).extend(found.map(|found| cause(&index, stratum, found)));
+    }
+    comparison.causes.sort_by(|a, b| {
+        let kind = |it: &Cause<'_>| (it.verdict.min(Verdict::Noise), it.excess < 0.0);
+        let size = b.excess.abs().total_cmp(&a.excess.abs());
+        kind(a).cmp(&kind(b)).then(size)
+    });
+    comparison
+}
+
+/// A function that was renamed, or is no longer inlined, is new and has cost nothing.
+fn find_moves(grown: &mut [Found], saved: &mut [Found]) {
+    let totals = |list: &[Found], parent| -> f64 {
+        let siblings = list.iter().filter(|it| it.is_near(parent));
+        siblings.map(|it| it.excess.abs()).sum()
+    };
+    let parents = Vec::from_iter(grown.iter().filter_map(|it| it.parent));
+    for parent in parents {
+        let (more, less) = (totals(grown, parent), totals(saved, parent));
+        let mark = |list: &mut [Found]| {
+            let siblings = list.iter_mut().filter(|it| it.is_near(parent));
+            siblings.for_each(|it| it.verdict = Verdict::Moved);
+        };
+        if less >= MOVED * more {
+            mark(grown);
+            if more >= MOVED * less {
+                mark(saved);
+            }
+        }
+    }
+}
+
+fn cause<'a>(index: &Index<'a>, stratum: &Stratum<'a>, found: &Found) -> Cause<'a> {
+    let (mut own, mut totals) = (0_u64, [0_u64; 2]);
+    for path in &stratum.paths {
+        let mut functions = path.places.iter().map(|&it| index.function_of(it));
+        if let Some(height) = functions.position(|it| it == found.function) {
+            totals[path.side] = totals[path.side].saturating_add(path.amount);
+            if height == 0 && path.side == 1 {
+                own = own.saturating_add(path.amount);
+            }
+        }
+    }
+    Cause {
+        function: Row {
+            own,
+            total: totals[1],
+            ..index.function_row(found.function)
+        },
+        base_total: totals[0],
+        excess: found.excess,
+        verdict: found.verdict,
+        caller: found.caller.map(|place| index.line_row(place)),
+        callee: found.callee.map(|function| index.function_row(function)),
+        service: stratum.service,
+    }
+}
