@@ -68,7 +68,7 @@ export async function changeCells(scope, periods) {
  */
 export async function grown(scope, periods, showsAll) {
   const { base, main } = periods;
-  const { base_total, total, comparison } = await ask("diff", { ...query(scope, "{}", main), base_from: base.from, base_to: base.to, limit: 50 });
+  const { base_total, total, comparison } = await ask("diff", { ...query(scope, "{}", main), base_from: base.from, base_to: base.to, limit: 1 });
   if (!base_total || !total || !comparison) return [notice("Nothing to compare yet", "One of the two periods has no samples.")];
   const { causes, summary } = comparison;
   const shown = showsAll ? causes : causes.filter(({ verdict, excess }) => verdict === "real" && excess > 0).slice(0, FIRST_CAUSES);

@@ -27,15 +27,19 @@ export class ProfileSection {
     const state = readState();
     const ownership = Object.fromEntries([...state].filter(([key]) => key === "mine" || key === "not_mine"));
     const paramsOf = (/** @type {Part} */ { selector, span }) => ({ ...query(scope, selector, span), ...ownership });
-    const per = ["share", "run", "second"].find((name) => name === state.get("per")) ?? "";
-    /** @param {Part} part */
-    async function fetchSide(part) {
-      const graph = await ask("profile", { ...paramsOf(part), lines: true, runtime_frames: true });
+    const criteria = base && Object.fromEntries([...state].filter(([key]) => key === "per" || key === "min_change"));
+    const against = (/** @type {Part} */ { selector, span }) => ({ base_selector: selector, base_from: span.from, base_to: span.to });
+    /**
+     * @param {Part} part
+     * @param {Part} [other] In which its functions are found again, though a release has moved their files.
+     */
+    async function fetchSide(part, other) {
+      const graph = await ask("profile", { ...paramsOf(part), ...(other && against(other)), lines: true, runtime_frames: true });
       return { graph, duration: scope.timeless ? 0 : nanosOf(part.span) };
     }
     if (this.#subject) this.#viewer.show(this.#subject);
-    this.#section.load([scope, main, base, ownership, base && per], async (isLatest) => {
-      const [mainSide, baseSide] = await Promise.all([fetchSide(main), base && fetchSide(base)]);
+    this.#section.load([scope, main, base, ownership, criteria], async (isLatest) => {
+      const [mainSide, baseSide] = await Promise.all([fetchSide(main), base && fetchSide(base, main)]);
       const missing = [baseSide, mainSide].find((side) => side && !side.graph.total);
       if (missing) {
         const isBase = base && missing === baseSide;
@@ -43,7 +47,7 @@ export class ProfileSection {
         const advice = await explainPart(scope, isBase ? base : main, isBase ? "base_" : "", isLatest);
         return [notice(`No samples ${!base ? "here" : isBase ? "in the baseline" : "in the comparison"}`, ...advice, ...notes)];
       }
-      const diff = base && (await ask("diff", { ...paramsOf(main), base_selector: base.selector, base_from: base.span.from, base_to: base.span.to, per, limit: 50 }));
+      const diff = base && (await ask("diff", { ...paramsOf(main), ...against(base), ...criteria, limit: 1 }));
       if (!isLatest()) return [];
       this.#subject = {
         main: mainSide,

@@ -6,7 +6,7 @@ import { rateName } from "./charts.js";
 import { element, notice, table } from "./dom.js";
 import { conditionsOf } from "./filters.js";
 import { functionLink, link, linkRow, pageAddress, serviceText } from "./links.js";
-import { clock, covering, measureState, query, SECOND, select } from "./range.js";
+import { clock, covering, HOUR, measureState, query, SECOND, select, spanText } from "./range.js";
 import { card, notesOf, Section, stacking } from "./section.js";
 import { capitalized, percent, threeDigits } from "./units.js";
 
@@ -14,17 +14,25 @@ import { capitalized, percent, threeDigits } from "./units.js";
 /** @import { Scope } from "./range.js" */
 
 const MOST_CAUSES = 3;
+/** In percent. It is sent with both questions, so that Compare does not dismiss what this page has found. */
+const CRITERIA = { min_change: 0.05 };
 
 export class RegressionsPage {
   #list = new Section();
-  #about = element("span", "muted", "Each service against its previous version, or against the time before it changed.");
+  #about = element("span", "muted");
   element = element("main", "wide", card([element("h1", "", "Regressions"), this.#about], this.#list.element));
 
-  /** @param {Scope} scope */
-  show(scope) {
+  /**
+   * @param {Scope} scope
+   * @param {URLSearchParams} state
+   */
+  show(scope, state) {
+    // The last deployment is seldom within the hour that is the other pages' default.
+    const span = state.has("from") ? scope.span : covering([scope.span, { ...scope.span, from: Math.max(scope.span.to - 24 * HOUR, 0) }]);
+    this.#about.textContent = `Each service against its previous version, or the time before it changed, in ${spanText(span)}.`;
     this.#list.load([scope, pageAddress({})], async () => {
-      const { services, notes } = await ask("regressions", query(scope));
-      if (!services.length) return [notice("Nothing to compare", "No service has two versions or a change point in this range. Try a longer one."), ...notesOf(notes)];
+      const { services, notes } = await ask("regressions", { ...query(scope, "{}", span), ...CRITERIA });
+      if (!services.length) return [notice("Nothing to compare", "No service has samples in this range."), ...notesOf(notes)];
       const headings = ["Service", "Change", "Cause", `${capitalized(rateName(scope.measure))} added`, "Verdict"];
       return [stacking(table(headings, services.map((it) => row(it, scope)), "regressions")), ...notesOf(notes)];
     });
@@ -40,7 +48,7 @@ export class RegressionsPage {
 function sidesOf({ service, base_selector, base_from_ms, base_to_ms, selector, from_ms, to_ms }, scope) {
   const [base, main] = [{ from: base_from_ms, to: base_to_ms }, { from: from_ms, to: to_ms }];
   const [base_where, where] = [base_selector, selector].map((text) => conditionsOf(text).filter((it) => !it.startsWith('service_name="')));
-  return { page: "compare", service, base_where, where, ...measureState(scope.measure), ...covering([base, main]), ...select(base, "base_"), ...select(main) };
+  return { page: "compare", service, base_where, where, ...CRITERIA, ...measureState(scope.measure), ...covering([base, main]), ...select(base, "base_"), ...select(main) };
 }
 
 /**
