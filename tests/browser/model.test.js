@@ -100,9 +100,9 @@ test("functions, lines, callers, callees and matches count each stack once", () 
 
 test("without native calls, their time goes to the script that made them", () => {
   const frames = [["start", "native"], ["page", "php"], ["sort", "native"], ["compare", "php"]].map(([name, kind]) => ({ name, kind }));
-  const graph = graphOf([{ frames, value: 2 }, { frames: frames.slice(0, 3), value: 3 }], frames);
+  const graph = graphOf([{ frames, value: 2 }, { frames: frames.slice(0, 3), value: 3 }, { frames: frames.slice(0, 1), value: 1 }], frames);
   const rows = rowsOf(treeOf(graph, undefined, { ...PLAIN, native: false }));
-  assert.deepEqual(rows.map(({ key, self, total }) => [key.name, self, total]), [["start", 0, 5], ["page", 3, 5], ["compare", 2, 2]]);
+  assert.deepEqual(rows.map(({ key, self, total }) => [key.name, self, total]), [["start", 1, 1], ["page", 3, 5], ["compare", 2, 2]]);
 });
 
 test("each of 20,000 equally narrow frames is at most three zooms away", () => {

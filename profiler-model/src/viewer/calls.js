@@ -1,5 +1,8 @@
 // Turns one profile, or two that are compared, into the tree of calls that the view asks for.
 
+import { planStacks } from "./shaping.js";
+
+/** @import { Shaping } from "./shaping.js" */
 /**
  * @typedef {object} Frame
  * @property {string} name
@@ -32,6 +35,7 @@
  * @property {Frame[]} frames
  * @property {[number, number, number][]} nodes Depth, frame and total, parents first.
  * @property {Quality} quality
+ * @property {boolean} [uncounted] Whether its file did not say how many samples are behind the values.
  * @property {string[]} notes
  *
  * @typedef {object} Func A function: all frames of one name, kind, origin and start line.
@@ -58,32 +62,12 @@
  * @property {boolean} matchAbove Whether the search finds it or a caller.
  * @property {boolean} matchBelow Whether the search finds it or a callee.
  * @typedef {Place & Amounts} Call
- *
- * @typedef {object} Shaping
- * @property {boolean} runtime Whether runtime frames are shown.
- * @property {boolean} kernel
- * @property {boolean} native Whether the native code that a script calls is shown.
- * @property {boolean} [scripts] Whether all that a script calls, in the kernel too, counts for the script.
- * @property {boolean} [mine] Whether only the user's own code is shown.
- * @property {string[]} [revealed] The keys of a runtime's functions that are shown even so.
- * @property {string[]} hidden The keys of functions whose time goes to their callers.
- * @property {string | null} focus The key of the function at which stacks start.
- * @property {boolean} collapse Whether a call of a function that is already on the stack joins that call.
  */
 
 /** @param {{name: string, kind: string, origin?: string, start_line?: number}} frame */
 export function keyOf({ kind, name, origin = "", start_line }) {
   return `${kind}:${name}${origin || start_line ? `@${origin}` : ""}${start_line ? `:${start_line}` : ""}`;
 }
-
-/** @param {{kind: string}} func */
-export const isCode = (func) => !["root", "process", "marker"].includes(func.kind);
-
-/**
- * Whether it is of a language that runs on a runtime.
- * @param {{kind: string}} func
- */
-export const isScript = (func) => isCode(func) && !["native", "kernel", "go", "jit"].includes(func.kind);
 
 /**
  * @param {Func} func
@@ -139,36 +123,22 @@ export class CallTree {
    * @param {Shaping} shaping
    */
   #add(graph, funcs, side, shaping) {
-    const [hidden, revealed, focused] = [shaping.hidden, shaping.revealed ?? [], [shaping.focus]].map(
-      (keys) => new Set(keys.flatMap((key) => this.functions.named(key))),
-    );
-    const shown = graph.frames.map((frame, index) => {
-      const func = funcs[index];
-      if (hidden.has(func) || (frame.runtime && !shaping.runtime && !revealed.has(func))) return false;
-      return (frame.kind !== "kernel" || shaping.kernel) && (!shaping.mine || frame.mine || !isCode(frame));
+    const { own, sorts, sortsBelow, shown } = planStacks(graph, funcs, this.functions, shaping);
+    shown.forEach((isShown, sort) => {
+      /** @type {Call[]} By depth, the call that gets the time of the latest node. */
+      const owners = [];
+      graph.nodes.forEach(([depth, index], node) => {
+        if (!(sortsBelow[node] & (1 << sort))) return;
+        const above = depth ? owners[depth - 1] : this.root;
+        let owner = above;
+        if (sorts[node] >= 0 && isShown[index]) {
+          const enclosing = shaping.collapse ? enclosingCall(above, funcs[index]) : null;
+          owner = enclosing ?? this.#enter(newCall(funcs[index], graph.frames[index], above));
+        }
+        if (sorts[node] === sort) owner[side] += own[node];
+        owners[depth] = owner;
+      });
     });
-    const absorbed = funcs.map(({ kind }) => (kind === "native" && !shaping.native) || (shaping.scripts && ["native", "kernel"].includes(kind)));
-    const scripts = funcs.map(isScript);
-    /** @type {(Call | null)[]} By depth, the call that gets the time of the latest node; null outside the focus. */
-    const owners = [];
-    /** @type {boolean[]} By depth, whether the latest node is a script's, or was called by one. */
-    const scripted = [];
-    const top = shaping.focus === null ? this.root : null;
-    for (const [depth, index, total] of graph.nodes) {
-      const func = funcs[index];
-      const above = depth ? owners[depth - 1] : top;
-      scripted[depth] = scripts[index] || (depth > 0 && scripted[depth - 1]);
-      let owner = above;
-      // A stack starts at the focus, whatever else would hide it.
-      if (above ? shown[index] && !(absorbed[index] && scripted[depth]) : focused.has(func)) {
-        owner = shaping.collapse ? enclosingCall(above, func) : null;
-        owner ??= this.#enter(newCall(func, graph.frames[index], above ?? this.root));
-      }
-      // Each node takes its total away from the node above, which leaves that one's own time.
-      if (owner) owner[side] += total;
-      if (above && depth) above[side] -= total;
-      owners[depth] = owner;
-    }
   }
 
   /** @param {Call} call */
@@ -185,9 +155,7 @@ export class CallTree {
     return this.#byFunc.get(func) ?? [];
   }
 
-  /**
-   * Marks the calls of the functions that are `matched`, and returns the amounts of the stacks that hold one.
-   */
+  /** Marks the calls of the functions that are `matched`, and returns the amounts of the stacks that hold one. */
   search() {
     const found = { total: 0, baseTotal: 0 };
     for (const call of this.calls) {

@@ -24,7 +24,13 @@ import { inUnit, percent, threeDigits } from "./units.js";
  * @property {Row | null} [callee]
  * @property {string} service
  *
- * @typedef {{verdict: string, summary: string, causes: Cause[], per: string}} Verdict What the viewer uses of the API's `Comparison`.
+ * @typedef {object} Verdict What the viewer uses of the API's `Comparison`.
+ * @property {string} verdict
+ * @property {string} summary
+ * @property {Cause[]} causes
+ * @property {string} per
+ * @property {{duration_ms: number} | null} [base]
+ * @property {{duration_ms: number} | null} [new]
  */
 
 const FIRST_CAUSES = 5;
@@ -40,7 +46,9 @@ const lastPart = (path) => path.slice(path.lastIndexOf("/") + 1);
  * @param {boolean} withService
  */
 function causeCell({ function: func, caller, callee, service, verdict, excess }, withService) {
-  const select = button(func.name, () => change({ function: keyOf(func), zoom: null }), { className: "link code", title: func.name });
+  // The analysis takes all of a module's frames with no name as one function.
+  const patch = func.name === "[unnamed]" ? { search: `${func.origin}+0x`, function: null } : { search: null, function: keyOf(func) };
+  const select = button(func.name, () => change({ ...patch, zoom: null }), { className: "link code", title: func.name });
   const facts = [
     lastPart(originText(func)),
     withService && service && `in ${service}`,

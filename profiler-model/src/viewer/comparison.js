@@ -3,7 +3,7 @@
 /** @import { Graph } from "./calls.js" */
 /** @typedef {{graph: Graph, duration: number}} Side A profile, and the nanoseconds that it covers. */
 
-/** In a measure that is not made of samples, a change of less than this part of the whole is not marked. */
+/** Where there is no count of samples to go by, a change of less than this part of the whole is not marked. */
 const LEAST_CHANGE = 0.005;
 
 /**
@@ -45,7 +45,7 @@ export class Comparison {
     /** The larger side, as a share, an amount or a rate. Changes are parts of it. */
     this.whole = Math.max(...sides.map(({ total, worth }) => total * worth));
     this.#sides = sides.map((side) => ({ ...side, worth: side.worth / this.whole }));
-    this.sampled = !isAbsolute(main.graph);
+    this.sampled = !isAbsolute(main.graph) && !main.graph.uncounted && !base.graph.uncounted;
   }
 
   /**

@@ -1,9 +1,9 @@
 // The flame graph as a control: scrolling, pointer and keyboard.
 
 import { layOut, matchingBoxes, zoomFromText, zoomToText } from "./boxes.js";
-import { isCode } from "./calls.js";
 import { element } from "./dom.js";
 import { paint, ROW_HEIGHT } from "./paint.js";
+import { isCode } from "./shaping.js";
 import { change } from "./state.js";
 import { systemIsDark } from "./theme.js";
 import { describeTile, hideTooltip, showTooltip } from "./tooltip.js";

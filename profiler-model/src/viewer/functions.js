@@ -1,6 +1,7 @@
 // The functions of a profile, or of two that are compared, and the keys by which the state names them.
 
-import { isCode, keyOf } from "./calls.js";
+import { keyOf } from "./calls.js";
+import { isCode } from "./shaping.js";
 import { characters } from "./units.js";
 
 /** @import { Frame, Func, Graph } from "./calls.js" */

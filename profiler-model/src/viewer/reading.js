@@ -23,10 +23,15 @@ import { count, inAllUnits, inUnit, points, scaleOf, threeDigits, unitsOf } from
  * @param {URLSearchParams} state
  * @returns {Reading}
  */
-export function readingOf({ main, base }, state) {
+export function readingOf({ main, base, comparison: verdict }, state) {
+  // The verdict knows how long each side ran, which may be less than the range that was asked for.
+  if (base && verdict?.base?.duration_ms && verdict.new?.duration_ms) {
+    [main, base] = [{ ...main, duration: verdict.new.duration_ms * 1e6 }, { ...base, duration: verdict.base.duration_ms * 1e6 }];
+  }
   const scale = scaleOf(main.graph, main.duration);
   const ways = base ? waysToCompare(main, base) : [];
-  const [per] = ways.find(([key]) => key === state.get("per")) ?? ways[0] ?? [];
+  const wishes = [state.get("per"), verdict?.per, ways[0]?.[0]];
+  const per = wishes.find((wish) => ways.some(([key]) => key === wish)) ?? "";
   const comparison = base && new Comparison(main, base, per);
   const usual = { share: "percent", run: "amount", second: "rate" }[per] ?? (scale.bytes ? "amount" : "percent");
   return {

@@ -1,9 +1,9 @@
 // The table of functions or of lines, and the cells that other tables share with it.
 
-import { isCode } from "./calls.js";
 import { barCell, button, element, table, toggle } from "./dom.js";
 import { distinction, originText, splitName } from "./functions.js";
 import { languageSwatch } from "./palette.js";
+import { isCode } from "./shaping.js";
 import { change } from "./state.js";
 import { count, inUnit } from "./units.js";
 

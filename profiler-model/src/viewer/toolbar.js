@@ -20,7 +20,7 @@ const SHAPE_SWITCHES = [
 /** @type {Switch[]} */
 const SCRIPT_SWITCHES = [
   ["runtime", "Runtime", "Show interpreters' own frames"],
-  ["no_native", "Native", "Show the native code that scripts call. Without it, its time goes to the script's line"],
+  ["no_native", "Native", "Show native code in the stacks of scripts. Without it, its time goes to the script's line"],
 ];
 /** @type {Switch} */
 const KERNEL_SWITCH = ["no_kernel", "Kernel", "Show the kernel's frames"];

@@ -37,7 +37,7 @@ function trustSection(title, explanation, reasons = {}) {
  * @param {import("./calls.js").Graph} graph
  * @param {string} side Which side of a comparison it is.
  */
-export function trustPanel({ quality, notes }, side = "") {
+export function trustPanel({ quality, notes, uncounted }, side = "") {
   const { samples, complete, frames, named_frames: named, lost } = quality;
   const lostShare = lost / (samples + lost || 1);
   const sound = complete >= samples * 0.95 && named >= frames * 0.9 && lostShare <= 0.01 && samples >= 100 && !notes.length;
@@ -46,7 +46,9 @@ export function trustPanel({ quality, notes }, side = "") {
   const panel = popup(
     [element("span", sound ? "verdict sound" : "verdict", sound ? "✓" : "!"), side && `${side}: `, shares],
     ...notes.map((note) => element("p", "warning", note)),
-    samples < 100 && element("p", "warning", `With only ${count(samples)} samples, shares are rough.`),
+    uncounted
+      ? element("p", "warning", "The file does not say how many samples it holds, so no change is tested for noise.")
+      : samples < 100 && element("p", "warning", `With only ${count(samples)} samples, shares are rough.`),
     trustSection(
       `${count(complete)} of ${count(samples)} stacks are complete`,
       "A stack that did not reach its root, or lacks a runtime's frames, keeps the frames that were found, under a frame that says why.",

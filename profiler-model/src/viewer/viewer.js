@@ -1,7 +1,7 @@
 // The profile viewer: a flame graph beside a table of functions, for one profile or two.
 
 import { Box } from "./boxes.js";
-import { CallTree, isScript } from "./calls.js";
+import { CallTree } from "./calls.js";
 import { causesPanel } from "./causes.js";
 import { functionDetails } from "./details.js";
 import { button, element, fill } from "./dom.js";
@@ -10,6 +10,7 @@ import { Functions } from "./functions.js";
 import { legend } from "./palette.js";
 import { readingOf, summaryOf } from "./reading.js";
 import { matcher, searchText } from "./search.js";
+import { isScript } from "./shaping.js";
 import { SourcePanel } from "./source.js";
 import { change, readState } from "./state.js";
 import { functionTable } from "./table.js";
@@ -17,7 +18,8 @@ import { Toolbar } from "./toolbar.js";
 import { sumFunctions, sumLines } from "./totals.js";
 import { percent } from "./units.js";
 
-/** @import { Func, Shaping } from "./calls.js" */
+/** @import { Func } from "./calls.js" */
+/** @import { Shaping } from "./shaping.js" */
 /** @import { Side } from "./comparison.js" */
 /**
  * @typedef {object} Subject
@@ -54,7 +56,7 @@ class Steps {
  */
 function shapingOf(state, functions, matches) {
   // A runtime's function shows once it is asked for by name, or else the answer would be that there is none.
-  const asked = [...(matches.every((func) => func.runtime) ? matches : []), ...functions.named(state.get("function"))];
+  const asked = [...(matches.every((func) => func.runtime) ? matches : []), ...["function", "focus"].flatMap((key) => functions.named(state.get(key)))];
   return {
     runtime: state.has("runtime"),
     kernel: !state.has("no_kernel"),
@@ -107,11 +109,12 @@ export class Viewer {
     });
     const shaping = shapingOf(state, functions, matches);
     const tree = steps.run("tree", [functions, JSON.stringify(shaping)], () => new CallTree(functions, shaping));
-    /** @type {(name: string, differs: boolean) => CallTree} */
-    const variant = (name, differs) => steps.run(name, [tree, differs], () => (differs ? new CallTree(functions, { ...shaping, [name]: true }) : tree));
+    /** @type {<K extends keyof Shaping>(name: K, value: Shaping[K]) => CallTree} */
+    const variant = (name, value) => steps.run(name, [tree, value], () => (value ? new CallTree(functions, { ...shaping, [name]: value }) : tree));
     // Collapsing drops the frames between two calls of a function, so only the graph does it, and the tables stay exact.
     const drawn = variant("collapse", state.has("collapse"));
-    const listed = variant("scripts", has.hasScripts && !state.has("all_frames"));
+    const byLine = has.hasLines && state.has("lines");
+    const listed = variant("scripts", has.hasScripts && !state.has("all_frames") && (byLine ? "lines" : "functions"));
     const inverted = state.has("inverted");
     const root = steps.run("root", [drawn, inverted, comparison], () => Box.root({ tree: drawn, inverted, comparison }));
     const found = steps.run("search", [drawn, search], () => {
@@ -131,7 +134,6 @@ export class Viewer {
       this.#toolbar.show(state, reading, functions, search && `${before}${percent(found.total / main.graph.total)} matched`, has.hasScripts);
     });
     const focused = this.#side.contains(document.activeElement) ? document.activeElement : null;
-    const byLine = has.hasLines && state.has("lines");
     const sums = steps.run("sums", [listed, byLine, search !== ""], () => {
       // A search also finds what the table counts for a script.
       const others = search && listed !== tree ? tree.calls.filter(({ func }) => !isScript(func)) : [];
@@ -141,7 +143,7 @@ export class Viewer {
     steps.run("table", [reading, sums, search, state.get("sort"), state.get("rows")], () =>
       fill(this.#table, ...functionTable(sums, reading, state, { searching: search !== "", ...has })),
     );
-    const counted = selected && isScript(selected) ? listed : tree;
+    const counted = selected && isScript(selected) && listed.callsOf(selected).length ? listed : tree;
     const lines = steps.run("lines", [counted, selected], () => (selected ? sumLines(counted.callsOf(selected)) : []));
     steps.run("details", [reading, lines], () => this.#cover(selected && functionDetails(selected, { tree, counted, lines }, reading, state), focused));
     const source = steps.run("source", [subject, selected], () => selected && subject.source?.(selected, sumLines(counted.callsOf(selected))));
