@@ -31,7 +31,12 @@ export class Flame {
 
   /** @param {() => void} clicked Called once a click has changed the state. */
   constructor(clicked) {
-    new ResizeObserver(() => this.#layOut()).observe(this.element);
+    let height = 0;
+    new ResizeObserver(() => {
+      // The source panel takes room from below, where the frame that opened it may be.
+      this.#layOut(this.element.clientHeight < height);
+      height = this.element.clientHeight;
+    }).observe(this.element);
     systemIsDark.addEventListener("change", () => this.#paint());
     this.element.onscroll = () => {
       this.#describeCursor();

@@ -70,8 +70,7 @@ function shapingOf(state, functions, matches) {
 }
 
 export class Viewer {
-  // In a narrow window the details are below the graph.
-  #flame = new Flame(() => this.#details.querySelector(".lines")?.scrollIntoView({ block: "nearest" }));
+  #flame = new Flame(() => this.#revealLines());
   #toolbar = new Toolbar(() => this.#flame.nextMatch());
   #source = new SourcePanel();
   #summary = element("div", "row summary");
@@ -166,6 +165,12 @@ export class Viewer {
     if (!focused || (!details && !wasCovered)) return;
     const row = !details && this.#table.querySelector(`[name="${CSS.escape(this.#row)}"]`);
     (row instanceof HTMLElement ? row : this.#side).focus({ preventScroll: true });
+  }
+
+  /** In a narrow window the details are below the graph. It scrolls no further than to the first lines. */
+  #revealLines() {
+    if (!matchMedia("(max-width: 900px)").matches) return;
+    [...this.#details.querySelectorAll(".lines tbody tr")].slice(0, 3).at(-1)?.scrollIntoView({ block: "nearest" });
   }
 
   #resetZoom() {
