@@ -1,9 +1,9 @@
 // The flame graph as a control: scrolling, pointer and keyboard.
 
 import { layOut, matchingBoxes, zoomFromText, zoomToText } from "./boxes.js";
-import { isCode } from "./calls.js";
 import { element } from "./dom.js";
 import { paint, ROW_HEIGHT } from "./paint.js";
+import { isCode } from "./shaping.js";
 import { change } from "./state.js";
 import { systemIsDark } from "./theme.js";
 import { describeTile, hideTooltip, showTooltip } from "./tooltip.js";
@@ -31,7 +31,12 @@ export class Flame {
 
   /** @param {() => void} clicked Called once a click has changed the state. */
   constructor(clicked) {
-    new ResizeObserver(() => this.#layOut()).observe(this.element);
+    let height = 0;
+    new ResizeObserver(() => {
+      // The source panel takes room from below, where the frame that opened it may be.
+      this.#layOut(this.element.clientHeight < height);
+      height = this.element.clientHeight;
+    }).observe(this.element);
     systemIsDark.addEventListener("change", () => this.#paint());
     this.element.onscroll = () => {
       this.#describeCursor();
