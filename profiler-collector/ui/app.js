@@ -9,7 +9,7 @@ import { explainRange } from "./empty.js";
 import { selectorOf } from "./filters.js";
 import { Header } from "./header.js";
 import { OverviewPage } from "./overview.js";
-import { covering, findScope, query, SECOND, selection } from "./range.js";
+import { covering, earliest, findScope, query, SECOND, selection } from "./range.js";
 import { RegressionsPage } from "./regressions.js";
 import { failure, retryInterrupted, Section } from "./section.js";
 import { ServicePage } from "./service.js";
@@ -90,7 +90,7 @@ async function render(unasked) {
     due = 0;
     return;
   }
-  const key = JSON.stringify(["from", "to", "event", "variant"].map((name) => state.get(name)));
+  const key = JSON.stringify([earliest(state), ...["from", "to", "event", "variant"].map((name) => state.get(name))]);
   if (found?.key !== key) {
     found = { key, scope: survey(state) };
     if (!unasked) main.ariaBusy = "true";

@@ -8,7 +8,7 @@ import { condition } from "./filters.js";
 import { inSteps, select, selection, spanText } from "./range.js";
 import { lengthOf, notesOf } from "./section.js";
 import { change } from "./state.js";
-import { count, percent } from "./units.js";
+import { count, percent, shorten } from "./units.js";
 
 /** @import { Lane } from "./api.js" */
 
@@ -49,7 +49,7 @@ export async function threadLanes(scope, selector, state) {
     const isChosen = thread === chosen;
     const title = `${lane.thread_name || "Thread"} ${lane.thread_id}`;
     const whose = [`${lane.process_name} ${lane.process_pid}`.trim(), hasHosts && lane.host].filter(Boolean).join(" · ");
-    const name = button(title, () => change({ thread: isChosen ? null : thread, zoom: null }), { className: "link", name: thread, ariaPressed: String(isChosen) });
+    const name = button(shorten(title, 28), () => change({ thread: isChosen ? null : thread, zoom: null }), { className: "link", name: thread, title, ariaPressed: String(isChosen) });
     // Samples come at random times, so a step can get a little more than its length.
     const tops = shares[i][0].map((_, step) => Math.max(shares[i].reduce((sum, values) => sum + values[step], 0), full));
     const heights = shares[i].map((values) => values.map((value, step) => value / tops[step]));
@@ -68,7 +68,7 @@ export async function threadLanes(scope, selector, state) {
       ],
     });
     const plot = element("div", "plot", stackedBars(heights, lane.states.map(({ value }) => stateColour(value))), layer);
-    return element("div", isChosen ? "lane chosen" : "lane", element("div", "thread", name, element("span", "muted", whose)), plot);
+    return element("div", isChosen ? "lane chosen" : "lane", element("div", "thread", name, element("span", { className: "muted", title: whose }, shorten(whose, 32))), plot);
   });
   const states = new Set(lanes.flatMap(({ states }) => states.map(({ value }) => value)));
   const legend = [...states].map((value) => element("span", "", swatchOf(stateColour(value)), value));

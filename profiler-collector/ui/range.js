@@ -98,14 +98,20 @@ export async function findMeasures(from, to) {
 }
 
 /**
- * Without a range in the state, it is that of the last hour's data or, if there is none, of all data.
+ * Where the search for data starts. The last deployment is seldom within the hour.
+ * @param {URLSearchParams} state
+ */
+export const earliest = (state) => state.get("from") ?? (state.get("page") === "regressions" ? "now-24h" : "now-1h");
+
+/**
+ * Without a range in the state, it is that of the recent data or, if there is none, of all data.
  * @param {URLSearchParams} state
  * @returns {Promise<Scope>}
  */
 export async function findScope(state) {
   const [chosen, event] = [state.get("from"), state.get("event")];
   const to = state.get("to") ?? "now";
-  let from = chosen ?? "now-1h";
+  let from = earliest(state);
   let measures = await findMeasures(from, to);
   if (!chosen && !measures.length) measures = await findMeasures((from = "0"), to);
   const pick = (/** @type {Measure[]} */ known) => known.filter((it) => it.event === event);

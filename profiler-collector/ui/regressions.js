@@ -6,7 +6,7 @@ import { rateName } from "./charts.js";
 import { element, notice, table } from "./dom.js";
 import { conditionsOf } from "./filters.js";
 import { functionLink, link, linkRow, pageAddress, serviceText } from "./links.js";
-import { clock, covering, HOUR, measureState, query, SECOND, select, spanText } from "./range.js";
+import { clock, covering, measureState, query, SECOND, select } from "./range.js";
 import { card, notesOf, Section, stacking } from "./section.js";
 import { capitalized, percent, threeDigits } from "./units.js";
 
@@ -19,19 +19,13 @@ const CRITERIA = { min_change: 0.05 };
 
 export class RegressionsPage {
   #list = new Section();
-  #about = element("span", "muted");
+  #about = element("span", "muted", "Each service against its previous version, or against the time before it changed.");
   element = element("main", "wide", card([element("h1", "", "Regressions"), this.#about], this.#list.element));
 
-  /**
-   * @param {Scope} scope
-   * @param {URLSearchParams} state
-   */
-  show(scope, state) {
-    // The last deployment is seldom within the hour that is the other pages' default.
-    const span = state.has("from") ? scope.span : covering([scope.span, { ...scope.span, from: Math.max(scope.span.to - 24 * HOUR, 0) }]);
-    this.#about.textContent = `Each service against its previous version, or the time before it changed, in ${spanText(span)}.`;
+  /** @param {Scope} scope */
+  show(scope) {
     this.#list.load([scope, pageAddress({})], async () => {
-      const { services, notes } = await ask("regressions", { ...query(scope, "{}", span), ...CRITERIA });
+      const { services, notes } = await ask("regressions", { ...query(scope), ...CRITERIA });
       if (!services.length) return [notice("Nothing to compare", "No service has samples in this range."), ...notesOf(notes)];
       const headings = ["Service", "Change", "Cause", `${capitalized(rateName(scope.measure))} added`, "Verdict"];
       return [stacking(table(headings, services.map((it) => row(it, scope)), "regressions")), ...notesOf(notes)];
@@ -58,14 +52,16 @@ function sidesOf({ service, base_selector, base_from_ms, base_to_ms, selector, f
 function row(regression, scope) {
   const { service, stage, base_version, version, from_ms, excess_rate, comparison } = regression;
   const sides = sidesOf(regression, scope);
-  const since = clock(from_ms, SECOND, true);
+  const since = `from ${clock(from_ms, SECOND, true)}`;
   const causes = (comparison?.causes ?? []).filter(({ verdict, excess }) => verdict === "real" && excess > 0);
   const named = causes.slice(0, MOST_CAUSES).map((cause) => functionLink(cause.function, sides, [`${percent(cause.base_share)} → ${percent(cause.share)}`]));
   const more = causes.length > MOST_CAUSES && link(`and ${causes.length - MOST_CAUSES} more`, sides, "muted");
-  const hasVersions = Boolean(base_version || version);
+  const versions = (base_version || version) && `${base_version || "(none)"} → ${version || "(none)"}`;
+  // A service with one version is cut at its likeliest change, even if nothing changed.
+  const what = versions || (comparison?.verdict === "real" ? "Change point" : "Same version");
   return linkRow(
     element("td", "", link(serviceText(service), sides, "service"), stage && element("div", "facts muted", stage)),
-    element("td", "", element("div", "", hasVersions ? `${base_version || "(none)"} → ${version || "(none)"}` : "Change point"), element("div", "facts muted", since)),
+    element("td", "", element("div", "", what), element("div", "facts muted", since)),
     element("td", "causes-cell", ...(named.length ? [...named, more] : [element("span", "muted", comparison?.summary)])),
     element("td", causes.length ? "number grew" : "number muted", causes.length ? threeDigits(excess_rate) : "–"),
     element("td", { className: "number", title: comparison?.summary ?? "" }, comparison && verdictBadge(comparison.verdict)),

@@ -121,11 +121,11 @@ async function filtersAndDownloads(page) {
   const folded = String(await download(page, "profile.folded"));
   assert.ok(folded.includes("handle_request;legacy_banner") && !folded.includes("audit_prices"));
 
-  await open(page, { service: "shop", search: "execute_ex" });
-  const matched = async () => parseFloat((await page.locator(".matched").textContent()).replace("<", ""));
-  assert.ok((await matched()) < 50);
-  await press(page, "Runtime");
-  assert.ok((await matched()) > 50);
+  // A frame of the runtime is hidden, unless it is what was sought.
+  await open(page, { page: "services", find: "execute_ex" });
+  await page.locator(".services a").click();
+  await eventually(async () => assert.ok(parseFloat(await page.locator(".matched").textContent()) > 50));
+  assert.ok((await functionNames(page)).includes("execute_ex"));
 
   await open(page, { find: "audit_" });
   assert.deepEqual((await rowsOf(page, ".services")).map(([name]) => name), ["shop"]);

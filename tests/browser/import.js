@@ -2,7 +2,8 @@
 
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
-import { rowsOf, settled, withPage } from "./driver.js";
+import { eventually, open, press, rowsOf, settled, withPage } from "./driver.js";
+import { perfScript } from "./site.js";
 
 const [url, pilotlight, file] = process.argv.slice(2);
 
@@ -27,4 +28,13 @@ await withPage(url, async (page) => {
   assert.equal(await page.locator(".matched").textContent(), "75.0% matched");
   assert.equal(await page.getByLabel("Range").inputValue(), "custom");
   assert.equal(await page.locator(".when").isVisible(), false);
+
+  // Samples of no known period are never mixed with time.
+  execFileSync(pilotlight, ["import", "--url", url, "--label", "service_name=in", "-"], { input: perfScript([["main;tick", 1, 101, 0, 2]]) });
+  await open(page, url, { page: "profile", from: "now-1h", to: "now" });
+  assert.equal(await page.locator(".summary h2").textContent(), "2.00 s of CPU time");
+  await press(page, "CPU (samples, sum)");
+  await eventually(async () => assert.equal(await page.locator(".summary h2").textContent(), "40 samples"));
+  await settled(page);
+  assert.doesNotMatch(await page.locator("main").innerText(), /cores/i);
 });

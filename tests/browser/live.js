@@ -30,15 +30,11 @@ async function recoversByItself(page, collector, problems) {
   for (const problem of problems.splice(0)) assert.match(problem, /net::ERR_/);
 }
 
-async function namesTheToken(page, collector, problems) {
-  await collector.stop("SIGKILL");
-  writeFileSync(join(folder, "tokens"), "secret\n");
-  await startCollector("guarded", { http: new URL(collector.url).host, options: ["--write-token-file", join(folder, "tokens")] });
+async function namesTheToken(page, collector) {
   for (const name of ["agents", "services"]) {
     await open(page, collector.url, { page: name });
     assert.match(await page.locator(".notice pre").first().textContent(), /^sudo pilotlight agent --collector http:\/\/127\.0\.0\.1:\d+ --token-file TOKEN_FILE$/);
   }
-  assert.deepEqual(problems, []);
 }
 
 async function followsTheAgents(page, collector) {
@@ -84,7 +80,7 @@ async function followsTheAgents(page, collector) {
 
 async function spreadsAWaitOverItsTime(page, collector) {
   const idle = await start(workload, ["idle", "1"], "idle");
-  const agent = await collector.agent("--pid", String(idle.child.pid), "--mode", "wall", "--wall-budget", "25", "-F", "99");
+  const agent = await collector.agent("--pid", String(idle.child.pid), "--mode", "wall", "--wall-budget", "25", "-F", "99", "--interval", "1h");
   const from = Math.ceil(Date.now() / 1000) * 1000 + 1000;
   const to = from + 4000;
   await new Promise((resolve) => setTimeout(resolve, to + 1000 - Date.now()));
@@ -108,10 +104,11 @@ async function spreadsAWaitOverItsTime(page, collector) {
   assert.deepEqual([await threads(), (await functionNames(page)).includes("main")], ["1.00", false]);
 }
 
+writeFileSync(join(folder, "tokens"), "secret\n");
 const steps = [recoversByItself, namesTheToken, followsTheAgents, spreadsAWaitOverItsTime].filter(({ name }) => !names.length || names.includes(name));
 await withBrowser((browser) =>
   Promise.all(steps.map(async (step) => {
-    const collector = await startCollector(step.name);
+    const collector = await startCollector(step.name, { options: step === namesTheToken ? ["--write-token-file", join(folder, "tokens")] : [] });
     await inPage(browser, collector.url, (page, problems) => step(page, collector, problems));
   })),
 );
