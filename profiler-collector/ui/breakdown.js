@@ -1,7 +1,7 @@
 // A selection by the values of one label. It is also the timeline's legend.
 
 import { askValues } from "./api.js";
-import { rate, rateName, rateText, seriesSwatch, valueText } from "./charts.js";
+import { colouring, rate, rateName, rateText, swatchOf, valueText } from "./charts.js";
 import { barCell, button, choice, element, table } from "./dom.js";
 import { addCondition, condition } from "./filters.js";
 import { query } from "./range.js";
@@ -43,7 +43,7 @@ export async function breakdown(scope, state, { selector, span }, names, drawn) 
     return element(
       "tr",
       "",
-      element("td", "", element("div", "name", drawn && seriesSwatch(drawn.indexOf(value)), name, all.length > 1 && compare)),
+      element("td", "", element("div", "name", drawn && swatchOf(colouring(drawn)(value)), name, all.length > 1 && compare)),
       hasRate && element("td", "number muted", rateText(rate(amount, span, scope.measure), scope.measure)),
       barCell(percent(amount / total), amount / total),
     );

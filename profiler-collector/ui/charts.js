@@ -14,7 +14,22 @@ const REST = "#8b909a";
 export const MOST_SERIES = COLOURS.length;
 
 /** @param {number} rank */
-export const seriesColour = (rank) => COLOURS[rank] ?? REST;
+const seriesColour = (rank) => COLOURS[rank] ?? REST;
+
+/** Sleep is the palest, since most threads do little else. */
+const STATE_COLOURS = new Map([["running", "#ee8a32"], ["runnable", "#cc79a7"], ["io", "#0072b2"], ["sleeping", "#a9d7f2"]]);
+
+/** @param {string} state */
+export const stateColour = (state) => STATE_COLOURS.get(state) ?? REST;
+
+/**
+ * Gives the colour of a value among those that are drawn: by its rank or, for threads' states, always the same.
+ * @param {string[]} values
+ * @returns {(value: string) => string}
+ */
+export function colouring(values) {
+  return values.every((value) => STATE_COLOURS.has(value)) ? stateColour : (value) => seriesColour(values.indexOf(value));
+}
 
 /** @param {string} value */
 export const valueText = (value) => value || "(none)";
@@ -147,20 +162,19 @@ export function timeline(series, measure, selected, choose) {
   const most = Math.max(...sums) || 1;
   const size = measure.unit === "bytes" ? 1024 ** Math.max(Math.floor(Math.log2(most) / 10), 0) : 1;
   const top = size * roundUp(most / size);
-  const plot = stackedBars(rates.map((heights) => heights.map((height) => height / top)), lines.map((_, rank) => seriesColour(rank)));
+  const drawn = series.series.map(({ value }) => value);
+  const colours = [...drawn.map(colouring(drawn)), REST];
+  const plot = stackedBars(rates.map((heights) => heights.map((height) => height / top)), colours);
 
   /** @type {import("./brush.js").Grid["describe"]} */
   const describe = (step, span) => [
     element("strong", "", namedRate(sums[step], measure)),
     element("div", "muted", spanText(span)),
-    ...lines.map(({ value }, rank) => lines.length > 1 && rates[rank][step] > 0 && element("div", "", seriesSwatch(rank), `${rateText(rates[rank][step], measure)} ${shorten(valueText(value), 60)}`)),
+    ...lines.map(({ value }, rank) => lines.length > 1 && rates[rank][step] > 0 && element("div", "", swatchOf(colours[rank]), `${rateText(rates[rank][step], measure)} ${shorten(valueText(value), 60)}`)),
   ];
   const heights = [top, top / 2, 0].map((height) => withUnit(height, measure) ?? height.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 }));
   return withAxes({ from: from_ms, to: from_ms + steps * step_ms }, heights, plot, brush({ series, rows: 1, describe, selected, choose }));
 }
-
-/** @param {number} rank */
-export const seriesSwatch = (rank) => swatchOf(seriesColour(rank));
 
 /** @param {string} colour */
 export function swatchOf(colour) {

@@ -2,7 +2,7 @@
 
 import { ask } from "./api.js";
 import { brush } from "./brush.js";
-import { perStep, stackedBars, swatchOf, timeAxis } from "./charts.js";
+import { perStep, stackedBars, stateColour, swatchOf, timeAxis } from "./charts.js";
 import { button, element, notice } from "./dom.js";
 import { condition } from "./filters.js";
 import { inSteps, select, selection, spanText } from "./range.js";
@@ -14,11 +14,6 @@ import { count, percent, shorten } from "./units.js";
 
 const LANES = 20;
 const MOST_LANES = 500;
-/** Okabe and Ito's colours. Sleep is the palest, since most threads do little else. */
-const STATE_COLOURS = new Map([["running", "#ee8a32"], ["runnable", "#cc79a7"], ["io", "#0072b2"], ["sleeping", "#a9d7f2"]]);
-
-/** @param {string} state */
-const stateColour = (state) => STATE_COLOURS.get(state) ?? "#8b909a";
 
 /**
  * The conditions that select a lane's thread.
