@@ -9,6 +9,7 @@ mod errors;
 mod events;
 mod fibers;
 mod files;
+mod frameworks;
 mod gaps;
 mod go;
 mod guest;

@@ -98,7 +98,7 @@ fn a_lock_wait_is_a_sleep_at_its_call_site() {
     assert!(
         report
             .lines()
-            .any(|line| line.contains("sleeping") && line.contains("wait_for_lock > ")),
+            .any(|line| line.contains("sleeping  wait_for_lock > ")),
         "{report}"
     );
 }

@@ -64,9 +64,11 @@ pub const TESTS: &[Package] = &[
     (PACKAGE_ITSELF, "liblua5.4-dev"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),
+    (PACKAGE_ITSELF, "mediawiki"),
     (PACKAGE_ITSELF, "php-codesniffer"),
     (PACKAGE_ITSELF, "php-slim"),
     (PACKAGE_ITSELF, "php-twig"),
+    (PACKAGE_ITSELF, "php8.2-sqlite3"),
 ];
 
 /// What brings the packages of PyPI, and through one of them those of conda-forge.
@@ -96,7 +98,9 @@ pub const BROWSER: &[Package] = &[("chromium", "chromium")];
 
 const PYPI: &[&str] = &[
     "chdb-core==26.*",
+    "django==5.2.*",
     "duckdb==1.*",
+    "fastapi==0.*",
     // The last that runs on Python 3.9.
     "click==8.1.*",
     "flask==3.1.*",
@@ -113,6 +117,7 @@ const PYPI: &[&str] = &[
     "ruff==0.14.*",
     "types-grpcio",
     "types-protobuf",
+    "uvicorn==0.*",
     "wasmtime==51.*",
 ];
 

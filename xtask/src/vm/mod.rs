@@ -123,7 +123,9 @@ fn best_accelerator(kernel: &Path) -> &'static str {
     if trial().unwrap_or(false) {
         "kvm"
     } else {
-        "tcg"
+        // With a thread for each CPU, one can go on running the `int3` that the kernel puts at a
+        // tracepoint while it patches it. The guest then ends with "Oops: int3".
+        "tcg,thread=single"
     }
 }
 
