@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use profiler_model::{Profile, label};
+use profiler_model::{Measure, Profile, Window, label};
 
 use crate::input;
 
@@ -11,13 +11,34 @@ const MILLISECOND: u64 = 1_000_000;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// A link names no more services than this. Past it, time and labels alone select.
 const MAX_SERVICES: usize = 32;
+/// The label that tells two files apart, and its values.
+pub const SIDE: &str = "side";
+pub const SIDES: [&str; 2] = ["base", "new"];
 
 /// The page of the UI at `url` for the time that the profiles cover, and the first one's measure.
 pub fn to_range(url: &str, profiles: &[Profile]) -> String {
-    let (span, main) = (input::span(profiles), &profiles[0].measure);
-    let (from, to) = (span.start / MILLISECOND, span.end.div_ceil(MILLISECOND));
-    let event = pair("event", &main.event);
-    format!("{url}/?from={from}&to={to}&mode={}{event}", main.mode)
+    page(url, input::span(profiles), &profiles[0].measure)
+}
+
+/// The page that sets two files against each other, each with its [`SIDE`] and over its own time.
+pub fn to_comparison(base: &[Profile], new: &[Profile], per: &str) -> String {
+    let spans = [base, new].map(input::span);
+    let mut link = page("", spans[0].union(spans[1]), &new[0].measure) + "&page=compare";
+    for ((prefix, side), span) in ["base_", ""].into_iter().zip(SIDES).zip(spans) {
+        let (start, end) = milliseconds(span);
+        link += &pair(&format!("{prefix}where"), &format!("{SIDE}=\"{side}\""));
+        link += &format!("&{prefix}start={start}&{prefix}end={end}");
+    }
+    link + &pair("per", per)
+}
+
+fn page(url: &str, span: Window, measure: &Measure) -> String {
+    let ((from, to), event) = (milliseconds(span), pair("event", &measure.event));
+    format!("{url}/?from={from}&to={to}&mode={}{event}", measure.mode)
+}
+
+fn milliseconds(span: Window) -> (u64, u64) {
+    (span.start / MILLISECOND, span.end.div_ceil(MILLISECOND))
 }
 
 /// The same among other data: narrowed to that measure's unit and kind, to the profiles' services, and to `labels`.

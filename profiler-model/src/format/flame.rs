@@ -1,13 +1,15 @@
 //! The call tree that the viewer draws.
 
 use std::borrow::Cow;
+use std::num::NonZeroU32;
 
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Options;
 use super::paths::{Kind, Paths};
-use crate::{Profile, Quality};
+use crate::analysis::Ownership;
+use crate::{Mode, Profile, Quality};
 
 /// A profile as the viewer takes it, once serialized to JSON.
 #[derive(Debug, Serialize)]
@@ -27,6 +29,9 @@ pub struct FlameGraph {
     /// `[depth, frame, total]`, each node before its children.
     nodes: Vec<(usize, usize, u64)>,
     quality: Quality,
+    /// The values are times whose samples nobody counted, as in folded text.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    uncounted: bool,
     notes: Vec<String>,
 }
 
@@ -35,6 +40,15 @@ struct Frame {
     name: String,
     /// A frame type, `process` or `marker`.
     kind: Cow<'static, str>,
+    /// Its function's file or module.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    origin: String,
+    /// Of a closure.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    start_line: Option<NonZeroU32>,
+    /// The user's own code.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    mine: bool,
     /// The file and line, when lines were asked for and there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<(String, u32)>,
@@ -52,8 +66,13 @@ impl FlameGraph {
         nodes.map(|&(depth, frame, total)| (depth, self.frames[frame].name.as_str(), total))
     }
 
+    /// With the usual rules for which code is the user's own.
     pub fn new(profile: &Profile, options: Options) -> Self {
-        let paths = Paths::with_marks(profile, options, &Default::default());
+        Self::with_ownership(profile, options, &Ownership::default())
+    }
+
+    pub fn with_ownership(profile: &Profile, options: Options, ownership: &Ownership) -> Self {
+        let paths = Paths::with_marks(profile, options, ownership);
         let mut nodes: Vec<(usize, usize, u64)> = Vec::new();
         // The nodes of the previous path. Paths are sorted, so each shares a prefix only with that.
         let mut open: Vec<usize> = Vec::new();
@@ -74,6 +93,9 @@ impl FlameGraph {
         }
         let frames = paths.steps.into_iter().map(|step| Frame {
             name: step.name,
+            origin: step.origin,
+            start_line: NonZeroU32::new(step.start_line),
+            mine: step.mine,
             source: step.source,
             inlined: step.marks.inlined,
             runtime: step.marks.runtime,
@@ -96,6 +118,7 @@ impl FlameGraph {
             frames: frames.collect(),
             nodes,
             quality: quality_without_runtime(profile),
+            uncounted: profile.measure.mode == Mode::Wall && profile.measure.period == 0,
             notes: profile.notes.clone(),
         }
     }

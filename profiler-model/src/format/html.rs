@@ -12,6 +12,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::{FlameGraph, Format, Options, printable};
+use crate::analysis::Ownership;
 use crate::{Profile, label};
 
 macro_rules! files {
@@ -27,6 +28,7 @@ pub const VIEWER_FILES: &[(&str, &str)] = files![
     "units.js",
     "theme.js",
     "search.js",
+    "shaping.js",
     "calls.js",
     "functions.js",
     "totals.js",
@@ -64,6 +66,8 @@ pub struct Page {
     pub title: String,
     /// By the name that the profile has for the file.
     pub sources: BTreeMap<String, SourceText>,
+    /// What "Only my code" keeps.
+    pub ownership: Ownership,
 }
 
 /// `viewer/standalone.js` reads it.
@@ -98,7 +102,8 @@ impl Page {
         options: Options,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let graph = |profile| FlameGraph::new(profile, Options { lines: true });
+        let graph =
+            |profile| FlameGraph::with_ownership(profile, Options { lines: true }, &self.ownership);
         let data = Data {
             graph: graph(profile),
             base: base.map(|(base, _)| graph(base)),

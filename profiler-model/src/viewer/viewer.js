@@ -161,7 +161,7 @@ export class Viewer {
     const wasCovered = this.#table.classList.contains("covered");
     if (details && !wasCovered) this.#row = focused?.getAttribute("name") ?? "";
     this.#details.replaceChildren(...(details ? [element("div", "pane", ...details)] : []));
-    this.#table.classList.toggle("covered", Boolean(details));
+    this.#table.inert = this.#table.classList.toggle("covered", Boolean(details));
     if (!focused || (!details && !wasCovered)) return;
     const row = !details && this.#table.querySelector(`[name="${CSS.escape(this.#row)}"]`);
     (row instanceof HTMLElement ? row : this.#side).focus({ preventScroll: true });
