@@ -26,7 +26,7 @@ impl<'a> Search<'a> {
         };
         if let Some(pattern) = search.expression() {
             let quoted = pattern.replace('\\', "\\\\").replace('"', "\\\"");
-            let selector = format!("function=~\".*(?:{quoted}).*\"").parse::<Selector>();
+            let selector = format!("function=~\".*{quoted}.*\"").parse::<Selector>();
             let selector = selector.map_err(|error| {
                 let error = error.to_string();
                 let cause = error.trim_start_matches("bad selector: ").split(';').next();
@@ -38,10 +38,10 @@ impl<'a> Search<'a> {
         Ok(search)
     }
 
-    /// The regular expression, unless it is plain text.
+    /// The regular expression, unless it is plain text. Old ClickHouse servers miss a flag outside a group.
     pub fn expression(&self) -> Option<String> {
         let inner = self.text.strip_prefix('/')?.strip_suffix('/')?;
-        (!inner.is_empty()).then(|| format!("(?i){inner}"))
+        (!inner.is_empty()).then(|| format!("(?i:{inner})"))
     }
 
     fn finds(&self, name: &str, query: &Query) -> Result<bool, StoreError> {
