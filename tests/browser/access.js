@@ -58,6 +58,8 @@ async function cutsNothingOff(page, { url }, problems) {
     await page.setViewportSize({ width, height: 800 });
     await open(page, url, { service: "checkout", by: "host" });
     assert.ok(await isWhole(page.locator(".breakdown").getByRole("button", { name: HOSTS[1], exact: true })));
+    await page.locator(".brush").hover();
+    assert.match(await page.locator(".tooltip").innerText(), /^0\.\d+ checkout-eu-west-1-cluster-secondary$/m);
     for (const name of ["profile", "compare"]) {
       await open(page, url, { page: name, service: "checkout", where: "host=unquoted" });
       const buttons = await page.locator(".card").getByRole("button", { name: "Try again" }).all();

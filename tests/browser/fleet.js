@@ -34,6 +34,7 @@ async function findsTheHotLine(page) {
   assert.equal(await page.locator(".about h3").textContent(), "apply_discounts");
   assert.equal((await rowsOf(page, ".lines"))[0][0], hotLine);
   assert.deepEqual((await rowsOf(page, ".callers")).map(([name]) => name), ["handle_request"]);
+  await page.getByText("// The hot line.").waitFor();
   await assertFitsNarrowWindow(page);
 
   await page.reload();
@@ -70,10 +71,11 @@ const reach = Math.max(deploy - start, end - deploy);
 const around = { from: deploy - reach, to: deploy + reach };
 
 async function findsTheRegressionByTime(page) {
-  await open(page, { page: "services", ...around });
+  // All causes, since a few seconds in which agents start and stop are too uneven for a sure verdict.
+  await open(page, { page: "services", causes: 1, ...around });
   assert.equal((await rowsOf(page, ".grown")).some(([name]) => name === "audit_prices"), true);
 
-  await open(page, { service: "shop", ...around });
+  await open(page, { service: "shop", per: "share", ...around });
   await page.getByRole("link", { name: "Compare" }).click();
   await assertRegression(page);
   // The same half on both sides differs in nothing.

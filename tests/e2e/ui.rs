@@ -31,8 +31,10 @@ fn now_in_milliseconds() -> u128 {
 fn a_newcomer_finds_the_hot_line_and_a_regression() {
     needs_root!();
     let data = scratch();
-    let collector = Collector::start(data.path());
     let script = source("storefront.php");
+    let sources = script.parent().unwrap();
+    let command = cmd!(pilotlight(), "collector", "--source-dir", sources);
+    let collector = Collector::with(command, data.path());
     let [start, deploy] = ["1", "2"].map(|release| {
         let started = now_in_milliseconds();
         let label = format!("release={release}");
