@@ -36,8 +36,9 @@ fn ask(words: &[&dyn AsRef<OsStr>]) -> Finished {
 }
 
 fn listening(port: u16, server: &Process) -> String {
-    wait_until(|| TcpStream::connect(("127.0.0.1", port)).ok())
-        .unwrap_or_else(|| panic!("{}", server.stderr()));
+    let is_up = || TcpStream::connect(("127.0.0.1", port)).is_ok();
+    wait_until(|| (is_up() || server.stderr().contains("Err")).then_some(()));
+    assert!(is_up(), "{}", server.stderr());
     format!("http://127.0.0.1:{port}")
 }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
-use profiler_model::analysis::{self, Criteria, Extent, Functions, Ownership, Per, Row, align};
+use profiler_model::analysis::{
+    self, Criteria, Extent, Functions, Ownership, Per, Row, align, level,
+};
 use profiler_model::{Kind, Profile};
 
 use super::functions::DEFAULT_ROWS;
@@ -17,7 +19,7 @@ pub(crate) fn diff(call: &Call) -> Result<api::DiffAnswer, Failure> {
     let base = sides::read(call, &call.base()?, WINDOWS)?;
     let new = sides::read(call, &call.query, WINDOWS)?;
     call.query.check(0)?;
-    let mut answer = answer([base, new], &call.params);
+    let mut answer = answer([base, new], &call.params, false);
     answer.rows.truncate(call.limit(DEFAULT_ROWS));
     Ok(answer)
 }
@@ -28,11 +30,15 @@ pub fn diff_of(base: Profile, new: Profile, params: &api::Query) -> api::DiffAns
         duration: profile.window.duration(),
         profile,
     });
-    answer(sides, params)
+    // A recording of a server under a load test holds some idle time before and after.
+    answer(sides, params, params.per.is_empty())
 }
 
-fn answer(mut sides: [Side; 2], params: &api::Query) -> api::DiffAnswer {
-    let criteria = params.criteria(Criteria::new(basis(&sides)));
+fn answer(mut sides: [Side; 2], params: &api::Query, may_be_runs: bool) -> api::DiffAnswer {
+    let criteria = params.criteria(Criteria {
+        may_be_runs,
+        ..Criteria::new(basis(&sides))
+    });
     let comparison = Some(comparison(&mut sides, params, criteria));
     let [base, new] = sides.each_ref().map(|side| &side.profile);
     let mut answer = shares(base, new, &params.ownership(), params.lines);
@@ -74,6 +80,7 @@ pub(super) fn comparison(
     let [base, new] = sides;
     base.profile.show(&params.view());
     new.profile.show(&params.view());
+    level([&mut base.profile, &mut new.profile]);
     align(&mut base.profile, &new.profile);
     let [base, new] = [base, new].map(|side| analysis::Side {
         profile: &side.profile,
@@ -124,14 +131,17 @@ pub(super) fn comparison(
         per: criteria.per.name().into(),
     };
     let measure = metric::of_profile(new.profile).unwrap_or_default();
-    answer.summary = text::summary(&answer, &measure, found.grew_evenly);
+    let is_even = found.causes.first().is_some_and(|it| it.is_even);
+    answer.summary = text::summary(&answer, &measure, is_even);
     answer
 }
 
 /// How the share of each function, or each line, differs from its share of `base`. The largest
 /// change comes first.
 pub fn difference(base: &Profile, new: &Profile, lines: bool) -> api::DiffAnswer {
-    shares(base, new, &Ownership::default(), lines)
+    let [mut base, mut new] = [base.clone(), new.clone()];
+    level([&mut base, &mut new]);
+    shares(&base, &new, &Ownership::default(), lines)
 }
 
 fn shares(base: &Profile, new: &Profile, ownership: &Ownership, lines: bool) -> api::DiffAnswer {

@@ -1,5 +1,6 @@
 //! The top functions, the waits, and a function's calls.
 
+use profiler_model::analysis::View;
 use profiler_model::format::{self, labels};
 
 use super::{Unit, analysed, label, percent, plain, table};
@@ -17,24 +18,24 @@ pub fn top(answer: &api::TopAnswer, lines: bool, limit: usize) -> String {
     if !answer.waits.is_empty() || !answer.idle.is_empty() {
         parts.push(waits(answer, limit.min(2 * FURTHER_ROWS)));
     }
-    if answer.script_rows.is_empty() {
-        parts.push(format::table(
-            &analysed(&answer.rows),
-            limit,
-            whole,
-            subject,
-        ));
-        return parts.join("\n");
-    }
-    parts.push(format::table(
-        &analysed(&answer.script_rows),
-        limit,
-        whole,
-        subject,
-    ));
-    let mut native = analysed(&answer.rows);
-    native
-        .retain(|row| row.own > 0 && !row.function.is_script() && row.function.name != "[hidden]");
+    let is_scripted = !answer.script_rows.is_empty();
+    let mut rows = analysed(if is_scripted {
+        &answer.script_rows
+    } else {
+        &answer.rows
+    });
+    let hidden = rows
+        .extract_if(.., |row| row.function.name == View::HIDDEN)
+        .next();
+    let hidden = hidden.map(|row| {
+        let share = percent(row.own, answer.total);
+        format!("{share:.1}% is in stacks whose frames are all hidden.\n")
+    });
+    parts.push(format::table(&rows, limit, whole, subject) + &hidden.unwrap_or_default());
+    let mut native = analysed(if is_scripted { &answer.rows } else { &[] });
+    native.retain(|row| {
+        row.own > 0 && !row.function.is_script() && row.function.name != View::HIDDEN
+    });
     native.truncate(limit.min(FURTHER_ROWS));
     if !native.is_empty() {
         let subject = "NATIVE OR KERNEL CODE, counted above for the script that called it";

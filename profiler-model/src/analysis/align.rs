@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::identity::file_name;
 use super::{Functions, Ownership, Row};
-use crate::{Location, LocationId, Profile, Tables};
+use crate::{Language, Location, LocationId, Profile, Tables};
 
 /// The most parts at the end of two paths that are compared.
 const PATH_DEPTH: usize = 8;
@@ -40,14 +40,60 @@ pub fn align(base: &mut Profile, new: &Profile) {
     if moves.origins.is_empty() && moves.start_lines.is_empty() {
         return;
     }
-    let tables = &mut base.tables;
+    rewrite(base, |tables, id| moves.apply(tables, id));
+}
+
+/// Takes from one side what the other's format has no place for: modules, or files and languages.
+/// Folded text then compares with any other profile. Call it before [`align`].
+pub fn level(sides: [&mut Profile; 2]) {
+    let has = |test: fn(&Tables, LocationId) -> bool| {
+        sides.each_ref().map(|side| {
+            let mut stacks = side.samples.iter().map(|it| &side.tables[it.stack]);
+            stacks.any(|stack| stack.locations.iter().any(|&id| test(&side.tables, id)))
+        })
+    };
+    let modules = has(|tables, id| tables[id].module.is_some());
+    let files = has(|tables, id| tables.frames(id).any(|frame| !frame.file.is_empty()));
+    // A program with no debug information has no files either, and does have modules.
+    let is_bare = |side: usize| !modules[side] && !files[side];
+    let is_empty = sides.iter().any(|side| side.samples.is_empty());
+    for (side, profile) in sides.into_iter().enumerate().filter(|_| !is_empty) {
+        let is_other_bare = is_bare(1 - side) && !is_bare(side);
+        if !(is_other_bare || modules[side] && !modules[1 - side]) {
+            continue;
+        }
+        rewrite(profile, |tables, id| {
+            let mut location = tables[id].clone();
+            if !tables.is_named(id) {
+                let name = tables.frames(id).map(|it| it.name).collect::<String>();
+                let function = tables.add_function(&name, "", 0);
+                location = Location::named(function, 0, location.language);
+            }
+            location.module = None;
+            if !is_other_bare {
+                return tables.add_variant(id, location);
+            }
+            for line in &mut location.lines {
+                let name = tables[tables[line.function].name].to_owned();
+                (line.function, line.line) = (tables.add_function(&name, "", 0), 0);
+            }
+            if location.language != Language::Kernel {
+                location.language = Language::Native;
+            }
+            tables.add_location(location)
+        });
+    }
+}
+
+fn rewrite(profile: &mut Profile, change: impl Fn(&mut Tables, LocationId) -> LocationId) {
+    let tables = &mut profile.tables;
     let (mut stacks, mut locations) = (FxHashMap::default(), FxHashMap::default());
-    for sample in &mut base.samples {
+    for sample in &mut profile.samples {
         sample.stack = *stacks.entry(sample.stack).or_insert_with_key(|&id| {
             let mut stack = tables[id].clone();
             for id in &mut stack.locations {
                 let known = locations.entry(*id);
-                *id = *known.or_insert_with_key(|&id| moves.apply(tables, id));
+                *id = *known.or_insert_with_key(|&id| change(tables, id));
             }
             tables.add_stack(stack.locations, stack.ending)
         });

@@ -8,6 +8,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{Identity, Ownership};
 use crate::{Language, LocationId, Profile, StackId, Tables};
 
+/// Stands for all of a module's code that has no name.
+pub(crate) const UNNAMED: &str = "[unnamed]";
 const SUGGESTIONS: usize = 5;
 /// Longer names are not searched for misspellings, which takes the product of both lengths.
 const MAX_SPELLED_BYTES: usize = 100;
@@ -133,7 +135,7 @@ impl<'a> Index<'a> {
         let frames = frames.zip(tables.identities(id).zip(ownership.of(tables, id)));
         let places = frames.map(|(frame, (mut function, is_mine))| {
             function.name = match unnamed == Unnamed::Module && !tables.is_named(id) {
-                true => "[unnamed]".into(),
+                true => UNNAMED.into(),
                 false => frame.name,
             };
             let rank = match frame.language {

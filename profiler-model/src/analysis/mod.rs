@@ -9,10 +9,11 @@ mod ownership;
 mod view;
 mod waits;
 
-pub use align::align;
+pub use align::{align, level};
 pub use compare::{
     Cause, Comparison, Criteria, Extent, INSTANCE_LABELS, Per, Side, Verdict, change_point, compare,
 };
+pub(crate) use functions::UNNAMED;
 pub use functions::{Calls, Functions, Row, Wanted};
 pub use identity::Identity;
 pub use ownership::{Ownership, short_path};

@@ -17,6 +17,11 @@ pub struct View {
     pub focus: Option<String>,
 }
 
+impl View {
+    /// The one frame of a stack whose frames are all hidden.
+    pub const HIDDEN: &str = "[hidden]";
+}
+
 /// A location, and the position of one of its frames.
 type FrameId = (LocationId, usize);
 
@@ -102,7 +107,7 @@ fn stack_of(tables: &mut Tables, frames: &[FrameId], ending: Ending) -> StackId 
         });
     }
     if locations.is_empty() {
-        let function = tables.add_function("[hidden]", "", 0);
+        let function = tables.add_function(View::HIDDEN, "", 0);
         locations.push(tables.add_location(Location::named(function, 0, Language::Native)));
     }
     tables.add_stack(locations, ending)

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::functions::{Index, Rank, Unnamed};
+use super::functions::{Index, Rank, UNNAMED, Unnamed};
 use super::idle::is_idle;
-use super::{Ownership, Row};
+use super::{Identity, Ownership, Row};
 use crate::{Profile, label};
 
 /// The time that threads spent at one line, in one state and one call.
@@ -59,15 +59,19 @@ impl<'a> Waits<'a> {
             let most = if is_idle { Rank::Script } else { Rank::Mine };
             let worth = |&height: &usize| {
                 let (function, rank) = frames[height];
-                (
-                    function.name != "[unnamed]",
-                    rank.min(most),
-                    Reverse(height),
-                )
+                (function.name != UNNAMED, rank.min(most), Reverse(height))
             };
             let height = (0..path.len()).max_by_key(worth).unwrap_or(0);
-            let call = height.checked_sub(1).map(|below| frames[below]);
-            let call = call.filter(|it| it.1 > Rank::Kernel && it.0.name != "[unnamed]");
+            let mut below = frames[..height].iter();
+            let is_shown =
+                |it: &&(&Identity<'_>, Rank)| it.1 > Rank::Kernel && it.0.name != UNNAMED;
+            // Under a script comes its interpreter's way of calling. The innermost function says more.
+            let call = match below.next_back() {
+                Some(next) if frames[height].0.is_script() && !next.0.is_script() => {
+                    frames[..height].iter().find(is_shown)
+                }
+                next => next.filter(is_shown),
+            };
             // A running line is one row, whatever it calls.
             let call = call.filter(|_| !state.starts_with("runn"));
             let key = (is_idle, path[height], *state, call.map(|it| &*it.0.name));

@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 
 use super::{Options, printable};
-use crate::analysis::{Functions, Ownership, Row, short_path};
+use crate::analysis::{Functions, Ownership, Row, UNNAMED, short_path};
 use crate::{Measure, Profile};
 
 const ROWS: usize = 25;
@@ -48,7 +48,7 @@ pub fn labels(rows: &[Row<'_>]) -> Vec<String> {
     let label = |row: &Row<'_>| {
         let function = &row.function;
         let (name, origin) = (&function.name, short_path(function.origin));
-        let is_plain = origins[name].is_some() && !function.is_script() && name != "[unnamed]";
+        let is_plain = origins[name].is_some() && !function.is_script() && name != UNNAMED;
         let text = match function.start_line {
             _ if row.line > 0 && !row.file.is_empty() => {
                 format!("{name} ({}:{})", short_path(row.file), row.line)

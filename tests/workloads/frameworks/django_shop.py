@@ -23,6 +23,7 @@ django.setup()
 
 from django.core.wsgi import get_wsgi_application
 from django.db import connection, models
+from django.forms.models import model_to_dict
 from django.http import HttpResponse
 from django.template import engines
 from django.urls import path
@@ -45,7 +46,7 @@ PAGE = engines["django"].from_string(
 
 
 def audit(products):
-    return json.dumps(copy.deepcopy(products[:14]), default=str)
+    return json.dumps(copy.deepcopy([model_to_dict(product) for product in products[:28]]), default=str)
 
 
 def catalogue(request):

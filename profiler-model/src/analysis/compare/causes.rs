@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::noise::{BETWEEN_RUNS, Estimate, Test};
 use super::units::{ENOUGH_INSTANCES, Group, Path, Stratum};
 use super::{Criteria, Per, Verdict};
-use crate::analysis::functions::{Index, Rank};
+use crate::analysis::functions::{Index, Rank, UNNAMED};
 
 /// The least growth that counts, as a part of the function itself.
 const MIN_GROWTH: f64 = 0.1;
@@ -26,6 +26,7 @@ pub(super) struct Found {
     /// On the new side's scale; negative for a saving.
     pub excess: f64,
     pub verdict: Verdict,
+    pub is_even: bool,
     /// The function that calls it.
     pub parent: Option<usize>,
     /// A place.
@@ -91,7 +92,10 @@ impl<'a> Search<'a> {
         false_alarms: f64,
     ) -> Self {
         let groups = [&stratum.groups[1 - to], &stratum.groups[to]];
-        let exposure = exposure(groups, criteria.per);
+        let mut exposure = exposure(groups, criteria.per);
+        if criteria.may_be_runs {
+            exposure[1] = exposure[1].max(1.0);
+        }
         let mut search = Self {
             index,
             criteria,
@@ -271,7 +275,11 @@ impl<'a> Search<'a> {
     pub fn bulk(&mut self) -> Option<Found> {
         self.test.factor = self.exposure[1];
         let growth: f64 = self.paths.iter().map(|path| self.excess_of(path)).sum();
-        self.next(|it, function| it.excess(function) >= 0.5 * growth)
+        let found = self.next(|it, function| it.excess(function) >= 0.5 * growth)?;
+        Some(Found {
+            is_even: true,
+            ..found
+        })
     }
 
     fn to_new_scale(&self) -> f64 {
@@ -334,10 +342,11 @@ impl<'a> Search<'a> {
                 Vec::from_iter(higher.next().map(|place| index.function_of(place)))
             });
             let Some(&(caller, _)) = callers.first().filter(|&&(caller, part)| {
+                let is_large = self.amounts.contains_key(&caller) && self.is_large(caller);
                 part >= MOST * excess
-                    && is_candidate(caller)
-                    && (self.estimates(caller)[0].share < 0.5
-                        || self.purity(caller) >= MOST * self.purity(function))
+                    && is_large
+                    && (self.purity(caller) >= MOST * self.purity(function)
+                        || is_candidate(caller) && self.estimates(caller)[0].share < 0.5)
             }) else {
                 break;
             };
@@ -402,9 +411,13 @@ impl<'a> Search<'a> {
             function,
             excess: excess * self.to_new_scale() * if self.to == 1 { 1.0 } else { -1.0 },
             verdict: Verdict::Real,
+            is_even: false,
             parent: most(self.around(function, |_, above, _| other(above))),
             caller: lines.first().map(|it| it.0),
-            callee: callee.filter(|&it| index.functions[it].name != "[unnamed]"),
+            callee: callee.filter(|&it| {
+                let [own, callee] = [function, it].map(|it| &index.functions[it]);
+                callee.name != UNNAMED && callee.is_script() >= own.is_script()
+            }),
         }
     }
 }

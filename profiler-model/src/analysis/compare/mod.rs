@@ -96,6 +96,8 @@ pub struct Criteria {
     pub sustained: bool,
     /// Whether it counts that all of the work grew alike, which more load does too.
     pub even_growth: bool,
+    /// Whether the sides may hold the same work, done at different speeds. Their totals then have to differ too.
+    pub may_be_runs: bool,
     pub ownership: Ownership,
 }
 
@@ -107,6 +109,7 @@ impl Criteria {
             false_alarms: 0.01,
             sustained: false,
             even_growth: true,
+            may_be_runs: false,
             ownership: Ownership::default(),
         }
     }
@@ -129,6 +132,8 @@ pub struct Cause<'a> {
     /// The amount on the new side beyond what the rest of the change accounts for. Negative for a saving.
     pub excess: f64,
     pub verdict: Verdict,
+    /// Whether it only holds work that changed as a whole. Such a cause follows the others.
+    pub is_even: bool,
     /// The line that calls it, and the function that it calls, where one has most of the change.
     pub caller: Option<Row<'a>>,
     pub callee: Option<Row<'a>>,
@@ -140,8 +145,6 @@ pub struct Cause<'a> {
 pub struct Comparison<'a> {
     /// Of growth.
     pub verdict: Verdict,
-    /// Whether the work grew as a whole, beyond what single functions explain.
-    pub grew_evenly: bool,
     pub sides: [Extent; 2],
     /// Real growth, then real savings, then the rest; each largest first.
     pub causes: Vec<Cause<'a>>,
@@ -154,7 +157,6 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
     let false_alarms = criteria.false_alarms / strata.len().max(1) as f64;
     let mut comparison = Comparison {
         verdict: Verdict::TooLittleData,
-        grew_evenly: false,
         sides,
         causes: Vec::new(),
     };
@@ -165,7 +167,7 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
         find_moves(&mut grown, &mut saved);
         let mut verdict = growth.sensitivity();
         if criteria.even_growth && growth.is_even(&grown) {
-            (comparison.grew_evenly, verdict) = (true, Verdict::Real);
+            verdict = Verdict::Real;
             grown.extend(growth.bulk());
         } else if criteria.even_growth && saving.is_even(&saved) {
             saved.extend(saving.bulk());
@@ -180,7 +182,7 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
         (comparison.causes).extend(found.map(|found| cause(&index, stratum, found)));
     }
     comparison.causes.sort_by(|a, b| {
-        let kind = |it: &Cause<'_>| (it.verdict.min(Verdict::Noise), it.excess < 0.0);
+        let kind = |it: &Cause<'_>| (it.verdict.min(Verdict::Noise), it.excess < 0.0, it.is_even);
         let size = b.excess.abs().total_cmp(&a.excess.abs());
         kind(a).cmp(&kind(b)).then(size)
     });
@@ -229,6 +231,7 @@ fn cause<'a>(index: &Index<'a>, stratum: &Stratum<'a>, found: &Found) -> Cause<'
         base_total: totals[0],
         excess: found.excess,
         verdict: found.verdict,
+        is_even: found.is_even,
         caller: found.caller.map(|place| index.line_row(place)),
         callee: found.callee.map(|function| index.function_row(function)),
         service: stratum.service,

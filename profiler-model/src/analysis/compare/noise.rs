@@ -58,7 +58,8 @@ impl Estimate {
         // Windows show what comes and goes within a run, and not how runs differ.
         let (assumed, bursts) = (
             self.sampling + between,
-            (self.observed - self.sampling).max(0.0),
+            // Among so few windows, sampling alone often gives twice its variance.
+            (self.observed - 2.0 * self.sampling).max(0.0),
         );
         welch([(assumed, ASSUMED_FREEDOM), (bursts, self.freedom.max(1.0))])
     }
