@@ -118,6 +118,7 @@ fn grpc_answers_as_http_does_and_lists_itself() {
         "Top" "top" TopAnswer,
         "Calls" "calls" CallsAnswer,
         "Diff" "diff" DiffAnswer,
+        "Regressions" "regressions" RegressionsAnswer,
         "Search" "search" SearchAnswer,
     }
     let profile: api::ProfileAnswer = call(&collector, "Profile", &query).unwrap();
@@ -174,6 +175,40 @@ fn the_query_command_asks_each_question() {
     }
     pilotlight_with(&collector, &["query", "--labels", "--top"])
         .assert_refused(&["cannot be used with"]);
+}
+
+#[test]
+fn a_saved_file_answers_as_its_collector_does() {
+    let data = scratch();
+    let collector = two_services(data.path());
+    let file = data.path().join("saved.pb.gz").display().to_string();
+    pilotlight_with(&collector, &["query", "-o", &file]).succeeded();
+    for question in [
+        "",
+        "--lines --limit 1",
+        "--measures",
+        "--values service_name",
+        "--top --sort total --focus parse",
+        "--calls parse --in a.c",
+        "--search pars",
+        "{service_name='new'} -o -",
+    ] {
+        let words = Vec::from_iter(question.split_whitespace());
+        let theirs = pilotlight_with(&collector, &[&["query"], &words[..]].concat());
+        let mut ours = cmd!(pilotlight(), "query", file);
+        ours.args(words);
+        assert_eq!(run(ours), theirs.succeeded().stdout, "{question}");
+    }
+    let series = ["query", "--series", "--search", "pars", "--step", "1d"];
+    let series = pilotlight_with(&collector, &series).succeeded();
+    assert_has_row(&series, "2023-11-14T00:00:00.000Z 70.0ms");
+    let missed = pilotlight_with(&collector, &["query", "--calls", "pars"]).succeeded();
+    assert!(
+        missed.stderr.contains("Did you mean: parse?"),
+        "{missed:#?}"
+    );
+    pilotlight_with(&collector, &["query", "absent.pb.gz"])
+        .assert_refused(&["cannot read absent.pb.gz"]);
 }
 
 #[test]
