@@ -1,7 +1,7 @@
 // Comparisons with no collector. The new release is in another folder, its closure has moved, and it calls `audit`.
 
 import assert from "node:assert/strict";
-import { assertFitsNarrowWindow, framePoint, rowsOf, settled, withPage } from "./driver.js";
+import { assertFitsNarrowWindow, frameAt, framePoint, rowsOf, settled, withPage } from "./driver.js";
 import { assertAccessible, openAt } from "./viewer_driver.js";
 
 const [url, image, heaps, waits, served] = process.argv.slice(2);
@@ -37,7 +37,7 @@ await withPage(url, async (page) => {
   assert.deepEqual([await colourAt(page, 4, 0.3), (await rowOf(page, "price")).at(-1)], ["shrank", "−17.3 pp"]);
   await assertAccessible(page);
   await page.locator(".causes tbody button").first().click();
-  assert.equal(await page.locator(".about h3").textContent(), "audit");
+  assert.deepEqual([await page.locator(".about h3").textContent(), await frameAt(page, 4)], ["audit", "audit"]);
   await assertFitsNarrowWindow(page);
 
   await openAt(page, heaps);
@@ -50,10 +50,9 @@ await withPage(url, async (page) => {
 
   await page.goto(image);
   const fill = (name) => page.locator("g", { has: page.locator(":scope > title", { hasText: new RegExp(`^${name} `) }) }).locator("rect").getAttribute("fill");
-  assert.match(await fill("hash"), /^rgb\(255,(1\d\d),\1\)$/);
-  assert.equal(await fill("price"), "rgb(250,250,250)");
+  // `audit` has no time of its own.
+  assert.deepEqual([await fill("audit"), await fill("price")], ["rgb(250,80,80)", "rgb(250,250,250)"]);
   assert.match(await page.locator("#subtitle").textContent(), /audit/);
-
 });
 
 await withPage(served, async (page) => {

@@ -1,9 +1,10 @@
 //! A flame graph as an SVG image.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use inferno::flamegraph;
+use inferno::flamegraph::color::{Color, PaletteMap};
 use serde_json::Value;
 
 use super::{Options, folded, printable};
@@ -15,10 +16,18 @@ pub(super) fn write(profile: &Profile, options: Options, out: &mut dyn Write) ->
     let caption = profile.caption();
     let title = caption.as_ref().unwrap_or(&profile.measure.event);
     let headings = [title.clone(), profile.quality().to_string()];
-    draw(profile, &folded::lines(profile, options), headings, out)
+    draw(
+        profile,
+        &folded::lines(profile, options),
+        headings,
+        None,
+        out,
+    )
 }
 
-/// The widths are those of `new`. A frame is red if its own amount grew, and blue if it shrank.
+/// The widths are those of `new`. A function is red if its total grew, and blue if it shrank.
+///
+/// inferno's own differential mode colours by self time, which leaves a new function white if all of its time is in its callees.
 pub(super) fn write_difference(
     base: &Profile,
     new: &Profile,
@@ -27,11 +36,14 @@ pub(super) fn write_difference(
     options: Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut stacks = BTreeMap::<String, [f64; 2]>::new();
-    for (side, profile) in [base, new].into_iter().enumerate() {
-        for line in folded::lines(profile, options) {
-            if let Some((stack, value)) = line.rsplit_once(' ') {
-                stacks.entry(stack.into()).or_default()[side] = value.parse().unwrap_or(0.0);
+    let sides = [base, new].map(|profile| folded::lines(profile, options));
+    let mut totals = BTreeMap::<&str, [f64; 2]>::new();
+    for (side, lines) in sides.iter().enumerate() {
+        for (stack, value) in lines.iter().filter_map(|line| line.rsplit_once(' ')) {
+            let value = value.parse().unwrap_or(0.0);
+            // The root's name is empty.
+            for name in BTreeSet::from_iter(stack.split(';').chain([""])) {
+                totals.entry(name).or_default()[side] += value;
             }
         }
     }
@@ -43,18 +55,36 @@ pub(super) fn write_difference(
         (Some("second"), [Some(base @ 1.0..), Some(new)]) => (periods * new / base, "rate"),
         _ => (new.total() as f64 / base.total().max(1) as f64, "share"),
     };
-    let lines = stacks.iter();
-    let lines = lines.map(|(stack, [base, new])| format!("{stack} {:.0} {new:.0}", base * factor));
-    let lines = Vec::from_iter(lines.filter(|_| new.total() > 0));
+    let mut colours = PaletteMap::default();
+    for (name, [base, new]) in totals {
+        colours.insert(name, colour(base * factor, new));
+    }
     let title = format!("{title} (red grew and blue shrank, by {way})");
     let summary = comparison["summary"].as_str().unwrap_or_default();
-    draw(new, &lines, [title, summary.into()], out)
+    draw(
+        new,
+        &sides[1],
+        [title, summary.into()],
+        Some(&mut colours),
+        out,
+    )
+}
+
+/// White for no change, and deepest for what is new or gone.
+fn colour(before: f64, after: f64) -> Color {
+    let change = (after - before) / after.max(before).max(1.0);
+    let pale = (250.0 - 170.0 * change.abs()) as u8;
+    match change > 0.0 {
+        true => Color::new(250, pale, pale),
+        false => Color::new(pale, pale, 250),
+    }
 }
 
 fn draw(
     profile: &Profile,
     lines: &[String],
     [title, subtitle]: [String; 2],
+    colours: Option<&mut PaletteMap>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     if lines.is_empty() {
@@ -65,6 +95,7 @@ fn draw(
     style.title = format!("Pilotlight: {}", printable(&title));
     style.subtitle = Some(printable(&subtitle));
     style.deterministic = true;
+    style.palette_map = colours;
     style.count_name = match (measure.mode, measure.quantity()) {
         (Mode::Wall, _) => "microseconds".into(),
         // Any other value counts periods.

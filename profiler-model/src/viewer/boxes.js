@@ -196,3 +196,19 @@ export function* matchingBoxes(root) {
     else if (box.leadsToMatch) for (const child of [...box.children].reverse()) pending.push(child);
   }
 }
+
+/**
+ * @param {Box} root
+ * @param {Func} func
+ */
+export function widestBox(root, func) {
+  /** @type {Box | undefined} */
+  let widest;
+  const pending = [root];
+  for (let box; (box = pending.pop()); ) {
+    if (box.weight <= (widest?.weight ?? 0)) continue;
+    if (box.func === func) widest = box;
+    else for (const child of [...box.children].reverse()) pending.push(child);
+  }
+  return widest;
+}

@@ -4,7 +4,6 @@ import { keyOf } from "./calls.js";
 import { button, element, table } from "./dom.js";
 import { originText } from "./functions.js";
 import { languageSwatch } from "./palette.js";
-import { change } from "./state.js";
 import { inUnit, percent, threeDigits } from "./units.js";
 
 /** @import { Reading } from "./reading.js" */
@@ -33,6 +32,8 @@ import { inUnit, percent, threeDigits } from "./units.js";
  * @property {{duration_ms: number} | null} [new]
  */
 
+/** @typedef {(patch: import("./state.js").Patch) => void} Open Changes the state, and zooms to the function that is then selected. */
+
 const FIRST_CAUSES = 5;
 
 /** @param {string} verdict */
@@ -44,11 +45,12 @@ const lastPart = (path) => path.slice(path.lastIndexOf("/") + 1);
 /**
  * @param {Cause} cause
  * @param {boolean} withService
+ * @param {Open} open
  */
-function causeCell({ function: func, caller, callee, service, verdict, excess }, withService) {
+function causeCell({ function: func, caller, callee, service, verdict, excess }, withService, open) {
   // The analysis takes all of a module's frames with no name as one function.
   const patch = func.name === "[unnamed]" ? { search: `${func.origin}+0x`, function: null } : { search: null, function: keyOf(func) };
-  const select = button(func.name, () => change({ ...patch, zoom: null }), { className: "link code", title: func.name });
+  const select = button(func.name, () => open({ ...patch, zoom: null }), { className: "link code", title: func.name });
   const facts = [
     lastPart(originText(func)),
     withService && service && `in ${service}`,
@@ -63,15 +65,18 @@ function causeCell({ function: func, caller, callee, service, verdict, excess },
 /**
  * @param {Verdict} verdict
  * @param {Reading} reading
+ * @param {Open} open
  */
-export function causesPanel({ verdict, summary, causes, per }, { scale }) {
+export function causesPanel({ verdict, summary, causes, per }, { scale }, open) {
   const rated = per === "second" && scale.nanos > 0;
   const amount = (/** @type {number} */ value) => inUnit(value / scale.events, scale, "amount");
   const withService = new Set(causes.map(({ service }) => service)).size > 1;
   const rows = causes.map((cause, i) => {
     const [before, after] = rated ? [cause.base_rate, cause.rate].map(threeDigits) : [cause.base_total, cause.function.total].map(amount);
-    const cells = [`${percent(cause.base_share)} → ${percent(cause.share)}`, `${before} → ${after}`].map((text) => element("td", "number", text));
-    return element("tr", { hidden: i >= FIRST_CAUSES }, causeCell(cause, withService), ...cells);
+    const pairs = [[percent(cause.base_share), percent(cause.share)], [before, after]];
+    // In a narrow window a cell breaks at its arrow alone.
+    const cells = pairs.map((pair) => element("td", "number", pair.map((text) => text.replaceAll(" ", "\u00a0")).join("\u00a0→ ")));
+    return element("tr", { hidden: i >= FIRST_CAUSES }, causeCell(cause, withService, open), ...cells);
   });
   const more = button(`Show ${causes.length - FIRST_CAUSES} more`, () => {
     for (const row of rows) row.hidden = false;

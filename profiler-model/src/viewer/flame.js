@@ -1,6 +1,6 @@
 // The flame graph as a control: scrolling, pointer and keyboard.
 
-import { layOut, matchingBoxes, zoomFromText, zoomToText } from "./boxes.js";
+import { layOut, matchingBoxes, widestBox, zoomFromText, zoomToText } from "./boxes.js";
 import { element } from "./dom.js";
 import { paint, ROW_HEIGHT } from "./paint.js";
 import { isCode } from "./shaping.js";
@@ -81,6 +81,12 @@ export class Flame {
       passed = box === this.#zoom?.box;
     }
     if (next) change({ zoom: zoomToText({ box: next }) });
+  }
+
+  /** Zooms to the widest box of the selected function, within the current step of the history. */
+  zoomToSelected() {
+    const box = this.#view?.selected && widestBox(this.#view.root, this.#view.selected);
+    if (box) change({ zoom: zoomToText({ box }) }, true);
   }
 
   /** @param {Zoom} zoom */

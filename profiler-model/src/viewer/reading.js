@@ -55,12 +55,12 @@ export function readingOf({ main, base, comparison: verdict }, state) {
  * @param {Subject} subject
  * @param {Reading} reading
  */
-export function summaryOf({ main, base, download }, { scale, baseScale, comparison }) {
+export function summaryOf({ main, base, download, comparison: verdict }, { scale, baseScale, comparison }) {
   const { graph } = main;
   const [, amount, rate] = inAllUnits(graph.total, scale);
   const what = { cpu: " of CPU time", wall: " of wall time", waiting: " of waiting", time: ` of ${graph.event}`, bytes: ` of ${graph.event}` }[graph.quantity] ?? "";
   const how = { level: "averaged over snapshots", cumulative: "since the process started" }[graph.kind];
-  const counted = base && comparison?.sampled && graph.scale > 0 && `${count(base.graph.quality.samples)} → ${count(graph.quality.samples)} samples`;
+  const counted = base && !verdict && comparison?.sampled && graph.scale > 0 && `${count(base.graph.quality.samples)} → ${count(graph.quality.samples)} samples`;
   const facts = baseScale ? [`${inAllUnits(baseScale.total, baseScale)[1]} → ${amount}`, counted] : [rate, how, graph.scale && `${count(graph.quality.samples)} samples`];
   const changed = comparison && { share: "share", run: "amount", second: scale.rate }[comparison.per];
   return [

@@ -126,7 +126,7 @@ export class Viewer {
     });
 
     steps.run("summary", [subject, comparison?.per], () => fill(this.#summary, ...summaryOf(subject, reading)));
-    steps.run("causes", [subject], () => fill(this.#causes, ...(subject.comparison ? causesPanel(subject.comparison, reading) : [])));
+    steps.run("causes", [subject], () => fill(this.#causes, ...(subject.comparison ? causesPanel(subject.comparison, reading, (patch) => this.#openCause(patch)) : [])));
     steps.run("legend", [tree], () => fill(this.#legend, ...legend(tree, Boolean(base))));
     steps.run("toolbar", [reading, root, found], () => {
       const before = base ? `${percent(found.baseTotal / base.graph.total)} → ` : "";
@@ -171,6 +171,12 @@ export class Viewer {
   #revealLines() {
     if (!matchMedia("(max-width: 900px)").matches) return;
     [...this.#details.querySelectorAll(".lines tbody tr")].slice(0, 3).at(-1)?.scrollIntoView({ block: "nearest" });
+  }
+
+  /** @param {import("./state.js").Patch} patch */
+  #openCause(patch) {
+    change(patch);
+    this.#flame.zoomToSelected();
   }
 
   #resetZoom() {
