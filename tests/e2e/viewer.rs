@@ -4,10 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use pilotlight_tests::machine::{rate, scratch};
+use pilotlight_tests::servers::curl;
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, browser, cmd, needs_root, pilotlight, run};
 use profiler_model::format::{self, Format, Options, Page, SourceText};
 use profiler_model::{Ending, LabelsId, Language, Location, Measure, Profile, Window, label};
+use serde_json::{Value, json};
 
 const SECOND: u64 = 1_000_000_000;
 /// 2024-05-06 07:08:09 UTC.
@@ -210,4 +212,29 @@ fn two_files_are_compared_with_no_collector() {
     let unlike = cmd!(pilotlight(), "view", base, path("1.pb.gz"));
     let refused = Process::start(unlike).finish();
     refused.assert_refused(&["cpu-clock", "inuse_space"]);
+}
+
+#[test]
+fn a_graph_that_is_to_be_compared_takes_the_other_sides_files_and_lines() {
+    let [mut both, mut new] = [release("/srv/1", 10, 0), release("/srv/2", 14, 1200)];
+    both.set_labels(&[("release".into(), "1".into())]);
+    new.set_labels(&[("release".into(), "2".into())]);
+    both.merge(&new).unwrap();
+    let folder = scratch();
+    let (server, link) = view(&[&save(&both, &folder.path().join("both.pb.gz"))]);
+    let closure = |more: &str| {
+        let route = link.replace("/?", "/api/v1/profile?");
+        let (_, graph) = curl(&format!("{route}&selector=release%3D%221%22{more}"), &[]);
+        let graph: Value = serde_json::from_str(&graph).unwrap();
+        let mut frames = graph["frames"].as_array().unwrap().iter();
+        let frame = frames.find(|it| it["name"] == "(anonymous)").unwrap();
+        json!([frame["origin"], frame["start_line"], frame["mine"]])
+    };
+    assert_eq!(closure(""), json!(["/srv/1/app.js", 10, true]));
+    assert_eq!(closure("&not_mine=app"), json!(["/srv/1/app.js", 10, null]));
+    assert_eq!(
+        closure("&base_selector=release%3D%222%22"),
+        json!(["/srv/2/app.js", 14, true])
+    );
+    server.stop();
 }
