@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::bail;
 use profiler_collector::{Viewer, api, diff_of};
-use profiler_model::analysis::align;
+use profiler_model::analysis::{align, level};
 use profiler_model::{Mode, Profile};
 
 use crate::security::ServerArgs;
@@ -70,7 +70,7 @@ fn add_second(base: &mut Vec<Profile>, args: &Args, path: &Path) -> anyhow::Resu
     new.sort_by_key(|new| !base.iter().any(|base| is_like(base, new)));
     let Some(first) = base.iter().find(|base| is_like(base, &new[0])) else {
         bail!(
-            "{} measures {} and {} measures {}, so they cannot be compared",
+            "{} measures {} and {} measures {}, so the UI cannot compare them",
             args.file.display(),
             measure_of(&base[0]),
             path.display(),
@@ -91,7 +91,8 @@ fn add_second(base: &mut Vec<Profile>, args: &Args, path: &Path) -> anyhow::Resu
         }
     }
     for base in base.iter_mut() {
-        if let Some(new) = new.iter().find(|new| is_like(base, new)) {
+        if let Some(new) = new.iter_mut().find(|new| is_like(base, new)) {
+            level([base, new]);
             align(base, new);
         }
     }

@@ -4,7 +4,8 @@ import assert from "node:assert/strict";
 import { assertFitsNarrowWindow, frameAt, framePoint, rowsOf, settled, withPage } from "./driver.js";
 import { assertAccessible, openAt } from "./viewer_driver.js";
 
-const [url, image, heaps, waits, served] = process.argv.slice(2);
+const [folder, served] = process.argv.slice(2);
+const [url, image, heaps, waits, mixed] = ["cpu.html", "cpu.svg", "heap.html", "wall.html", "mixed.html"].map((name) => folder + name);
 const rowOf = async (page, name) => (await rowsOf(page, ".functions")).find((row) => row[0] === name);
 
 /** Of the frame that is drawn there: "grew", "shrank" or "grey". */
@@ -39,6 +40,11 @@ await withPage(url, async (page) => {
   await page.locator(".causes tbody button").first().click();
   assert.deepEqual([await page.locator(".about h3").textContent(), await frameAt(page, 4)], ["audit", "audit"]);
   await assertFitsNarrowWindow(page);
+
+  // The baseline is folded text, which has no files, languages or processes.
+  await openAt(page, mixed);
+  await assertOnlyAuditIsNew(page);
+  assert.equal(await colourAt(page, 2, 0.9), "grey");
 
   await openAt(page, heaps);
   assert.deepEqual(await rowOf(page, "leak"), ["leak", "64.0 MB", "128 MB", "+64.0 MB"]);

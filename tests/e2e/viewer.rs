@@ -203,10 +203,14 @@ fn two_files_are_compared_with_no_collector() {
     command.args(["--mode", "wall", "-o"]).arg(&waits);
     run(command);
 
+    let mut command = diff();
+    command.arg(save(&release("/srv/1", 10, 0), &path("base.folded")));
+    command.arg(&new).arg("-o").arg(path("mixed.html"));
+    run(command);
+
     let (server, link) = view(&[&base, &new]);
-    let files = [page, image, heaps, waits].map(|file| format!("file://{}", file.display()));
-    let [page, image, heaps, waits] = &files;
-    browser::drive("viewer_comparison.js", &[page, image, heaps, waits, &link]);
+    let files = format!("file://{}/", folder.path().display());
+    browser::drive("viewer_comparison.js", &[&files, &link]);
     server.stop();
 
     let unlike = cmd!(pilotlight(), "view", base, path("1.pb.gz"));

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Format, Options, Page, svg};
 use crate::Profile;
-use crate::analysis::align;
+use crate::analysis::{align, level};
 
 /// Writes the viewer over both profiles ([`Format::Html`]) or a differential flame graph ([`Format::Svg`]).
 ///
@@ -21,7 +21,8 @@ pub fn write_comparison(
     options: Options,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let mut base = base.clone();
+    let (mut base, new) = (base.clone(), &mut new.clone());
+    level([&mut base, new]);
     align(&mut base, new);
     match format {
         Format::Html => page.write_against(Some((&base, comparison)), new, options, out),

@@ -26,6 +26,18 @@ function newFunc({ name, kind, origin = "", start_line = 0 }) {
   return { name, kind, origin, start_line, key, hash, nameHash: hash, namesakes: [], runtime: false, matched: false };
 }
 
+/**
+ * In folded text a process is only the first frame. Those that `other` knows as processes are made so.
+ * @param {Graph} other
+ * @param {Graph} graph
+ */
+function withProcessesOf(other, graph) {
+  const [known, own] = [other, graph].map(({ frames }) => new Map(frames.filter(({ kind }) => kind === "process").map((frame) => [frame.name, frame])));
+  if (own.size || !known.size) return graph;
+  const first = new Set(graph.nodes.filter(([depth]) => !depth).map(([, frame]) => frame));
+  return { ...graph, frames: graph.frames.map((frame, i) => (first.has(i) && known.get(frame.name)) || frame) };
+}
+
 export class Functions {
   /** @type {Map<string, Func>} By whole key. */
   #byKey = new Map();
@@ -38,8 +50,9 @@ export class Functions {
    * @param {Graph} [base]
    */
   constructor(graph, base) {
+    const sides = base ? [withProcessesOf(base, graph), withProcessesOf(graph, base)] : [graph];
     /** Each graph, with the function of each of its frames. */
-    this.sides = (base ? [graph, base] : [graph]).map((side) => ({ graph: side, funcs: side.frames.map((frame) => this.#add(frame)) }));
+    this.sides = sides.map((side) => ({ graph: side, funcs: side.frames.map((frame) => this.#add(frame)) }));
     for (const [key, func] of this.#byKey) {
       if (func.namesakes.length > 1) Object.assign(func, { key, hash: hashOf(key) });
     }
