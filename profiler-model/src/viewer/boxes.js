@@ -2,7 +2,7 @@
 // so a zoom costs what is on the screen and not what is in the profile.
 
 /** @import { Call, CallTree, Func } from "./calls.js" */
-/** @import { Comparison } from "./totals.js" */
+/** @import { Comparison } from "./comparison.js" */
 
 /**
  * @typedef {object} Zoom
@@ -107,7 +107,7 @@ export class Box {
   /** In a comparison both sides count alike, so that what vanished has a width too. */
   #weigh() {
     const { comparison } = this.view;
-    this.weight = comparison ? this.total / comparison.total + this.baseTotal / comparison.baseTotal : this.total;
+    this.weight = comparison ? comparison.weight(this.total, this.baseTotal) : this.total;
   }
 }
 
@@ -177,7 +177,7 @@ export function zoomToText({ box, slice }) {
 export function zoomFromText(box, text) {
   const [path, ...range] = text.split("_");
   for (const hash of path.split(".").filter(Boolean).map((step) => parseInt(step, 36))) {
-    const child = box.children.find(({ func }) => func.hash === hash);
+    const child = box.children.find(({ func }) => func.hash === hash) ?? box.children.find(({ func }) => func.nameHash === hash);
     if (!child) return { box };
     box = child;
   }
@@ -195,4 +195,20 @@ export function* matchingBoxes(root) {
     if (box.func.matched) yield box;
     else if (box.leadsToMatch) for (const child of [...box.children].reverse()) pending.push(child);
   }
+}
+
+/**
+ * @param {Box} root
+ * @param {Func} func
+ */
+export function widestBox(root, func) {
+  /** @type {Box | undefined} */
+  let widest;
+  const pending = [root];
+  for (let box; (box = pending.pop()); ) {
+    if (box.weight <= (widest?.weight ?? 0)) continue;
+    if (box.func === func) widest = box;
+    else for (const child of [...box.children].reverse()) pending.push(child);
+  }
+  return widest;
 }
