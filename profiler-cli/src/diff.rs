@@ -10,7 +10,7 @@ use profiler_model::{Measure, Profile};
 
 use crate::client::{Client, millis};
 use crate::lens::Lens;
-use crate::{answers, input, parse};
+use crate::{answers, diff_files, input, parse};
 
 /// The exit status of a regression. 1 is an error, and 2 a bad command line.
 pub const REGRESSION: u8 = 3;
@@ -87,6 +87,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value = "25")]
     limit: usize,
 
+    #[command(flatten)]
+    files: diff_files::Files,
+
     /// Print the answer as the API's JSON
     #[arg(long)]
     json: bool,
@@ -112,8 +115,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             || (is_selector(&args.base) && args.base_from.or(args.base_to).is_some()),
         "give two files or selectors, or one selector with --base-from or --base-to"
     );
-    let base = args.load(&args.base, args.base_from, args.base_to)?;
-    let new = args.load(args.new.as_ref().unwrap_or(&args.base), None, None)?;
+    let targets = args.files.open()?;
+    let names = [&args.base, args.new.as_ref().unwrap_or(&args.base)].map(String::as_str);
+    let mut base = args.load(names[0], args.base_from, args.base_to)?;
+    let mut new = args.load(names[1], None, None)?;
+    let whole = (!targets.is_empty()).then(|| [base.clone(), new.clone()]);
+    if !args.runtime_frames {
+        base.hide_runtime_frames();
+        new.hide_runtime_frames();
+    }
     if !base.measure.same_kind(&new.measure) {
         let [base, new] = [&base, &new].map(|side| {
             let Measure { event, unit, .. } = &side.measure;
@@ -150,6 +160,9 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Err(error) => tracing::warn!("each side is taken as one run: {error:#}"),
     }
     let comparison = answer.comparison.clone().unwrap_or_default();
+    if let Some(sides) = whole {
+        diff_files::write(&targets, sides, names, &comparison, &params)?;
+    }
     let worst = answer
         .rows
         .iter()
@@ -212,7 +225,7 @@ impl Args {
         from: Option<SystemTime>,
         to: Option<SystemTime>,
     ) -> anyhow::Result<Profile> {
-        let mut profile = if is_selector(source) {
+        let profile = if is_selector(source) {
             let query = self.client.select(source)?;
             let or = |time: Option<_>, default| time.map_or(default, |_| millis(time));
             self.client.profile(api::Query {
@@ -227,9 +240,6 @@ impl Args {
             profile.total() > 0,
             "{source} has no samples: check it, the range and --mode"
         );
-        if !self.runtime_frames {
-            profile.hide_runtime_frames();
-        }
         Ok(profile)
     }
 

@@ -9,6 +9,7 @@ mod collector;
 mod config;
 mod continuous;
 mod diff;
+mod diff_files;
 mod doctor;
 mod import;
 mod input;

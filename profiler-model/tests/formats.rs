@@ -217,10 +217,10 @@ fn only_the_flame_graph_tells_inlined_and_runtime_frames_apart() {
         graph["frames"],
         json!([
             // A stack of nothing but runtime frames keeps them.
-            {"name": "inner", "kind": "native", "source": ["a.c", 7]},
-            {"name": "inner", "kind": "native", "source": ["a.c", 7], "runtime": true},
-            {"name": "inner", "kind": "native", "source": ["a.c", 7], "inlined": true},
-            {"name": "outer", "kind": "native", "source": ["a.c", 7]},
+            {"name": "inner", "kind": "native", "origin": "a.c", "mine": true, "source": ["a.c", 7]},
+            {"name": "inner", "kind": "native", "origin": "a.c", "mine": true, "source": ["a.c", 7], "runtime": true},
+            {"name": "inner", "kind": "native", "origin": "a.c", "mine": true, "source": ["a.c", 7], "inlined": true},
+            {"name": "outer", "kind": "native", "origin": "a.c", "mine": true, "source": ["a.c", 7]},
         ])
     );
 }

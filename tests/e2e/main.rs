@@ -59,6 +59,7 @@ mod tutorial;
 mod ui;
 mod unread;
 mod unwinding;
+mod viewer;
 mod wall;
 mod wasm;
 

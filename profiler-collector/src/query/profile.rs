@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use profiler_model::Price;
+use profiler_model::analysis::{align, level};
 use profiler_model::format::{FlameGraph, Format, Options};
 
 use super::call::or;
@@ -51,11 +52,17 @@ pub(crate) fn profile(call: &Call) -> Result<api::ProfileAnswer, Failure> {
     let (query, lines) = (&call.query, call.params.lines);
     let (mut profile, options) = (call.overview(query, price)?, Options { lines });
     profile.show(&call.params.view());
+    // One side of a comparison: its functions are found again in the other.
+    if matches!(encoding, Encoding::FlameGraph) && call.params.base_selector.is_some() {
+        let mut other = call.overview(&call.base()?, Price::TABLE)?;
+        level([&mut profile, &mut other]);
+        align(&mut profile, &other);
+    }
     let data = match encoding {
         Encoding::FlameGraph => written(query, |out| {
             Ok(serde_json::to_writer(
                 out,
-                &FlameGraph::new(&profile, options),
+                &FlameGraph::with_ownership(&profile, options, &call.params.ownership()),
             )?)
         }),
         Encoding::Otlp => {

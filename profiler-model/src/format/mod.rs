@@ -1,5 +1,6 @@
 //! The formats that a profile is written in and read from.
 
+mod comparison;
 mod flame;
 mod folded;
 mod html;
@@ -12,8 +13,9 @@ mod table;
 
 use std::io::{self, Write};
 
+pub use comparison::write_comparison;
 pub use flame::FlameGraph;
-pub use html::VIEWER_FILES;
+pub use html::{Page, SourceText, VIEWER_FILES};
 pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as, read_pprof, read_pprof_within};
 pub use table::{labels, table};
 
