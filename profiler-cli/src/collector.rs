@@ -11,6 +11,7 @@ use crate::logging::{LogArgs, announce};
 use crate::parse;
 use crate::security::ServerArgs;
 use crate::shutdown::Shutdown;
+use crate::source::PlaceArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,6 +55,9 @@ pub struct Options {
     pub log: LogArgs,
 
     #[command(flatten)]
+    places: PlaceArgs,
+
+    #[command(flatten)]
     security: ServerArgs,
 
     /// The tokens that may send profiles, one a line
@@ -74,6 +78,7 @@ impl Options {
         }
         config.max_memory = max_memory;
         self.limits.apply(&mut config);
+        config.sources = self.places.sources()?;
         config.access = self.security.access();
         config.access.write_token_file = self.write_token_file.clone();
         let collector = Collector::bind(&config)?;

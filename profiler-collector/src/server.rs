@@ -15,6 +15,7 @@ use crate::health::Health;
 use crate::ingest::Ingest;
 use crate::port::Port;
 use crate::query::{self, Limits, Queries};
+use crate::sources::Sources;
 use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Retention, Settings, Store};
 use crate::{grpc, http, pyroscope, status};
 
@@ -40,6 +41,8 @@ pub struct Config {
     pub max_memory: Option<u64>,
     pub storage: Settings,
     pub access: Access,
+    /// Where the source and the binaries of profiled programs are.
+    pub sources: Sources,
 }
 
 impl Config {
@@ -58,6 +61,7 @@ impl Config {
             max_memory: None,
             storage: Settings::default(),
             access: Access::default(),
+            sources: Sources::default(),
         }
     }
 }
@@ -100,10 +104,12 @@ impl Collector {
             bytes: usize::try_from(config.query_memory).unwrap_or(usize::MAX),
             waiting: connections.limit / 4,
         };
+        let mut queries = Queries::new(store.clone(), &shares, limits);
+        queries.sources = Arc::new(config.sources.clone());
         Ok(Self {
             grpc,
             http,
-            queries: Queries::new(store.clone(), &shares, limits),
+            queries,
             ingest: Ingest::new(store.clone(), &shares, connections.limit / 2),
             store,
             connections,
