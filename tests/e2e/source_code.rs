@@ -46,8 +46,9 @@ fn assert_is_as_objdump_has_it(answer: &SourceAnswer, expected: &[(u64, String)]
             "{ours:?} is {theirs}"
         );
         if theirs.contains('%') && !theirs.contains(['$', '(']) && !is_padding {
+            // objdump leaves out the count of a shift by one.
             assert_eq!(
-                ours.text.split(' ').next_back(),
+                ours.text.replace("$1,", "").split(' ').next_back(),
                 theirs.split(' ').next_back()
             );
         }

@@ -11,7 +11,7 @@ use self::sites::{Module, REVISION_LABELS, Sites};
 use super::functions::rows;
 use super::{Call, Failure};
 use crate::api;
-use crate::sources::{Revision, Wanted, shorten};
+use crate::sources::{Revision, Wanted, code, shorten};
 use crate::store::Query;
 
 mod excerpt;
@@ -185,7 +185,7 @@ impl Subject<'_> {
     fn instructions(&self, notes: &mut Vec<String>) -> Result<Vec<api::Instruction>, Failure> {
         let is_native = is_machine_code(&self.function.function);
         let busiest = self.sites.code.iter().max_by_key(|it| it.1.total);
-        let Some((&module, code)) = busiest.filter(|_| is_native) else {
+        let Some((&module, binary)) = busiest.filter(|_| is_native) else {
             // A page asks for every function's, and nobody expects a script to have any.
             if !self.function.function.is_script() {
                 notes.push(
@@ -196,7 +196,11 @@ impl Subject<'_> {
             return Ok(Vec::new());
         };
         let ((path, build_id), query): (Module<'_>, _) = (module, &self.call.query);
-        let mut all = match self.call.sources.instructions(module, &code.costs, query)? {
+        let mut all = match self
+            .call
+            .sources
+            .instructions(module, &binary.costs, query)?
+        {
             Ok(all) => all,
             Err(reason) => {
                 notes.push(format!("No instructions of {path}: {reason}."));
@@ -213,12 +217,19 @@ impl Subject<'_> {
         let costs = Costs::from_iter(sampled.map(|(index, it)| (index, (it.self_, it.total))));
         let whole = 0..=all.len().saturating_sub(1) as u32;
         let shown = excerpt(&costs, whole, self.call.limit(DEFAULT_INSTRUCTIONS));
-        let (count, mut index) = (all.len(), 0u32..);
-        all.retain(|_| index.next().is_some_and(|index| shown.contains(&index)));
+        let (count, mut indices) = (all.len(), 0u32..);
+        all.retain_mut(|instruction| match indices.next() {
+            Some(index) if shown.contains(&index) => true,
+            Some(index) if index == 0 || shown.contains(&(index - 1)) => {
+                *instruction = code::gap(instruction.offset);
+                true
+            }
+            _ => false,
+        });
         let listed: u128 = all.iter().map(|it| u128::from(it.total)).sum();
-        if listed < code.costs.values().map(|it| u128::from(it.total)).sum() {
+        if listed < binary.costs.values().map(|it| u128::from(it.total)).sum() {
             notes.push("Some instructions with samples are left out.".into());
-        } else if all.len() < count {
+        } else if shown.len() < count {
             notes.push(format!(
                 "Of {count} instructions, only those near samples are shown."
             ));

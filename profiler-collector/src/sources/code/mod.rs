@@ -33,6 +33,15 @@ pub(crate) struct Cost {
 /// By offset in the file.
 pub(crate) type Costs = BTreeMap<u64, Cost>;
 
+/// The row that stands for code that is left out, from `offset` on.
+pub(crate) fn gap(offset: u64) -> api::Instruction {
+    api::Instruction {
+        offset,
+        text: "…".into(),
+        ..Default::default()
+    }
+}
+
 /// Lists the functions that hold the costliest addresses, in the order of the file.
 pub(crate) fn list(
     file: impl Read + Seek,
@@ -94,6 +103,16 @@ fn list_in<'a>(
         }
         done.push(function.offset..function.offset + function.code.len() as u64);
     }
+    let is_followed_by_gap = |end: &u64| {
+        let next = done.iter().map(|it| it.start).filter(|start| start >= end);
+        next.min().is_some_and(|start| start > *end)
+    };
+    all.extend(
+        done.iter()
+            .map(|it| it.end)
+            .filter(is_followed_by_gap)
+            .map(gap),
+    );
     all.sort_by_key(|instruction| instruction.offset);
     Ok(all)
 }
