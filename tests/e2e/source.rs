@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use pilotlight_tests::machine::{rate, scratch, tool};
-use pilotlight_tests::{Finished, Process, cmd, needs_root, pilotlight, recorder, run};
+use pilotlight_tests::servers::curl;
+use pilotlight_tests::{Finished, Process, Recorder, cmd, needs_root, pilotlight, run};
 
 const PYTHON: &str = "import time
 
@@ -135,6 +136,13 @@ fn a_python_function_is_printed_embedded_and_read_from_a_checkout() {
     assert!(shares(&listing, "the hot line")[1] > 90.0, "{listing}");
     assert!(!listing.contains("changed"), "{listing}");
     fs::write(checkout.path().join("shop.py"), "pass\n").unwrap();
+    // `view` moves the profile to the present, and still knows when it was taken.
+    let mut view = Process::start(command(checkout.path(), &["view", "saved.pb.gz"]));
+    let (_, answer) = curl(
+        &(view.wait_for_line("ui: ") + "/api/v1/source?function=price"),
+        &[],
+    );
+    assert!(answer.contains("changed after sampling began"), "{answer}");
     let listing = query(&["price"]).stdout;
     for warning in [
         "it has 1 lines",
@@ -182,7 +190,7 @@ fn a_script_that_was_edited_while_it_ran_is_said_to_differ() {
         format!("# A new line.\n{}", fs::read_to_string(&script).unwrap()),
     )
     .unwrap();
-    let live = recorder()
+    let live = Recorder::with(command(Path::new("/"), &[]))
         .options(&["--source", "price"])
         .attach(&["--pid", &python.pid()]);
     python.send("\n");
@@ -208,7 +216,7 @@ fn a_process_with_its_own_root_gets_its_own_file() {
     )
     .unwrap();
     let app = cmd!(tool("chroot"), root.path(), host.path().join("app"), "wait");
-    let mut live = recorder()
+    let mut live = Recorder::with(command(Path::new("/"), &[]))
         .options(&["--source", "mix", "--instructions"])
         .launch(app);
     live.process.wait_for_line("done");
