@@ -6,7 +6,7 @@ mod budget;
 
 use profiler_collector::fuzzing::Subject;
 
-const ROUTES: [&str; 10] = [
+const ROUTES: [&str; 11] = [
     "measures",
     "labels",
     "labels/host/values",
@@ -15,11 +15,12 @@ const ROUTES: [&str; 10] = [
     "profile",
     "top",
     "calls",
+    "source",
     "diff",
     "regressions",
     "agents",
 ];
-const METHODS: [&str; 9] = [
+const METHODS: [&str; 10] = [
     "Measures",
     "LabelNames",
     "LabelValues",
@@ -28,6 +29,7 @@ const METHODS: [&str; 9] = [
     "Profile",
     "Top",
     "Calls",
+    "Source",
     "Diff",
 ];
 const GRAFANA: [&str; 5] = [

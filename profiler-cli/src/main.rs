@@ -28,6 +28,7 @@ mod remote;
 mod sampling;
 mod security;
 mod shutdown;
+mod source;
 mod sudo;
 mod up;
 mod view;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use profiler_collector::{api, text, top_of};
-use profiler_model::format::{Format, Options};
+use profiler_model::format::{Format, Options, Page};
 use profiler_model::{Mode, Profile};
 
 use crate::breakdown::{self, By};
@@ -48,7 +48,9 @@ pub struct OutputArgs {
 pub struct Outputs {
     /// No path means standard output.
     targets: Vec<(Format, Option<PathBuf>)>,
-    params: api::Query,
+    pub params: api::Query,
+    /// What an HTML file holds beside the profile.
+    pub page: Page,
     by: Vec<By>,
 }
 
@@ -76,6 +78,7 @@ impl OutputArgs {
         Ok(Outputs {
             targets,
             params: self.on(api::Query::default()),
+            page: Page::default(),
             by: self.by.clone(),
         })
     }
@@ -125,6 +128,10 @@ impl Outputs {
     /// Whether standard output is to carry folded text.
     pub fn pipes(&self) -> bool {
         self.targets.contains(&(Format::Folded, None))
+    }
+
+    pub fn has_page(&self) -> bool {
+        self.targets.iter().any(|it| it.0 == Format::Html)
     }
 
     /// Whether it is to print a table, and write no file.
@@ -177,8 +184,7 @@ impl Outputs {
         profile.show(&self.params.view());
         // The page has a switch for runtime frames, so it needs them all.
         let is_page = |format: Format| format == Format::Html;
-        let has_page = self.targets.iter().any(|(format, _)| is_page(*format));
-        let mut whole = has_page.then(|| profile.clone());
+        let mut whole = self.has_page().then(|| profile.clone());
         if !self.params.runtime_frames {
             profile.hide_runtime_frames();
         }
@@ -195,6 +201,7 @@ impl Outputs {
                 write_one(
                     whole.unwrap_or(&profile),
                     *format,
+                    &self.page,
                     Options {
                         lines: self.params.lines,
                     },
@@ -214,12 +221,16 @@ impl Outputs {
 fn write_one(
     profile: &Profile,
     format: Format,
+    page: &Page,
     options: Options,
     path: Option<&Path>,
 ) -> anyhow::Result<()> {
     // In memory first: an existing file is replaced only once its successor is whole.
     let mut bytes = Vec::new();
-    format.write(profile, options, &mut bytes)?;
+    match format {
+        Format::Html => page.write(profile, options, &mut bytes)?,
+        _ => format.write(profile, options, &mut bytes)?,
+    }
     match path {
         Some(path) => sudo::write_output(path, &bytes),
         None => answers::print(&bytes).context("cannot write to standard output"),

@@ -12,7 +12,7 @@ use serde_json::{Value, from_value};
 
 use crate::client::{Client, millis};
 use crate::output::OutputArgs;
-use crate::{answers, input, parse};
+use crate::{answers, input, parse, source};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ pub struct Args {
     question: Question,
 
     /// Find where functions whose name contains TEXT run; with --series, when they do
-    #[arg(long, value_name = "TEXT", conflicts_with_all = ["files", "by", "measures", "labels", "values", "top", "calls", "base"])]
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["files", "by", "measures", "labels", "values", "top", "calls", "source", "base"])]
     search: Option<String>,
 
     /// Of the functions of one name, that of this file or module; add `:LINE` for the closure that starts there
@@ -57,6 +57,13 @@ pub struct Args {
     /// Print the answer as the API's JSON
     #[arg(long, conflicts_with_all = ["files", "by"])]
     json: bool,
+
+    /// With --source, print the instructions of native code too
+    #[arg(long, requires = "source", help_heading = "Source")]
+    instructions: bool,
+
+    #[command(flatten)]
+    places: source::PlaceArgs,
 }
 
 #[derive(clap::Args)]
@@ -85,6 +92,10 @@ struct Question {
     /// List a function's callers, callees and lines
     #[arg(long, value_name = "FUNCTION")]
     calls: Option<String>,
+
+    /// Print a function's source, with the cost of each line
+    #[arg(long, value_name = "FUNCTION")]
+    source: Option<String>,
 
     /// Compare with the samples of this selector; `pilotlight diff` also compares files
     #[arg(long, value_name = "SELECTOR")]
@@ -126,12 +137,17 @@ impl Args {
             files.len() < 2 && selectors.len() < 2,
             "give one file and one selector at most; `pilotlight diff` compares two"
         );
+        ensure!(
+            !files.is_empty() || !self.places.are_given(),
+            "a collector reads source from its own places: give the --source-* options to it"
+        );
         let subject = match files.first().map(Path::new) {
             None => Subject::Collector(&self.client),
             Some(path) => {
                 let mut profiles = input::read(path, self.client.mode())?;
                 (profiles.iter_mut()).for_each(|profile| input::add_labels(profile, path, &[]));
-                Subject::File(Box::new(Local::new(profiles)))
+                let sources = self.places.for_file(&profiles)?;
+                Subject::File(Box::new(Local::new(profiles).with_sources(sources)))
             }
         };
         Ok((subject, selectors.first().map_or("", |it| it)))
@@ -148,6 +164,7 @@ impl Args {
             (values.is_some(), values.as_deref().unwrap_or_default()),
             (question.series, "series"),
             (question.calls.is_some(), "calls"),
+            (question.source.is_some(), "source"),
             (self.search.is_some(), "search"),
             (is_diff, "diff"),
             (question.top || self.json, "top"),
@@ -172,17 +189,16 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Some(route) = route else {
         return merged_profile(&args, &subject, query);
     };
-    let place = args.origin.as_deref().unwrap_or_default();
-    let closure = place.rsplit_once(':');
-    let closure = closure.and_then(|(file, line)| Some((file, line.parse().ok()?)));
-    let (origin, start_line) = closure.unwrap_or((place, 0));
+    let (origin, start_line) = source::origin(args.origin.as_deref().unwrap_or_default());
     let function = args.question.calls.as_ref().or(args.search.as_ref());
+    let function = function.or(args.question.source.as_ref());
     let query = args.output.on(api::Query {
         by: args.group_by.clone().unwrap_or_default(),
         step: args.step.clone().unwrap_or_default(),
         function: function.cloned().unwrap_or_default(),
         origin: origin.into(),
         start_line,
+        instructions: args.instructions,
         base_selector: args.question.base.clone(),
         base_from: millis(args.base_from),
         base_to: millis(args.base_to),
@@ -215,6 +231,7 @@ fn table(route: &str, answer: Value, query: &api::Query, unit: Unit<'_>) -> anyh
         "search" => text::search(from_value(answer)?, unit),
         "top" => text::top(&from_value(answer)?, query.lines, usize::MAX),
         "diff" => text::diff(&from_value(answer)?),
+        "source" => source::table(&query.function, &from_value(answer)?),
         "calls" => {
             let answer: api::CallsAnswer = from_value(answer)?;
             if answer.total == 0 {

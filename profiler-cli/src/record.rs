@@ -57,6 +57,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
     #[command(flatten)]
+    source: crate::source::RecordArgs,
+    #[command(flatten)]
     sampling: SamplingArgs,
 }
 
@@ -107,6 +109,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     {
         options.symbols.debuginfod_urls = servers.split_whitespace().map(String::from).collect();
     }
+    let sources = args.source.open(&options)?;
     let shutdown = Shutdown::listen()?;
     let profiler = sampling::start(options)?;
 
@@ -157,7 +160,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     });
     let mut notes = profile.notes.clone();
     notes.retain(|note| Some(note.as_str()) != warned);
-    let written = outputs.write(profile);
+    let written = args.source.write(sources, outputs, profile);
     if let Some(path) = &args.stats {
         sudo::write_output(path, stats(&quality, summary)?.as_bytes())?;
     }

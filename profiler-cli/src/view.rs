@@ -30,11 +30,15 @@ pub struct Args {
     mode: Mode,
 
     #[command(flatten)]
+    places: crate::source::PlaceArgs,
+
+    #[command(flatten)]
     security: ServerArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut profiles = input::read(&args.file, args.mode)?;
+    let sources = args.places.for_file(&profiles)?;
     // The UI and `query` look at the last hour, unless they are told otherwise.
     input::place(&mut profiles, None);
     let page = match &args.new {
@@ -52,7 +56,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let shutdown = Shutdown::listen()?;
-    let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?;
+    let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?.with_sources(sources);
     eprintln!("ui: {}", viewer.url());
     eprintln!("open: {}{page}", viewer.url());
     viewer.serve(shutdown.requested()).await?;

@@ -45,6 +45,12 @@ impl Viewer {
         })
     }
 
+    /// Lets the UI read source from these places.
+    pub fn with_sources(mut self, sources: crate::Sources) -> Self {
+        self.queries.sources = Arc::new(sources);
+        self
+    }
+
     /// The address of the UI.
     pub fn url(&self) -> String {
         self.port.url()

@@ -117,6 +117,7 @@ fn grpc_answers_as_http_does_and_lists_itself() {
         "Series" "series" SeriesAnswer,
         "Top" "top" TopAnswer,
         "Calls" "calls" CallsAnswer,
+        "Source" "source" SourceAnswer,
         "Diff" "diff" DiffAnswer,
         "Regressions" "regressions" RegressionsAnswer,
         "Search" "search" SearchAnswer,

@@ -37,6 +37,7 @@ pub const TESTS: &[Package] = &[
     ("chromium", "chromium"),
     ("clickhouse-server", "clickhouse-server"),
     ("curl", "curl"),
+    ("debuginfod", "debuginfod"),
     ("dwz", "dwz"),
     ("erl", "erlang-base"),
     ("g++", "build-essential"),

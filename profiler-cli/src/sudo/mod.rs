@@ -10,12 +10,14 @@ mod ask;
 mod files;
 mod identity;
 mod inherited;
+mod reader;
 
 use nix::unistd::{Gid, Uid};
 
 pub use self::ask::{ask, should_ask};
 pub use self::files::write_output;
 pub use self::identity::{Identity, UserArgs};
+pub use self::reader::as_caller;
 
 /// The user and the group that called sudo, if that is how this process became root.
 fn caller() -> Option<(Uid, Gid)> {

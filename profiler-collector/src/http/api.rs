@@ -47,6 +47,7 @@ pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Age
         .route("/calls", json(functions::calls))
         .route("/diff", json(diff::diff))
         .route("/regressions", json(regressions::regressions))
+        .route("/source", json(query::source::source))
         .with_state(queries)
 }
 

@@ -8,6 +8,7 @@ use profiler_model::{Measure, Mode, Price, Profile, Selector, Window, label};
 
 use super::{Failure, metric};
 use crate::api;
+use crate::sources::Sources;
 use crate::store::{Grouping, MILLISECOND, Metric, Query, Store, Totals};
 use crate::time::{parse_time, unix_nanos};
 
@@ -16,6 +17,7 @@ const DEFAULT_RANGE: u64 = 3_600_000 * MILLISECOND;
 /// What a worker is given: the store, and a query that has its limits but selects nothing yet.
 pub(crate) struct Grant {
     pub(super) store: Arc<dyn Store>,
+    pub(super) sources: Arc<Sources>,
     pub query: Query,
 }
 
@@ -23,6 +25,7 @@ pub(crate) struct Grant {
 #[derive(Clone)]
 pub(crate) struct Call {
     pub store: Arc<dyn Store>,
+    pub sources: Arc<Sources>,
     pub params: api::Query,
     /// The samples that `params` select. Until [`Self::resolved`], its metric is a guess.
     pub query: Query,
@@ -62,6 +65,7 @@ impl Grant {
         };
         Ok(Call {
             store: self.store,
+            sources: self.sources,
             query: selecting(&query, &params.selector)?,
             params,
             now,

@@ -22,6 +22,7 @@ pub(crate) fn router(queries: Queries) -> Router {
         .route("/Search", method(totals::search))
         .route("/Profile", method(profile::profile))
         .route("/Top", method(functions::top))
+        .route("/Source", method(super::source::source))
         .route("/Calls", method(functions::calls))
         .route("/Diff", method(diff::diff))
         .route("/Regressions", method(regressions::regressions));

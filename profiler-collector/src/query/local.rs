@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::{Call, Failure, Grant, diff, functions, metric, regressions, totals};
 use crate::api;
 use crate::server::Error;
+use crate::sources::Sources;
 use crate::store::{MILLISECOND, MemoryStore, Query, Store};
 
 const TIME_LIMIT: Duration = Duration::from_secs(24 * 3600);
@@ -19,6 +20,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(24 * 3600);
 /// A query with no range covers all of them, and one with no mode or event is about the first.
 pub struct Local {
     store: Arc<dyn Store>,
+    sources: Arc<Sources>,
     span: Window,
     first: Option<api::MeasureKind>,
 }
@@ -38,7 +40,14 @@ impl Local {
             },
             first: profiles.first().and_then(metric::of_profile),
             store: Arc::new(MemoryStore(profiles)),
+            sources: Arc::default(),
         }
+    }
+
+    /// Lets the route `source` read these places.
+    pub fn with_sources(mut self, sources: Sources) -> Self {
+        self.sources = Arc::new(sources);
+        self
     }
 
     /// The JSON of a route under `/api/v1/`, such as `top` or `labels/host/values`.
@@ -58,6 +67,7 @@ impl Local {
                 ["search"] => json(totals::search(&call)),
                 ["top"] => json(functions::top(&call)),
                 ["calls"] => json(functions::calls(&call)),
+                ["source"] => json(super::source::source(&call)),
                 ["diff"] => json(diff::diff(&call)),
                 ["regressions"] => json(regressions::regressions(&call)),
                 _ => Err(Failure::Invalid(format!("there is no route {route:?}"))),
@@ -92,6 +102,7 @@ impl Local {
         }
         let grant = Grant {
             store: self.store.clone(),
+            sources: self.sources.clone(),
             query: Query::new(Window::default(), Instant::now() + TIME_LIMIT),
         };
         let answer = grant.call(params).and_then(work);

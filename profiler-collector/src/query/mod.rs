@@ -11,6 +11,7 @@ pub(crate) mod params;
 pub(crate) mod profile;
 pub(crate) mod regressions;
 mod sides;
+pub(crate) mod source;
 pub(crate) mod totals;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub(crate) use self::call::Call;
 pub(crate) use self::call::Grant;
 pub(crate) use self::output::Answer;
 use crate::budget::{Lease, Shares, Size, Transit, Turn, Workers};
+use crate::sources::Sources;
 use crate::store::{Meter, Query, Store, StoreError};
 
 /// Queries that run at one time. Others wait, against their own time limit.
@@ -87,6 +89,7 @@ pub(crate) struct Limits {
 #[derive(Clone)]
 pub(crate) struct Queries {
     store: Arc<dyn Store>,
+    pub sources: Arc<Sources>,
     workers: Workers,
     limits: Limits,
     pub transit: Transit,
@@ -118,6 +121,7 @@ impl Queries {
     pub fn new(store: Arc<dyn Store>, shares: &Shares, limits: Limits) -> Self {
         Self {
             store,
+            sources: Arc::default(),
             workers: Workers::new(WORKERS, shares.queries, limits.waiting),
             limits: Limits {
                 // The sum of an `Instant` and this must not overflow.
@@ -161,6 +165,7 @@ impl Queries {
         let waiter = Waiter(Arc::default());
         let grant = Grant {
             store: self.store.clone(),
+            sources: self.sources.clone(),
             query: Query {
                 max_bytes: self.limits.bytes,
                 room: turn.bytes,

@@ -2,6 +2,7 @@
 
 mod comparison;
 mod functions;
+mod source;
 mod totals;
 
 use profiler_model::Measure;
@@ -11,6 +12,7 @@ use profiler_model::format::labels;
 pub(crate) use self::comparison::summary;
 pub use self::comparison::{causes, diff, markdown, regressions};
 pub use self::functions::{calls, not_found, top, waits};
+pub use self::source::source;
 pub use self::totals::{label_names, label_values, measures, search, series};
 use crate::api;
 
