@@ -89,6 +89,7 @@ impl Status for Health {
             "Agents that have stopped reporting",
             silent as f64,
         );
+        self.ingest.counters.measure(metrics);
     }
 
     fn readiness(&self) -> Result<(), String> {

@@ -17,6 +17,7 @@ use tonic::{Code, Request, Response, Status};
 
 use crate::agents::Agents;
 use crate::budget::{Shares, Size, Transit, Workers};
+use crate::counters::Counters;
 use crate::grpc;
 use crate::port::Peer;
 use crate::store::{Batch, Store, StoreError, WRITE_TIMEOUT};
@@ -39,16 +40,23 @@ pub(crate) struct Ingest {
     pub uploads: Transit,
     pub agents: Arc<Agents>,
     pub counts: Arc<Counts>,
+    pub counters: Arc<Counters>,
 }
 
 impl Ingest {
-    pub fn new(store: Arc<dyn Store>, shares: &Shares, max_waiting: usize) -> Self {
+    pub fn new(
+        store: Arc<dyn Store>,
+        shares: &Shares,
+        max_waiting: usize,
+        counters: Counters,
+    ) -> Self {
         Self {
             store,
             workers: Workers::new(WORKERS, shares.ingest, max_waiting),
             uploads: Transit::new(shares.uploads),
             agents: Agents::new(shares.agents).into(),
             counts: Arc::default(),
+            counters: counters.into(),
         }
     }
 
@@ -107,10 +115,12 @@ impl Ingest {
         ))
     }
 
-    fn store(&self, batch: Batch) -> Result<(), StoreError> {
+    fn store(&self, mut batch: Batch) -> Result<(), StoreError> {
         let samples = batch.profiles.iter().flat_map(|profile| &profile.samples);
         let samples = samples.fold(0u64, |sum, sample| sum.saturating_add(sample.count));
         if !batch.profiles.is_empty() {
+            let counters = self.counters.clone();
+            batch.on_stored = Box::new(move |profiles, origins| counters.add(profiles, origins));
             self.store.append(batch)?;
         }
         self.counts.samples.fetch_add(samples, Relaxed);
