@@ -1,8 +1,9 @@
-//! The HTTP side: routes for queries and for OTLP, and the page that is built into the binary.
+//! The HTTP side: routes for queries, for assistants and for OTLP, and the page that is built into the binary.
 
 mod api;
 mod assets;
 pub(crate) mod body;
+mod openapi;
 mod otlp;
 
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ use axum::response::Response;
 
 pub(crate) use self::otlp::router as writing;
 use crate::agents::Agents;
+use crate::mcp;
 use crate::query::Queries;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
@@ -21,7 +23,9 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       require-trusted-types-for 'script'";
 
 pub(crate) fn reading(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Agents>) -> Router {
-    assets::router().nest("/api/v1", api::router(queries, grpc, agents))
+    let tools = mcp::router(queries.clone());
+    let api = api::router(queries, grpc, agents).route("/openapi.json", openapi::route());
+    assets::router().nest("/api/v1", api).merge(tools)
 }
 
 /// Tells browsers to take every answer for no more than it says it is.
