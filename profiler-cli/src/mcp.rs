@@ -12,6 +12,7 @@ use serde_json::Value;
 use crate::client::Client;
 use crate::input;
 use crate::remote::Remote;
+use crate::source::PlaceArgs;
 
 /// The label that tells the files apart.
 const FILE: &str = "file";
@@ -24,6 +25,9 @@ pub struct Args {
 
     #[command(flatten)]
     remote: Remote,
+
+    #[command(flatten)]
+    places: PlaceArgs,
 }
 
 impl Routes for Client {
@@ -35,6 +39,10 @@ impl Routes for Client {
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.files.is_empty() {
+        ensure!(
+            !args.places.are_given(),
+            "a collector reads source from its own places: give the --source-* options to it"
+        );
         serve_stdio(Client::from(args.remote)).await?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -54,6 +62,8 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             all.push(profile);
         }
     }
-    serve_stdio(Local::new(all)).await?;
+    // An assistant may start us anywhere, in `/` too, so the current folder is no place for source.
+    let sources = args.places.sources()?;
+    serve_stdio(Local::new(all).with_sources(sources)).await?;
     Ok(ExitCode::SUCCESS)
 }

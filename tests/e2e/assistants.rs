@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::store_client::{THAT_DAY, add, empty, json, send, start};
 
 const TOKEN: &str = "reader";
+const HOSTS: u64 = 4;
+const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/workloads");
 
 fn peer(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -80,13 +82,6 @@ fn record_versions(folder: &Path) -> [(String, u64); 2] {
     })
 }
 
-/// The source of the workloads is at hand.
-fn start_with_source(data: &Path, options: &[&str]) -> Collector {
-    let root = source("checkout.py");
-    let root = ["--source-dir", root.parent().unwrap().to_str().unwrap()];
-    start(data, &[&root, options].concat())
-}
-
 /// Stores each version as if several hosts had run it, one after the other.
 fn deploy(collector: &Collector, files: &[(String, u64); 2]) {
     for ((file, _), (version, time)) in files.iter().zip([(1, "now-20m"), (2, "now-10m")]) {
@@ -100,8 +95,6 @@ fn deploy(collector: &Collector, files: &[(String, u64); 2]) {
     }
 }
 
-const HOSTS: u64 = 4;
-
 #[test]
 fn every_transport_leads_from_a_service_to_the_line_that_regressed() {
     needs_root!();
@@ -110,8 +103,8 @@ fn every_transport_leads_from_a_service_to_the_line_that_regressed() {
     let token = folder.path().join("token");
     fs::write(&token, TOKEN).unwrap();
     let token = token.to_str().unwrap();
-    let options = ["--read-token-file", token];
-    let collector = start_with_source(&folder.path().join("data"), &options);
+    let options = ["--read-token-file", token, "--source-dir", WORKLOADS];
+    let collector = start(&folder.path().join("data"), &options);
     deploy(&collector, &files);
 
     let [old, new] = [1, 2].map(|version| format!("{{service_version=\"{version}\"}}"));
@@ -181,7 +174,15 @@ fn every_transport_leads_from_a_service_to_the_line_that_regressed() {
         ["compare", { "selector": new, "base_selector": old }],
         ["source", { "function": "check_coupons" }],
     ]);
-    let answers = call("auto", &[program, "mcp", &files[0].0, &files[1].0], &calls);
+    let server = [
+        program,
+        "mcp",
+        &files[0].0,
+        &files[1].0,
+        "--source-dir",
+        WORKLOADS,
+    ];
+    let answers = call("auto", &server, &calls);
     assert_has(&answers[0], &[&files[0].0, &files[1].0]);
     assert_has(&first_row(&answers[1], "CAUSE"), &["real", "check_coupons"]);
     assert_has(&answers[2], &["# the coupons' line"]);
@@ -280,7 +281,7 @@ fn the_tools_and_the_description_are_behind_the_gate() {
 fn real_answers_fit_the_openapi_description() {
     needs_root!();
     let folder = scratch();
-    let collector = start_with_source(&folder.path().join("data"), &[]);
+    let collector = start(&folder.path().join("data"), &["--source-dir", WORKLOADS]);
     deploy(&collector, &record_versions(folder.path()));
     let range = json(&collector, "series", &[]);
     let [from, to] = ["from_ms", "to_ms"].map(|it| range[it].to_string());

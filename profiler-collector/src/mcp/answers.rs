@@ -164,11 +164,17 @@ pub(super) fn callers(ask: Ask<'_>, query: &api::Query) -> Result<Reply, Failure
 }
 
 pub(super) fn source(ask: Ask<'_>, query: &api::Query) -> Result<Reply, Failure> {
-    Ok(not_found(
-        query,
-        &get::<api::SourceAnswer>(ask, "source", query)?.others,
-        Vec::new(),
-    ))
+    let answer: api::SourceAnswer = get(ask, "source", query)?;
+    let Some(function) = &answer.function else {
+        return Ok(not_found(query, &answer.others, answer.notes));
+    };
+    let total = amount(&answer.measure, function.total, answer.samples);
+    Ok(Reply {
+        head: format!("The function has {total}. The shares of lines are of that."),
+        tables: text::source(&answer),
+        notes: answer.notes,
+        advice: Vec::new(),
+    })
 }
 
 pub(super) fn compare(ask: Ask<'_>, query: &api::Query) -> Result<Reply, Failure> {
