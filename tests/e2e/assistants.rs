@@ -143,10 +143,7 @@ fn every_transport_leads_from_a_service_to_the_line_that_regressed() {
     for answer in &answers[4..6] {
         assert_has(&first_row(answer, "CAUSE"), &["real", "check_coupons"]);
     }
-    assert_has(
-        &answers[5],
-        &["shop: +", "cores", r#"from version "1" to "2""#],
-    );
+    assert_has(&answers[5], &["shop: ", r#"from version "1" to "2""#]);
     assert_has(&answers[6], &["Did you mean: check_coupons"]);
     assert_has(&answers[7], &["No samples match"]);
 

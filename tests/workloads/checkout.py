@@ -9,8 +9,12 @@ def burn(seconds):
         sum(range(2000))
 
 
+def render():
+    burn(0.03)
+
+
 def price_basket():
-    burn(0.02)
+    burn(0.003)
 
 
 def check_coupons():
@@ -25,3 +29,4 @@ def checkout():
 
 for _ in range(20):
     checkout()
+    render()

@@ -7,6 +7,7 @@ use axum::routing::{MethodRouter, get};
 use profiler_proto::AgentReport;
 use serde_json::{Map, Value, json};
 
+use crate::agents::Agents;
 use crate::schema::{self, Field, MESSAGES, METHODS};
 
 /// The fields that select samples.
@@ -120,25 +121,29 @@ fn operation(id: &str, summary: &str, parameters: Vec<Value>, content: Value) ->
     }})
 }
 
+/// The schema that an answer is an example of.
+fn like(example: &Value) -> Value {
+    match example {
+        Value::Object(fields) => {
+            let fields = fields.iter().map(|(name, it)| (name.clone(), like(it)));
+            json!({ "type": "object", "properties": Map::from_iter(fields) })
+        }
+        Value::Array(items) => {
+            json!({ "type": "array", "items": items.first().map_or(json!({}), like) })
+        }
+        Value::Number(number) if number.is_f64() => json!({ "type": "number" }),
+        Value::Number(_) => json!({ "type": "integer" }),
+        Value::String(_) => json!({ "type": "string" }),
+        Value::Bool(_) => json!({ "type": "boolean" }),
+        Value::Null => json!({}),
+    }
+}
+
+/// It has no message in `query.proto`.
 fn agents() -> Value {
-    let report = json!(AgentReport::default());
-    let reported = report.as_object().into_iter().flatten();
-    let reported = reported.map(|(name, value)| match value {
-        Value::String(_) => (name.as_str(), "string"),
-        _ => (name.as_str(), "integer"),
-    });
-    let added = [
-        ("last_report_ms_ago", "integer"),
-        ("silent", "boolean"),
-        ("cores", "number"),
-    ];
-    let fields = reported.chain(added);
-    let fields = fields.map(|(name, kind)| (name.into(), json!({ "type": kind })));
-    let agent = json!({ "type": "object", "properties": Map::from_iter(fields) });
-    let answer = json!({ "type": "object", "properties": {
-        "total": { "type": "integer", "description": "All that match, listed or not." },
-        "agents": { "type": "array", "items": agent },
-    }});
+    let agents = Agents::new(usize::MAX);
+    agents.note(AgentReport::default().to_header().as_bytes());
+    let answer = like(&json!(agents.list("", 1)));
     let host = json!({
         "name": "host",
         "in": "query",
@@ -179,5 +184,13 @@ mod tests {
         for field in schema::query_fields() {
             assert_ne!(field.comment, "", "{}", field.name);
         }
+    }
+
+    #[test]
+    fn an_agent_is_described() {
+        let answer = &agents()["get"]["responses"]["200"]["content"]["application/json"];
+        let agent = &answer["schema"]["properties"]["agents"]["items"]["properties"];
+        assert_eq!(agent["host"]["type"], "string");
+        assert_eq!(agent["cores"]["type"], "number");
     }
 }
