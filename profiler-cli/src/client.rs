@@ -54,6 +54,20 @@ pub fn millis(time: Option<SystemTime>) -> String {
     })
 }
 
+impl From<Remote> for Client {
+    fn from(remote: Remote) -> Self {
+        Self {
+            remote,
+            from: None,
+            to: None,
+            mode: None,
+            event: None,
+            unit: None,
+            kind: None,
+        }
+    }
+}
+
 impl Client {
     pub fn mode(&self) -> Mode {
         self.mode.unwrap_or_default()

@@ -40,6 +40,14 @@ pub struct Limits {
     /// The most memory for one query's sums and answer; past it, small frames are merged or the query is refused
     #[arg(long, value_name = "SIZE", value_parser = parse::size, default_value = "256MiB")]
     query_memory: u64,
+
+    /// Count the CPU time under the function with this whole name in /metrics, for each service. May be repeated
+    #[arg(long, value_name = "NAME")]
+    count_function: Vec<String>,
+
+    /// The most series of CPU time in /metrics; later ones are summed as overflow
+    #[arg(long, value_name = "N", default_value = "2000")]
+    max_cpu_series: usize,
 }
 
 impl Limits {
@@ -56,5 +64,7 @@ impl Limits {
         config.storage.max_series = self.max_series.get();
         config.query_timeout = self.query_timeout;
         config.query_memory = self.query_memory;
+        config.counters.functions = self.count_function.clone();
+        config.counters.max_series = self.max_cpu_series;
     }
 }

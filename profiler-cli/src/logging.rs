@@ -39,7 +39,10 @@ pub fn init(format: Format) -> anyhow::Result<()> {
         Ok(text) if !text.is_empty() => text.parse::<Targets>().with_context(|| {
             format!("{VARIABLE} is not a level such as `debug`, or a list of TARGET=LEVEL")
         })?,
-        _ => Targets::new().with_default(LevelFilter::INFO),
+        // rmcp logs each request, in its client's words.
+        _ => Targets::new()
+            .with_default(LevelFilter::INFO)
+            .with_target("rmcp", LevelFilter::ERROR),
     };
     let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
     let layer = match format {

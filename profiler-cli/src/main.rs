@@ -18,6 +18,7 @@ mod limits;
 mod link;
 mod logging;
 mod manuals;
+mod mcp;
 mod output;
 mod parse;
 mod programs;
@@ -67,6 +68,8 @@ enum Command {
     Diff(diff::Args),
     /// List what got slower in each service, between its versions or since a change point
     Regressions(regressions::Args),
+    /// Answer a coding assistant over the Model Context Protocol, from a collector or from files
+    Mcp(mcp::Args),
     /// Say what this host supports, and what to change
     Doctor(doctor::Args),
     /// Print a shell's completions
@@ -126,6 +129,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::View(args) => view::run(args).await,
         Command::Diff(args) => diff::run(args),
         Command::Regressions(args) => regressions::run(&args),
+        Command::Mcp(args) => mcp::run(args).await,
         Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => manuals::completions(&args, definition()),
         Command::Manual(args) => manuals::manual(&args, definition()),

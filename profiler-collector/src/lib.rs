@@ -6,15 +6,18 @@ pub mod api;
 mod bind;
 mod budget;
 mod connections;
+mod counters;
 #[doc(hidden)]
 pub mod fuzzing;
 mod grpc;
 mod health;
 mod http;
 mod ingest;
+pub mod mcp;
 mod port;
 mod pyroscope;
 mod query;
+mod schema;
 mod server;
 mod sources;
 pub mod status;
@@ -24,6 +27,7 @@ mod time;
 mod viewer;
 
 pub use access::{Access, Tls};
+pub use counters::CounterSettings;
 pub use query::diff::{diff_of, difference};
 pub use query::functions::top_of;
 pub use query::local::Local;

@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use crate::access::{Access, Role, guard, guard_grpc};
 use crate::budget::{MIN_BYTES, Shares, process};
 use crate::connections::{Connections, Protocol};
+use crate::counters::{CounterSettings, Counters};
 use crate::health::Health;
 use crate::ingest::Ingest;
 use crate::port::Port;
@@ -39,6 +40,7 @@ pub struct Config {
     pub query_memory: u64,
     /// The bytes that the whole collector may take. `None` is a share of its cgroup's limit.
     pub max_memory: Option<u64>,
+    pub counters: CounterSettings,
     pub storage: Settings,
     pub access: Access,
     /// Where the source and the binaries of profiled programs are.
@@ -59,6 +61,7 @@ impl Config {
             query_timeout: Duration::from_secs(60),
             query_memory: 256 << 20,
             max_memory: None,
+            counters: CounterSettings::default(),
             storage: Settings::default(),
             access: Access::default(),
             sources: Sources::default(),
@@ -93,6 +96,7 @@ impl Collector {
             )));
         }
         let shares = Shares::of(max_memory);
+        let counters = Counters::new(&config.counters)?;
         process::tune_allocator();
         let grpc = Port::bind(&config.grpc, &config.access, Role::Write)?;
         let http = Port::bind(&config.http, &config.access, Role::Read)?;
@@ -110,7 +114,7 @@ impl Collector {
             grpc,
             http,
             queries,
-            ingest: Ingest::new(store.clone(), &shares, connections.limit / 2),
+            ingest: Ingest::new(store.clone(), &shares, connections.limit / 2, counters),
             store,
             connections,
             max_memory,

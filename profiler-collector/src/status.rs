@@ -1,11 +1,13 @@
 //! `/metrics`, `/healthz` and `/readyz`, for the collector and for any other server.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::routing::get;
-use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::Registry;
@@ -36,6 +38,28 @@ impl Metrics {
     pub fn counter(&mut self, name: &str, help: &str, value: f64) {
         self.0
             .register(format!("pilotlight_{name}"), help, ConstCounter::new(value));
+    }
+
+    /// A counter for each set of labels.
+    pub(crate) fn counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: Vec<(Vec<(&'static str, &str)>, f64)>,
+    ) {
+        // The encoder writes a label's value as it is.
+        let escaped = |it: &str| {
+            it.replace('\\', r"\\")
+                .replace('"', "\\\"")
+                .replace('\n', r"\n")
+                .replace('\0', "\u{fffd}")
+        };
+        let family = Family::<Vec<(&str, String)>, Counter<f64, AtomicU64>>::default();
+        for (labels, value) in series {
+            let labels = labels.iter().map(|&(name, value)| (name, escaped(value)));
+            family.get_or_create(&labels.collect()).inc_by(value);
+        }
+        self.0.register(format!("pilotlight_{name}"), help, family);
     }
 
     pub fn gauge(&mut self, name: &str, help: &str, value: f64) {

@@ -1,6 +1,8 @@
 //! Pilotlight as its users meet it: the real binary, on the real kernel, with real programs.
 
 mod access;
+mod alerts;
+mod assistants;
 mod budgets;
 mod cluster;
 mod containers;

@@ -15,6 +15,7 @@ use crate::time::{parse_time, unix_nanos};
 const DEFAULT_RANGE: u64 = 3_600_000 * MILLISECOND;
 
 /// What a worker is given: the store, and a query that has its limits but selects nothing yet.
+#[derive(Clone)]
 pub(crate) struct Grant {
     pub(super) store: Arc<dyn Store>,
     pub(super) sources: Arc<Sources>,

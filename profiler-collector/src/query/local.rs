@@ -52,27 +52,7 @@ impl Local {
 
     /// The JSON of a route under `/api/v1/`, such as `top` or `labels/host/values`.
     pub fn ask(&self, route: &str, params: &api::Query) -> Result<Value, Error> {
-        fn json(answer: Result<impl Serialize, Failure>) -> Result<Value, Failure> {
-            serde_json::to_value(answer?).map_err(Failure::unavailable)
-        }
-        self.run(params, |mut call| {
-            match Vec::from_iter(route.split('/'))[..] {
-                ["measures"] => json(totals::measures(&call)),
-                ["labels"] => json(totals::label_names(&call)),
-                ["labels", name, "values"] => {
-                    call.params.by = name.into();
-                    json(totals::label_values(&call))
-                }
-                ["series"] => json(totals::series(&call)),
-                ["search"] => json(totals::search(&call)),
-                ["top"] => json(functions::top(&call)),
-                ["calls"] => json(functions::calls(&call)),
-                ["source"] => json(super::source::source(&call)),
-                ["diff"] => json(diff::diff(&call)),
-                ["regressions"] => json(regressions::regressions(&call)),
-                _ => Err(Failure::Invalid(format!("there is no route {route:?}"))),
-            }
-        })
+        self.run(params, |call| answer(route, call))
     }
 
     /// The merged profile, with its runtime frames.
@@ -107,5 +87,28 @@ impl Local {
         };
         let answer = grant.call(params).and_then(work);
         answer.map_err(|failure| Error(failure.to_string()))
+    }
+}
+
+/// The JSON of a route under `/api/v1/`.
+pub(crate) fn answer(route: &str, mut call: Call) -> Result<Value, Failure> {
+    fn json(answer: Result<impl Serialize, Failure>) -> Result<Value, Failure> {
+        serde_json::to_value(answer?).map_err(Failure::unavailable)
+    }
+    match Vec::from_iter(route.split('/'))[..] {
+        ["measures"] => json(totals::measures(&call)),
+        ["labels"] => json(totals::label_names(&call)),
+        ["labels", name, "values"] => {
+            call.params.by = name.into();
+            json(totals::label_values(&call))
+        }
+        ["series"] => json(totals::series(&call)),
+        ["search"] => json(totals::search(&call)),
+        ["top"] => json(functions::top(&call)),
+        ["calls"] => json(functions::calls(&call)),
+        ["source"] => json(super::source::source(&call)),
+        ["diff"] => json(diff::diff(&call)),
+        ["regressions"] => json(regressions::regressions(&call)),
+        _ => Err(Failure::Invalid(format!("there is no route {route:?}"))),
     }
 }

@@ -5,12 +5,15 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use profiler_model::{Profile, Room};
-use profiler_proto::{DecodeError, ExportRequest};
+use profiler_proto::{DecodeError, ExportRequest, Origin};
 
 use super::StoreError;
 
 /// From a request's last byte to its answer, the wait for a worker included.
 pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// Is given what a store has taken and did not have before: these origins of the profiles, or all.
+type OnStored = Box<dyn Fn(&[Profile], Option<&[Origin]>) + Send + Sync>;
 
 /// A request that is known to be valid.
 pub(crate) struct Batch {
@@ -21,6 +24,7 @@ pub(crate) struct Batch {
     pub deadline: Instant,
     /// The bytes that the store may use to write it.
     pub room: usize,
+    pub on_stored: OnStored,
 }
 
 impl From<DecodeError> for StoreError {
@@ -65,6 +69,7 @@ impl Batch {
             profiles,
             deadline: Instant::now() + WRITE_TIMEOUT,
             room: usize::MAX,
+            on_stored: Box::new(|_, _| ()),
         }
     }
 

@@ -39,7 +39,9 @@ impl Writer {
         let stored = stored(client, &batch.ids().collect::<Vec<_>>(), batch.deadline)?;
         drop(batch.profiles);
         let decoded = profiler_proto::decode_with_origins(&batch.request);
-        let (profiles, origins) = decoded.map_err(io::Error::other)?;
+        let (profiles, mut origins) = decoded.map_err(io::Error::other)?;
+        origins
+            .retain(|it| !it.samples.is_empty() && !it.id.is_some_and(|id| stored.contains(&id)));
         let mut rows = Rows {
             writer: self,
             room: batch.room,
@@ -50,9 +52,7 @@ impl Writer {
         };
         let mut ids: Vec<_> = profiles.iter().map(|_| Ids::default()).collect();
         for origin in &origins {
-            if !origin.samples.is_empty() && !origin.id.is_some_and(|id| stored.contains(&id)) {
-                rows.profile(&profiles[origin.profile], origin, &mut ids[origin.profile])?;
-            }
+            rows.profile(&profiles[origin.profile], origin, &mut ids[origin.profile])?;
         }
         // A sample never comes before its measure and stack, nor a profile's row, which ends its retries,
         // before its samples.
@@ -61,13 +61,14 @@ impl Writer {
             locations,
             stacks,
             samples,
-            profiles,
+            profiles: ends,
         } = &rows.tables;
         client.insert("measures", measures, batch.deadline)?;
         client.insert("locations", locations, batch.deadline)?;
         client.insert("stacks", stacks, batch.deadline)?;
         client.insert("samples", samples, batch.deadline)?;
-        client.insert("profiles", profiles, batch.deadline)?;
+        client.insert("profiles", ends, batch.deadline)?;
+        (batch.on_stored)(&profiles, Some(&origins));
 
         let mut written = self.written.lock().unwrap_or_else(PoisonError::into_inner);
         if written.len() + rows.sent.len() > MAX_REMEMBERED {

@@ -76,6 +76,8 @@ impl Shared {
             .advance(writer.log.number, writer.log.length, window(&batch));
         writer.recent.extend(&Run::of(batch.ids()));
         self.change(|state| state.head.add(&batch, now()));
+        drop(writer);
+        (batch.on_stored)(&batch.profiles, None);
         Ok(())
     }
 
