@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use profiler_collector::{api, text, top_of};
 use profiler_model::format::{Format, Options, Page};
-use profiler_model::{Mode, Profile};
+use profiler_model::{Mode, Profile, Quality};
 
 use crate::breakdown::{self, By};
 use crate::lens::Lens;
@@ -75,10 +75,14 @@ impl OutputArgs {
         if targets.is_empty() {
             targets.push((Format::Table, None));
         }
+        let params = self.on(api::Query::default());
         Ok(Outputs {
             targets,
-            params: self.on(api::Query::default()),
-            page: Page::default(),
+            page: Page {
+                ownership: params.ownership(),
+                ..Page::default()
+            },
+            params,
             by: self.by.clone(),
         })
     }
@@ -137,6 +141,15 @@ impl Outputs {
     /// Whether it is to print a table, and write no file.
     pub fn is_table(&self) -> bool {
         self.targets.contains(&(Format::Table, None))
+    }
+
+    /// That of the frames that files and tables hold, so that all give one figure.
+    pub fn quality(&self, profile: &Profile) -> Quality {
+        let mut shown = profile.clone();
+        if !self.params.runtime_frames {
+            shown.hide_runtime_frames();
+        }
+        shown.quality()
     }
 
     /// The tables' rows, uncut.

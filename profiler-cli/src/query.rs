@@ -262,7 +262,7 @@ fn merged_profile(
     if is_file {
         (profile.notes.iter()).for_each(|note| tracing::warn!("{}", answers::plain(note)));
     }
-    let (quality, caption) = (profile.quality(), profile.caption());
+    let (quality, caption) = (outputs.quality(&profile), profile.caption());
     outputs.write(profile)?;
     if quality.samples > 0 {
         caption.inspect(|caption| eprintln!("{}", answers::plain(caption)));

@@ -72,7 +72,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.state.is_empty() || args.mode == Mode::Wall,
         "--state needs --mode wall"
     );
-    let outputs = args.output.open()?;
+    let mut outputs = args.output.open()?;
+    // Its arguments may be secrets, and a page gets passed around.
+    let words = args.command.iter().take(1).map(|it| it.to_string_lossy());
+    outputs.page.title = words.collect();
     args.stats
         .as_deref()
         .map(output::check_writable)
@@ -145,7 +148,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut profiles, summary) = stopped?;
     let mut profile = profiles.pop().context("the profiler gave no profile")?;
     profile.set_whole_run(has_ended && child.is_some());
-    let quality = profile.quality();
+    let (quality, shown) = (profile.quality(), outputs.quality(&profile));
     if !args.state.is_empty() {
         profile.filter(&format!("{{{}=~\"{}\"}}", label::STATE, args.state.join("|")).parse()?);
     }
@@ -165,7 +168,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         sudo::write_output(path, stats(&quality, summary)?.as_bytes())?;
     }
     notes.iter().for_each(|note| eprintln!("note: {note}"));
-    eprintln!("{}{quality}", explanation.unwrap_or_default());
+    eprintln!("{}{shown}", explanation.unwrap_or_default());
     written?;
     Ok(match child {
         Some(child) => status_of(child, shutdown).await?,

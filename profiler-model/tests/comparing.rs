@@ -130,6 +130,14 @@ fn a_new_call_of_a_library_is_laid_to_its_caller() {
 }
 
 #[test]
+fn a_new_function_is_told_from_the_rest_though_both_end_in_one_helper() {
+    let old = ("main;price;burn", 2000);
+    let [base, new] =
+        [&[old][..], &[old, ("main;coupons;burn", 2000)]].map(|it| services(&[("shop", it)]));
+    assert_causes(judge(base, new, Per::Share), Verdict::Real, &["+coupons"]);
+}
+
+#[test]
 fn a_saving_makes_nothing_else_a_regression() {
     let slow = [("main;serve;view;slow", 6000)];
     for tenths in [10, 30] {
@@ -144,6 +152,8 @@ fn a_renamed_function_a_moved_folder_and_shifted_closures_cost_nothing() {
         [("main;serve;view;new", 600)],
     ];
     assert_causes(beside_rest(&old, &new, 10), Verdict::Noise, &[]);
+    let [whole, split] = [[("main;serve;sum", 900)], [("main;serve;sum;part", 900)]];
+    assert_causes(beside_rest(&whole, &split, 10), Verdict::Noise, &[]);
     let build = |folder: &str, shift: u32| {
         let stacks = [(10, 900), (40, 300), (70, 500)].map(|(line, count)| {
             let file = format!("{folder}/routes.js");
@@ -157,7 +167,7 @@ fn a_renamed_function_a_moved_folder_and_shifted_closures_cost_nothing() {
             &Vec::from_iter(stacks.iter().map(|it| (&*it.0, it.1))),
         )])
     };
-    let (mut base, new) = (build("/ci/base", 0), build("/ci/head", 25));
+    let (mut base, new) = (build("/ci/base", 0), build("/ci/head", 30));
     align(&mut base, &new);
     let rows = |profile: &Profile| {
         let functions =

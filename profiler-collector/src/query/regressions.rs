@@ -106,7 +106,13 @@ pub(crate) fn regressions(call: &Call) -> Result<api::RegressionsAnswer, Failure
             names.len()
         ));
     }
-    services.sort_by(|a, b| b.excess_rate.total_cmp(&a.excess_rate));
+    let real = Verdict::Real.to_string();
+    let is_real = |it: &api::Regression| it.comparison.iter().any(|it| it.verdict == real);
+    services.sort_by(|a, b| {
+        is_real(b)
+            .cmp(&is_real(a))
+            .then(b.excess_rate.total_cmp(&a.excess_rate))
+    });
     Ok(api::RegressionsAnswer {
         services,
         notes: call.notes(),

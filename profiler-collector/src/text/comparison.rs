@@ -238,17 +238,24 @@ pub fn regressions(answer: &api::RegressionsAnswer) -> String {
             }
             (base, new) => format!("from version {base:?} to {new:?}"),
         };
-        let cost = Basis {
-            per: "second",
-            measure,
-        }
-        .rate(service.excess_rate);
+        // Imported samples that share one time have no rate.
+        let cost = match service.excess_rate {
+            0.0 => "slower".into(),
+            rate => format!(
+                "+{}",
+                Basis {
+                    per: "second",
+                    measure
+                }
+                .rate(rate)
+            ),
+        };
         let shown = comparison
             .causes
             .iter()
             .filter(|it| is_real_growth(it))
             .count();
-        out += &plain(&format!("{name}: +{cost} {when}"));
+        out += &plain(&format!("{name}: {cost} {when}"));
         out += &format!(
             "\n{}\n",
             causes(comparison, measure, shown.min(CAUSES_EACH))

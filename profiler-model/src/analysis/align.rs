@@ -1,5 +1,6 @@
 //! Finds a function again in another build, whose folder has another name or whose lines have shifted.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
@@ -11,9 +12,11 @@ use crate::{Language, Location, LocationId, Profile, Tables};
 /// The most parts at the end of two paths that are compared.
 const PATH_DEPTH: usize = 8;
 /// A closure that starts further away is another.
-const MAX_SHIFT: u32 = 500;
-/// The most closures of one name in one file that are paired.
-const MAX_CLOSURES: usize = 256;
+const MAX_SHIFT: i64 = 500;
+/// The most distinct shifts in one file.
+const MAX_SHIFTS: usize = 8;
+/// The most closures of one name in one file that have a say in a shift.
+const MAX_CLOSURES: usize = 32;
 
 /// From the base's to the new side's.
 #[derive(Default)]
@@ -25,7 +28,7 @@ struct Moves {
 
 /// Gives the functions of `base` the [identity](super::Identity) that they have in `new`.
 ///
-/// Only what one side has and the other lacks is paired, so two runs of one build stay as they are.
+/// Only a file or module that one side has and the other lacks is paired with another.
 pub fn align(base: &mut Profile, new: &Profile) {
     let moves = {
         let sides = [&*base, new].map(|it| Functions::new(it, &Ownership::default(), false));
@@ -159,7 +162,8 @@ fn pair_origins<'a>(rows: &[Vec<Row<'a>>; 2]) -> BTreeMap<&'a str, &'a str> {
     pairs
 }
 
-/// Largest first, each with the nearest of the new side that has at least half its share.
+/// Lines that are added or removed shift all closures below them alike. So it takes the shift that
+/// brings most of the samples together, and then the best one for those that are left.
 fn pair_closures(
     rows: &[Vec<Row<'_>>; 2],
     totals: [f64; 2],
@@ -176,31 +180,51 @@ fn pair_closures(
     let mut moves = FxHashMap::default();
     for mut sides in groups.into_values() {
         let line = |row: &Row<'_>| row.function.start_line;
-        let lines =
-            (sides.each_ref()).map(|it| BTreeSet::from_iter(it.iter().map(|row| line(row))));
-        for (side, rows) in sides.iter_mut().enumerate() {
-            rows.retain(|row| !lines[1 - side].contains(&line(row)));
-            rows.sort_by_key(|row| std::cmp::Reverse(row.total));
-            rows.truncate(MAX_CLOSURES);
-        }
-        let [base, mut new] = sides;
-        // Lines that are added or removed leave the order as it was.
-        let in_order = base.len() == new.len();
-        let ranks = BTreeSet::from_iter(base.iter().map(|row| line(row)));
-        let targets = Vec::from_iter(BTreeSet::from_iter(new.iter().map(|row| line(row))));
-        for row in base {
-            let in_place = in_order.then(|| targets[ranks.range(..line(row)).count()]);
-            let distance = |other: &Row<'_>| line(other).abs_diff(line(row));
-            let fitting = (0..new.len()).filter(|&at| {
-                distance(new[at]) <= MAX_SHIFT
-                    && 2.0 * new[at].total as f64 / totals[1] >= row.total as f64 / totals[0]
+        let all = sides[0].clone();
+        let mut targets = BTreeMap::new();
+        sides
+            .iter_mut()
+            .for_each(|rows| rows.sort_by_key(|row| Reverse(row.total)));
+        for _ in 0..MAX_SHIFTS {
+            let mut scores = BTreeMap::<i64, f64>::new();
+            for base in sides[0].iter().take(MAX_CLOSURES) {
+                for new in sides[1].iter().take(MAX_CLOSURES) {
+                    let common = (base.total as f64 / totals[0]).min(new.total as f64 / totals[1]);
+                    let shift = i64::from(line(new)) - i64::from(line(base));
+                    // The root gives small closures a say: one that has grown must not attract another.
+                    *scores.entry(shift).or_default() += common.powf(0.25);
+                }
+            }
+            scores.retain(|shift, _| shift.abs() <= MAX_SHIFT);
+            let scores = scores.into_iter();
+            let best = scores.max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.abs().cmp(&a.0.abs())));
+            let Some((shift, _)) = best else {
+                break;
+            };
+            let mut free = BTreeSet::from_iter(sides[1].iter().map(|row| line(row)));
+            sides[0].retain(|row| {
+                let target = u32::try_from(i64::from(line(row)) + shift).ok();
+                let target = target.filter(|target| free.remove(target));
+                targets.extend(target.map(|target| (line(row), target)));
+                target.is_none()
             });
-            let best =
-                fitting.min_by_key(|&at| (Some(line(new[at])) != in_place, distance(new[at])));
-            if let Some(at) = best {
+            sides[1].retain(|row| free.contains(&line(row)));
+        }
+        let taken = BTreeSet::from_iter(targets.values().copied());
+        for row in all {
+            // One that is gone must not pass for the closure that now has its line.
+            let kept = if taken.contains(&line(row)) {
+                0
+            } else {
+                line(row)
+            };
+            let target = targets.get(&line(row)).copied().unwrap_or(kept);
+            if target != line(row) {
                 let function = &row.function;
-                let key = (function.name.to_string(), function.origin.into(), line(row));
-                moves.insert(key, line(new.swap_remove(at)));
+                moves.insert(
+                    (function.name.to_string(), function.origin.into(), line(row)),
+                    target,
+                );
             }
         }
     }

@@ -20,6 +20,8 @@ const MOST: f64 = 0.8;
 const NOTICEABLE: f64 = 0.05;
 /// Functions with this many samples have an equal say in how the rest changed.
 const FULL_VOTE: f64 = 100.0;
+/// A side that should have had this many samples of a function, and has none, lacks it.
+const MISSED: f64 = 8.0;
 
 pub(super) struct Found {
     pub function: usize,
@@ -27,6 +29,8 @@ pub(super) struct Found {
     pub excess: f64,
     pub verdict: Verdict,
     pub is_even: bool,
+    /// Whether it had next to nothing on the other side.
+    pub is_new: bool,
     /// The function that calls it.
     pub parent: Option<usize>,
     /// A place.
@@ -149,7 +153,23 @@ impl<'a> Search<'a> {
     fn calibrate(&mut self) {
         let groups = self.test.groups;
         let mut leaves = FxHashMap::<_, [f64; 2]>::default();
+        // What a new function calls says nothing of the rest, though the rest calls it too.
+        let mut sides = FxHashMap::<_, [f64; 2]>::default();
         for path in &self.paths {
+            let at = usize::from(path.side == self.to);
+            let samples = path.amount as f64 / groups[at].total * groups[at].samples;
+            (self.functions(path).into_iter())
+                .for_each(|it| sides.entry(it).or_default()[at] += samples);
+        }
+        let is_one_sided = |function: &usize| {
+            let [before, after] = sides[function];
+            let expected =
+                |at: usize, count: f64| count / groups[at].samples * groups[1 - at].samples;
+            before == 0.0 && expected(1, after) >= MISSED
+                || after == 0.0 && expected(0, before) >= MISSED
+        };
+        let common = self.paths.iter();
+        for path in common.filter(|path| !self.functions(path).iter().any(is_one_sided)) {
             let own = leaves.entry(self.index.function_of(path.places[0]));
             own.or_default()[usize::from(path.side == self.to)] += path.amount as f64;
         }
@@ -374,13 +394,18 @@ impl<'a> Search<'a> {
         }
 
         let found = self.describe(function);
-        let is_it = |&place: &usize| index.function_of(place) == function;
+        self.take_out(function);
+        Some(found)
+    }
+
+    /// Leaves the stacks that hold the function out of all that follows.
+    pub fn take_out(&mut self, function: usize) {
+        let is_it = |&place: &usize| self.index.function_of(place) == function;
         let taken = self
             .paths
             .extract_if(.., |path| path.places.iter().any(is_it));
         (Vec::from_iter(taken).into_iter()).for_each(|path| self.count(path, -1.0));
         self.amounts.remove(&function);
-        Some(found)
     }
 
     fn describe(&self, function: usize) -> Found {
@@ -412,6 +437,7 @@ impl<'a> Search<'a> {
             excess: excess * self.to_new_scale() * if self.to == 1 { 1.0 } else { -1.0 },
             verdict: Verdict::Real,
             is_even: false,
+            is_new: self.purity(function) >= MOST,
             parent: most(self.around(function, |_, above, _| other(above))),
             caller: lines.first().map(|it| it.0),
             callee: callee.filter(|&it| {

@@ -59,7 +59,7 @@ impl Per {
 #[non_exhaustive]
 pub enum Verdict {
     Real,
-    /// Real, but a function with the same caller changed by as much the other way.
+    /// Real, but it is a new function's, whose caller has lost as much elsewhere.
     Moved,
     Noise,
     /// A far larger change would not have shown either.
@@ -164,7 +164,9 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
         let search = |to| Search::new(&index, stratum, to, criteria, false_alarms);
         let (mut growth, mut saving) = (search(1), search(0));
         let (mut grown, mut saved) = (growth.real(CAUSES[0]), saving.real(CAUSES[1]));
-        find_moves(&mut grown, &mut saved);
+        if grown.iter().any(|it| it.is_new) {
+            find_moves(&mut grown, &mut saved, search(0));
+        }
         let mut verdict = growth.sensitivity();
         if criteria.even_growth && growth.is_even(&grown) {
             verdict = Verdict::Real;
@@ -189,25 +191,29 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
     comparison
 }
 
-/// A function that was renamed, or is no longer inlined, is new and has cost nothing.
-fn find_moves(grown: &mut [Found], saved: &mut [Found]) {
-    let totals = |list: &[Found], parent| -> f64 {
-        let siblings = list.iter().filter(|it| it.is_near(parent));
-        siblings.map(|it| it.excess.abs()).sum()
-    };
-    let parents = Vec::from_iter(grown.iter().filter_map(|it| it.parent));
-    for parent in parents {
-        let (more, less) = (totals(grown, parent), totals(saved, parent));
-        let mark = |list: &mut [Found]| {
-            let siblings = list.iter_mut().filter(|it| it.is_near(parent));
-            siblings.for_each(|it| it.verdict = Verdict::Moved);
-        };
-        if less >= MOVED * more {
-            mark(grown);
-            if more >= MOVED * less {
-                mark(saved);
+/// A function that was renamed, split off or is no longer inlined is new and has cost nothing. Apart
+/// from it, its caller or that one's other callees have then lost as much. `rest` looks for savings.
+fn find_moves(grown: &mut [Found], saved: &mut [Found], mut rest: Search<'_>) {
+    let mut new = Vec::from_iter(grown.iter_mut().filter(|it| it.is_new));
+    new.iter().for_each(|it| rest.take_out(it.function));
+    let lost = rest.real(CAUSES[1]);
+    for parent in Vec::from_iter(new.iter().filter_map(|it| it.parent)) {
+        let size = |it: &Found| {
+            if it.is_near(parent) {
+                it.excess.abs()
+            } else {
+                0.0
             }
+        };
+        let more: f64 = new.iter().map(|it| size(it)).sum();
+        let less: f64 = lost.iter().map(size).sum();
+        if less < MOVED * more {
+            continue;
         }
+        let givers = saved.iter_mut().filter(|_| more >= MOVED * less);
+        let both = new.iter_mut().map(|it| &mut **it).chain(givers);
+        both.filter(|it| it.is_near(parent))
+            .for_each(|it| it.verdict = Verdict::Moved);
     }
 }
 
