@@ -81,3 +81,29 @@ fn each_mapping_gets_a_verdict() {
         "{bare}"
     );
 }
+
+#[test]
+fn advice_is_given_once_for_all_the_files_that_it_mends() {
+    needs_root!();
+    let stripped = |file, name, flags: &[&str]| {
+        Build::of(file)
+            .named(name)
+            .flags(&["-s"])
+            .flags(flags)
+            .finish()
+    };
+    let mut command = cmd!(stripped("basic.c", "first", &[]), "1");
+    command.env(
+        "LD_PRELOAD",
+        stripped("basic.c", "second.so", &["-shared", "-fPIC"]),
+    );
+    let process = Process::gated(command);
+    let mut doctor = cmd!(pilotlight(), "doctor", "--pid", process.pid());
+    doctor.env_remove("DEBUGINFOD_URLS");
+    let report = run(doctor);
+    let parts = Vec::from_iter(report.split("DEBUGINFOD_URLS"));
+    assert!(
+        matches!(parts[..], [_, files] if files.contains("first") && files.contains("second.so")),
+        "{report}"
+    );
+}

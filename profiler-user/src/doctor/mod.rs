@@ -20,7 +20,8 @@ pub enum Verdict {
 pub struct Finding {
     pub verdict: Verdict,
     pub subject: String,
-    /// What was found and, unless it is fine, what to change. It may have several lines.
+    /// What was found and, unless it is fine, what to change. It may have several lines. What
+    /// would mend several mappings of a process is in one finding after them, called `advice`.
     pub text: String,
 }
 

@@ -1,5 +1,7 @@
 //! Says, for each executable mapping of a process, whether it can be unwound and named.
 
+use std::collections::{BTreeMap, HashMap};
+
 use anyhow::{Context, Result};
 
 use super::{Finding, Verdict};
@@ -9,13 +11,36 @@ use crate::kernel::bpf::Prober;
 use crate::pipeline::binaries::{BinaryFile, Lease, open};
 use crate::pipeline::generated;
 use crate::pipeline::options::Options;
-use crate::process::{Mapping, Process, procfs};
+use crate::process::{MappedFile, Mapping, Process, procfs};
 use crate::runtimes::{self, Candidate, Caveat};
 
 /// Below this share of code with unwind rows, stacks will often end early.
 const GOOD_COVERAGE: f64 = 0.8;
 /// Where the kernel's own half of the address space starts. It may show a page of its own there.
 const KERNEL_START: u64 = 1 << 63;
+
+const INSTALL_SYMBOLS: &str =
+    "to name their functions, install the debug packages of these files or set DEBUGINFOD_URLS";
+const GRANT_CAPABILITY: &str =
+    "if these files have been deleted or replaced, opening them takes CAP_CHECKPOINT_RESTORE";
+
+/// Each remedy, and the names of the files that it would mend.
+#[derive(Default)]
+struct Advice(BTreeMap<&'static str, Vec<String>>);
+
+impl Advice {
+    fn add(&mut self, remedy: &'static str, file: &MappedFile) {
+        let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+        self.0.entry(remedy).or_default().push(name.into());
+    }
+
+    fn findings(self) -> impl Iterator<Item = Finding> {
+        (self.0.into_iter()).map(|(remedy, files)| {
+            let text = format!("{remedy}:\n{}", files.join(", "));
+            Finding::new(Verdict::Limited, "advice", text)
+        })
+    }
+}
 
 pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Vec<Finding>> {
     let process = procfs::read(pid).with_context(|| format!("cannot read /proc/{pid}/maps"))?;
@@ -25,18 +50,33 @@ pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Ve
         .unwrap_or("a kernel thread, with kernel frames only");
     let mut findings = vec![Finding::new(Verdict::Fine, format!("process {pid}"), name)];
     let mut symbolizer = options.symbolizer();
-    let mut unfiled = Vec::new();
+    let (mut unfiled, mut advice) = (Vec::new(), Advice::default());
+    // A file's code may lie in several mappings.
+    let mut is_binary = HashMap::new();
     for mapping in process
         .space
         .iter()
         .filter(|mapping| mapping.addresses.start < KERNEL_START)
     {
-        match examine_mapping(&process, mapping, prober, &mut symbolizer, options) {
-            Some(finding) => findings.push(finding),
-            None => unfiled.push(mapping),
+        let examine = || {
+            examine_mapping(
+                &process,
+                mapping,
+                prober,
+                &mut symbolizer,
+                options,
+                &mut advice,
+            )
+            .map(|finding| findings.push(finding))
+            .is_some()
+        };
+        let file = mapping.file().map(|file| (&file.path, file.inode));
+        if !*is_binary.entry(file).or_insert_with(examine) {
+            unfiled.push(mapping);
         }
     }
     findings.extend(examine_generated(pid, &unfiled));
+    findings.extend(advice.findings());
     Ok(findings)
 }
 
@@ -65,24 +105,28 @@ fn examine_mapping(
     prober: &Prober,
     symbolizer: &mut Symbolizer,
     options: &Options,
+    advice: &mut Advice,
 ) -> Option<Finding> {
     let mapped = mapping.file()?;
     let subject = mapped.path.to_string_lossy();
     let binary_file = open::open(process, mapping, mapped, None, prober)
         .map(|file| BinaryFile::read(file, Lease::default()));
     let Some(object) = binary_file.as_ref().and_then(BinaryFile::object) else {
-        let text = "unwind: no, and names: none, since the file cannot be opened. \
-                    A deleted library takes CAP_CHECKPOINT_RESTORE";
+        advice.add(GRANT_CAPABILITY, mapped);
+        let text = "unwind: no, and names: none, since the file cannot be opened";
         return Some(Finding::new(Verdict::Limited, subject, text));
     };
     let (unwinds, how) = unwinding(&object, options)?;
     let naming = symbolizer.describe(&object);
+    if naming.needs_debug_file() && !mapped.is_vdso() {
+        advice.add(INSTALL_SYMBOLS, mapped);
+    }
     let verdict = if unwinds && naming.is_complete() {
         Verdict::Fine
     } else {
         Verdict::Limited
     };
-    let text = format!("unwind: {how}\nnames: {naming}");
+    let text = format!("unwind: {how}\nnames: {naming:#}");
     Some(
         match Candidate::new(object.file).and_then(|binary| runtimes::detect(&binary)) {
             None => Finding::new(verdict, subject, text),

@@ -35,6 +35,14 @@ impl Naming {
         }
     }
 
+    /// Whether its own functions have no names until there is a debug file.
+    pub(crate) fn needs_debug_file(&self) -> bool {
+        match self {
+            Self::Reduced { to, .. } => to.needs_debug_file(),
+            _ => matches!(self, Self::ExportedOnly | Self::Stripped),
+        }
+    }
+
     pub(super) fn reduced(self, reason: &str) -> Self {
         match self {
             Self::Failed(_) | Self::Reduced { .. } => self,
@@ -53,18 +61,25 @@ impl Naming {
     }
 }
 
+/// The alternate form, `{:#}`, leaves out the advice.
 impl fmt::Display for Naming {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const ADVICE: &str = "install its debug package or set DEBUGINFOD_URLS";
+        let advice = match f.alternate() {
+            true => "",
+            false => "; install its debug package or set DEBUGINFOD_URLS",
+        };
         match self {
             Self::Dwarf => f.write_str("DWARF"),
             Self::DebugFile(path) => write!(f, "separate debug file {path:?}"),
             Self::GoTable => f.write_str("Go function table"),
             Self::SymbolTable => f.write_str("symbol table (no lines)"),
             Self::MiniDebugInfo => f.write_str("MiniDebugInfo (no lines)"),
-            Self::ExportedOnly => write!(f, "exported symbols only; {ADVICE}"),
-            Self::Stripped => write!(f, "no names: the file is stripped; {ADVICE}"),
-            Self::Reduced { to, reason } => write!(f, "{to} ({reason})"),
+            Self::ExportedOnly => write!(f, "exported symbols only{advice}"),
+            Self::Stripped => write!(f, "no names: the file is stripped{advice}"),
+            Self::Reduced { to, reason } => {
+                to.fmt(f)?;
+                write!(f, " ({reason})")
+            }
             Self::Failed(reason) => write!(f, "no names: {reason}"),
         }
     }
