@@ -41,6 +41,7 @@ spec:
             - --state-dir=/var/lib/pilotlight-agent
             - --kubernetes-node=$(NODE)
             - --label=host=$(NODE)
+            - --service-from-env
             - --max-cpu=5
             - --max-memory=384MiB
             - "--http=[::]:4041"

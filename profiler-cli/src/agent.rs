@@ -120,6 +120,12 @@ impl AgentArgs {
         }
     }
 
+    /// With the defaults of `up`.
+    pub fn for_up(mut self) -> Self {
+        self.continuous.service_from_env.get_or_insert(true);
+        self
+    }
+
     pub fn start(self) -> anyhow::Result<Agent> {
         let target = self.target.target().unwrap_or(Target::All);
         let mut options = self.sampling.options(target, self.frequency);

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use clap::builder::BoolishValueParser;
 use profiler_user::{Kubernetes, Options, Rule};
 
 use crate::parse;
@@ -22,6 +23,19 @@ pub struct ContinuousArgs {
     /// 'include SELECTOR', 'exclude SELECTOR' or 'relabel SELECTOR K=V...'. May be repeated
     #[arg(long, value_name = "RULE", help_heading = "Labels and rules")]
     rule: Vec<Rule>,
+    /// Let OTEL_SERVICE_NAME or DD_SERVICE in a process's environment name its service
+    /// [default: true for up]
+    #[arg(
+        long,
+        value_name = "BOOL",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true",
+        value_parser = BoolishValueParser::new(),
+        hide_possible_values = true,
+        help_heading = "Labels and rules"
+    )]
+    pub service_from_env: Option<bool>,
     /// Watch the pods of this Kubernetes node, and label their processes
     #[arg(long, value_name = "NAME", help_heading = "Labels and rules")]
     kubernetes_node: Option<String>,
@@ -47,6 +61,7 @@ impl ContinuousArgs {
         options.max_cpu = self.max_cpu;
         options.max_memory = self.max_memory;
         options.rules = self.rule;
+        options.service_from_env = self.service_from_env.unwrap_or(false);
         if let Some(node) = self.kubernetes_node {
             let url = self.kubernetes_url.or_else(own_cluster);
             options.kubernetes = Some(Kubernetes {

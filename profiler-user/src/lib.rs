@@ -26,9 +26,13 @@ pub use pipeline::monitor::{Monitor, Status};
 pub use pipeline::options::Options;
 #[doc(hidden)]
 pub use pipeline::registered;
+#[doc(hidden)]
+pub use process::environment::fuzz as fuzz_environment;
 pub use process::rules::Rule;
 pub use process::target::Target;
 pub use process::workloads::Kubernetes;
+#[doc(hidden)]
+pub use process::workloads::fuzz_pod;
 pub use profiler::{Profiler, Progress, Summary};
 #[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;

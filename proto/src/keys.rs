@@ -25,6 +25,8 @@ pub const KIND: &str = "pilotlight.kind";
 
 const DOTTED: &[(&str, &str)] = &[
     (label::SERVICE_NAME, "service.name"),
+    (label::SERVICE_VERSION, "service.version"),
+    (label::STAGE, "deployment.environment.name"),
     (label::HOST, "host.name"),
     (label::CONTAINER_ID, "container.id"),
     (label::PROCESS_PID, "process.pid"),
@@ -41,6 +43,48 @@ pub fn for_label(name: &str) -> Cow<'_, str> {
         Some(entry) => entry.1.into(),
         None if name.starts_with("k8s_") => name.replace('_', ".").into(),
         None => name.into(),
+    }
+}
+
+/// Labels, each with what else senders call it, the best first.
+pub type Aliases = &'static [(&'static str, &'static [&'static str])];
+
+/// The semantic conventions renamed this attribute.
+pub const OTLP_ALIASES: Aliases = &[(label::STAGE, &["deployment.environment"])];
+/// Pyroscope's SDKs leave the names of tags to their users.
+pub const PYROSCOPE_ALIASES: Aliases = &[
+    (label::SERVICE_VERSION, &["version"]),
+    (
+        label::STAGE,
+        &[
+            "deployment.environment",
+            "deployment_environment",
+            "environment",
+            "env",
+        ],
+    ),
+];
+
+/// Adds each label that is missing, but is there under another name. That one stays too.
+pub fn add_aliased<'a, K, V>(labels: &mut Vec<(K, V)>, aliases: Aliases)
+where
+    K: AsRef<str> + From<&'a str>,
+    V: AsRef<str> + Clone,
+{
+    for &(name, others) in aliases {
+        let set = || {
+            labels
+                .iter()
+                .filter(|(_, value)| !value.as_ref().is_empty())
+        };
+        let found =
+            (others.iter()).find_map(|&other| set().rfind(|(key, _)| key.as_ref() == other));
+        if let Some((_, value)) = found
+            && !set().any(|(key, _)| label::normalize(key.as_ref()) == name)
+            && labels.len() < crate::MAX_ATTRIBUTES
+        {
+            labels.push((K::from(name), value.clone()));
+        }
     }
 }
 

@@ -15,6 +15,7 @@ pub use decode::{
     decode_within, parse, parse_trusted_within, parse_within,
 };
 pub use encode::{Part, encode, encode_all, split};
+pub use keys::{Aliases, PYROSCOPE_ALIASES, add_aliased};
 pub use opentelemetry_proto::tonic::collector::profiles::v1development::{
     ExportProfilesPartialSuccess as PartialSuccess, ExportProfilesServiceRequest as ExportRequest,
     ExportProfilesServiceResponse as ExportResponse,

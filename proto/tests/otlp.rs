@@ -346,6 +346,39 @@ fn other_senders_spellings_are_accepted() {
 }
 
 #[test]
+fn a_version_and_a_stage_go_by_the_conventions_and_older_names_are_understood() {
+    let mut profile = example();
+    let labels = [(label::SERVICE_VERSION, "2"), (label::STAGE, "test")];
+    profile.set_labels(&labels.map(|(name, value)| (name.into(), value.into())));
+    let mut request = encode(&profile, 1);
+    request.resource_profiles.truncate(1);
+    let attributes = &mut request.resource_profiles[0]
+        .resource
+        .as_mut()
+        .unwrap()
+        .attributes;
+    assert!(attributes.iter().any(|it| it.key == "service.version"));
+    let stage = (attributes.iter_mut()).find(|it| it.key == "deployment.environment.name");
+    stage.unwrap().key = "deployment.environment".into();
+    let profile = decode(&request).unwrap().remove(0);
+    for (name, value) in labels
+        .into_iter()
+        .chain([("deployment_environment", "test")])
+    {
+        assert_eq!(profile.label(&profile.samples[0], name), Some(value));
+    }
+
+    let mut tags = vec![
+        ("env", "a"),
+        ("environment", ""),
+        ("version", "1"),
+        ("service.version", "2"),
+    ];
+    profiler_proto::add_aliased(&mut tags, profiler_proto::PYROSCOPE_ALIASES);
+    assert_eq!(tags[4..], [(label::STAGE, "a")]);
+}
+
+#[test]
 fn what_is_past_a_limit_is_cut_by_the_sender_and_so_accepted() {
     let mut profile = example();
     let function = profile.tables.add_function(&"€".repeat(30_000), "", 0);

@@ -125,15 +125,23 @@ fn a_rule_that_cannot_work_is_refused() {
 }
 
 /// Makes a pod of a Deployment as the controllers and the kubelet would. Returns its container's cgroup.
-fn schedule(api: &ApiServer, namespace: &str, deployment: &str, container_id: &str) -> String {
+fn schedule(
+    api: &ApiServer,
+    namespace: &str,
+    deployment: &str,
+    container_id: &str,
+    mut labels: Value,
+) -> String {
     let (name, pods) = (
         format!("{deployment}-5d9f-x2x"),
         format!("/api/v1/namespaces/{namespace}/pods"),
     );
     let owner = json!({ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{deployment}-5d9f"), "uid": "1", "controller": true });
+    labels["pod-template-hash"] = "5d9f".into();
+    let containers = json!([{ "name": "proxy", "image": "proxy:9" }, { "name": "app", "image": "images.example:5000/app:3.1" }]);
     let pod = json!({
-        "metadata": { "name": name, "labels": { "pod-template-hash": "5d9f" }, "ownerReferences": [owner] },
-        "spec": { "nodeName": "node-1", "containers": [{ "name": "app", "image": "app" }] },
+        "metadata": { "name": name, "labels": labels, "ownerReferences": [owner] },
+        "spec": { "nodeName": "node-1", "containers": containers },
     });
     let succeeded = |(status, answer): (u16, Value)| {
         assert!((200..300).contains(&status), "{answer:#}");
@@ -159,8 +167,8 @@ fn pods_come_from_a_real_api_server_that_accepts_the_manifests() {
     let token = data.path().join("token");
     std::fs::write(&token, api.token_for("pilotlight", "pilotlight-agent")).unwrap();
     let ids = ["1", "2", "3"].map(|digit| digit.repeat(64));
-    let listed = schedule(&api, "default", "web-shop", &ids[0]);
-    let excluded = schedule(&api, "kube-system", "vault", &ids[1]);
+    let listed = schedule(&api, "default", "web-shop", &ids[0], json!({}));
+    let excluded = schedule(&api, "kube-system", "vault", &ids[1], json!({}));
 
     let collector = Collector::start(&data.path().join("data"));
     let rule = r#"exclude {k8s_namespace_name="kube-system"}"#;
@@ -186,16 +194,19 @@ fn pods_come_from_a_real_api_server_that_accepts_the_manifests() {
     // This one comes by the watch, after that has been cut.
     api.restart();
     agent.wait_for_message("watching the pods again");
-    let watched = schedule(&api, "default", "billing", &ids[2]);
+    let labels = json!({ "app.kubernetes.io/version": "4.0", "version": "v4", "tags.datadoghq.com/env": "prod" });
+    let watched = schedule(&api, "default", "billing", &ids[2], labels);
     let mut late = cgroup.admit(cmd!(basic("second").finish(), "600000"), &watched);
     late.release();
-    let selector = r#"{service_name="billing",k8s_container_name="app"}"#;
+    let selector = r#"{service_name="billing",k8s_container_name="app",
+        service_version="4.0",deployment_environment_name="prod"}"#;
     wait_until(|| (collector.query(selector).with("second_inner").total() > 50).then_some(()))
         .unwrap();
     drop(late);
     agent.stop();
     let labels = r#"service_name="web-shop",k8s_workload_name="web-shop",k8s_workload_kind="Deployment",
-        k8s_pod_name="web-shop-5d9f-x2x",k8s_namespace_name="default",k8s_container_name="app""#;
+        k8s_pod_name="web-shop-5d9f-x2x",k8s_namespace_name="default",k8s_container_name="app",
+        service_version="3.1",deployment_environment_name="""#;
     assert_labelled(
         &collector,
         "first",

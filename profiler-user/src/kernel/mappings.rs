@@ -19,7 +19,7 @@ const VDSO: &str = "[vdso]";
 /// The file that the kernel makes up for `MAP_HUGETLB`.
 const HUGE_PAGES: &str = "/anon_hugepage";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Inode {
     pub device: u64,
     pub number: u64,

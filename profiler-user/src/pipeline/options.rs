@@ -33,6 +33,8 @@ pub struct Options {
     /// Added to every process's labels. They replace those of the same name.
     pub labels: Vec<(String, String)>,
     pub rules: Vec<Rule>,
+    /// Lets `OTEL_SERVICE_NAME` and the like, in a process's environment, name its service.
+    pub service_from_env: bool,
     /// Labels the processes of this node's pods.
     pub kubernetes: Option<Kubernetes>,
     /// The share of one CPU above which the rate is lowered.
@@ -70,6 +72,7 @@ impl Options {
             wall_budget: 0.003,
             labels: Vec::new(),
             rules: Vec::new(),
+            service_from_env: false,
             kubernetes: None,
             max_cpu: None,
             max_memory: None,

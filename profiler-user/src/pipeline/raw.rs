@@ -7,8 +7,10 @@ use profiler_unwind::record::{Sample, StackId};
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
+use crate::binary::golang::BuildInfo;
 use crate::pipeline::binaries::Change;
 use crate::pipeline::generated::{Generated, News};
+use crate::process::environment::Declared;
 use crate::process::workloads::Workload;
 use crate::runtimes::{Functions, Runtime, generated_address};
 
@@ -77,6 +79,8 @@ pub(crate) struct RawSample {
     /// And for the thread.
     pub thread_name: Option<Arc<str>>,
     pub workload: Arc<Workload>,
+    pub declared: Option<Arc<Declared>>,
+    pub build: Option<Arc<BuildInfo>>,
     pub user: Option<Arc<RawStack>>,
     pub scripts: Option<Arc<Scripts>>,
     pub generated: Option<Arc<Generated>>,

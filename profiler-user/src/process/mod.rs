@@ -1,5 +1,6 @@
 //! What each process is, and which code it has mapped, at the time of each sample.
 
+pub(crate) mod environment;
 mod memory;
 pub(crate) mod procfs;
 pub(crate) mod rules;
@@ -21,6 +22,8 @@ pub(crate) struct Process {
     pub pid: u32,
     /// The nearest first; zero where unknown. They often outlive it under the same root.
     pub ancestors: [u32; 3],
+    /// It is known to have been forked, and has not called `exec` since.
+    pub is_fork: bool,
     /// An address in the executable.
     pub entry: Option<u64>,
     /// The executable's file name.

@@ -56,10 +56,19 @@ pub(crate) fn status(task: u32) -> Option<Status> {
 
 /// A number in `/proc/PID/stat`. Fields count from 1, as in proc(5), and the name is the second.
 pub(crate) fn stat_field(pid: u32, number: usize) -> Option<u64> {
+    stat_fields(pid, [number]).map(|[value]| value)
+}
+
+/// Several, from one reading.
+pub(crate) fn stat_fields<const N: usize>(pid: u32, numbers: [usize; N]) -> Option<[u64; N]> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-    let mut fields = str::from_utf8(after_name).ok()?.split_whitespace();
-    fields.nth(number - 3)?.parse().ok()
+    let fields = Vec::from_iter(str::from_utf8(after_name).ok()?.split_whitespace());
+    let mut values = [0; N];
+    for (value, number) in values.iter_mut().zip(numbers) {
+        *value = fields.get(number - 3)?.parse().ok()?;
+    }
+    Some(values)
 }
 
 /// The most resident memory that a process has had, in bytes.

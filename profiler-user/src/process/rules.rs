@@ -7,8 +7,11 @@ use anyhow::{Result, bail};
 use profiler_model::{Selector, label};
 
 use crate::host;
+use crate::process::environment::Declared;
 use crate::process::workloads::{self, Workload};
 
+/// The revision of a service's source, under the name that Pyroscope's senders use.
+const GIT_REF: &str = "service_git_ref";
 const FORMS: &str =
     "a rule is `include {SELECTOR}`, `exclude {SELECTOR}` or `relabel {SELECTOR} NAME=VALUE...`";
 
@@ -75,6 +78,15 @@ pub(crate) struct Facts<'a> {
     /// A runtime's name for it.
     pub script: Option<&'a str>,
     pub workload: &'a Workload,
+    pub release: Release<'a>,
+}
+
+/// What a process's environment and its executable say of its service.
+#[derive(Default)]
+pub(crate) struct Release<'a> {
+    pub declared: Option<&'a Declared>,
+    pub built_version: Option<&'a str>,
+    pub revision: Option<&'a str>,
 }
 
 /// The kernel cuts names at 15 bytes, even inside a character.
@@ -173,22 +185,28 @@ impl Rules {
 
     fn plain_labels(&self, facts: &Facts<'_>) -> LabelSet {
         let (pid, name, workload) = (facts.pid.to_string(), task_name(facts.name), facts.workload);
+        let release = &facts.release;
+        let declared =
+            |field: fn(&Declared) -> &Option<String>| field(release.declared?).as_deref();
+        let given = declared(|it| &it.name).or(workload.service.as_deref());
         // Kernel threads have no executable, and number themselves after a slash.
-        let service = workload
-            .service
-            .as_deref()
-            .or(facts.script)
-            .or(facts.executable);
+        let service = given.or(facts.script).or(facts.executable);
+        // What someone has stated comes before what follows from a build.
+        let version = declared(|it| &it.version)
+            .or(workload.version.as_deref())
+            .or(release.built_version)
+            .or(workload.image_version.as_deref());
+        let stage = declared(|it| &it.stage).or(workload.stage.as_deref());
         let own = [
             (label::HOST, Some(self.host.as_str())),
             (label::SERVICE_NAME, service.or(name.split('/').next())),
             (label::PROCESS_PID, Some(&pid)),
             (label::PROCESS_NAME, Some(&name)),
             (label::PROCESS_EXECUTABLE_NAME, facts.executable),
-            (
-                label::PROCESS_SCRIPT,
-                workload.service.as_ref().and(facts.script),
-            ),
+            (label::PROCESS_SCRIPT, given.and(facts.script)),
+            (label::SERVICE_VERSION, version),
+            (label::STAGE, stage),
+            (GIT_REF, release.revision),
         ];
         let own = own
             .into_iter()
@@ -237,6 +255,7 @@ mod tests {
             executable: Some(executable),
             script: None,
             workload: &Workload::default(),
+            release: Release::default(),
         })
     }
 

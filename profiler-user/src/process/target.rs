@@ -18,6 +18,8 @@ pub enum Target {
     All,
     /// These processes and their descendants, present and future.
     Pids(Vec<u32>),
+    /// This process, and only those descendants that start from now on.
+    Process(u32),
     /// The tasks in this cgroup v2 folder and below it.
     Cgroup(PathBuf),
     /// Whatever [`Profiler::include`](crate::Profiler::include) is given, and its descendants.
@@ -34,6 +36,7 @@ impl Target {
                 pids.iter().try_for_each(|&pid| check_pid(pid))?;
                 Filter::Processes
             }
+            Self::Process(pid) => check_pid(*pid).map(|()| Filter::Processes)?,
             Self::Cgroup(path) => Filter::Cgroup(cgroup_id(path)?),
         })
     }
@@ -44,6 +47,10 @@ impl Target {
             (Self::All, _) => procfs::pids().collect(),
             (Self::Cgroup(path), _) => cgroup_members(path),
             (Self::Pids(roots), Some(selection)) => select_trees(roots, selection),
+            (Self::Process(pid), Some(selection)) => {
+                selection.set(*pid, selected::YES);
+                vec![*pid]
+            }
             _ => Vec::new(),
         }
     }

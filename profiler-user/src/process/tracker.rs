@@ -46,6 +46,7 @@ impl Tracker {
                     self.insert(Process {
                         pid,
                         ancestors,
+                        is_fork: true,
                         ..copy.clone()
                     });
                 }

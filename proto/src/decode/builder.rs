@@ -127,6 +127,7 @@ impl<'a> Builder<'a> {
             self.dictionary.charge(key.len())?;
             labels.push((key, self.dictionary.text(value)?));
         }
+        keys::add_aliased(&mut labels, keys::OTLP_ALIASES);
         let id = self.profile.tables.add_labels(labels);
         self.settle().map(|()| id)
     }

@@ -4,6 +4,7 @@
 //! The file is untrusted and may shrink, so it is read through a small cache and never mapped.
 
 mod arch;
+mod build;
 mod cache;
 mod frames;
 mod module;
@@ -17,8 +18,15 @@ use std::ops::Range;
 use profiler_unwind::arch::Rule;
 
 use crate::binary::elf::Elf;
+pub(crate) use build::BuildInfo;
 pub(crate) use release::{Doubt, doubt};
 pub(crate) use table::GoTable;
+
+/// Reads any bytes as the section `.go.buildinfo`.
+#[doc(hidden)]
+pub fn fuzz_build_info(bytes: &[u8]) {
+    BuildInfo::parse(bytes);
+}
 
 /// Reads any bytes as a Go program, and returns how many rows and names it found.
 #[doc(hidden)]

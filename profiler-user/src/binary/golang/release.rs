@@ -8,9 +8,9 @@ use crate::binary::source::Source;
 
 /// The minor versions whose layouts are known.
 const KNOWN: RangeInclusive<u32> = 18..=27;
-const MAGIC: &[u8] = b"\xff Go buildinf:";
+pub(super) const MAGIC: &[u8] = b"\xff Go buildinf:";
 /// A flag: the version follows the header, after its length. Before Go 1.18 a pointer leads to it.
-const INLINE_VERSION: u8 = 2;
+pub(super) const INLINE_VERSION: u8 = 2;
 
 /// Why a Go program's frames are not all that they should be.
 #[derive(Debug, PartialEq, Eq)]

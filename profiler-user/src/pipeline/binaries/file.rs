@@ -12,6 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::open::Opened;
 use crate::binary::elf::Elf;
+use crate::binary::golang::BuildInfo;
 use crate::binary::symbols::ObjectRef;
 use crate::runtimes::{Caveat, Runtime};
 
@@ -37,6 +38,7 @@ pub(crate) struct BinaryFile {
     pub held: Option<Held>,
     pub runtime: Option<Arc<dyn Runtime>>,
     pub caveat: Option<Arc<Caveat>>,
+    pub build: Option<Arc<BuildInfo>>,
 }
 
 pub(crate) struct Held {
@@ -63,6 +65,7 @@ impl BinaryFile {
             held: None,
             runtime: None,
             caveat: None,
+            build: None,
         }
     }
 
@@ -73,7 +76,9 @@ impl BinaryFile {
             path,
             root,
         } = opened;
-        let build_id = Elf::parse(&file).and_then(|elf| elf.build_id);
+        let elf = Elf::parse(&file);
+        let build = elf.as_ref().and_then(|elf| BuildInfo::read(&file, elf));
+        let build_id = elf.and_then(|elf| elf.build_id);
         let identity = stamp(&file)
             .and_then(|stamp| Ok((stamp, content(&file, stamp.0, build_id.as_deref(), key)?)));
         let held = identity.ok().map(|(stamp, content)| {
@@ -92,6 +97,7 @@ impl BinaryFile {
             held,
             runtime: None,
             caveat: None,
+            build: build.map(Arc::new),
         }
     }
 

@@ -5,14 +5,24 @@ use std::sync::Arc;
 use profiler_model::{LabelsId, Tables, label};
 use rustc_hash::FxHashMap;
 
+use crate::binary::golang::BuildInfo;
 use crate::pipeline::raw::RawSample;
 use crate::pipeline::wall;
-use crate::process::rules::{Facts, Rules, task_name};
+use crate::process::environment::Declared;
+use crate::process::rules::{Facts, Release, Rules, task_name};
 use crate::process::workloads::Workload;
 
 type Name = [u8; 16];
-/// A PID, then the names of the process, its executable and its service, and its workload.
-type ProcessKey = (u32, Name, Option<Arc<str>>, Option<Arc<str>>, Arc<Workload>);
+/// A PID, then the names of the process, its executable and its service, its workload and its release.
+type ProcessKey = (
+    u32,
+    Name,
+    Option<Arc<str>>,
+    Option<Arc<str>>,
+    Arc<Workload>,
+    Option<Arc<Declared>>,
+    Option<Arc<BuildInfo>>,
+);
 
 /// A thread's ID, its names in the kernel and in its language, its CPU and its state.
 type ThreadKey = (u32, Name, Option<Arc<str>>, u32, u32);
@@ -46,6 +56,8 @@ impl Labels {
             raw.executable.clone(),
             raw.service.clone(),
             raw.workload.clone(),
+            raw.declared.clone(),
+            raw.build.clone(),
         );
         *self.processes.entry(key).or_insert_with(|| {
             tables.add_labels(self.rules.labels(&Facts {
@@ -54,6 +66,11 @@ impl Labels {
                 executable: raw.executable.as_deref(),
                 script: raw.service.as_deref(),
                 workload: &raw.workload,
+                release: Release {
+                    declared: raw.declared.as_deref(),
+                    built_version: raw.build.as_ref().map(|it| &*it.version),
+                    revision: raw.build.as_ref().and_then(|it| it.revision.as_deref()),
+                },
             }))
         })
     }

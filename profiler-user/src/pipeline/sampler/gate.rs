@@ -8,7 +8,7 @@ use profiler_unwind::kernel::verdict;
 use profiler_unwind::record::Sample;
 
 use crate::kernel::bpf::Verdicts;
-use crate::process::rules::{Facts, Rules};
+use crate::process::rules::{Facts, Release, Rules};
 use crate::process::workloads::Workload;
 
 /// The kernel asks again after this many nanoseconds, since a pod's labels can come late.
@@ -61,6 +61,7 @@ impl Gate {
             executable,
             script: None,
             workload,
+            release: Release::default(),
         };
         if self.rules.includes(&facts) {
             self.verdicts.set(sample.identity, verdict::INCLUDED);

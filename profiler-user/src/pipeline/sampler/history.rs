@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use rustc_hash::FxHashMap;
+
 use crate::kernel::bpf::Selection;
 use crate::kernel::perf::Cpus;
 use crate::pipeline::generated::News;
@@ -12,6 +14,8 @@ pub(super) struct History {
     tracker: Tracker,
     /// In order of time, and all later than the last sample.
     events: VecDeque<(u64, Event)>,
+    /// By PID, the time of the last fork or `exec` among them.
+    last_starts: FxHashMap<u32, u64>,
     replayed_until: u64,
     selection: Option<Selection>,
     /// Since the last [`Self::report`].
@@ -26,6 +30,7 @@ impl History {
         Self {
             tracker: Tracker::default(),
             events: VecDeque::new(),
+            last_starts: FxHashMap::default(),
             replayed_until: 0,
             selection,
             remaps: Vec::new(),
@@ -40,6 +45,11 @@ impl History {
         let mut events = Vec::from(std::mem::take(&mut self.events));
         cpus.read_events(now, &mut events);
         events.sort_by_key(|(time, _)| *time);
+        let starts = events.iter().filter_map(|(time, event)| match event {
+            Event::Fork { pid, .. } | Event::Exec { pid } => Some((*pid, *time)),
+            _ => None,
+        });
+        self.last_starts = starts.collect();
         self.events = events.into();
     }
 
@@ -81,6 +91,17 @@ impl History {
     pub fn forget_all(&mut self) {
         self.has_gaps = true;
         self.tracker = Tracker::default();
+    }
+
+    /// Whether its PID has passed to another program, or another process, since the last sample.
+    pub fn is_replaced_later(&self, process: u32) -> bool {
+        let last = self.last_starts.get(&process);
+        last.is_some_and(|&time| time > self.replayed_until)
+    }
+
+    /// Like [`Self::process`], but it reads nothing.
+    pub fn known(&self, pid: u32) -> Option<&Process> {
+        self.tracker.get(pid)
     }
 
     /// `code` is an address that the process is known to run.

@@ -87,12 +87,15 @@ impl Joiner {
             rest,
             process: process.cloned().unwrap_or_else(unknown),
         });
+        (known.environments).learn(&sample, self.round, &known.history);
         let raw = RawSample {
             sample,
             executable,
             service: None,
             thread_name: None,
             workload,
+            declared: None,
+            build: None,
             user,
             scripts: None,
             generated: None,

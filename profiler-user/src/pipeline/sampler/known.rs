@@ -1,5 +1,6 @@
 //! What the stages draw on.
 
+use super::environments::Environments;
 use super::history::History;
 use super::instances::Instances;
 use super::stacks::Stacks;
@@ -10,6 +11,7 @@ use crate::pipeline::binaries::Binaries;
 pub(super) struct Known {
     pub stacks: Stacks,
     pub history: History,
+    pub environments: Environments,
     pub instances: Instances,
     pub binaries: Binaries,
     pub hints: Hints,

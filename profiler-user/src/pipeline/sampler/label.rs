@@ -1,4 +1,4 @@
-//! Asks a stack's runtime what its service and its thread are called.
+//! Gives a sample what its runtime calls its service and its thread, and its service's version.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -6,6 +6,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use profiler_unwind::frame::BinaryId;
 
+use super::builds::Builds;
 use super::known::Known;
 use super::thread_names::ThreadNames;
 use crate::pipeline::raw::RawSample;
@@ -17,6 +18,7 @@ pub(super) struct Labeller {
     /// By process image and name: a server's workers rename themselves after they start.
     services: LruCache<(u64, [u8; 16]), Option<Arc<str>>>,
     pub threads: ThreadNames,
+    pub builds: Builds,
 }
 
 impl Labeller {
@@ -26,6 +28,7 @@ impl Labeller {
         Self {
             services,
             threads: ThreadNames::new(),
+            builds: Builds::new(),
         }
     }
 
@@ -33,6 +36,7 @@ impl Labeller {
     pub fn label(&mut self, samples: &mut [RawSample], now: u64, known: &mut Known) {
         let key = |raw: &RawSample| (raw.sample.image, raw.sample.process_name);
         for raw in &*samples {
+            self.builds.learn(raw);
             let Some(binary) = runtime_of(raw, known) else {
                 continue;
             };
@@ -47,6 +51,8 @@ impl Labeller {
         }
         for raw in samples {
             raw.service = self.services.get(&key(raw)).cloned().flatten();
+            raw.declared = known.environments.get(&raw.sample);
+            raw.build = self.builds.get(raw);
             raw.thread_name = self.threads.get(&raw.sample);
         }
     }

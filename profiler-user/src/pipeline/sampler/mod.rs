@@ -2,8 +2,10 @@
 //!
 //! It never waits for a binary to be read or a frame to be named.
 
+mod builds;
 mod claims;
 mod copy;
+mod environments;
 mod finish;
 mod gate;
 mod history;
@@ -30,6 +32,7 @@ use anyhow::Result;
 use profiler_unwind::kernel::{Counters, counters};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use self::environments::Environments;
 use self::gate::Gate;
 use self::history::History;
 use self::inbox::Inbox;
@@ -138,6 +141,7 @@ impl Sampler {
         let mut known = Known {
             stacks: Stacks::default(),
             history: History::new(loaded.selection.clone()),
+            environments: Environments::new(options.service_from_env),
             instances: Instances::new(loaded.instances),
             binaries,
             hints: loaded.hints,

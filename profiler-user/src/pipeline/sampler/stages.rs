@@ -2,11 +2,11 @@
 //!
 //! | Stage | Adds | In |
 //! |---|---|---|
-//! | Join | Its stacks, process and workload. The rules may turn it away | [`join`](super::join) |
+//! | Join | Its stacks, process and workload. A new process's environment is read. The rules may turn it away | [`join`](super::join) |
 //! | Weigh | What it stands for | [`Weights`], [`Wall`] |
 //! | Read scripts | The names of its interpreted frames, while they can be read | [`scripts`] |
 //! | Finish | The frames that the kernel could not walk. It may wait here for a binary | [`finish`](super::finish) |
-//! | Label | The names that a runtime has for its service and thread | [`label`](super::label) |
+//! | Label | The names that a runtime has for its service and thread; the service's version | [`label`](super::label) |
 
 use profiler_unwind::record::{Sample, state};
 
@@ -144,6 +144,7 @@ impl Stages {
         known.binaries.trim();
         self.collect_changes(batch);
         for change in &batch.after {
+            self.labeller.builds.apply(change);
             if let Change::Removed(id) = change {
                 self.known.instances.remove_runtime(*id);
             }
@@ -155,6 +156,7 @@ impl Stages {
             match &change {
                 Change::Removed(_) => self.removed.push(change),
                 Change::Added(id, file) => {
+                    self.labeller.builds.apply(&change);
                     if let Some(runtime) = &file.runtime {
                         self.known.instances.add_runtime(*id, runtime);
                     }

@@ -4,6 +4,7 @@
 //! Cgroup v1 is read from `/proc`.
 
 mod cgroup;
+mod image;
 mod kubernetes;
 mod pods;
 
@@ -18,6 +19,7 @@ use rustc_hash::FxBuildHasher;
 
 use self::cgroup::Cgroup;
 pub use self::kubernetes::Kubernetes;
+pub use self::pods::fuzz as fuzz_pod;
 use self::pods::{Pod, Pods};
 
 pub(crate) const CGROUP_LABELS: [&str; 2] = [label::SYSTEMD_UNIT, label::CONTAINER_ID];
@@ -37,6 +39,11 @@ pub(crate) struct Workload {
     pub labels: Vec<(&'static str, String)>,
     /// The default name for the services of its processes.
     pub service: Option<String>,
+    /// From its pod's labels, like `stage`.
+    pub version: Option<String>,
+    pub stage: Option<String>,
+    /// Its container's image tag.
+    pub image_version: Option<String>,
     /// It is in a pod that the watch has not reported.
     pub awaits_pod: bool,
 }
@@ -138,11 +145,10 @@ impl Known {
         let (cgroup, pod) = (&self.cgroup, self.pod.as_deref());
         let values = [&cgroup.unit, &cgroup.container_id];
         let mut labels = Vec::from_iter(CGROUP_LABELS.into_iter().zip(values.map(String::clone)));
+        let container = pod.and_then(|pod| pod.containers.get(&cgroup.container_id));
         if let Some(pod) = pod {
             let values = [&pod.name, &pod.namespace, &pod.workload, &pod.workload_kind];
-            let values = values
-                .into_iter()
-                .chain(pod.containers.get(&cgroup.container_id));
+            let values = values.into_iter().chain(container.map(|it| &it.name));
             labels.extend(POD_LABELS.into_iter().zip(values.cloned()));
         }
         labels.retain(|(_, value)| !value.is_empty());
@@ -150,6 +156,9 @@ impl Known {
         Workload {
             labels,
             service: pod.map(|pod| &*pod.workload).or(unit).map(String::from),
+            version: pod.and_then(|pod| pod.version.clone()),
+            stage: pod.and_then(|pod| pod.stage.clone()),
+            image_version: container.and_then(|it| it.version.clone()),
             awaits_pod: pod.is_none() && !cgroup.pod_uid.is_empty(),
         }
     }

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use serde::Deserialize;
 
+use super::image;
+
 /// A pod's last samples come after it has been deleted.
 const KEPT_AFTER_DELETION: Duration = Duration::from_secs(60);
 
@@ -14,6 +16,7 @@ const KEPT_AFTER_DELETION: Duration = Duration::from_secs(60);
 #[serde(default)]
 pub(super) struct Object {
     pub metadata: Metadata,
+    spec: PodSpec,
     status: PodStatus,
 }
 
@@ -37,6 +40,13 @@ struct Marks {
     /// The id by which the kubelet knows a static pod.
     #[serde(rename = "kubernetes.io/config.mirror")]
     mirrored: Option<String>,
+    #[serde(rename = "app.kubernetes.io/version")]
+    app_version: String,
+    #[serde(rename = "tags.datadoghq.com/version")]
+    datadog_version: String,
+    version: String,
+    #[serde(rename = "tags.datadoghq.com/env")]
+    datadog_stage: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,6 +55,14 @@ struct Owner {
     kind: String,
     name: String,
     controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PodSpec {
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    ephemeral_containers: Vec<Container>,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,6 +80,15 @@ struct Container {
     /// `RUNTIME://ID`
     #[serde(rename = "containerID")]
     id: String,
+    /// A status may give any of the tags that the image has on this node, so the spec's is used.
+    image: String,
+}
+
+/// A container that has been started.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Started {
+    pub name: String,
+    pub version: Option<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -70,8 +97,10 @@ pub(super) struct Pod {
     pub namespace: String,
     pub workload: String,
     pub workload_kind: String,
-    /// Names by id.
-    pub containers: HashMap<String, String>,
+    pub version: Option<String>,
+    pub stage: Option<String>,
+    /// By id.
+    pub containers: HashMap<String, Started>,
 }
 
 impl Metadata {
@@ -111,22 +140,57 @@ pub(super) struct Pods {
 }
 
 impl Pods {
-    pub fn insert(&mut self, Object { metadata, status }: Object) {
+    pub fn insert(
+        &mut self,
+        Object {
+            metadata,
+            spec,
+            status,
+        }: Object,
+    ) {
         let all = [
             status.container_statuses,
             status.init_container_statuses,
             status.ephemeral_container_statuses,
         ];
-        let containers = all.into_iter().flatten();
+        let specs = [
+            spec.containers,
+            spec.init_containers,
+            spec.ephemeral_containers,
+        ];
+        let images = specs.iter().flatten().map(|it| (&it.name, &it.image));
+        let images: HashMap<_, _> = images.collect();
+        let before = self.pods.get(metadata.key());
+        let containers = all
+            .into_iter()
+            .flatten()
+            .filter_map(|Container { name, id, .. }| {
+                let (_, id) = id.split_once("://")?;
+                // A new image is in the spec before the container that runs the old one has ended.
+                let known = before.and_then(|(pod, _)| pod.containers.get(id).cloned());
+                let version = images.get(&name).and_then(|it| image::version(it));
+                Some((id.into(), known.unwrap_or(Started { name, version })))
+            });
+        let labels = &metadata.labels;
+        let first = |values: &[&String]| {
+            values
+                .iter()
+                .find(|it| !it.is_empty())
+                .map(|&it| it.clone())
+        };
         let (kind, workload) = metadata.workload();
         let pod = Pod {
             name: metadata.name.clone(),
             namespace: metadata.namespace.clone(),
             workload: workload.into(),
             workload_kind: kind.into(),
-            containers: containers
-                .filter_map(|it| Some((it.id.split_once("://")?.1.into(), it.name)))
-                .collect(),
+            version: first(&[
+                &labels.app_version,
+                &labels.datadog_version,
+                &labels.version,
+            ]),
+            stage: first(&[&labels.datadog_stage]),
+            containers: containers.collect(),
         };
         self.pods.insert(metadata.key().into(), (pod.into(), None));
         self.generation += 1;
@@ -160,9 +224,34 @@ impl Pods {
     }
 }
 
+/// Reads any bytes as an image's reference, and as a pod.
+#[doc(hidden)]
+pub fn fuzz(bytes: &[u8]) {
+    image::version(&String::from_utf8_lossy(bytes));
+    if let Ok(object) = serde_json::from_slice(bytes) {
+        Pods::default().insert(object);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_container_keeps_the_tag_that_it_started_with() {
+        let mut pods = Pods::default();
+        for (image, id, expected) in [("a:1", "x", "1"), ("a:2", "x", "1"), ("a:2", "y", "2")] {
+            let status =
+                serde_json::json!({ "name": "app", "containerID": format!("cri-o://{id}") });
+            let object = serde_json::json!({
+                "spec": { "containers": [{ "name": "proxy", "image": "b:9" }, { "name": "app", "image": image }] },
+                "status": { "containerStatuses": [status] },
+            });
+            pods.insert(Object::deserialize(object).unwrap());
+            let pod = pods.find("", id).unwrap();
+            assert_eq!(pod.containers[id].version.as_deref(), Some(expected));
+        }
+    }
 
     #[test]
     fn a_workload_is_the_outermost_owner() {
