@@ -1,10 +1,11 @@
-//! The options that `record`, `agent` and `up` share: what to sample, and within which limits.
+//! The options that `record`, `top`, `agent` and `up` share: what to sample, and within which limits.
 
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use profiler_user::{CpuChoice, Event, Options, Profiler, Target};
 
+use crate::sudo::Identity;
 use crate::{logging, parse};
 
 #[derive(clap::Args, Debug)]
@@ -44,7 +45,7 @@ pub struct SamplingArgs {
     #[arg(long)]
     interrupts: bool,
     /// The share of one CPU, in percent, that wall mode may spend on looking at threads
-    /// [default: 25 for record, 0.3 for the agent]
+    /// [default: 25 for record and top, 0.3 for the agent]
     #[arg(long, value_name = "PERCENT", value_parser = parse::percent)]
     pub wall_budget: Option<f64>,
     /// The size of the kernel's sample buffer [default: 2MiB, more with many CPUs]
@@ -77,10 +78,22 @@ impl SamplingArgs {
         options.allow_unsafe_kernel = self.allow_unsafe_kernel;
         let symbols = &mut options.symbols;
         symbols.memory_limit = self.symbol_memory.unwrap_or(symbols.memory_limit);
-        let servers = std::env::var("DEBUGINFOD_URLS").unwrap_or_default();
-        symbols.debuginfod_urls = servers.split_whitespace().map(String::from).collect();
+        symbols.debuginfod_urls = debuginfod_urls(None);
         options
     }
+}
+
+/// The servers in the variables of `identity`, or else in this process's own.
+pub fn debuginfod_urls(identity: Option<&Identity>) -> Vec<String> {
+    const NAME: &str = "DEBUGINFOD_URLS";
+    let given = identity.and_then(|identity| identity.variable(NAME).cloned());
+    let servers = given.or_else(|| std::env::var_os(NAME)).unwrap_or_default();
+    Vec::from_iter(
+        servers
+            .to_string_lossy()
+            .split_whitespace()
+            .map(String::from),
+    )
 }
 
 fn event() -> impl TypedValueParser<Value = Event> {
@@ -92,9 +105,9 @@ pub fn frequency() -> impl TypedValueParser<Value = u32> {
     clap::value_parser!(u32).range(1..=i64::from(Options::MAX_FREQUENCY))
 }
 
-/// The line that says that sampling is on. Scripts wait for it.
-fn announcement(options: &Options) -> String {
-    let what = match &options.target {
+/// What is sampled, in words.
+pub fn subject(options: &Options) -> String {
+    match &options.target {
         Target::Pids(pids) => {
             let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
             format!("process {}", pids.join(", "))
@@ -102,12 +115,12 @@ fn announcement(options: &Options) -> String {
         Target::Cgroup(path) => format!("cgroup {}", path.display()),
         Target::Commands => "the command".into(),
         _ => "all processes".into(),
-    };
-    format!("sampling {what} at {} Hz", options.frequency)
+    }
 }
 
 pub fn start(options: Options) -> anyhow::Result<Profiler> {
-    let announcement = announcement(&options);
+    // Scripts wait for this line.
+    let announcement = format!("sampling {} at {} Hz", subject(&options), options.frequency);
     let profiler = Profiler::start(options)?;
     if let Some(warning) = profiler.warning() {
         tracing::warn!("{warning}");

@@ -13,7 +13,7 @@ mod inherited;
 
 use nix::unistd::{Gid, Uid};
 
-pub use self::ask::{ask, should_ask};
+pub use self::ask::{exit_code, run_again};
 pub use self::files::write_output;
 pub use self::identity::{Identity, UserArgs};
 

@@ -1,0 +1,66 @@
+//! A dump for the terminal. Threads with one stack and one state share an entry.
+
+use std::collections::HashMap;
+
+use super::threads::{Dump, Frame, Thread};
+use crate::answers::plain;
+
+pub fn render(dump: &Dump) -> String {
+    let (mut groups, mut places) = (Vec::<Vec<&Thread>>::new(), HashMap::new());
+    for thread in &dump.threads {
+        let key = (
+            &thread.state,
+            &thread.frames,
+            &thread.incomplete,
+            thread.unseen,
+        );
+        let place = *places.entry(key).or_insert(groups.len());
+        groups.resize_with(groups.len().max(place + 1), Vec::new);
+        groups[place].push(thread);
+    }
+    let count = dump.threads.len();
+    let plural = if count == 1 { "" } else { "s" };
+    let title = format!(
+        "Process {} \"{}\", {count} thread{plural}",
+        dump.pid, dump.name
+    );
+    let mut lines = vec![title];
+    for group in groups {
+        let first = group[0];
+        let names = Vec::from_iter(group.iter().map(|it| format!("{} \"{}\"", it.id, it.name)));
+        lines.push(String::new());
+        lines.push(match &names[..] {
+            [name] => format!("Thread {name}: {}", first.state),
+            _ => format!(
+                "{} threads, {}: {}",
+                names.len(),
+                first.state,
+                names.join(", ")
+            ),
+        });
+        lines.extend(first.frames.iter().map(line));
+        lines.extend(
+            first
+                .incomplete
+                .iter()
+                .map(|why| format!("    [incomplete: {why}]")),
+        );
+        lines.extend(first.unseen.map(|why| format!("    [not seen: {why}]")));
+    }
+    lines.extend((!dump.notes.is_empty()).then(String::new));
+    lines.extend(dump.notes.iter().map(|note| format!("note: {note}")));
+    lines.iter().map(|line| plain(line) + "\n").collect()
+}
+
+fn line(frame: &Frame) -> String {
+    let module = frame.module.as_deref().and_then(|it| it.rsplit('/').next());
+    let place = match (&frame.file, frame.line, module) {
+        _ if frame.kind == "kernel" => " [kernel]".into(),
+        (Some(file), Some(line), _) => format!(" ({file}:{line})"),
+        (Some(file), None, _) => format!(" ({file})"),
+        (None, _, Some(module)) if !frame.function.starts_with(module) => format!(" ({module})"),
+        _ => String::new(),
+    };
+    let inlined = if frame.inlined { " [inlined]" } else { "" };
+    format!("    {}{place}{inlined}", frame.function)
+}
