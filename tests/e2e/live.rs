@@ -14,12 +14,15 @@ const LEAVE: &str = "\x1b[?25h\x1b[?1049l";
 
 /// The rows of a table: the share of self, the share of total, and the rest of the line.
 fn rows(table: &str) -> Vec<(f64, f64, &str)> {
-    let rows = table.lines().filter_map(|line| {
-        let mut shares = line
-            .split_whitespace()
-            .filter_map(|it| it.strip_suffix('%')?.parse().ok());
-        Some((shares.next()?, shares.next()?, line.rsplit("  ").next()?))
-    });
+    let rows = table
+        .lines()
+        .filter(|it| it.starts_with(' '))
+        .filter_map(|line| {
+            let mut shares = line
+                .split_whitespace()
+                .filter_map(|it| it.strip_suffix('%')?.parse().ok());
+            Some((shares.next()?, shares.next()?, line.rsplit("  ").next()?))
+        });
     rows.collect()
 }
 
@@ -116,11 +119,10 @@ impl Session {
         let before = self.0.stdout().len();
         self.0.send(keys);
         let found = wait_until(|| {
-            let output = self.0.stdout().replace("\x1b[2K", "").replace('\r', " ");
-            let screens = output
-                .get(before.min(output.len())..)?
-                .split("\x1b[H")
-                .skip(1);
+            let output = self.0.stdout();
+            let output =
+                String::from_utf8_lossy(output.as_bytes().get(before..)?).replace("\x1b[2K", "");
+            let screens = output.split("\x1b[H").skip(1);
             screens
                 .filter(|it| it.contains("q quit"))
                 .find(|it| is_it(it))
@@ -154,10 +156,7 @@ fn keys_change_the_table_and_a_commands_output_and_status_come_after_it() {
     let folder = scratch();
     let (script, stop) = (source("live/report.py"), folder.path().join("stop"));
     let line = fs::read_to_string(&script).unwrap();
-    let line = 1 + line
-        .lines()
-        .position(|it| it.contains("return sum("))
-        .unwrap();
+    let line = 1 + line.lines().position(|it| it == "    add_up()").unwrap();
     let (script, stop_at) = (script.display(), stop.display());
     let mut session = Session::start(&format!(
         "$top --window 1s -- /usr/bin/python3 -B {script} {stop_at}"
@@ -179,7 +178,9 @@ fn keys_change_the_table_and_a_commands_output_and_status_come_after_it() {
     session.press("tm", |it| {
         leader(it).starts_with("add_up") && !it.contains("Fraction.")
     });
-    session.press("l", |it| leader(it).contains(&format!("report.py:{line}")));
+    session.press("l", |it| {
+        it.contains(&format!("  report ({script}:{line})"))
+    });
     fs::write(stop, "").unwrap();
     let after = session.finish();
     assert!(

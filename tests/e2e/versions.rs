@@ -10,7 +10,7 @@ use std::process::Command;
 use pilotlight_tests::machine::{scratch, tool};
 use pilotlight_tests::sandbox::children;
 use pilotlight_tests::servers::{Collector, agent};
-use pilotlight_tests::workload::{basic, program};
+use pilotlight_tests::workload::{Build, basic, program};
 use pilotlight_tests::{Process, Stacks, cmd, needs_root, pilotlight, run, wait_until};
 use rustix::process::Signal;
 
@@ -158,6 +158,24 @@ fn exec_brings_a_new_environment() {
     assert_labels(&collector, &at_gate("second"), &release("second", "2", ""));
 }
 
+#[test]
+fn forks_that_end_before_they_are_read_have_their_parents_version() {
+    needs_root!();
+    let (data, mut command) = (
+        scratch(),
+        cmd!(Build::of("live/forks.c").named("forks").finish()),
+    );
+    command.env("DD_VERSION", "3");
+    let (collector, mut parent) = (Collector::start(data.path()), Process::gated(command));
+    let agent = agent(&collector.grpc, &["--pid", &parent.pid()]);
+    parent.release();
+    parent.wait_for_line("gate 2");
+    agent.stop();
+    let labelled = collector.query(r#"{service_version="3"}"#);
+    labelled.assert_path("main;serve");
+    assert_eq!(labelled.with("serve"), collector.query("{}").with("serve"));
+}
+
 /// Starts a server, and waits until it has written over its variables and has this many workers.
 fn retitled(mut command: Command, name: &str, count: usize) -> (Process, Vec<u32>) {
     command.env_clear().env("OTEL_SERVICE_NAME", name);
@@ -295,7 +313,16 @@ fn a_go_program_has_its_modules_version_and_its_revision() {
     let revision = inside("git", &["rev-parse", "HEAD"]);
     let build = |name: &str, flag: &str| {
         let program = data.path().join(name);
-        inside("go", &["build", flag, "-o", program.to_str().unwrap()]);
+        inside(
+            "go",
+            &[
+                "build",
+                "-buildvcs=true",
+                flag,
+                "-o",
+                program.to_str().unwrap(),
+            ],
+        );
         program
     };
     let (shop, bare) = (

@@ -58,7 +58,7 @@ fn line(frame: &Frame) -> String {
         _ if frame.kind == "kernel" => " [kernel]".into(),
         (Some(file), Some(line), _) => format!(" ({file}:{line})"),
         (Some(file), None, _) => format!(" ({file})"),
-        (None, _, Some(module)) if !frame.function.starts_with(module) => format!(" ({module})"),
+        (None, _, Some(module)) if !frame.function.contains("+0x") => format!(" ({module})"),
         _ => String::new(),
     };
     let inlined = if frame.inlined { " [inlined]" } else { "" };
