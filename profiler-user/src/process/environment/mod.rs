@@ -10,19 +10,23 @@
 //! | A worker of PHP-FPM or nginx | A title | Its pool's variables | `environ`, then its parent's |
 
 mod declared;
+mod pages;
 
 use std::ops::Range;
 
 use profiler_unwind::memory::Memory;
 
 pub(crate) use self::declared::Declared;
+use self::pages::Pages;
 use super::{Process, Remote, procfs};
 use crate::host;
 
-/// Variables past either limit are not looked at.
+/// Variables past these limits are not looked at.
 const MAX_BLOCK_BYTES: u64 = 1 << 20;
 const MAX_POINTERS: u64 = 4096;
-/// Of an entry on the heap.
+const MAX_HEAP_BYTES: u64 = 512 << 10;
+/// Of the entries on the heap that are wanted: their number, and the size of each.
+const MAX_WANTED: usize = 16;
 const MAX_ENTRY_BYTES: usize = 16 << 10;
 const MAX_FORKS: usize = 3;
 /// `PF_FORKNOEXEC`
@@ -104,34 +108,23 @@ fn from_block(block: &[u8]) -> Option<Declared> {
     (start == block.len()).then(|| Declared::parse(wanted.into_iter()))
 }
 
-/// Follows `char **environ`. Of other variables, only the first bytes are read.
+/// Follows `char **environ`.
 fn from_pointers(memory: &impl Memory, environ: u64) -> Option<Declared> {
-    let array: u64 = memory.read(environ)?;
-    let pointer =
-        |index: u64| memory.read::<u64>(array.checked_add(index * size_of::<u64>() as u64)?);
-    let pointers = (0..MAX_POINTERS).map_while(|index| pointer(index).filter(|&at| at != 0));
-    let entries = pointers
-        .filter(|&at| Declared::wants(&string(memory, at, declared::PREFIX_BYTES)))
-        .take(16)
-        .map(|at| string(memory, at, MAX_ENTRY_BYTES));
-    let entries = Vec::from_iter(entries);
+    let mut heap = Pages::new(memory, MAX_HEAP_BYTES);
+    let (array, mut entries) = (heap.word(environ)?, Vec::new());
+    for index in 0..MAX_POINTERS {
+        let place = array.wrapping_add(index * size_of::<u64>() as u64);
+        let Some(entry) = heap.word(place).filter(|&entry| entry != 0) else {
+            break;
+        };
+        if entries.len() < MAX_WANTED
+            && Declared::wants(&heap.string(entry, declared::PREFIX_BYTES))
+        {
+            entries.push(heap.string(entry, MAX_ENTRY_BYTES));
+        }
+    }
     let whole = entries.iter().filter_map(|it| it.strip_suffix(b"\0"));
     Some(Declared::parse(whole))
-}
-
-/// Up to `limit` bytes, as far as a NUL and with it. No read crosses into a page that may be absent.
-fn string(memory: &impl Memory, mut address: u64, limit: usize) -> Vec<u8> {
-    let (mut text, page) = (Vec::new(), host::page_bytes());
-    while text.len() < limit && text.last() != Some(&0) {
-        let mut piece = vec![0; (limit - text.len()).min((page - address % page) as usize)];
-        if !memory.read_bytes(address, &mut piece) {
-            break;
-        }
-        address = address.wrapping_add(piece.len() as u64);
-        piece.truncate(memchr::memchr(0, &piece).map_or(piece.len(), |end| end + 1));
-        text.extend(piece);
-    }
-    text
 }
 
 /// Reads any bytes as a block of variables, and as memory that starts with `environ`.
