@@ -17,8 +17,8 @@ use self::threads::{Dump, Shown};
 use crate::sudo;
 
 const FREQUENCY: u32 = 499;
-/// Whoever is waiting wants an answer more than thrift.
-const WALL_BUDGET: f64 = 0.25;
+/// The first scan sees nearly all. Later ones must not take the CPU from the naming of its frames.
+const WALL_BUDGET: f64 = 0.05;
 /// Sampling goes on in steps until each thread has a complete stack, or they are used up.
 const STEP: Duration = Duration::from_millis(50);
 const MAX_STEPS: usize = 20;

@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use super::threads::{Dump, Frame, Thread};
 use crate::answers::plain;
 
+/// Of the threads that share an entry. The JSON has all.
+const MAX_NAMED: usize = 16;
+
 pub fn render(dump: &Dump) -> String {
     let (mut groups, mut places) = (Vec::<Vec<&Thread>>::new(), HashMap::new());
     for thread in &dump.threads {
@@ -27,17 +30,7 @@ pub fn render(dump: &Dump) -> String {
     let mut lines = vec![title];
     for group in groups {
         let first = group[0];
-        let names = Vec::from_iter(group.iter().map(|it| format!("{} \"{}\"", it.id, it.name)));
-        lines.push(String::new());
-        lines.push(match &names[..] {
-            [name] => format!("Thread {name}: {}", first.state),
-            _ => format!(
-                "{} threads, {}: {}",
-                names.len(),
-                first.state,
-                names.join(", ")
-            ),
-        });
+        lines.extend([String::new(), heading(&group)]);
         lines.extend(first.frames.iter().map(line));
         lines.extend(
             first
@@ -50,6 +43,20 @@ pub fn render(dump: &Dump) -> String {
     lines.extend((!dump.notes.is_empty()).then(String::new));
     lines.extend(dump.notes.iter().map(|note| format!("note: {note}")));
     lines.iter().map(|line| plain(line) + "\n").collect()
+}
+
+fn heading(group: &[&Thread]) -> String {
+    let (count, state) = (group.len(), &group[0].state);
+    let names = group.iter().take(MAX_NAMED);
+    let names = Vec::from_iter(names.map(|it| format!("{} \"{}\"", it.id, it.name))).join(", ");
+    match count {
+        1 => format!("Thread {names}: {state}"),
+        2..=MAX_NAMED => format!("{count} threads, {state}: {names}"),
+        _ => format!(
+            "{count} threads, {state}: {names} and {} more",
+            count - MAX_NAMED
+        ),
+    }
 }
 
 fn line(frame: &Frame) -> String {
