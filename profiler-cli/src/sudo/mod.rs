@@ -14,7 +14,7 @@ mod reader;
 
 use nix::unistd::{Gid, Uid};
 
-pub use self::ask::{ask, should_ask};
+pub use self::ask::{exit_code, run_again};
 pub use self::files::write_output;
 pub use self::identity::{Identity, UserArgs};
 pub use self::reader::as_caller;
