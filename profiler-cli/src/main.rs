@@ -11,8 +11,10 @@ mod continuous;
 mod diff;
 mod diff_files;
 mod doctor;
+mod dump;
 mod import;
 mod input;
+mod launch;
 mod lens;
 mod limits;
 mod link;
@@ -31,6 +33,7 @@ mod security;
 mod shutdown;
 mod source;
 mod sudo;
+mod top;
 mod up;
 mod view;
 
@@ -54,6 +57,10 @@ enum Command {
     Up(up::Args),
     /// Profile a command or running processes, and write files
     Record(record::Args),
+    /// Show a live table of the functions that take the time
+    Top(top::Args),
+    /// Print the stack that each thread of a process has now
+    Dump(dump::Args),
     /// Profile this host without end, and send to a collector
     Agent(agent::Args),
     /// Store the profiles that agents send, and serve the UI
@@ -122,6 +129,8 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Up(args) => up::run(args).await,
         Command::Record(args) => record::run(args).await,
+        Command::Top(args) => top::run(args).await,
+        Command::Dump(args) => dump::run(args).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Collector(args) => collector::run(args).await,
         Command::Query(args) => query::run(args),

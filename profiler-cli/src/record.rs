@@ -1,10 +1,8 @@
 //! `pilotlight record`: profiles a command or running processes, and writes files.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -12,23 +10,20 @@ use indicatif::{ProgressBar, ProgressStyle};
 use profiler_collector::text;
 use profiler_model::{Mode, Quality, label};
 use profiler_user::{Profiler, Summary, Target};
-use tokio::process::{Child, Command};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::breakdown::{self, By};
 use crate::output::{self, OutputArgs};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
-use crate::sudo::{self, Identity, UserArgs};
-use crate::{parse, programs};
+use crate::sudo::{self, UserArgs};
+use crate::{launch, parse};
 
 /// Someone who is watching wants detail more than thrift.
 const WALL_BUDGET: f64 = 0.25;
 /// How many lines that wait are shown beside a file.
 const WAITS: usize = 5;
 const REFRESH: Duration = Duration::from_millis(200);
-/// Ctrl-C reaches the command too. This is how long it gets to end and give its status.
-const COMMAND_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args, Debug)]
 pub struct Args {
@@ -80,62 +75,32 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .as_deref()
         .map(output::check_writable)
         .transpose()?;
-    if sudo::should_ask()
-        && let Some(program) = programs::find("sudo".as_ref(), std::env::var_os("PATH").as_ref())
-    {
-        // A mistake is better found before the password is typed.
-        let user = args
-            .user
-            .account()?
-            .map_or("you".into(), |account| account.name);
-        let rest = format!("; the command runs as {user}");
-        let rest = if args.command.is_empty() { "" } else { &rest };
-        eprintln!("asking sudo for the privileges to profile{rest}");
-        return Ok(exit_code(sudo::ask(&program).await?));
-    }
-    let identity = args.user.identity()?;
-    if let Some(advice) = args.user.advice().filter(|_| !args.command.is_empty()) {
-        eprintln!("note: {advice}");
+    if let Some(status) = sudo::run_again(Some((&args.user, &args.command))).await? {
+        return Ok(status);
     }
     let mut options = args.sampling.options(target, args.frequency);
     options.modes = vec![args.mode];
     options.wall_budget = args.sampling.wall_budget.unwrap_or(WALL_BUDGET);
     options.measure_cost = args.stats.is_some();
-    if let Some(program) = args.command.first() {
-        options
-            .preload
-            .extend(programs::behind(program, identity.variable("PATH")));
-    }
-    if let Some(servers) = identity
-        .variable("DEBUGINFOD_URLS")
-        .and_then(|urls| urls.to_str())
-    {
-        options.symbols.debuginfod_urls = servers.split_whitespace().map(String::from).collect();
-    }
+    let identity = launch::prepare(&args.command, &args.user, &mut options)?;
     let sources = args.source.open(&options)?;
     let shutdown = Shutdown::listen()?;
     let profiler = sampling::start(options)?;
 
-    let mut child = match spawn(&args.command, identity, &profiler, outputs.pipes()) {
-        Ok(child) => child,
-        Err(error) => {
-            eprintln!(
-                "error: cannot run {:?}: {error}; check its path and permissions",
-                args.command[0]
-            );
-            // As shells do.
-            return Ok(if error.kind() == ErrorKind::NotFound {
-                127
-            } else {
-                126
-            }
-            .into());
+    let spawned = launch::spawn(&args.command, identity, &profiler, |command| {
+        if outputs.pipes() {
+            // The reader of our output expects folded text and nothing else.
+            command.stdout(std::io::stderr());
         }
+    });
+    let mut child = match spawned {
+        Ok(child) => child,
+        Err(status) => return Ok(status),
     };
     let progress = ProgressBar::new_spinner();
     progress.set_style(ProgressStyle::with_template("{spinner} {elapsed} {msg}")?);
     let has_ended = tokio::select! {
-        () = target_ends(child.as_mut(), &profiler) => true,
+        () = launch::target_ends(child.as_mut(), &profiler) => true,
         () = shutdown.clone().requested() => false,
         () = sleep(args.duration.unwrap_or(Duration::MAX)) => false,
         () = show(&progress, &profiler), if !progress.is_hidden() => false,
@@ -170,41 +135,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     notes.iter().for_each(|note| eprintln!("note: {note}"));
     eprintln!("{}{shown}", explanation.unwrap_or_default());
     written?;
-    Ok(match child {
-        Some(child) => status_of(child, shutdown).await?,
-        None => ExitCode::SUCCESS,
-    })
-}
-
-fn spawn(
-    words: &[OsString],
-    identity: Identity,
-    profiler: &Profiler,
-    piped: bool,
-) -> std::io::Result<Option<Child>> {
-    let Some((program, arguments)) = words.split_first() else {
-        return Ok(None);
-    };
-    let mut command = Command::new(program);
-    command.args(arguments);
-    if piped {
-        // The reader of our output expects folded text and nothing else.
-        command.stdout(std::io::stderr());
-    }
-    profiler.include(command.as_std_mut());
-    identity.apply(command.as_std_mut());
-    command.spawn().map(Some)
-}
-
-async fn target_ends(child: Option<&mut Child>, profiler: &Profiler) {
-    match child {
-        Some(child) => drop(child.wait().await),
-        None => {
-            while profiler.has_targets() {
-                sleep(REFRESH).await;
-            }
-        }
-    }
+    launch::status_of(child, shutdown).await
 }
 
 async fn show(bar: &ProgressBar, profiler: &Profiler) {
@@ -217,22 +148,6 @@ async fn show(bar: &ProgressBar, profiler: &Profiler) {
         bar.tick();
         sleep(REFRESH).await;
     }
-}
-
-/// Waits for the command, which is never signalled: after `--duration` it simply runs on.
-async fn status_of(mut child: Child, shutdown: Shutdown) -> anyhow::Result<ExitCode> {
-    let status = tokio::select! {
-        status = child.wait() => Ok(status),
-        () = shutdown.requested() => timeout(COMMAND_GRACE, child.wait()).await,
-    };
-    Ok(match status {
-        Ok(status) => exit_code(status?),
-        Err(_) => ExitCode::SUCCESS,
-    })
-}
-
-fn exit_code(status: ExitStatus) -> ExitCode {
-    (status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8).into()
 }
 
 fn stats(quality: &Quality, summary: Summary) -> anyhow::Result<String> {

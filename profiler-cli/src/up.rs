@@ -24,7 +24,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let shutdown = Shutdown::listen()?;
     // The agent comes first, so that a run without privileges leaves no data folder behind.
     let spool = args.agent.spool();
-    let agent = args.agent.start()?;
+    let agent = args.agent.for_up().start()?;
     let collector = args.collector.bind(args.collector_memory)?;
     let exporter = Prepared::new(Destination::Local(collector.intake()), &spool)?;
     let exporter = exporter.start(Some(agent.reporter()))?;

@@ -52,7 +52,16 @@ fn each_service_and_stage_is_judged_by_its_versions_or_its_change_point() {
         ]
         .concat()
     };
+    let contained = |name, version| {
+        [
+            versioned("pod", "", version),
+            vec![(label::K8S_CONTAINER, name)],
+        ]
+        .concat()
+    };
     let local = Local::new(vec![
+        service(|_| (contained("app", "1"), Vec::new())),
+        service(|_| (contained("proxy", "2"), slow(true, 500))),
         service(|at| (named("stepped"), slow(at > 104, 50))),
         service(|at| (named("bursting"), slow((100..105).contains(&at), 900))),
         service(|at| {

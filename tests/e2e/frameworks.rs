@@ -153,11 +153,7 @@ fn a_deploy_of_django_is_listed_with_its_cause() {
     let collector = Collector::start(&folder.path().join("data"));
     for version in ["1", "2"] {
         let site = Django::start(folder.path(), version);
-        let label = format!("service_version={version}");
-        let agent = agent(
-            &collector.grpc,
-            &["--pid", &site.server.pid(), "--label", &label],
-        );
+        let agent = agent(&collector.grpc, &["--pid", &site.server.pid()]);
         request(&site.url, 1000);
         agent.stop();
     }

@@ -149,7 +149,11 @@ fn git_gives_the_revision_that_ran_or_says_that_it_may_not() {
             "pay",
             "No revision is known",
         ),
-        ((git_ref, "HEAD~2"), "third", "may not be HEAD~2"),
+        (
+            (git_ref, "HEAD~2"),
+            "third",
+            "may not be the revision HEAD~2",
+        ),
         ((git_ref, ":/first"), "third", "may not be"),
         ((git_ref, "v1.0\nmain"), "third", "may not be"),
         ((git_ref, &*option), "third", "may not be"),

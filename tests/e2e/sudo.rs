@@ -108,6 +108,18 @@ fn a_terminal_is_asked_for_the_password_and_the_command_stays_the_callers() {
 }
 
 #[test]
+fn top_and_dump_ask_sudo_too() {
+    needs_root!();
+    let host = Host::new();
+    let said = host.run("pilotlight top -- report").succeeded().stdout;
+    assert!(said.contains("inner"), "{said}");
+    assert_eq!(host.read("made"), AS_ADA);
+    let waiting = Process::gated(cmd!(program("basic.c"), "1"));
+    let said = host.run(&format!("pilotlight dump --pid {}", waiting.pid()));
+    assert!(said.stdout.contains("    main "), "{said:#?}");
+}
+
+#[test]
 fn the_command_keeps_its_files_limits_and_status() {
     needs_root!();
     let host = Host::new();

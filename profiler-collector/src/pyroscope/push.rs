@@ -86,7 +86,8 @@ fn convert(push: &Push, room: &Room) -> Result<Batch, StoreError> {
             found.map_or("", |it| it.value.as_str())
         };
         let labels = series.labels.iter().filter(|it| !it.name.starts_with("__"));
-        let labels = Vec::from_iter(labels.map(|it| (it.name.clone(), it.value.clone())));
+        let mut labels = Vec::from_iter(labels.map(|it| (it.name.clone(), it.value.clone())));
+        profiler_proto::add_aliased(&mut labels, profiler_proto::PYROSCOPE_ALIASES);
         for file in &series.samples {
             let read = format::read_pprof_within(
                 &file.raw_profile,

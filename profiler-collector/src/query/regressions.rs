@@ -15,8 +15,8 @@ use crate::store::{Grouping, MILLISECOND, Query};
 const MINUTE: u64 = 60_000 * MILLISECOND;
 const DEFAULT_RANGE: u64 = 24 * 60 * MINUTE;
 const DEFAULT_SERVICES: usize = 50;
-/// The most stages of one service.
-const MAX_STAGES: usize = 8;
+/// The most stages of one service, and the most containers in each.
+const MAX_PARTS: usize = 8;
 /// The windows among which a change point is looked for.
 const CHANGE_WINDOWS: u64 = 16;
 /// A tenth of a version's time, and at most this, is left out: it holds imports and compiling.
@@ -40,6 +40,29 @@ impl Selection {
 
     fn selector(&self) -> String {
         format!("{{{}}}", self.conditions.join(","))
+    }
+
+    /// Those of a service that are compared by themselves, each with its stage and its container.
+    fn parts(&self, call: &Call) -> Result<Vec<(Self, String, String)>, Failure> {
+        let mut parts = Vec::new();
+        for stage in self.values(call, label::STAGE)?.into_iter().take(MAX_PARTS) {
+            let staged = self.with(label::STAGE, &stage);
+            let mut containers = staged.values(call, label::K8S_CONTAINER)?;
+            containers.retain(|name| !name.is_empty());
+            // A sidecar's image tag is no version of the program beside it.
+            if containers.len() < 2 {
+                parts.push((staged, stage, String::new()));
+                continue;
+            }
+            for name in containers.into_iter().take(MAX_PARTS) {
+                parts.push((
+                    staged.with(label::K8S_CONTAINER, &name),
+                    stage.clone(),
+                    name,
+                ));
+            }
+        }
+        Ok(parts)
     }
 
     /// The values of a label, largest first.
@@ -80,16 +103,12 @@ pub(crate) fn regressions(call: &Call) -> Result<api::RegressionsAnswer, Failure
             break;
         }
         let service = all.with(label::SERVICE_NAME, name);
-        for stage in service
-            .values(call, label::STAGE)?
-            .into_iter()
-            .take(MAX_STAGES)
-        {
-            let selection = service.with(label::STAGE, &stage);
+        for (selection, stage, container) in service.parts(call)? {
             match call.query.scoped(|| examine(call, &selection)) {
                 Ok(found) => services.push(api::Regression {
                     service: name.clone(),
                     stage,
+                    container,
                     ..found
                 }),
                 Err(Failure::Limit(reason)) => {

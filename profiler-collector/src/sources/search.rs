@@ -112,7 +112,7 @@ impl Search<'_> {
 
     fn no_revision(&self, place: &str) -> String {
         match self.wanted.revision.name() {
-            Some(name) => format!("This is {place}, which may not be {name}."),
+            Some(name) => format!("This is {place}, which may not be the revision {name}."),
             None => format!("No revision is known, so this is {place}."),
         }
     }

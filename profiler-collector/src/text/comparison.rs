@@ -223,9 +223,11 @@ pub fn regressions(answer: &api::RegressionsAnswer) -> String {
         let Some(comparison) = &service.comparison else {
             continue;
         };
-        let name = match &*service.stage {
-            "" => service.service.clone(),
-            stage => format!("{} ({stage})", service.service),
+        let mut parts = vec![&*service.stage, &service.container];
+        parts.retain(|part| !part.is_empty());
+        let name = match parts[..] {
+            [] => service.service.clone(),
+            _ => format!("{} ({})", service.service, parts.join(", ")),
         };
         if comparison.verdict != REAL {
             others[usize::from(comparison.verdict != "noise")].push(name);
