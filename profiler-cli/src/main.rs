@@ -9,14 +9,18 @@ mod collector;
 mod config;
 mod continuous;
 mod diff;
+mod diff_files;
 mod doctor;
+mod dump;
 mod import;
 mod input;
+mod launch;
 mod lens;
 mod limits;
 mod link;
 mod logging;
 mod manuals;
+mod mcp;
 mod output;
 mod parse;
 mod programs;
@@ -27,7 +31,9 @@ mod remote;
 mod sampling;
 mod security;
 mod shutdown;
+mod source;
 mod sudo;
+mod top;
 mod up;
 mod view;
 
@@ -51,6 +57,10 @@ enum Command {
     Up(up::Args),
     /// Profile a command or running processes, and write files
     Record(record::Args),
+    /// Show a live table of the functions that take the time
+    Top(top::Args),
+    /// Print the stack that each thread of a process has now
+    Dump(dump::Args),
     /// Profile this host without end, and send to a collector
     Agent(agent::Args),
     /// Store the profiles that agents send, and serve the UI
@@ -65,6 +75,8 @@ enum Command {
     Diff(diff::Args),
     /// List what got slower in each service, between its versions or since a change point
     Regressions(regressions::Args),
+    /// Answer a coding assistant over the Model Context Protocol, from a collector or from files
+    Mcp(mcp::Args),
     /// Say what this host supports, and what to change
     Doctor(doctor::Args),
     /// Print a shell's completions
@@ -117,6 +129,8 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Up(args) => up::run(args).await,
         Command::Record(args) => record::run(args).await,
+        Command::Top(args) => top::run(args).await,
+        Command::Dump(args) => dump::run(args).await,
         Command::Agent(args) => agent::run(args).await,
         Command::Collector(args) => collector::run(args).await,
         Command::Query(args) => query::run(args),
@@ -124,6 +138,7 @@ async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::View(args) => view::run(args).await,
         Command::Diff(args) => diff::run(args),
         Command::Regressions(args) => regressions::run(&args),
+        Command::Mcp(args) => mcp::run(args).await,
         Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => manuals::completions(&args, definition()),
         Command::Manual(args) => manuals::manual(&args, definition()),

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::bail;
 use profiler_collector::{Viewer, api, diff_of};
-use profiler_model::analysis::align;
+use profiler_model::analysis::{align, level};
 use profiler_model::{Mode, Profile};
 
 use crate::security::ServerArgs;
@@ -30,11 +30,15 @@ pub struct Args {
     mode: Mode,
 
     #[command(flatten)]
+    places: crate::source::PlaceArgs,
+
+    #[command(flatten)]
     security: ServerArgs,
 }
 
 pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut profiles = input::read(&args.file, args.mode)?;
+    let sources = args.places.for_file(&profiles)?;
     // The UI and `query` look at the last hour, unless they are told otherwise.
     input::place(&mut profiles, None);
     let page = match &args.new {
@@ -52,7 +56,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
 
     let shutdown = Shutdown::listen()?;
-    let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?;
+    let viewer = Viewer::bind(&args.http, &args.security.access(), profiles)?.with_sources(sources);
     eprintln!("ui: {}", viewer.url());
     eprintln!("open: {}{page}", viewer.url());
     viewer.serve(shutdown.requested()).await?;
@@ -70,7 +74,7 @@ fn add_second(base: &mut Vec<Profile>, args: &Args, path: &Path) -> anyhow::Resu
     new.sort_by_key(|new| !base.iter().any(|base| is_like(base, new)));
     let Some(first) = base.iter().find(|base| is_like(base, &new[0])) else {
         bail!(
-            "{} measures {} and {} measures {}, so they cannot be compared",
+            "{} measures {} and {} measures {}, so the UI cannot compare them",
             args.file.display(),
             measure_of(&base[0]),
             path.display(),
@@ -91,7 +95,8 @@ fn add_second(base: &mut Vec<Profile>, args: &Args, path: &Path) -> anyhow::Resu
         }
     }
     for base in base.iter_mut() {
-        if let Some(new) = new.iter().find(|new| is_like(base, new)) {
+        if let Some(new) = new.iter_mut().find(|new| is_like(base, new)) {
+            level([base, new]);
             align(base, new);
         }
     }

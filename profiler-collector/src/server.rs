@@ -11,10 +11,12 @@ use tokio::sync::watch;
 use crate::access::{Access, Role, guard, guard_grpc};
 use crate::budget::{MIN_BYTES, Shares, process};
 use crate::connections::{Connections, Protocol};
+use crate::counters::{CounterSettings, Counters};
 use crate::health::Health;
 use crate::ingest::Ingest;
 use crate::port::Port;
 use crate::query::{self, Limits, Queries};
+use crate::sources::Sources;
 use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Retention, Settings, Store};
 use crate::{grpc, http, pyroscope, status};
 
@@ -38,8 +40,11 @@ pub struct Config {
     pub query_memory: u64,
     /// The bytes that the whole collector may take. `None` is a share of its cgroup's limit.
     pub max_memory: Option<u64>,
+    pub counters: CounterSettings,
     pub storage: Settings,
     pub access: Access,
+    /// Where the source and the binaries of profiled programs are.
+    pub sources: Sources,
 }
 
 impl Config {
@@ -56,8 +61,10 @@ impl Config {
             query_timeout: Duration::from_secs(60),
             query_memory: 256 << 20,
             max_memory: None,
+            counters: CounterSettings::default(),
             storage: Settings::default(),
             access: Access::default(),
+            sources: Sources::default(),
         }
     }
 }
@@ -89,6 +96,7 @@ impl Collector {
             )));
         }
         let shares = Shares::of(max_memory);
+        let counters = Counters::new(&config.counters)?;
         process::tune_allocator();
         let grpc = Port::bind(&config.grpc, &config.access, Role::Write)?;
         let http = Port::bind(&config.http, &config.access, Role::Read)?;
@@ -100,11 +108,13 @@ impl Collector {
             bytes: usize::try_from(config.query_memory).unwrap_or(usize::MAX),
             waiting: connections.limit / 4,
         };
+        let mut queries = Queries::new(store.clone(), &shares, limits);
+        queries.sources = Arc::new(config.sources.clone());
         Ok(Self {
             grpc,
             http,
-            queries: Queries::new(store.clone(), &shares, limits),
-            ingest: Ingest::new(store.clone(), &shares, connections.limit / 2),
+            queries,
+            ingest: Ingest::new(store.clone(), &shares, connections.limit / 2, counters),
             store,
             connections,
             max_memory,

@@ -36,8 +36,9 @@ fn ask(words: &[&dyn AsRef<OsStr>]) -> Finished {
 }
 
 fn listening(port: u16, server: &Process) -> String {
-    wait_until(|| TcpStream::connect(("127.0.0.1", port)).ok())
-        .unwrap_or_else(|| panic!("{}", server.stderr()));
+    let is_up = || TcpStream::connect(("127.0.0.1", port)).is_ok();
+    wait_until(|| (is_up() || server.stderr().contains("Err")).then_some(()));
+    assert!(is_up(), "{}", server.stderr());
     format!("http://127.0.0.1:{port}")
 }
 
@@ -152,11 +153,7 @@ fn a_deploy_of_django_is_listed_with_its_cause() {
     let collector = Collector::start(&folder.path().join("data"));
     for version in ["1", "2"] {
         let site = Django::start(folder.path(), version);
-        let label = format!("service_version={version}");
-        let agent = agent(
-            &collector.grpc,
-            &["--pid", &site.server.pid(), "--label", &label],
-        );
+        let agent = agent(&collector.grpc, &["--pid", &site.server.pid()]);
         request(&site.url, 1000);
         agent.stop();
     }

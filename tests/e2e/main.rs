@@ -1,10 +1,13 @@
 //! Pilotlight as its users meet it: the real binary, on the real kernel, with real programs.
 
 mod access;
+mod alerts;
+mod assistants;
 mod budgets;
 mod cluster;
 mod containers;
 mod doctor;
+mod dump;
 mod errors;
 mod events;
 mod fibers;
@@ -20,6 +23,7 @@ mod jit_writers;
 mod kernel_names;
 mod labels;
 mod libraries;
+mod live;
 mod measures;
 mod names;
 mod networks;
@@ -43,7 +47,11 @@ mod real_programs;
 mod runtimes;
 mod selection;
 mod self_limits;
+mod source;
+mod source_code;
+mod source_listings;
 mod source_maps;
+mod source_places;
 mod status;
 mod store_client;
 mod store_faults;
@@ -59,6 +67,8 @@ mod tutorial;
 mod ui;
 mod unread;
 mod unwinding;
+mod versions;
+mod viewer;
 mod wall;
 mod wasm;
 

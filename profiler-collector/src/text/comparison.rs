@@ -223,9 +223,11 @@ pub fn regressions(answer: &api::RegressionsAnswer) -> String {
         let Some(comparison) = &service.comparison else {
             continue;
         };
-        let name = match &*service.stage {
-            "" => service.service.clone(),
-            stage => format!("{} ({stage})", service.service),
+        let mut parts = vec![&*service.stage, &service.container];
+        parts.retain(|part| !part.is_empty());
+        let name = match parts[..] {
+            [] => service.service.clone(),
+            _ => format!("{} ({})", service.service, parts.join(", ")),
         };
         if comparison.verdict != REAL {
             others[usize::from(comparison.verdict != "noise")].push(name);
@@ -238,17 +240,24 @@ pub fn regressions(answer: &api::RegressionsAnswer) -> String {
             }
             (base, new) => format!("from version {base:?} to {new:?}"),
         };
-        let cost = Basis {
-            per: "second",
-            measure,
-        }
-        .rate(service.excess_rate);
+        // Imported samples that share one time have no rate.
+        let cost = match service.excess_rate {
+            0.0 => "slower".into(),
+            rate => format!(
+                "+{}",
+                Basis {
+                    per: "second",
+                    measure
+                }
+                .rate(rate)
+            ),
+        };
         let shown = comparison
             .causes
             .iter()
             .filter(|it| is_real_growth(it))
             .count();
-        out += &plain(&format!("{name}: +{cost} {when}"));
+        out += &plain(&format!("{name}: {cost} {when}"));
         out += &format!(
             "\n{}\n",
             causes(comparison, measure, shown.min(CAUSES_EACH))

@@ -59,7 +59,7 @@ impl Per {
 #[non_exhaustive]
 pub enum Verdict {
     Real,
-    /// Real, but a function with the same caller changed by as much the other way.
+    /// Real, but it is a new function's, whose caller has lost as much elsewhere.
     Moved,
     Noise,
     /// A far larger change would not have shown either.
@@ -96,6 +96,8 @@ pub struct Criteria {
     pub sustained: bool,
     /// Whether it counts that all of the work grew alike, which more load does too.
     pub even_growth: bool,
+    /// Whether the sides may hold the same work, done at different speeds. Their totals then have to differ too.
+    pub may_be_runs: bool,
     pub ownership: Ownership,
 }
 
@@ -107,6 +109,7 @@ impl Criteria {
             false_alarms: 0.01,
             sustained: false,
             even_growth: true,
+            may_be_runs: false,
             ownership: Ownership::default(),
         }
     }
@@ -129,6 +132,8 @@ pub struct Cause<'a> {
     /// The amount on the new side beyond what the rest of the change accounts for. Negative for a saving.
     pub excess: f64,
     pub verdict: Verdict,
+    /// Whether it only holds work that changed as a whole. Such a cause follows the others.
+    pub is_even: bool,
     /// The line that calls it, and the function that it calls, where one has most of the change.
     pub caller: Option<Row<'a>>,
     pub callee: Option<Row<'a>>,
@@ -140,8 +145,6 @@ pub struct Cause<'a> {
 pub struct Comparison<'a> {
     /// Of growth.
     pub verdict: Verdict,
-    /// Whether the work grew as a whole, beyond what single functions explain.
-    pub grew_evenly: bool,
     pub sides: [Extent; 2],
     /// Real growth, then real savings, then the rest; each largest first.
     pub causes: Vec<Cause<'a>>,
@@ -154,7 +157,6 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
     let false_alarms = criteria.false_alarms / strata.len().max(1) as f64;
     let mut comparison = Comparison {
         verdict: Verdict::TooLittleData,
-        grew_evenly: false,
         sides,
         causes: Vec::new(),
     };
@@ -162,10 +164,12 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
         let search = |to| Search::new(&index, stratum, to, criteria, false_alarms);
         let (mut growth, mut saving) = (search(1), search(0));
         let (mut grown, mut saved) = (growth.real(CAUSES[0]), saving.real(CAUSES[1]));
-        find_moves(&mut grown, &mut saved);
+        if grown.iter().any(|it| it.is_new) {
+            find_moves(&mut grown, &mut saved, search(0));
+        }
         let mut verdict = growth.sensitivity();
         if criteria.even_growth && growth.is_even(&grown) {
-            (comparison.grew_evenly, verdict) = (true, Verdict::Real);
+            verdict = Verdict::Real;
             grown.extend(growth.bulk());
         } else if criteria.even_growth && saving.is_even(&saved) {
             saved.extend(saving.bulk());
@@ -180,32 +184,36 @@ pub fn compare<'a>(base: Side<'a>, new: Side<'a>, criteria: &Criteria) -> Compar
         (comparison.causes).extend(found.map(|found| cause(&index, stratum, found)));
     }
     comparison.causes.sort_by(|a, b| {
-        let kind = |it: &Cause<'_>| (it.verdict.min(Verdict::Noise), it.excess < 0.0);
+        let kind = |it: &Cause<'_>| (it.verdict.min(Verdict::Noise), it.excess < 0.0, it.is_even);
         let size = b.excess.abs().total_cmp(&a.excess.abs());
         kind(a).cmp(&kind(b)).then(size)
     });
     comparison
 }
 
-/// A function that was renamed, or is no longer inlined, is new and has cost nothing.
-fn find_moves(grown: &mut [Found], saved: &mut [Found]) {
-    let totals = |list: &[Found], parent| -> f64 {
-        let siblings = list.iter().filter(|it| it.is_near(parent));
-        siblings.map(|it| it.excess.abs()).sum()
-    };
-    let parents = Vec::from_iter(grown.iter().filter_map(|it| it.parent));
-    for parent in parents {
-        let (more, less) = (totals(grown, parent), totals(saved, parent));
-        let mark = |list: &mut [Found]| {
-            let siblings = list.iter_mut().filter(|it| it.is_near(parent));
-            siblings.for_each(|it| it.verdict = Verdict::Moved);
-        };
-        if less >= MOVED * more {
-            mark(grown);
-            if more >= MOVED * less {
-                mark(saved);
+/// A function that was renamed, split off or is no longer inlined is new and has cost nothing. Apart
+/// from it, its caller or that one's other callees have then lost as much. `rest` looks for savings.
+fn find_moves(grown: &mut [Found], saved: &mut [Found], mut rest: Search<'_>) {
+    let mut new = Vec::from_iter(grown.iter_mut().filter(|it| it.is_new));
+    new.iter().for_each(|it| rest.take_out(it.function));
+    let lost = rest.real(CAUSES[1]);
+    for parent in Vec::from_iter(new.iter().filter_map(|it| it.parent)) {
+        let size = |it: &Found| {
+            if it.is_near(parent) {
+                it.excess.abs()
+            } else {
+                0.0
             }
+        };
+        let more: f64 = new.iter().map(|it| size(it)).sum();
+        let less: f64 = lost.iter().map(size).sum();
+        if less < MOVED * more {
+            continue;
         }
+        let givers = saved.iter_mut().filter(|_| more >= MOVED * less);
+        let both = new.iter_mut().map(|it| &mut **it).chain(givers);
+        both.filter(|it| it.is_near(parent))
+            .for_each(|it| it.verdict = Verdict::Moved);
     }
 }
 
@@ -229,6 +237,7 @@ fn cause<'a>(index: &Index<'a>, stratum: &Stratum<'a>, found: &Found) -> Cause<'
         base_total: totals[0],
         excess: found.excess,
         verdict: found.verdict,
+        is_even: found.is_even,
         caller: found.caller.map(|place| index.line_row(place)),
         callee: found.callee.map(|function| index.function_row(function)),
         service: stratum.service,

@@ -5,12 +5,15 @@
 //! a part of the excess each. So the search takes the function that has most of both, moves to the
 //! deepest one that explains as much, takes its stacks out of both sides, and starts again.
 
+mod calibration;
+
 use rustc_hash::FxHashMap;
 
+use self::calibration::exposure;
 use super::noise::{BETWEEN_RUNS, Estimate, Test};
-use super::units::{ENOUGH_INSTANCES, Group, Path, Stratum};
-use super::{Criteria, Per, Verdict};
-use crate::analysis::functions::{Index, Rank};
+use super::units::{Path, Stratum};
+use super::{Criteria, Verdict};
+use crate::analysis::functions::{Index, Rank, UNNAMED};
 
 /// The least growth that counts, as a part of the function itself.
 const MIN_GROWTH: f64 = 0.1;
@@ -18,14 +21,15 @@ const MIN_GROWTH: f64 = 0.1;
 const MOST: f64 = 0.8;
 /// With too little data, a new function of this share would not show.
 const NOTICEABLE: f64 = 0.05;
-/// Functions with this many samples have an equal say in how the rest changed.
-const FULL_VOTE: f64 = 100.0;
 
 pub(super) struct Found {
     pub function: usize,
     /// On the new side's scale; negative for a saving.
     pub excess: f64,
     pub verdict: Verdict,
+    pub is_even: bool,
+    /// Whether it had next to nothing on the other side.
+    pub is_new: bool,
     /// The function that calls it.
     pub parent: Option<usize>,
     /// A place.
@@ -58,30 +62,6 @@ pub(super) struct Search<'a> {
     tests: f64,
 }
 
-/// The value below which this part of the weights lies.
-fn quantile(mut values: Vec<(f64, f64)>, part: f64) -> Option<f64> {
-    values.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let mut left = part * values.iter().map(|it| it.1).sum::<f64>();
-    let found = values.iter().find(|it| {
-        left -= it.1;
-        left < 0.0
-    });
-    found.map(|it| it.0)
-}
-
-fn exposure([from, to]: [&Group; 2], per: Per) -> [f64; 2] {
-    let time = to.duration / from.duration;
-    let instances = to.instances.max(1) as f64 / from.instances.max(1) as f64;
-    match per {
-        Per::Second if time.is_normal() => {
-            [instances.min(1.0), instances.max(1.0)].map(|it| it * time)
-        }
-        Per::Run => [instances.min(1.0), instances.max(1.0)],
-        _ if from.total > 0.0 => [to.total / from.total; 2],
-        _ => [1.0; 2],
-    }
-}
-
 impl<'a> Search<'a> {
     pub fn new(
         index: &'a Index<'a>,
@@ -91,7 +71,10 @@ impl<'a> Search<'a> {
         false_alarms: f64,
     ) -> Self {
         let groups = [&stratum.groups[1 - to], &stratum.groups[to]];
-        let exposure = exposure(groups, criteria.per);
+        let mut exposure = exposure(groups, criteria.per);
+        if criteria.may_be_runs {
+            exposure[1] = exposure[1].max(1.0);
+        }
         let mut search = Self {
             index,
             criteria,
@@ -138,61 +121,6 @@ impl<'a> Search<'a> {
                 let units = &mut amounts[usize::from(path.side == self.to)];
                 (path.cells.iter()).for_each(|&(unit, amount)| units[unit] += sign * amount);
             }
-        }
-    }
-
-    /// Learns from the typical function how the rest has changed, and how much functions vary.
-    fn calibrate(&mut self) {
-        let groups = self.test.groups;
-        let mut leaves = FxHashMap::<_, [f64; 2]>::default();
-        for path in &self.paths {
-            let own = leaves.entry(self.index.function_of(path.places[0]));
-            own.or_default()[usize::from(path.side == self.to)] += path.amount as f64;
-        }
-        let samples =
-            |own: &[f64; 2]| [0, 1].map(|at| own[at] / groups[at].total * groups[at].samples);
-        let fewest = |own: &[f64; 2]| samples(own)[0].min(samples(own)[1]);
-        let leaves = Vec::from_iter(leaves.into_values().filter(|it| it[0] > 0.0 && it[1] > 0.0));
-        let votes = leaves
-            .iter()
-            .map(|own| (own[1] / own[0], fewest(own).min(FULL_VOTE)));
-        let Some(median) = quantile(votes.collect(), 0.5) else {
-            return;
-        };
-        // The median of small counts moves in steps, so the functions that agree with it are summed.
-        let deviation = |own: &[f64; 2], factor: f64| (own[1] / own[0] / factor).ln();
-        let chance = |own: &[f64; 2]| 1.0 / samples(own)[0] + 1.0 / samples(own)[1];
-        let agreeing = leaves.iter().filter(|own| {
-            deviation(own, median).powi(2) <= 4.0 * (chance(own) + BETWEEN_RUNS.powi(2))
-        });
-        let sums = agreeing.fold([0.0; 2], |sum, own| [sum[0] + own[0], sum[1] + own[1]]);
-        self.test.factor = sums[1] / sums[0];
-
-        let variances = if groups[1].instances >= ENOUGH_INSTANCES {
-            let estimates = self
-                .amounts
-                .values()
-                .map(|it| Estimate::new(groups[1], &it[1]));
-            let large = estimates.filter(|it| it.share * groups[1].samples >= FULL_VOTE);
-            let instances = groups[1].instances as f64;
-            Vec::from_iter(
-                large.map(|it| (it.observed - it.sampling) * instances / it.share.powi(2)),
-            )
-        } else {
-            /// The median of the square of a normal variable.
-            const MEDIAN_SQUARE: f64 = 0.455;
-            let large = leaves.iter().filter(|own| fewest(own) >= FULL_VOTE);
-            let squares = |own| deviation(own, self.test.factor).powi(2) / MEDIAN_SQUARE;
-            Vec::from_iter(large.map(|own| (squares(own) - chance(own)) / 2.0))
-        };
-        // Of a few functions, the typical one may be one that changed.
-        if variances.len() >= 8 {
-            let typical = quantile(variances.into_iter().map(|it| (it, 1.0)).collect(), 0.5);
-            self.test.spread = typical
-                .unwrap_or(0.0)
-                .max(0.0)
-                .sqrt()
-                .clamp(BETWEEN_RUNS, 0.25);
         }
     }
 
@@ -271,7 +199,11 @@ impl<'a> Search<'a> {
     pub fn bulk(&mut self) -> Option<Found> {
         self.test.factor = self.exposure[1];
         let growth: f64 = self.paths.iter().map(|path| self.excess_of(path)).sum();
-        self.next(|it, function| it.excess(function) >= 0.5 * growth)
+        let found = self.next(|it, function| it.excess(function) >= 0.5 * growth)?;
+        Some(Found {
+            is_even: true,
+            ..found
+        })
     }
 
     fn to_new_scale(&self) -> f64 {
@@ -334,10 +266,11 @@ impl<'a> Search<'a> {
                 Vec::from_iter(higher.next().map(|place| index.function_of(place)))
             });
             let Some(&(caller, _)) = callers.first().filter(|&&(caller, part)| {
+                let is_large = self.amounts.contains_key(&caller) && self.is_large(caller);
                 part >= MOST * excess
-                    && is_candidate(caller)
-                    && (self.estimates(caller)[0].share < 0.5
-                        || self.purity(caller) >= MOST * self.purity(function))
+                    && is_large
+                    && (self.purity(caller) >= MOST * self.purity(function)
+                        || is_candidate(caller) && self.estimates(caller)[0].share < 0.5)
             }) else {
                 break;
             };
@@ -365,13 +298,18 @@ impl<'a> Search<'a> {
         }
 
         let found = self.describe(function);
-        let is_it = |&place: &usize| index.function_of(place) == function;
+        self.take_out(function);
+        Some(found)
+    }
+
+    /// Leaves the stacks that hold the function out of all that follows.
+    pub fn take_out(&mut self, function: usize) {
+        let is_it = |&place: &usize| self.index.function_of(place) == function;
         let taken = self
             .paths
             .extract_if(.., |path| path.places.iter().any(is_it));
         (Vec::from_iter(taken).into_iter()).for_each(|path| self.count(path, -1.0));
         self.amounts.remove(&function);
-        Some(found)
     }
 
     fn describe(&self, function: usize) -> Found {
@@ -402,9 +340,14 @@ impl<'a> Search<'a> {
             function,
             excess: excess * self.to_new_scale() * if self.to == 1 { 1.0 } else { -1.0 },
             verdict: Verdict::Real,
+            is_even: false,
+            is_new: self.purity(function) >= MOST,
             parent: most(self.around(function, |_, above, _| other(above))),
             caller: lines.first().map(|it| it.0),
-            callee: callee.filter(|&it| index.functions[it].name != "[unnamed]"),
+            callee: callee.filter(|&it| {
+                let [own, callee] = [function, it].map(|it| &index.functions[it]);
+                callee.name != UNNAMED && callee.is_script() >= own.is_script()
+            }),
         }
     }
 }
