@@ -6,7 +6,7 @@ mod budget;
 
 use profiler_collector::fuzzing::Subject;
 
-const ROUTES: [&str; 11] = [
+const ROUTES: [&str; 13] = [
     "measures",
     "labels",
     "labels/host/values",
@@ -18,9 +18,10 @@ const ROUTES: [&str; 11] = [
     "source",
     "diff",
     "regressions",
+    "threads",
     "agents",
 ];
-const METHODS: [&str; 10] = [
+const METHODS: [&str; 12] = [
     "Measures",
     "LabelNames",
     "LabelValues",
@@ -31,6 +32,8 @@ const METHODS: [&str; 10] = [
     "Calls",
     "Source",
     "Diff",
+    "Regressions",
+    "Threads",
 ];
 const GRAFANA: [&str; 5] = [
     "ProfileTypes",

@@ -34,6 +34,10 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", conflicts_with_all = ["files", "by", "measures", "labels", "values", "top", "calls", "source", "base"])]
     search: Option<String>,
 
+    /// Take the TEXT of --search as a regular expression, which ignores case
+    #[arg(long, requires = "search")]
+    regex: bool,
+
     /// Of the functions of one name, that of this file or module; add `:LINE` for the closure that starts there
     #[arg(long = "in", value_name = "FILE[:LINE]")]
     origin: Option<String>,
@@ -196,6 +200,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         by: args.group_by.clone().unwrap_or_default(),
         step: args.step.clone().unwrap_or_default(),
         function: function.cloned().unwrap_or_default(),
+        regex: args.regex,
         origin: origin.into(),
         start_line,
         instructions: args.instructions,

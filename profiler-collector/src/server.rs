@@ -110,11 +110,14 @@ impl Collector {
         };
         let mut queries = Queries::new(store.clone(), &shares, limits);
         queries.sources = Arc::new(config.sources.clone());
+        let ingest = Ingest::new(store.clone(), &shares, connections.limit / 2, counters);
+        let needs_token = config.access.write_token_file.is_some();
+        ingest.agents.set_needs_token(needs_token);
         Ok(Self {
             grpc,
             http,
             queries,
-            ingest: Ingest::new(store.clone(), &shares, connections.limit / 2, counters),
+            ingest,
             store,
             connections,
             max_memory,

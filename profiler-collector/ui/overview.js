@@ -109,8 +109,8 @@ async function servicesWith(scope, text, isLatest) {
   await new Promise((resolve) => setTimeout(resolve, TYPING_MILLISECONDS));
   if (!isLatest()) return [];
   // The collector ignores case in a pattern, and only there.
-  const pattern = patternOf(text) ? text : `/${text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")}/`;
-  const { matches } = await ask("search", { ...query(scope), function: pattern, by: "service_name" });
+  const pattern = patternOf(text) ? text.slice(1, -1) : text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+  const { matches } = await ask("search", { ...query(scope), function: pattern, regex: true, by: "service_name" });
   if (!matches.length) return [notice("No service runs such a function", `No name in this range matches “${text}”.`)];
   const total = matches.reduce((sum, match) => sum + match.total, 0);
   const rows = matches.map((match) =>

@@ -211,6 +211,25 @@ fn each_service_is_compared_by_itself() {
 }
 
 #[test]
+fn a_change_that_began_within_the_base_is_real() {
+    let [base, new] = [5, 0].map(|start| {
+        let mut profile = services(&[]);
+        for window in 0..6 {
+            add(&mut profile, "shop", Some(window), REST);
+            let count = if window >= start { 1500 } else { 0 };
+            add(
+                &mut profile,
+                "shop",
+                Some(window),
+                &[("main;serve;audit", count)],
+            );
+        }
+        profile
+    });
+    assert_causes(judge(base, new, Per::Second), Verdict::Real, &["+audit"]);
+}
+
+#[test]
 fn a_change_point_is_the_window_of_the_step() {
     let mut profile = services(&[]);
     for window in 0..16 {

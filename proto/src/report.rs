@@ -13,7 +13,7 @@ pub struct AgentReport {
     pub id: String,
     pub host: String,
     pub version: String,
-    /// The present rate, which a limit may have lowered from `asked_frequency`.
+    /// The present rate, which a limit may have lowered from `asked_frequency`. 0 once it has stopped.
     pub frequency: u32,
     pub asked_frequency: u32,
     pub samples: u64,

@@ -60,6 +60,7 @@ mod store_model;
 mod store_queries;
 mod store_readers;
 mod sudo;
+mod threads;
 mod timing;
 mod trust;
 mod truth;

@@ -29,6 +29,7 @@ type Sums = BTreeMap<String, u64>;
 /// Sends seeded data to an empty collector, some of it twice, and checks its answers.
 fn run_suite(collector: &Collector, seed: u64) {
     check(collector, &fill(collector, seed), false);
+    crate::threads::check(collector);
 }
 
 pub fn fill(collector: &Collector, seed: u64) -> Model {

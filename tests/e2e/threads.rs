@@ -70,11 +70,20 @@ pub fn check(collector: &Collector) {
         assert_eq!(answer["more"], if selector == " {} " { 2 } else { 1 });
     }
 
-    for (text, ms) in [("parse", 300), ("/parse/", 600), (r"/^pars\w$|READ/", 350)] {
-        let found = ask(collector, "search", &[("function", text)]);
+    for (text, regex, ms) in [
+        ("parse", "false", 300),
+        ("/parse/", "false", 0),
+        ("parse", "true", 600),
+        (r"^pars\w$|READ", "true", 350),
+    ] {
+        let found = ask(collector, "search", &[("function", text), ("regex", regex)]);
         assert_eq!(found["total"], ms * MILLISECOND, "{text}");
     }
-    let (status, reason) = get(collector, "search", &[("function", "/(parse/")]);
+    let (status, reason) = get(
+        collector,
+        "search",
+        &[("function", "(parse"), ("regex", "true")],
+    );
     assert_eq!(status, 400);
     assert!(reason.contains("unclosed group"), "{reason}");
 }

@@ -40,6 +40,7 @@ pub const TESTS: &[Package] = &[
     ("debuginfod", "debuginfod"),
     ("dwz", "dwz"),
     ("erl", "erlang-base"),
+    ("firefox-esr", "firefox-esr"),
     ("g++", "build-essential"),
     ("git", "git"),
     ("ip", "iproute2"),

@@ -41,6 +41,7 @@ pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Age
         .route("/labels", json(totals::label_names))
         .route("/labels/{name}/values", get(label_values))
         .route("/series", json(totals::series))
+        .route("/threads", json(query::threads::threads))
         .route("/search", json(totals::search))
         .route("/profile", get(profile))
         .route("/top", json(functions::top))

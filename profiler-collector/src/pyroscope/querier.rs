@@ -236,6 +236,7 @@ fn groups(
         label: name.as_deref(),
         step: Some(step),
         function: None,
+        is_regex: false,
         // Grafana draws these types as rates.
         growth: true,
     };

@@ -19,6 +19,7 @@ pub(crate) fn router(queries: Queries) -> Router {
         .route("/LabelNames", method(totals::label_names))
         .route("/LabelValues", method(totals::label_values))
         .route("/Series", method(totals::series))
+        .route("/Threads", method(super::threads::threads))
         .route("/Search", method(totals::search))
         .route("/Profile", method(profile::profile))
         .route("/Top", method(functions::top))

@@ -104,6 +104,7 @@ pub(crate) fn answer(route: &str, mut call: Call) -> Result<Value, Failure> {
         }
         ["series"] => json(totals::series(&call)),
         ["search"] => json(totals::search(&call)),
+        ["threads"] => json(super::threads::threads(&call)),
         ["top"] => json(functions::top(&call)),
         ["calls"] => json(functions::calls(&call)),
         ["source"] => json(super::source::source(&call)),

@@ -12,6 +12,7 @@ pub(crate) mod profile;
 pub(crate) mod regressions;
 mod sides;
 pub(crate) mod source;
+pub(crate) mod threads;
 pub(crate) mod totals;
 
 use std::sync::Arc;

@@ -75,6 +75,7 @@ pub(crate) fn series(call: &Call) -> Result<api::SeriesAnswer, Failure> {
         label: by.as_deref(),
         step: Some(step_ms * MILLISECOND),
         function: call.function().ok(),
+        is_regex: call.params.regex,
         growth: false,
     };
     let totals = call.totals(&call.query, grouping)?;
@@ -130,6 +131,7 @@ pub(crate) fn search(call: &Call) -> Result<api::SearchAnswer, Failure> {
     };
     let holding = Grouping {
         function: Some(call.function()?),
+        is_regex: call.params.regex,
         ..all
     };
     let found = call.totals(&call.query, holding)?;

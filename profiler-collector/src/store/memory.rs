@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
-use profiler_model::{Kind, LabelsId, Profile, Sample, StackId, Tables, Window};
+use profiler_model::{Kind, LabelsId, Profile, Sample, Window};
 use rustc_hash::FxHashMap;
 
+use super::search::{Search, Verdicts};
 use super::snapshots::{Snapshots, Tally, source};
 use super::sum::Sum;
 use super::{Batch, Grouping, Metric, Query, Store, StoreError, Totals};
@@ -14,14 +15,6 @@ pub(crate) struct MemoryStore(pub Vec<Profile>);
 
 fn time(profile: &Profile, sample: &Sample) -> u64 {
     sample.timestamp.unwrap_or(profile.window.start)
-}
-
-fn has_function(tables: &Tables, stack: StackId, text: &str) -> bool {
-    let mut lines = tables[stack]
-        .locations
-        .iter()
-        .flat_map(|&id| &tables[id].lines);
-    lines.any(|line| tables[tables[line.function].name].contains(text))
 }
 
 fn sources(profile: &Profile) -> FxHashMap<LabelsId, u64> {
@@ -139,19 +132,22 @@ impl Store for MemoryStore {
     fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
         let snapshots = self.snapshots(query, grouping.step)?;
         let mut tally = Tally::new(&snapshots);
+        let search = grouping
+            .function
+            .map(|text| Search::new(text, grouping.is_regex, query));
+        let search = search.transpose()?;
         for profile in self.matching(query) {
-            let (sources, mut verdicts) = (sources(&profile), FxHashMap::default());
+            let (sources, mut verdicts) = (sources(&profile), Verdicts::default());
             for sample in &profile.samples {
-                let counts = *verdicts.entry(sample.stack).or_insert_with(|| {
-                    grouping
-                        .function
-                        .is_none_or(|text| has_function(&profile.tables, sample.stack, text))
-                });
+                let counts = match &search {
+                    Some(it) => it.is_in((&profile.tables, sample.stack), &mut verdicts, query)?,
+                    None => true,
+                };
                 let (source, time) = (sources[&sample.process], time(&profile, sample));
                 if counts && snapshots.divisor(source, time).is_some() {
-                    let value = grouping.label.and_then(|name| profile.label(sample, name));
+                    let value = grouping.group(|name| profile.label(sample, name));
                     let amount = profile.measure.amount(sample.value);
-                    tally.add(value.unwrap_or(""), source, snapshots.step_of(time), amount);
+                    tally.add(&value, source, snapshots.step_of(time), amount);
                 }
             }
         }

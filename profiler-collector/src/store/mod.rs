@@ -6,6 +6,7 @@ mod embedded;
 mod memory;
 mod metric;
 mod query;
+mod search;
 mod snapshots;
 mod sum;
 #[cfg(test)]
@@ -89,13 +90,29 @@ impl From<NoRoom> for StoreError {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Grouping<'a> {
     /// A normalised name. Samples without this label are under `""`, as are all if it is `None`.
+    /// Several names, with commas between them, give their values with [`Self::SEPARATOR`] between.
     pub label: Option<&'a str>,
     /// Nanoseconds. Step 0 starts with the range; with `None` it is the whole range.
     pub step: Option<u64>,
     /// Count only the stacks with a function, inlined or not, whose name contains this text.
     pub function: Option<&'a str>,
+    pub is_regex: bool,
     /// Of a cumulative count, give what it has grown by since each process's snapshot before.
     pub growth: bool,
+}
+
+impl Grouping<'_> {
+    pub const SEPARATOR: &'static str = "\0";
+
+    /// The group of a sample, whose labels `get` gives.
+    fn group<T: AsRef<str>>(&self, get: impl Fn(&str) -> Option<T>) -> String {
+        let mut group = String::new();
+        for (position, name) in self.label.iter().flat_map(|it| it.split(',')).enumerate() {
+            group += if position > 0 { Self::SEPARATOR } else { "" };
+            group += get(name).as_ref().map_or("", T::as_ref);
+        }
+        group
+    }
 }
 
 #[derive(Debug, Default, PartialEq)]

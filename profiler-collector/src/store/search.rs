@@ -1,4 +1,4 @@
-//! Finds the stacks that hold a function: by a part of its name, or by a `/pattern/` in any case.
+//! Finds the stacks that hold a function: by a part of its name, or by a pattern in any case.
 
 use profiler_model::{LocationId, Selector, StackId, StrId, Tables};
 use rustc_hash::FxHashMap;
@@ -7,6 +7,7 @@ use super::{Query, StoreError};
 
 pub(super) struct Search<'a> {
     text: &'a str,
+    is_regex: bool,
     /// One condition, since a selector's patterns are compiled and run at a bounded cost.
     pattern: Option<Selector>,
 }
@@ -19,9 +20,10 @@ pub(super) struct Verdicts {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(text: &'a str, query: &Query) -> Result<Self, StoreError> {
+    pub fn new(text: &'a str, is_regex: bool, query: &Query) -> Result<Self, StoreError> {
         let mut search = Self {
             text,
+            is_regex,
             pattern: None,
         };
         if let Some(pattern) = search.expression() {
@@ -40,8 +42,7 @@ impl<'a> Search<'a> {
 
     /// The regular expression, unless it is plain text. Old ClickHouse servers miss a flag outside a group.
     pub fn expression(&self) -> Option<String> {
-        let inner = self.text.strip_prefix('/')?.strip_suffix('/')?;
-        (!inner.is_empty()).then(|| format!("(?i:{inner})"))
+        self.is_regex.then(|| format!("(?i:{})", self.text))
     }
 
     fn finds(&self, name: &str, query: &Query) -> Result<bool, StoreError> {

@@ -38,6 +38,12 @@ impl Language {
     }
 }
 
+/// Each row of an answer repeats its origin, so only the end of an absurd one counts.
+fn shortened(path: &str) -> &str {
+    const MAX_BYTES: usize = 1024;
+    &path[path.ceil_char_boundary(path.len().saturating_sub(MAX_BYTES))..]
+}
+
 pub(super) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
@@ -56,7 +62,7 @@ impl Tables {
             Identity {
                 name: frame.name,
                 frame_type: self.frame_type(id),
-                origin: if by_module { module } else { frame.file },
+                origin: shortened(if by_module { module } else { frame.file }),
                 start_line: line.map_or(0, |line| self[line.function].start_line),
             }
         })

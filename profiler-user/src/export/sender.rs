@@ -19,6 +19,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(30);
 const MAX_ASKED_DELAY: Duration = Duration::from_secs(300);
 /// An agent with nothing to send still reports this often.
 const HEARTBEAT: Duration = Duration::from_secs(60);
+const LAST_REPORT: Duration = Duration::from_secs(1);
 /// How often a lasting failure is logged, unless its cause changes.
 const REMINDER: Duration = Duration::from_secs(600);
 
@@ -59,13 +60,20 @@ impl Sender {
                 None => Ok(self.outbox.wait().await),
             };
             let answered = match next {
-                Ok(false) => return,
+                Ok(false) => return self.report_end().await,
                 Ok(true) => self.send_oldest().await,
                 Err(_) => self.attempt(Bytes::new()).await.is_some(),
             };
             if answered {
                 report_due = Instant::now() + HEARTBEAT;
             }
+        }
+    }
+
+    /// One try at telling the collector that the agent has stopped.
+    async fn report_end(&mut self) {
+        if let Some(report) = self.report().filter(|_| self.complaint.is_none()) {
+            let _ = timeout(LAST_REPORT, self.link.send(Bytes::new(), Some(report))).await;
         }
     }
 

@@ -12,6 +12,8 @@ pub(crate) struct Tally {
     pub received: AtomicU64,
     pub lost: AtomicU64,
     pub named: AtomicU64,
+    /// As profiles count them: a wait once for each scan, and a running thread in each mode.
+    pub profiled: AtomicU64,
     pub excluded: AtomicU64,
     pub is_sampling: AtomicBool,
     /// The rate has been halved this many times.
@@ -83,7 +85,7 @@ impl Monitor {
         Status {
             is_sampling: tally.is_sampling.load(Relaxed),
             uptime: self.started.elapsed(),
-            samples: tally.received.load(Relaxed),
+            samples: tally.profiled.load(Relaxed),
             excluded: tally.excluded.load(Relaxed),
             lost: tally.lost.load(Relaxed),
             frequency: self.frequency >> tally.halvings.load(Relaxed),

@@ -125,14 +125,23 @@ pub(super) fn distinct(
 }
 
 /// The samples with a function whose name contains `text`.
-pub(super) fn with_function(client: &Client, query: &Query, text: &str) -> String {
+pub(super) fn with_function(
+    client: &Client,
+    query: &Query,
+    text: &str,
+    pattern: Option<String>,
+) -> String {
     let (stacks, locations, days) = (
         client.table("stacks"),
         client.table("locations"),
         days(query),
     );
-    let named = match text {
-        "" => "notEmpty(functions)".into(),
+    let named = match (text, pattern) {
+        ("", _) => "notEmpty(functions)".into(),
+        (_, Some(it)) => format!(
+            "arrayExists(name -> match(name, {}), functions)",
+            literal(&it)
+        ),
         _ => format!(
             "arrayExists(name -> position(name, {}) > 0, functions)",
             literal(text)

@@ -5,6 +5,7 @@ use profiler_model::{Kind, Measure};
 use super::client::Client;
 use super::filter::{self, Matching};
 use super::remarks;
+use crate::store::search::Search;
 use crate::store::snapshots::{Snapshots, Tally};
 use crate::store::{Grouping, MILLISECOND, Query, StoreError, Totals};
 
@@ -71,11 +72,19 @@ pub(super) fn read(
     let mut matching = filter::samples(client, query)?;
     let snapshots = snapshots(client, query, &mut matching, grouping.step)?;
     if let Some(text) = grouping.function {
-        matching.samples += &format!(" AND {}", filter::with_function(client, query, text));
+        let pattern = Search::new(text, grouping.is_regex, query)?.expression();
+        let holding = filter::with_function(client, query, text, pattern);
+        matching.samples += &format!(" AND {holding}");
     }
     let group = grouping
         .label
-        .map_or("substring(mode, 100)".into(), filter::label_value);
+        .map_or("substring(mode, 100)".into(), |names| {
+            let values = Vec::from_iter(names.split(',').map(filter::label_value));
+            match &values[..] {
+                [one] => one.clone(),
+                several => format!("concat({})", several.join(", '\\0', ")),
+            }
+        });
     let (moment, keys) = moments(query, &snapshots);
     let sql = format!(
         "SELECT {group} AS found, unit, {moment}, {} FROM {} FINAL WHERE {} GROUP BY found, unit, {keys}",

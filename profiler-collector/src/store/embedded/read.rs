@@ -12,6 +12,7 @@ use super::part::{Index, NO_CPU, Part, Series, Set, Symbols, overlap};
 use super::remarks::Remarks;
 use super::scan::{Labels, Needs, Scan};
 use super::snapshots::{self, Sources};
+use crate::store::search::{Search, Verdicts};
 use crate::store::snapshots::{Snapshots, Tally};
 use crate::store::sum::Sum;
 use crate::store::{Grouping, Metric, Query, StoreError, Totals};
@@ -137,9 +138,13 @@ pub(super) fn totals(
 ) -> Result<Totals, StoreError> {
     let snapshots = snapshots::count(&parts, query, grouping.step)?;
     let mut tally = Tally::new(&snapshots);
+    let search = grouping
+        .function
+        .map(|text| Search::new(text, grouping.is_regex, query));
+    let search = search.transpose()?;
     let remarks = each_part(parts, query, |part, index| {
-        let holding = match grouping.function {
-            Some(text) => Some(stacks_holding(&*part.symbols()?, text, query)?),
+        let holding = match &search {
+            Some(search) => Some(stacks_holding(&*part.symbols()?, search, query)?),
             None => None,
         };
         if holding.as_ref().is_some_and(|it| !it.contains(&true)) {
@@ -149,9 +154,10 @@ pub(super) fn totals(
         let value_bytes = Cell::new(0);
         let mut scan = Scan::new(index, query, |labels| {
             let measure = measure_of(labels, query)?;
-            let value = grouping.label.and_then(|name| labels.get(name));
-            let (group, is_new) = values.insert_full(value.unwrap_or_default().into());
-            value_bytes.update(|sum| sum + usize::from(is_new) * CELL_BYTES);
+            let value = grouping.group(|name| labels.get(name));
+            let bytes = CELL_BYTES + value.len();
+            let (group, is_new) = values.insert_full(value);
+            value_bytes.update(|sum| sum + usize::from(is_new) * bytes);
             Some((measure, group, sources.of(labels)))
         });
         let needs = Needs {
@@ -182,25 +188,16 @@ pub(super) fn totals(
     tally.finish(query, grouping)
 }
 
-/// For each stack, whether it has a function whose name contains `text`.
-fn stacks_holding(symbols: &Symbols, text: &str, query: &Query) -> Result<Vec<bool>, StoreError> {
-    let (tables, mut holding) = (&symbols.tables, Vec::new());
-    let (mut names, mut locations) = (FxHashMap::default(), FxHashMap::default());
+/// For each stack, whether the search finds a function in it.
+fn stacks_holding(
+    symbols: &Symbols,
+    search: &Search<'_>,
+    query: &Query,
+) -> Result<Vec<bool>, StoreError> {
+    let (mut verdicts, mut holding) = (Verdicts::default(), Vec::new());
     for &stack in &symbols.stacks {
         query.check(0)?;
-        holding.push(tables[stack].locations.iter().any(|&id| {
-            *locations.entry(id).or_insert_with(|| {
-                let mut lines = tables[id]
-                    .lines
-                    .iter()
-                    .map(|line| tables[line.function].name);
-                lines.any(|name| {
-                    *names
-                        .entry(name)
-                        .or_insert_with(|| tables[name].contains(text))
-                })
-            })
-        }));
+        holding.push(search.is_in((&symbols.tables, stack), &mut verdicts, query)?);
     }
     Ok(holding)
 }

@@ -27,6 +27,8 @@ pub(super) struct Estimate {
     pub sampling: f64,
     /// Of the share, as the units show it.
     pub observed: f64,
+    /// The same without the unit that differs most.
+    pub trimmed: f64,
     /// The units that have samples, less one.
     pub freedom: f64,
 }
@@ -38,9 +40,23 @@ impl Estimate {
         let share = (amounts.iter().sum::<f64>() / total).max(0.0);
         let units = group.units.iter().filter(|&&unit| unit > 0.0).count() as f64;
         let pairs = amounts.iter().zip(&group.units);
-        let squares = pairs.map(|(amount, unit)| ((amount - share * unit) / total).powi(2));
+        let squares = pairs
+            .clone()
+            .map(|(amount, unit)| ((amount - share * unit) / total).powi(2));
+        let shares = pairs
+            .filter(|it| *it.1 > 0.0)
+            .map(|(amount, unit)| (amount / unit, *unit));
+        let mut shares = Vec::from_iter(shares);
+        shares.sort_by(|a, b| (a.0 - share).abs().total_cmp(&(b.0 - share).abs()));
+        shares.pop();
+        let rest: f64 = shares.iter().map(|it| it.1).sum();
+        let usual = shares.iter().map(|it| it.0 * it.1 / rest).sum::<f64>();
+        let trimmed = shares
+            .iter()
+            .map(|it| ((it.0 - usual) * it.1 / rest).powi(2));
         Self {
             share,
+            trimmed: trimmed.sum::<f64>() * (units - 1.0) / (units - 2.0).max(1.0),
             sampling: share / group.samples.max(1.0),
             observed: squares.sum::<f64>() * units / (units - 1.0).max(1.0),
             freedom: (units - 1.0).max(0.0),
@@ -120,8 +136,12 @@ impl Test<'_> {
         }
     }
 
-    pub fn chance(&self, before: Estimate, mut after: Estimate) -> f64 {
+    pub fn chance(&self, mut before: Estimate, mut after: Estimate) -> f64 {
         let [from, to] = self.groups;
+        // The change may have begun within the base, or within the other side.
+        if !self.sustained && from.instances < ENOUGH_INSTANCES {
+            before.observed = before.observed.min(before.trimmed);
+        }
         if !self.sustained && to.instances < ENOUGH_INSTANCES {
             after.observed = after.observed.min(before.observed);
         }

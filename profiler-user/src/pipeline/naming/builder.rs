@@ -92,7 +92,8 @@ impl Builder {
         self.locations = Locations::default();
     }
 
-    pub fn add(&mut self, samples: &[RawSample], lost: &[(&str, u64)], names: &mut Names) {
+    /// Returns the count of the samples that it took.
+    pub fn add(&mut self, samples: &[RawSample], lost: &[(&str, u64)], names: &mut Names) -> u64 {
         let is_wall = self.profile.measure.mode == Mode::Wall;
         for (reason, count) in lost
             .iter()
@@ -116,7 +117,7 @@ impl Builder {
         }
 
         let to_unix = host::time::unix_offset();
-        for raw in samples {
+        for raw in samples.clone() {
             let time = raw.sample.time.wrapping_add(to_unix) & TIME_MASK;
             // A sample that waited for a binary can be older than the profile that it lands in.
             self.profile.window = self.profile.window.union(Window {
@@ -144,6 +145,7 @@ impl Builder {
                 count: raw.count,
             });
         }
+        samples.map(|raw| raw.count).sum()
     }
 
     fn add_stack(&mut self, raw: &RawSample, user: &[Frame], names: &Names) -> StackId {

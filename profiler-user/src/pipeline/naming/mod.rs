@@ -124,7 +124,8 @@ pub(crate) fn start(
                             builders.iter_mut().for_each(Builder::forget_stacks);
                         }
                         for builder in &mut builders {
-                            builder.add(&batch.samples, &batch.lost, &mut names);
+                            let added = builder.add(&batch.samples, &batch.lost, &mut names);
+                            tally.profiled.fetch_add(added, Relaxed);
                             builder.add_notes(&batch.notes);
                         }
                         names.apply(batch.after);

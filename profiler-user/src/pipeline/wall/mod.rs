@@ -14,6 +14,8 @@ use self::account::Account;
 pub(crate) use self::scanner::Scanner;
 use crate::pipeline::raw::RawSample;
 
+const SECOND: u64 = 1_000_000_000;
+
 /// The value of the `state` label.
 pub(crate) fn state_name(code: u32) -> &'static str {
     match code {
@@ -47,6 +49,8 @@ pub(crate) struct Wall {
     began: [u64; 3],
     /// The mean time between two scans.
     gap: u64,
+    /// What turns the time of this scan into Unix time.
+    to_unix: u64,
 }
 
 impl Wall {
@@ -59,6 +63,7 @@ impl Wall {
             scans: 0,
             began: [now; 3],
             gap: period,
+            to_unix: 0,
         }
     }
 
@@ -80,14 +85,24 @@ impl Wall {
         let Some(off_cpu) = &mut thread.off_cpu else {
             return false;
         };
+        // A sample has one time, so a long wait becomes one sample for each second of the clock.
+        let into_second = snapshot.time.wrapping_add(self.to_unix) % SECOND;
+        let mut due = thread.due;
+        if off_cpu.count > 0 && snapshot.time.saturating_sub(off_cpu.sample.time) > into_second {
+            due = due.min(into_second.max(1));
+            off_cpu.wall_time += thread.due - due;
+            out.push(off_cpu.clone());
+            (off_cpu.wall_time, off_cpu.count) = (0, 0);
+        }
         off_cpu.sample.time = snapshot.time;
-        off_cpu.wall_time += thread.due;
+        off_cpu.wall_time += due;
         off_cpu.count += 1;
         true
     }
 
     fn next_scan(&mut self, time: u64, out: &mut Vec<RawSample>) {
         self.gap = (15 * self.gap + time.saturating_sub(self.began[0])) / 16;
+        self.to_unix = crate::host::time::unix_offset();
         self.began = [time, self.began[0], self.began[1]];
         let gone = self
             .threads

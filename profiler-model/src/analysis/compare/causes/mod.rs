@@ -19,6 +19,8 @@ use crate::analysis::functions::{Index, Rank, UNNAMED};
 const MIN_GROWTH: f64 = 0.1;
 /// The part of an excess with which another function explains it.
 const MOST: f64 = 0.8;
+/// The part with which a caller or a callee is worth naming.
+const MAJORITY: f64 = 2.0 / 3.0;
 /// With too little data, a new function of this share would not show.
 const NOTICEABLE: f64 = 0.05;
 
@@ -317,7 +319,7 @@ impl<'a> Search<'a> {
         let function_of = |place| index.function_of(place);
         let rank = |place| index.ranks[function_of(place)];
         let most =
-            |sums: Vec<(usize, f64)>| Some(sums.first().filter(|it| it.1 >= 0.5 * excess)?.0);
+            |sums: Vec<(usize, f64)>| Some(sums.first().filter(|it| it.1 >= MAJORITY * excess)?.0);
         let other = |places: &mut dyn Iterator<Item = usize>| {
             Vec::from_iter(places.map(function_of).find(|&it| it != function))
         };
