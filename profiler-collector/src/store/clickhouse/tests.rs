@@ -214,6 +214,7 @@ fn keeps_names_as_text(store: &ClickHouseStore) {
         label: Some("thread_name"),
         step: None,
         function: Some(AWKWARD),
+        is_regex: false,
         growth: false,
     };
     let totals = store.totals(&query("{}"), grouping).unwrap();
