@@ -19,8 +19,6 @@ use crate::shutdown::Shutdown;
 use crate::sudo::{self, UserArgs};
 use crate::{launch, parse};
 
-/// Someone who is watching wants detail more than thrift.
-const WALL_BUDGET: f64 = 0.25;
 /// How many lines that wait are shown beside a file.
 const WAITS: usize = 5;
 const REFRESH: Duration = Duration::from_millis(200);
@@ -80,7 +78,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut options = args.sampling.options(target, args.frequency);
     options.modes = vec![args.mode];
-    options.wall_budget = args.sampling.wall_budget.unwrap_or(WALL_BUDGET);
+    options.wall_budget = args
+        .sampling
+        .wall_budget
+        .unwrap_or(sampling::WATCHED_WALL_BUDGET);
     options.measure_cost = args.stats.is_some();
     let identity = launch::prepare(&args.command, &args.user, &mut options)?;
     let sources = args.source.open(&options)?;

@@ -8,6 +8,9 @@ use profiler_user::{CpuChoice, Event, Options, Profiler, Target};
 use crate::sudo::Identity;
 use crate::{logging, parse};
 
+/// Someone who is watching wants detail more than thrift.
+pub const WATCHED_WALL_BUDGET: f64 = 0.25;
+
 #[derive(clap::Args, Debug)]
 #[group(id = "target", multiple = false)]
 pub struct TargetArgs {

@@ -8,7 +8,7 @@
  * @typedef {import("./causes.js").Row} Row
  * @typedef {import("./causes.js").Verdict & {base?: {instances: number}, new?: {instances: number}}} Comparison
  * @typedef {Record<"host" | "process_name" | "process_pid" | "thread_name" | "thread_id", string> & {states: Line[]}} Lane
- * @typedef {Record<"service" | "stage" | "base_version" | "version" | "base_selector" | "selector", string>} Sides
+ * @typedef {Record<"service" | "stage" | "container" | "base_version" | "version" | "base_selector" | "selector", string>} Sides
  * @typedef {Sides & Record<"base_from_ms" | "base_to_ms" | "from_ms" | "to_ms" | "excess_rate", number> & {comparison: Comparison | null}} Regression
  * @typedef {"frequency" | "asked_frequency" | "samples" | "lost" | "dropped" | "spool_bytes" | "uptime_ms" | "memory_bytes" | "cores" | "cores_ms" | "last_report_ms_ago"} Figure
  * @typedef {{id: string, host: string, version: string, silent: boolean, stopped: boolean} & Record<Figure, number>} Agent

@@ -50,8 +50,8 @@ function sidesOf({ service, base_selector, base_from_ms, base_to_ms, selector, f
  * @param {Scope} scope
  */
 function row(regression, scope) {
-  const { service, stage, base_version, version, from_ms, excess_rate, comparison } = regression;
-  const sides = sidesOf(regression, scope);
+  const { service, stage, container, base_version, version, from_ms, excess_rate, comparison } = regression;
+  const [sides, part] = [sidesOf(regression, scope), [stage, container].filter(Boolean).join(", ")];
   const since = `from ${clock(from_ms, SECOND, true)}`;
   const causes = (comparison?.causes ?? []).filter(({ verdict, excess }) => verdict === "real" && excess > 0);
   const named = causes.slice(0, MOST_CAUSES).map((cause) => functionLink(cause.function, sides, [`${percent(cause.base_share)} → ${percent(cause.share)}`]));
@@ -60,7 +60,7 @@ function row(regression, scope) {
   // A service with one version is cut at its likeliest change, even if nothing changed.
   const what = versions || (comparison?.verdict === "real" ? "Change point" : "Same version");
   return linkRow(
-    element("td", "", link(serviceText(service), sides, "service"), stage && element("div", "facts muted", stage)),
+    element("td", "", link(serviceText(service), sides, "service"), part && element("div", "facts muted", part)),
     element("td", "", element("div", "", what), element("div", "facts muted", since)),
     element("td", "causes-cell", ...(named.length ? [...named, more] : [element("span", "muted", comparison?.summary)])),
     element("td", causes.length ? "number grew" : "number muted", causes.length ? threeDigits(excess_rate) : "–"),

@@ -27,8 +27,6 @@ use crate::shutdown::Shutdown;
 use crate::sudo::{self, UserArgs};
 use crate::{launch, output, parse};
 
-/// Someone who is watching wants detail more than thrift.
-const WALL_BUDGET: f64 = 0.25;
 /// Each table merges the profiles of this many intervals at most.
 const MAX_INTERVALS: u32 = 3600;
 
@@ -88,7 +86,10 @@ pub async fn run(args: Args) -> Result<ExitCode> {
     });
     let mut options = args.sampling.options(target, args.frequency);
     options.modes = vec![args.mode];
-    options.wall_budget = args.sampling.wall_budget.unwrap_or(WALL_BUDGET);
+    options.wall_budget = args
+        .sampling
+        .wall_budget
+        .unwrap_or(sampling::WATCHED_WALL_BUDGET);
     let identity = launch::prepare(&args.command, &args.user, &mut options)?;
     let params = args.lens.on(api::Query {
         lines: args.lines,

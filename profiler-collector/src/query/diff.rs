@@ -116,7 +116,7 @@ pub(super) fn comparison(
         share: share(1, cause.function.total as f64),
         base_rate: rate(0, cause.base_total),
         rate: rate(1, cause.function.total),
-        excess: share(1, cause.excess),
+        excess: share(usize::from(cause.excess > 0.0), cause.excess),
         verdict: cause.verdict.to_string(),
         caller: cause.caller.clone().map(Into::into),
         callee: cause.callee.clone().map(Into::into),

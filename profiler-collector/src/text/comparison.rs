@@ -88,7 +88,7 @@ pub(crate) fn summary(
         }
         (REAL, Some((0.0.., name))) => format!("Real regression in {name}"),
         (REAL, _) => "Real regression: more work overall, with no one cause".into(),
-        (_, Some((_, name))) => format!("No regression, and a real saving in {name}"),
+        (_, Some((_, name))) => format!("Real saving in {name}, and no regression found"),
         ("noise", _) => "No regression: what differs is noise".into(),
         _ => "Too little data to tell a regression from noise".into(),
     };

@@ -129,7 +129,8 @@ pub struct Cause<'a> {
     /// With its amounts on the new side.
     pub function: Row<'a>,
     pub base_total: u64,
-    /// The amount on the new side beyond what the rest of the change accounts for. Negative for a saving.
+    /// The amount on the new side beyond what the rest of the change accounts for. For a saving it
+    /// is negative, and an amount of the base.
     pub excess: f64,
     pub verdict: Verdict,
     /// Whether it only holds work that changed as a whole. Such a cause follows the others.
@@ -199,11 +200,7 @@ fn find_moves(grown: &mut [Found], saved: &mut [Found], mut rest: Search<'_>) {
     let lost = rest.real(CAUSES[1]);
     for parent in Vec::from_iter(new.iter().filter_map(|it| it.parent)) {
         let size = |it: &Found| {
-            if it.is_near(parent) {
-                it.excess.abs()
-            } else {
-                0.0
-            }
+            if it.is_near(parent) { it.size } else { 0.0 }
         };
         let more: f64 = new.iter().map(|it| size(it)).sum();
         let less: f64 = lost.iter().map(size).sum();

@@ -26,8 +26,10 @@ const NOTICEABLE: f64 = 0.05;
 
 pub(super) struct Found {
     pub function: usize,
-    /// On the new side's scale; negative for a saving.
+    /// On the side that has it; negative for a saving, whose side is the base.
     pub excess: f64,
+    /// The size of that on the new side's scale.
+    pub size: f64,
     pub verdict: Verdict,
     pub is_even: bool,
     /// Whether it had next to nothing on the other side.
@@ -189,7 +191,7 @@ impl<'a> Search<'a> {
     pub fn is_even(&self, causes: &[Found]) -> bool {
         let [from, to] = self.test.groups;
         let real = causes.iter().filter(|it| it.verdict == Verdict::Real);
-        let explained: f64 = real.map(|it| it.excess.abs() / self.to_new_scale()).sum();
+        let explained: f64 = real.map(|it| it.excess.abs()).sum();
         let growth = to.total - self.exposure[1] * from.total;
         let chance = self
             .test
@@ -206,13 +208,6 @@ impl<'a> Search<'a> {
             is_even: true,
             ..found
         })
-    }
-
-    fn to_new_scale(&self) -> f64 {
-        match self.to {
-            1 => 1.0,
-            _ => 1.0 / self.test.factor,
-        }
     }
 
     fn excess_of(&self, path: &Path) -> f64 {
@@ -340,7 +335,12 @@ impl<'a> Search<'a> {
         let callee = most(self.around(function, |below, _, _| other(below)));
         Found {
             function,
-            excess: excess * self.to_new_scale() * if self.to == 1 { 1.0 } else { -1.0 },
+            excess: if self.to == 1 { excess } else { -excess },
+            size: if self.to == 1 {
+                excess
+            } else {
+                excess / self.test.factor
+            },
             verdict: Verdict::Real,
             is_even: false,
             is_new: self.purity(function) >= MOST,
