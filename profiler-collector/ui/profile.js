@@ -11,6 +11,12 @@ import { Viewer } from "./viewer.js";
 /** @import { Scope, Span } from "./range.js" */
 /** @typedef {{selector: string, span: Span}} Part Some of the scope's samples. */
 
+/**
+ * The parameters that say which code is the user's own.
+ * @param {URLSearchParams} state
+ */
+export const ownershipOf = (state) => Object.fromEntries([...state].filter(([key]) => key === "mine" || key === "not_mine"));
+
 export class ProfileSection {
   #section = new Section("profile");
   #viewer = new Viewer();
@@ -25,7 +31,7 @@ export class ProfileSection {
    */
   show(scope, main, base) {
     const state = readState();
-    const ownership = Object.fromEntries([...state].filter(([key]) => key === "mine" || key === "not_mine"));
+    const ownership = ownershipOf(state);
     const paramsOf = (/** @type {Part} */ { selector, span }) => ({ ...query(scope, selector, span), ...ownership });
     const criteria = base && Object.fromEntries([...state].filter(([key]) => key === "per" || key === "min_change"));
     const against = (/** @type {Part} */ { selector, span }) => ({ base_selector: selector, base_from: span.from, base_to: span.to });

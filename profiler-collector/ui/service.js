@@ -7,10 +7,11 @@ import { button, element, toggle } from "./dom.js";
 import { filterControls, selectorOf, serviceChoice } from "./filters.js";
 import { heatMap, heatSpan } from "./heatmap.js";
 import { threadLanes } from "./lanes.js";
-import { ProfileSection } from "./profile.js";
+import { ownershipOf, ProfileSection } from "./profile.js";
 import { askSeries, query, ranged, select, selection, spanText } from "./range.js";
 import { refill, Section } from "./section.js";
 import { change } from "./state.js";
+import { waits } from "./waits.js";
 
 /** @import { Scope, Span } from "./range.js" */
 /** @typedef {"timeline" | "heat" | "lanes"} View */
@@ -34,8 +35,9 @@ export class ServicePage {
   #chart = new Section();
   #breakdown = new Section("breakdown");
   #when = element("div", "when", this.#heading, this.#chart.element);
+  #waits = new Section("waits");
   #profile = new ProfileSection();
-  element = element("main", "", this.#title.element, element("section", "card explore", this.#when, this.#breakdown.element), this.#profile.element);
+  element = element("main", "", this.#title.element, element("section", "card explore", this.#when, this.#breakdown.element), this.#waits.element, this.#profile.element);
   /** @type {Span | undefined} What the heat map has, so that a selection on it does not move it. */
   #heated;
 
@@ -52,6 +54,9 @@ export class ServicePage {
     const part = { selector: thread ? `{${[thread, selector.slice(1, -1)].filter(Boolean)}}` : selector, span: selected ?? scope.span };
     this.#title.load([scope, selector], async () => [await serviceChoice(scope, state.get("service")), ...(await filterControls(scope, state))]);
     this.#profile.show(scope, part);
+    this.#waits.element.hidden = scope.measure.mode !== "wall";
+    // Its links keep the rest of the state.
+    if (!this.#waits.element.hidden) this.#waits.load([scope, String(state)], () => waits(scope, part, ownershipOf(state)));
 
     const labels = async () => (await ask("labels", query(scope, selectorOf(state, null)))).names;
     const stacked = async () => askSeries(scope, selector, 180, { by: breakdownLabel(await labels(), state), limit: MOST_SERIES });

@@ -9,6 +9,9 @@ import { folder, startFleet } from "./site.js";
 /** No proxy and no names, so the browser's own services reach nothing. */
 const OFFLINE = { "network.proxy.type": 0, "network.dns.disabled": true, "network.trr.mode": 5 };
 
+/** `page.setViewport` also sets the screen's orientation, which Firefox 140 has no command for. */
+const resize = (page, width, height) => page.mainFrame().browsingContext.setViewport({ viewport: { width, height } });
+
 async function walk(page, url) {
   const settled = () => eventually(async () => assert.equal(await page.$('[aria-busy="true"], .loading'), null));
   const shows = (part, pattern) => eventually(async () => assert.match(await page.$eval(part, (node) => node.innerText), pattern)).then(settled);
@@ -44,7 +47,7 @@ async function walk(page, url) {
   await shows(".regressions", /1\.4 → 1\.5/);
   await click(".regressions a");
   await shows(".causes", /audit_prices/);
-  await page.setViewport({ width: 500, height: 800 });
+  await resize(page, 500, 800);
   await eventually(async () => assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth)));
 }
 
@@ -54,7 +57,7 @@ const page = await browser.newPage();
 const problems = [];
 page.on("pageerror", (error) => problems.push(String(error)));
 try {
-  await page.setViewport({ width: 1280, height: 900 });
+  await resize(page, 1280, 900);
   await walk(page, url);
   assert.deepEqual(problems, []);
 } catch (error) {

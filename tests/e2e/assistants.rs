@@ -289,7 +289,7 @@ fn real_answers_fit_the_openapi_description() {
         "base_selector": "{service_version=\"1\"}", "base_from": "now-15m", "base_to": "now-1m",
         "origin": "other.py", "start_line": "3", "no_native": "true", "no_kernel": "true", "only_mine": "true",
         "mine": "python3", "not_mine": "checkout.py", "focus": "price_basket", "sort": "total",
-        "min_change": "90", "per": "share", "instructions": "true", "host": "web",
+        "min_change": "90", "per": "share", "instructions": "true", "regex": "true", "host": "web",
     });
     let url = format!("{}/api/v1/openapi.json", collector.ui);
     let asked = run(cmd!(

@@ -103,7 +103,9 @@ impl Build {
     }
 
     fn key(&self) -> String {
-        let mut content = format!("{} {} {:?}", self.name, self.compiler, self.flags).into_bytes();
+        // Debug information holds the source's path, which differs between checkouts.
+        let (name, path) = (&self.name, self.source.display());
+        let mut content = format!("{name} {path} {} {:?}", self.compiler, self.flags).into_bytes();
         for path in [&self.source, &source("workload.h")] {
             content.extend(fs::read(path).unwrap());
         }

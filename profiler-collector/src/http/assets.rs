@@ -38,6 +38,7 @@ const PAGE_FILES: &[(&str, &str)] = files![
     "service.js",
     "times.js",
     "unlisted.js",
+    "waits.js",
 ];
 
 pub(super) fn router() -> Router {

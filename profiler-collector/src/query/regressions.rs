@@ -80,9 +80,14 @@ impl Selection {
 pub(crate) fn regressions(call: &Call) -> Result<api::RegressionsAnswer, Failure> {
     let call = &call.over(DEFAULT_RANGE).resolved()?;
     if call.query.metric.kind != Kind::Sum {
-        return Err(Failure::invalid(
-            "regressions are looked for in sums, such as CPU time; compare two levels with diff",
-        ));
+        call.query.note(
+            "Regressions are looked for in sums, such as CPU time. Compare two levels with diff.",
+        );
+        return Ok(api::RegressionsAnswer {
+            services: Vec::new(),
+            notes: call.notes(),
+            measure: call.measure(),
+        });
     }
     let own = call.params.selector.trim();
     let own = own

@@ -45,9 +45,14 @@ pub(crate) fn threads(call: &Call) -> Result<api::ThreadsAnswer, Failure> {
     let call = &call.resolved()?;
     let query = &call.query;
     if query.metric.kind != Kind::Sum {
-        return Err(Failure::invalid(
-            "snapshots have no threads over time: ask for CPU time, wall time or another sum",
-        ));
+        query.note(
+            "Snapshots have no threads over time. Ask for CPU time, wall time or another sum.",
+        );
+        return Ok(api::ThreadsAnswer {
+            notes: call.notes(),
+            measure: call.measure(),
+            ..Default::default()
+        });
     }
     let (step_ms, steps) = steps(call)?;
     let labels = LABELS.join(",");

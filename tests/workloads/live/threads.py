@@ -6,7 +6,8 @@ import time
 
 
 def crunch(ready: threading.Event) -> None:
-    while True: ready.is_set() or ready.set()
+    # CPython gives some jumps no line, and this loop has none of them.
+    while True: ready.set()
 
 
 def poll(ready: threading.Event) -> None:
