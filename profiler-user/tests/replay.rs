@@ -44,6 +44,7 @@ fn each_capture_gives_its_runtimes_own_backtrace() {
             leaf.replace_range(leaf.rfind(':').unwrap().., ":0)");
         }
         assert_eq!((frames(&stack), stack.flaw), (expected, None), "{name}");
+        assert!(!stack.needs_hints, "{name}");
     }
 }
 

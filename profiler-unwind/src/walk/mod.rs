@@ -90,6 +90,8 @@ mod history {
     pub const GAP: u32 = 2;
     /// The last frame was in anonymous memory.
     pub const ANONYMOUS: u32 = 4;
+    /// Generated code was passed before the walk came upon the library that may have made it.
+    pub const UNOWNED: u32 = 8;
 }
 
 impl Walk {
@@ -121,6 +123,8 @@ impl Walk {
             stop as u32
         } else if self.flaw == Stop::Root as u32 && self.history & history::GAP != 0 {
             Stop::NoFramePointer as u32
+        } else if self.flaw == Stop::Root as u32 && self.history & history::UNOWNED != 0 {
+            Stop::RuntimeUnread as u32
         } else {
             self.flaw
         }
@@ -351,6 +355,7 @@ impl Walk {
             // The agent has to read the name of a short script while it runs.
             process.announce(self.thread.image);
             if runtime.has_jit() {
+                self.history |= u32::from(self.owner == Owner::NONE) * history::UNOWNED;
                 self.owner = Owner::new(self.site.binary, self.site.base);
                 process.remember(self.thread.image, self.owner.0);
             }

@@ -44,6 +44,8 @@ pub struct Stack {
     pub functions: Vec<Option<Function>>,
     /// Why the walk did not reach the root.
     pub flaw: Option<&'static str>,
+    /// Whether a process's first sample would have other frames, and pass for complete.
+    pub needs_hints: bool,
 }
 
 #[derive(Debug)]
@@ -141,18 +143,19 @@ pub(super) fn run(
         executable: start.executable,
         id: 1,
     };
-    let [_, stop] = [(); 2].map(|()| {
+    let [first, (stop, words)] = [(); 2].map(|()| {
         host.words.clear();
         walk.cursor.start(&registers);
         walk.restart();
         let stop = (0..MAX_STEPS).find_map(|_| walk.step(&mut host).err());
-        Stop::from_code(walk.ending(stop.unwrap_or(Stop::Truncated))).unwrap_or(Stop::Truncated)
+        let stop = Stop::from_code(walk.ending(stop.unwrap_or(Stop::Truncated)));
+        (stop.unwrap_or(Stop::Truncated), host.words.clone())
     });
 
     let stack = RawStack {
         id: 1,
         stop,
-        words: host.words.as_slice().into(),
+        words: words.as_slice().into(),
     };
     let sources = Sources {
         time: 0,
@@ -178,5 +181,6 @@ pub(super) fn run(
     Ok(Stack {
         functions,
         flaw: (stop != Stop::Root).then(|| stop.reason()),
+        needs_hints: first.0 == Stop::Root && first.1 != words,
     })
 }
