@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use profiler_collector::status::StatusServer;
-use profiler_model::{Mode, Profile};
+use profiler_model::Profile;
 use profiler_user::export::{
     Destination, Endpoint, Exporter, Prepared, Protocol, Reporter, SpoolOptions,
 };
@@ -18,6 +18,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use crate::agent_status::{self, AgentStatus};
 use crate::continuous::ContinuousArgs;
 use crate::logging::{LogArgs, announce};
+use crate::modes::{self, Measured};
 use crate::parse;
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::security::ClientArgs;
@@ -57,9 +58,9 @@ pub struct AgentArgs {
     /// Samples a second, for each busy CPU
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19, value_parser = sampling::frequency())]
     frequency: u32,
-    /// What to measure: cpu, wall, or both as cpu,wall
+    /// What to measure: one or several, as in cpu,wall
     #[arg(long, default_value = "cpu", value_delimiter = ',')]
-    mode: Vec<Mode>,
+    mode: Vec<Measured>,
     /// How often to send a profile
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration)]
     interval: Duration,
@@ -129,10 +130,7 @@ impl AgentArgs {
     pub fn start(self) -> anyhow::Result<Agent> {
         let target = self.target.target().unwrap_or(Target::All);
         let mut options = self.sampling.options(target, self.frequency);
-        options.modes = [Mode::Cpu, Mode::Wall]
-            .into_iter()
-            .filter(|mode| self.mode.contains(mode))
-            .collect();
+        modes::apply(&self.mode, &mut options);
         options.labels = self.label;
         self.continuous.apply(&mut options)?;
         options.symbols.cache_dir = self.state_dir;

@@ -21,6 +21,7 @@ mod link;
 mod logging;
 mod manuals;
 mod mcp;
+mod modes;
 mod output;
 mod parse;
 mod programs;

@@ -8,11 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use profiler_collector::text;
-use profiler_model::{Mode, Quality, label};
+use profiler_model::{Quality, label};
 use profiler_user::{Profiler, Summary, Target};
 use tokio::time::sleep;
 
 use crate::breakdown::{self, By};
+use crate::modes::{self, Measured};
 use crate::output::{self, OutputArgs};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
@@ -38,9 +39,9 @@ pub struct Args {
     /// Stop after this long, instead of at Ctrl-C or when the target ends
     #[arg(short, long, value_name = "TIME", value_parser = parse::duration)]
     duration: Option<Duration>,
-    /// What to measure: cpu, or wall for all of each thread's time
+    /// What to measure
     #[arg(long, default_value = "cpu")]
-    mode: Mode,
+    mode: Measured,
     /// In wall mode, keep only time in these states
     #[arg(long, value_delimiter = ',', value_parser = ["running", "runnable", "sleeping", "io"])]
     state: Vec<String>,
@@ -62,7 +63,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None => bail!("say what to profile: -- COMMAND, --pid N, --cgroup PATH or --all"),
     };
     ensure!(
-        args.state.is_empty() || args.mode == Mode::Wall,
+        args.state.is_empty() || args.mode == Measured::Wall,
         "--state needs --mode wall"
     );
     let mut outputs = args.output.open()?;
@@ -77,7 +78,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(status);
     }
     let mut options = args.sampling.options(target, args.frequency);
-    options.modes = vec![args.mode];
+    modes::apply(&[args.mode], &mut options);
     options.wall_budget = args
         .sampling
         .wall_budget
@@ -118,7 +119,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.state.is_empty() {
         profile.filter(&format!("{{{}=~\"{}\"}}", label::STATE, args.state.join("|")).parse()?);
     }
-    let explanation = (args.mode == Mode::Wall && profile.total() > 0).then(|| {
+    let explanation = (args.mode == Measured::Wall && profile.total() > 0).then(|| {
         let states = breakdown::table(&profile, &[By::State]);
         let waits =
             (!outputs.is_table()).then(|| text::waits(&outputs.top(profile.clone()), WAITS));

@@ -51,6 +51,12 @@ pub struct SamplingArgs {
     /// [default: 25 for record and top, 0.3 for the agent]
     #[arg(long, value_name = "PERCENT", value_parser = parse::percent)]
     pub wall_budget: Option<f64>,
+    /// In wall mode, label each wait with its file or its peer's address
+    #[arg(long)]
+    wait_targets: bool,
+    /// Label samples with their request: its endpoint, its trace, and the program's own labels
+    #[arg(long)]
+    request_labels: bool,
     /// The size of the kernel's sample buffer [default: 2MiB, more with many CPUs]
     #[arg(long, value_name = "SIZE", value_parser = parse::size)]
     buffer_size: Option<u64>,
@@ -76,6 +82,8 @@ impl SamplingArgs {
         options.debuginfod_ca = self.debuginfod_ca.clone();
         options.interrupts = self.interrupts;
         options.wall_budget = self.wall_budget.unwrap_or(options.wall_budget);
+        options.wait_targets = self.wait_targets;
+        options.request_labels = self.request_labels;
         options.buffer_bytes = self.buffer_size;
         options.table_bytes = self.table_memory.unwrap_or(options.table_bytes);
         options.allow_unsafe_kernel = self.allow_unsafe_kernel;

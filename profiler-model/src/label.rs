@@ -40,6 +40,12 @@ pub const THREAD_ID: &str = "thread_id";
 pub const CPU: &str = "cpu_logical_number";
 /// Of a wall-clock sample: what the thread was doing.
 pub const STATE: &str = "state";
+/// Of a waiting thread or task: what kind of thing it waits for, such as `lock` or `socket`.
+pub const WAIT_KIND: &str = "wait_kind";
+/// Of a waiting thread: the file or the peer's address.
+pub const WAIT_TARGET: &str = "wait_target";
+/// Of a parked task: why it waits, in its runtime's words.
+pub const WAIT_REASON: &str = "wait_reason";
 /// Of a sample: the route that the request was for.
 pub const ENDPOINT: &str = "endpoint";
 /// Of a sample: the trace of its [link](crate::Link).
@@ -80,7 +86,9 @@ impl Class {
             THREAD_NAME => Self::Thread,
             PROCESS_PID | SESSION_ID => Self::Instance,
             PROCESS_NAME | PROCESS_EXECUTABLE_NAME => Self::Program,
-            STATE | ENDPOINT | "http_route" | "span_name" => Self::Activity,
+            STATE | WAIT_KIND | WAIT_REASON | ENDPOINT | "http_route" | "span_name" => {
+                Self::Activity
+            }
             CONTAINER_ID | PROCESS_SCRIPT | SYSTEMD_UNIT | K8S_POD | K8S_NAMESPACE
             | K8S_CONTAINER | K8S_WORKLOAD | K8S_WORKLOAD_KIND => Self::Workload,
             SERVICE_NAME | SERVICE_VERSION | STAGE | HOST => Self::Identity,

@@ -99,7 +99,8 @@ impl Profiler {
             "the frequency must be from 1 to {limit} Hz"
         );
         ensure!(
-            !options.modes.is_empty() && options.wall_budget > 0.0,
+            (!options.modes.is_empty() || options.tasks || options.memory)
+                && options.wall_budget > 0.0,
             "a mode and a budget are needed"
         );
         options.rules().check(options.kubernetes.is_some())?;

@@ -23,6 +23,14 @@ pub struct Options {
     pub frequency: u32,
     /// There is one profile for each, in this order.
     pub modes: Vec<Mode>,
+    /// Adds a profile of the wall time of goroutines and async tasks, after those of `modes`.
+    pub tasks: bool,
+    /// Adds profiles of the memory that is held, after all others.
+    pub memory: bool,
+    /// Labels samples with their request: its endpoint, its trace and the program's own labels.
+    pub request_labels: bool,
+    /// In wall mode, labels a wait with the file or the peer's address.
+    pub wait_targets: bool,
     /// What triggers samples. Wall time takes the clock.
     pub event: Event,
     pub cpus: CpuChoice,
@@ -66,6 +74,10 @@ impl Options {
             target,
             frequency,
             modes: vec![Mode::Cpu],
+            tasks: false,
+            memory: false,
+            request_labels: false,
+            wait_targets: false,
             event: Event::CPU_CLOCK,
             cpus: CpuChoice::default(),
             interrupts: false,
