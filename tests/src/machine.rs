@@ -19,6 +19,11 @@ pub fn is_guest() -> bool {
     fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains(GUEST_MARK))
 }
 
+/// Whether to run every version of a runtime, and not only the oldest and the newest.
+pub fn full_matrix() -> bool {
+    env::var_os("E2E_FULL").is_some()
+}
+
 /// Samples a second. An emulated CPU would spend all of its time on a high rate.
 pub fn rate() -> u32 {
     if is_guest() { 199 } else { 999 }

@@ -14,8 +14,10 @@ use crate::shell::{self, command};
 /// The conda project's own client, from PyPI.
 const CLIENT: &str = "py-rattler==0.28.*";
 
-/// Each environment's name, and the packages in it.
-const ENVIRONMENTS: &[(&str, &[&str])] = &[
+/// A name, and the packages in it.
+type Environment = (&'static str, &'static [&'static str]);
+
+const ENVIRONMENTS: &[Environment] = &[
     ("deno", &["deno=2"]),
     ("go", &["go-nocgo=1.26"]),
     (
@@ -42,10 +44,29 @@ const ENVIRONMENTS: &[(&str, &[&str])] = &[
     ("python-3.14t", &["python-freethreading=3.14"]),
 ];
 
+/// Those that only `cargo xtask test --full` runs, and captures come from.
+const MATRIX: &[Environment] = &[
+    ("openjdk-11", &["openjdk=11"]),
+    ("openjdk-17", &["openjdk=17"]),
+];
+
 /// Creates the environments whose names start with `prefix`, unless the cache has them.
 pub fn install(prefix: &str) -> Result<()> {
+    let all = ENVIRONMENTS.iter().chain(MATRIX);
+    in_cache(all.filter(|(name, _)| name.starts_with(prefix)))
+}
+
+pub fn install_usual() -> Result<()> {
+    in_cache(ENVIRONMENTS)
+}
+
+pub fn install_matrix() -> Result<()> {
+    in_cache(MATRIX)
+}
+
+fn in_cache<'a>(chosen: impl IntoIterator<Item = &'a Environment>) -> Result<()> {
     let folder = shell::cache()?.join("conda");
-    let chosen = (ENVIRONMENTS.iter()).filter(|(name, _)| name.starts_with(prefix));
+    let chosen = chosen.into_iter();
     create(chosen.map(|(name, packages)| (folder.join(name), packages.join(" "))))
 }
 

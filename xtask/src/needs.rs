@@ -136,7 +136,7 @@ const OLDEST_GO: u32 = 26;
 
 /// Installs everything that `cargo xtask test` needs and does not find. A step that fails stops
 /// only those that build on it.
-pub fn for_tests() -> Result<()> {
+pub fn for_tests(full: bool) -> Result<()> {
     type Step = fn() -> Result<()>;
     let mut outcomes = vec![apt::offer(&[PYTHON, TESTS, REAL_PROGRAMS, VM].concat())];
     let mut lanes: Vec<Step> = vec![rust_parts];
@@ -152,6 +152,7 @@ pub fn for_tests() -> Result<()> {
         let running = Vec::from_iter(lanes.into_iter().map(|lane| scope.spawn(lane)));
         outcomes.extend(running.into_iter().map(shell::join));
     });
+    outcomes.extend(full.then(crate::conda::install_matrix));
     all(outcomes)
 }
 
@@ -177,7 +178,11 @@ fn runtimes() -> Result<()> {
     go_compiler()?;
     thread::scope(|scope| {
         let go = scope.spawn(|| all([go_peers(), go_probe(), newest_go(), pprof()]));
-        all([crate::conda::install(""), node_modules(), shell::join(go)])
+        all([
+            crate::conda::install_usual(),
+            node_modules(),
+            shell::join(go),
+        ])
     })
 }
 

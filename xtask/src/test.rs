@@ -23,6 +23,9 @@ pub struct Options {
     /// In the kernel stage, run only the tests whose names contain this
     #[arg(long)]
     filter: Option<String>,
+    /// Run every version of each runtime, and not only the oldest and the newest
+    #[arg(long)]
+    full: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -84,7 +87,7 @@ pub fn run(options: Options) -> Result<()> {
             let _ = debug_ended.send(needs_build.then(build_end_to_end));
             needs_release.then(install_snapshot)
         });
-        report.time("tools", needs::for_tests);
+        report.time("tools", || needs::for_tests(options.full));
         if needs_build {
             report.time("build", || debug.recv()?.transpose().map(drop));
         }
@@ -112,8 +115,7 @@ pub fn run(options: Options) -> Result<()> {
         report.stage(Stage::Unit, unit_tests);
     }
     if is_chosen(&Stage::Kernel) {
-        let filter = options.filter.as_deref();
-        report.stage(Stage::Kernel, || kernel_tests(installed, filter));
+        report.stage(Stage::Kernel, || kernel_tests(installed, &options));
     }
     if is_chosen(&Stage::Vm) {
         report.stage(Stage::Vm, || {
@@ -234,20 +236,22 @@ fn unit_tests() -> Result<()> {
     tests()?.args(["--quiet", "--no-fail-fast"]).run()
 }
 
-fn kernel_tests(installed: Option<&Path>, filter: Option<&str>) -> Result<()> {
+fn kernel_tests(installed: Option<&Path>, options: &Options) -> Result<()> {
     let built = build_end_to_end()?;
     let mut tests = end_to_end(
         &built,
         installed.unwrap_or(built.executable("pilotlight")?),
         env::join_paths(search_path())?,
+        options.full,
     )?;
-    tests.args(filter).run()
+    tests.args(&options.filter).run()
 }
 
 /// The command that runs the end-to-end tests as root, against the given binary.
-fn end_to_end(built: &Artifacts, pilotlight: &Path, path: OsString) -> Result<Command> {
+fn end_to_end(built: &Artifacts, pilotlight: &Path, path: OsString, full: bool) -> Result<Command> {
     let mut variables = shell::toolchain_variables();
     variables.extend([("PATH", path), ("E2E_PILOTLIGHT", pilotlight.into())]);
+    variables.extend(full.then(|| ("E2E_FULL", "1".into())));
     shell::as_root(built.executable("e2e")?, &variables)
 }
 
@@ -300,7 +304,7 @@ fn record_with(installed: &Path) -> Result<()> {
     let outside = tempfile::tempdir()?;
     let copy = outside.path().join("pilotlight");
     fs::copy(installed, &copy)?;
-    end_to_end(&build_end_to_end()?, &copy, path_without_linker()?)?
+    end_to_end(&build_end_to_end()?, &copy, path_without_linker()?, false)?
         .args(["--exact", "unwinding::c_at_depth_500"])
         .current_dir(&outside)
         .run()
