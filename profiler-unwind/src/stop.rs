@@ -54,4 +54,8 @@ stops! {
     Skipped => "native frames skipped",
     /// Deep stacks have used up this CPU's time for walks.
     OverBudget => "walks too costly at this rate",
+    /// Generated code was interrupted where nothing says what it has put on the stack.
+    BetweenFrames => "between two frames",
+    /// A virtual thread's outer frames lie in the Java heap, and could not be followed there.
+    HeapFrames => "virtual thread's frames not readable",
 }

@@ -35,6 +35,8 @@ pub use process::workloads::Kubernetes;
 pub use process::workloads::fuzz_pod;
 pub use profiler::{Profiler, Progress, Summary};
 #[doc(hidden)]
+pub use runtimes::fuzz_hotspot;
+#[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;
 
 #[doc(hidden)]

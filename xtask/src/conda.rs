@@ -25,7 +25,8 @@ const ENVIRONMENTS: &[Environment] = &[
         &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"],
     ),
     ("node-22", &["nodejs=22"]),
-    ("openjdk-21", &["openjdk=21"]),
+    ("openjdk-8", &["openjdk=8"]),
+    ("openjdk-25", &["openjdk=25"]),
     ("php-7.4", &["php=7.4"]),
     ("php-8.0", &["php=8.0"]),
     ("php-8.1", &["php=8.1"]),
@@ -48,6 +49,7 @@ const ENVIRONMENTS: &[Environment] = &[
 const MATRIX: &[Environment] = &[
     ("openjdk-11", &["openjdk=11"]),
     ("openjdk-17", &["openjdk=17"]),
+    ("openjdk-21", &["openjdk=21"]),
 ];
 
 /// Creates the environments whose names start with `prefix`, unless the cache has them.

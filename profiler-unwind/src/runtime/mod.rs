@@ -5,6 +5,7 @@
 //! also gets the generated code that none has claimed. The frames that the runtime pushes land on
 //! the leaf side of that native frame.
 
+pub mod hotspot;
 pub mod php;
 pub mod published;
 pub mod python;
@@ -55,7 +56,16 @@ pub enum Next {
     Replace(Rule),
     /// The same, from another stack pointer: the frame is the bottom of a coroutine's stack.
     Switch { sp: u64, rule: Rule },
+    /// Leave the native frame out, and go on at this return address. The step may have walked any
+    /// number of frames by itself.
+    Caller { pc: u64, sp: u64, fp: u64 },
+    /// Leave the native frame out, and end the walk: nothing beyond it can be trusted.
+    End(Stop),
 }
+
+/// The mark of code in a library whose runtime is visited only in generated code. Passing it costs
+/// no step, and tells the walk whose that code is.
+pub const OWNER_MARK: u8 = 0xfe;
 
 /// The native frame that is being visited.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -260,6 +270,7 @@ macro_rules! with_runtimes {
             python::Python,
             php::Php,
             v8::V8,
+            hotspot::HotSpot,
         }
     };
 }

@@ -92,7 +92,7 @@ impl Walk {
 
     /// Whether a runtime answers for the process's anonymous code.
     #[inline(always)]
-    fn has_jit(&self) -> bool {
+    pub(super) fn has_jit(&self) -> bool {
         self.owner != Owner::NONE && self.owner != Owner::UNKNOWN
     }
 

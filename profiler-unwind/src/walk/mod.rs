@@ -12,7 +12,7 @@ use crate::arch::{Arrival, Cfa, Cursor, FiberStart, Rule};
 use crate::frame::{BinaryId, CodeWord};
 use crate::instance::Owner;
 use crate::registered::Granule;
-use crate::runtime::{Next, RuntimeInfo, Site, States, Visit};
+use crate::runtime::{Next, OWNER_MARK, RuntimeInfo, Site, States, Visit};
 use crate::stop::Stop;
 
 /// Once a runtime has been visited, the native frames in its own binary do not count.
@@ -21,6 +21,12 @@ pub const MAX_FRAMES: u32 = 1024;
 pub const MAX_WORDS: usize = 8192;
 /// No walk takes more steps than this.
 pub const MAX_STEPS: u32 = 4 * MAX_WORDS as u32;
+
+/// The key of a hint: the [`Owner`] of the process's generated code.
+#[inline(always)]
+pub const fn owner_key(image: u64) -> u64 {
+    image
+}
 
 /// The thread whose stack is walked.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -114,6 +120,12 @@ impl Walk {
     #[inline(always)]
     pub fn is_private(&self) -> bool {
         self.private != 0
+    }
+
+    /// Whether the walk has met generated code whose runtime, if it has one, was not known.
+    #[inline(always)]
+    pub fn has_lacked_owner(&self) -> bool {
+        self.owner == Owner::NONE || self.history & history::UNOWNED != 0
     }
 
     /// The code of the [`Stop`] to report for a walk whose last step failed with `stop`.
@@ -256,7 +268,13 @@ impl Walk {
     ) -> bool {
         let rule = rule.unwrap_or(Rule::NO_ROW);
         let site = &mut self.site;
-        if rule.mark() != 0 {
+        if rule.mark() == OWNER_MARK {
+            if !self.has_jit() {
+                let base = address.wrapping_sub(word.offset().0);
+                self.adopt_owner(Owner::new(word.binary(), base), process);
+            }
+            return false;
+        } else if rule.mark() != 0 {
             (site.binary, site.base) = (word.binary(), address.wrapping_sub(word.offset().0));
             site.mark = rule.mark().into();
         } else if !word.is_anonymous() {
@@ -276,6 +294,13 @@ impl Walk {
         true
     }
 
+    #[inline(always)]
+    fn adopt_owner(&mut self, owner: Owner, process: &mut impl Process) {
+        self.history |= u32::from(self.owner == Owner::NONE) * history::UNOWNED;
+        self.owner = owner;
+        process.remember(owner_key(self.thread.image), owner.0);
+    }
+
     /// A runtime that is a library is known from earlier samples, and any other by the executable.
     #[inline(always)]
     fn settle_owner(&mut self, executable: Option<CodeWord>, address: u64, process: &impl Process) {
@@ -287,7 +312,12 @@ impl Walk {
         let own = own.map(|word| Owner::new(word.binary(), address.wrapping_sub(word.offset().0)));
         let loaded = |owner: &Owner| process.runtime(owner.binary()).is_some();
         self.owner = own
-            .or_else(|| process.recall(self.thread.image).map(Owner).filter(loaded))
+            .or_else(|| {
+                process
+                    .recall(owner_key(self.thread.image))
+                    .map(Owner)
+                    .filter(loaded)
+            })
             .unwrap_or(Owner::NONE);
         self.phase = phase::ARRIVE;
     }
@@ -304,7 +334,11 @@ impl Walk {
                 self.cursor.switch_stack(sp);
                 (self.phase, self.replacement) = (phase::REPLACE, rule);
             }
-            Err(Stop::Truncated) => return Err(Stop::Truncated),
+            Ok(Next::Caller { pc, sp, fp }) => {
+                self.cursor.resume(pc, sp, fp);
+                self.phase = phase::ARRIVE;
+            }
+            Ok(Next::End(stop)) | Err(stop @ Stop::Truncated) => return Err(stop),
             Err(Stop::Skipped) => return self.open_gap(Stop::Skipped, process),
             Err(flaw) => (self.phase, self.flaw) = (phase::NATIVE, flaw as u32),
         }
@@ -355,9 +389,7 @@ impl Walk {
             // The agent has to read the name of a short script while it runs.
             process.announce(self.thread.image);
             if runtime.has_jit() {
-                self.history |= u32::from(self.owner == Owner::NONE) * history::UNOWNED;
-                self.owner = Owner::new(self.site.binary, self.site.base);
-                process.remember(self.thread.image, self.owner.0);
+                self.adopt_owner(Owner::new(self.site.binary, self.site.base), process);
             }
             if runtime.has_chain() && !self.site.is_gap() && self.site.mark != 0 {
                 self.remember_interpreter(process);

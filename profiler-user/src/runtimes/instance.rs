@@ -29,6 +29,11 @@ pub(crate) trait Instance {
         Vec::new()
     }
 
+    /// Whether [`Self::refresh`] is due for another reason: it has learnt something for the step.
+    fn has_news(&self) -> bool {
+        false
+    }
+
     /// What it holds. All of a thread's instances share one limit.
     fn heap_bytes(&self) -> usize {
         0

@@ -3,9 +3,11 @@
 //! Most live in a binary, and have a step in the kernel. Others are known only by the code that
 //! they generate. Both kinds have an [`Instance`] for each process.
 
+mod cache;
 mod candidate;
 mod caveat;
 mod generator;
+mod hotspot;
 mod instance;
 mod jitdump;
 mod logs;
@@ -30,6 +32,7 @@ use std::sync::Arc;
 pub(crate) use self::candidate::Candidate;
 pub(crate) use self::caveat::{Caveat, Unread};
 pub(crate) use self::generator::{Generator, JitSample, generated_address};
+pub use self::hotspot::fuzz as fuzz_hotspot;
 pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
 use self::runtime::{InBinary, Recognised};
 pub(crate) use self::runtime::{Runtime, SavedFacts};
@@ -47,6 +50,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<php::Engine>()),
     Listed::InBinary(InBinary::of::<python::Interpreter>()),
     Listed::InBinary(InBinary::of::<v8::Node>()),
+    Listed::InBinary(InBinary::of::<hotspot::Jvm>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),
@@ -83,6 +87,12 @@ pub(crate) fn restore(saved: &SavedFacts) -> Result<Arc<dyn Runtime>, String> {
 pub(crate) fn is_named_like_one(path: &std::path::Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     in_binaries().any(|kind| kind.libraries.iter().any(|start| name.starts_with(start)))
+}
+
+/// Where a runtime lies that the library of this name goes on to load, from that library's folder.
+pub(crate) fn launched_by(library: &[u8]) -> impl Iterator<Item = &'static str> {
+    let all = in_binaries().flat_map(|kind| kind.launchers);
+    all.filter_map(move |&(launcher, path)| (launcher.as_bytes() == library).then_some(path))
 }
 
 /// The instances that may have names for a process's generated code, the most trusted first.

@@ -46,8 +46,11 @@ pub(crate) trait Runtime: Send + Sync {
 pub(super) trait Recognised: Runtime + Sized + 'static {
     /// The frames that go unread after an error.
     const UNREAD: Unread;
-    /// The starts of the names of its libraries, if it can list its frames without the native stack.
+    /// The starts of the names of its libraries, if it can list its frames without the native stack
+    /// or walks generated code.
     const LIBRARIES: &'static [&'static str] = &[];
+    /// Libraries that load it as a program starts, each with the path from their folder to it.
+    const LAUNCHERS: &'static [(&'static str, &'static str)] = &[];
 
     /// All that is read from the binary. A capture keeps this in the binary's place, so the rows of
     /// offsets for each version belong in [`Self::new`], where a replay checks them.
@@ -72,6 +75,7 @@ type Found<T = Arc<dyn Runtime>> = Result<T, String>;
 pub(super) struct InBinary {
     pub unread: Unread,
     pub libraries: &'static [&'static str],
+    pub launchers: &'static [(&'static str, &'static str)],
     pub detect: fn(&Candidate) -> Option<Found>,
     pub save: fn(&Candidate) -> Option<Found<SavedFacts>>,
     pub restore: fn(&SavedFacts) -> Found,
@@ -82,6 +86,7 @@ impl InBinary {
         Self {
             unread: R::UNREAD,
             libraries: R::LIBRARIES,
+            launchers: R::LAUNCHERS,
             detect: |binary| Some(R::examine(binary)?.and_then(shared::<R>)),
             save: |binary| {
                 Some(R::examine(binary)?.and_then(|facts| {

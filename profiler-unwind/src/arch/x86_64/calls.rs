@@ -35,7 +35,7 @@ impl FiberStart {
 
 /// Whether these eight bytes may end in a call: `call rel32`, or `call r/m64` in any of its lengths.
 #[inline(always)]
-fn ends_in_call(bytes: u64) -> bool {
+pub(crate) fn ends_in_call(bytes: u64) -> bool {
     let indirect = |length: u32| bytes >> (64 - 8 * length) & 0x38ff == 0x10ff;
     (bytes >> 24) as u8 == 0xe8
         || indirect(2)

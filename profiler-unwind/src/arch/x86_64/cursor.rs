@@ -149,6 +149,13 @@ impl Cursor {
         self.sp = sp;
     }
 
+    /// Moves to a caller that a runtime has found.
+    #[inline(always)]
+    pub(crate) fn resume(&mut self, pc: u64, sp: u64, fp: u64) {
+        (self.rbp.state, self.rbp.word, self.rbx.state) = (Lazy::VALUE, fp, Lazy::LOST);
+        (self.pc, self.sp, self.interrupted, self.arrival) = (pc, sp, 0, Arrival::OTHER);
+    }
+
     /// The caller's stack pointer, for the kinds of rule that compilers give ordinary functions.
     #[inline(always)]
     pub fn frame_end(&self, rule: Rule, memory: &impl Memory) -> Option<u64> {

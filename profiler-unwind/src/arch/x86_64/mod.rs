@@ -7,6 +7,7 @@ mod rule;
 mod threads;
 
 pub use calls::FiberStart;
+pub(crate) use calls::ends_in_call;
 pub use cursor::{Arrival, Cursor};
 pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH};
 
 use crate::binary::elf::Elf;
+use crate::runtimes;
 
 const MAX_LIBRARIES: usize = 96;
 
@@ -48,7 +49,11 @@ impl Needed {
                 let own = self.folders.iter().map(PathBuf::as_path);
                 let mut paths =
                     (own.chain(system)).map(|folder| folder.join(OsStr::from_bytes(&name)));
-                self.found.extend(paths.find(|path| path.is_file()));
+                if let Some(path) = paths.find(|path| path.is_file()) {
+                    let launched = runtimes::launched_by(&name).map(|it| path.with_file_name(it));
+                    self.found.extend(launched.filter(|path| path.is_file()));
+                    self.found.push_back(path);
+                }
                 self.names.push(name);
             }
         }

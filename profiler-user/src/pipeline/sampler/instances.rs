@@ -48,7 +48,7 @@ pub(super) struct Instances {
     runtimes: FxHashMap<BinaryId, (Arc<dyn Runtime>, bool)>,
     /// By PID.
     processes: LruCache<u32, Attached, FxBuildHasher>,
-    /// The PIDs that have new instances.
+    /// The PIDs that have new instances, or ones with news.
     new: Vec<u32>,
     bytes: usize,
     kernel: InstanceMaps,
@@ -127,6 +127,9 @@ impl Instances {
             process.entries.len() - 1
         });
         let answer = ask(&mut *process.entries[index].instance);
+        if process.entries[index].instance.has_news() && self.new.last() != Some(&sample.pid) {
+            self.new.push(sample.pid);
+        }
         self.bytes += process.bytes();
         while self.is_crowded()
             && let Some((&oldest, _)) = self.processes.peek_lru()

@@ -7,8 +7,9 @@ use std::num::NonZeroUsize;
 
 use lru::LruCache;
 use profiler_unwind::frame;
+use profiler_unwind::instance::Owner;
 use profiler_unwind::stop::Stop;
-use profiler_unwind::walk::interpreter_key;
+use profiler_unwind::walk::{interpreter_key, owner_key};
 use rustc_hash::FxHashSet;
 
 use super::history::History;
@@ -71,6 +72,7 @@ impl Unwalked {
                 | Stop::LostRegister
                 | Stop::NoTable
                 | Stop::Skipped
+                | Stop::NoProgress
         );
         let mut addresses = frame::decode(&stack.words)
             .filter_map(runtimes::generated_address)
@@ -109,9 +111,8 @@ impl Unwalked {
             if std::mem::take(&mut case.has_failed)
                 && hints.get(interpreter_key(image)).is_none()
                 && let Some(process) = history.process(case.pid, None)
-                && let Some(address) = find_interpreter(process, binaries)
             {
-                hints.set(interpreter_key(image), address);
+                introduce_runtimes(image, process, binaries, hints);
             }
             if !case.addresses.is_empty() {
                 self.registered.look_for(Wanted {
@@ -124,17 +125,32 @@ impl Unwalked {
     }
 }
 
-/// An address in the code of a runtime that can list its frames by itself.
-fn find_interpreter(process: &Process, binaries: &mut Binaries) -> Option<u64> {
-    process.space.iter().find_map(|mapping| {
-        let file = mapping.file()?;
-        if runtimes::is_named_like_one(&file.path) {
-            binaries.resolve(process, mapping, file, None);
+/// Tells the kernel of a runtime that can list its frames by itself, and of one that walks
+/// generated code.
+fn introduce_runtimes(image: u64, process: &Process, binaries: &mut Binaries, hints: &mut Hints) {
+    for mapping in process.space.iter() {
+        let Some(file) = mapping.file() else {
+            continue;
+        };
+        let binary = (runtimes::is_named_like_one(&file.path))
+            .then(|| binaries.resolve(process, mapping, file, None));
+        let Some(runtime) = binaries.file(file).and_then(|it| it.runtime.as_ref()) else {
+            continue;
+        };
+        let mut offer = |key, value| {
+            if hints.get(key).is_none() {
+                hints.set(key, value);
+            }
+        };
+        if runtime.info().has_chain() {
+            offer(interpreter_key(image), mapping.addresses.start);
         }
-        let runtime = binaries.file(file)?.runtime.as_ref()?;
-        runtime
-            .info()
-            .has_chain()
-            .then_some(mapping.addresses.start)
-    })
+        if let Some(binary) = binary.flatten().filter(|_| runtime.info().has_jit()) {
+            let base = mapping.addresses.start.wrapping_sub(mapping.offset);
+            offer(
+                owner_key(image),
+                bytemuck::cast(Owner::new(binary.id, base)),
+            );
+        }
+    }
 }

@@ -10,10 +10,10 @@ use profiler_model::Language;
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Identity, SCRIPT_NAME, SCRIPT_SOURCE, Tagged};
 
-use super::cache::Cache;
 use super::versions::Build;
 use super::{intact, strings};
 use crate::runtimes::NamedFrame;
+use crate::runtimes::cache::Cache;
 use crate::runtimes::source_maps::{
     self, Declaration, Loader, MAX_MAP_BYTES, Pending, Point, Position, Request, WINDOW_AFTER,
     is_compiled, window_before,

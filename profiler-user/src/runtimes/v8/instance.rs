@@ -7,12 +7,12 @@ use profiler_unwind::frame::Frame;
 use profiler_unwind::runtime::v8::heap::Tagged;
 use profiler_unwind::runtime::v8::{CodeStamp, Position, Tier};
 
-use super::cache::Cache;
 use super::compiled::Compiled;
 use super::functions::{Heap, Scripts};
 use super::service;
 use super::versions::Build;
 use crate::process::procfs;
+use crate::runtimes::cache::Cache;
 use crate::runtimes::source_maps::Loader;
 use crate::runtimes::{Functions, Instance, Sources};
 

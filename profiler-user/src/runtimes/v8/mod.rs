@@ -1,6 +1,5 @@
 //! Node.js: recognises its V8, in the executable or in `libnode.so`.
 
-mod cache;
 mod calls;
 mod compiled;
 mod exits;

@@ -6,9 +6,9 @@ use profiler_unwind::runtime::v8::heap::Tagged;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::cache::Cache;
 use super::tables::{OffsetCoding, SourcePosition, baseline_offsets, positions};
 use super::{service, strings};
+use crate::runtimes::cache::Cache;
 
 /// A heap whose addresses are indices.
 #[derive(Default)]

@@ -1,0 +1,123 @@
+//! Generated code that is no method: dispatch, intrinsics, and the ways into the VM.
+//!
+//! Stubs follow no one convention, so a place for the return address counts only if something else
+//! agrees: the size that the blob states, or a call that leads into the blob.
+
+use super::{Field, Kind, Outcome, Position, State, arch, doubt, phase};
+use crate::mix;
+use crate::runtime::{Next, Visit};
+use crate::stop::Stop;
+use crate::walk::Process;
+
+/// The most words that a stub is thought to keep on the stack.
+const MAX_SCAN: u64 = 96;
+/// The stub through which native code calls Java lies this close to its return address.
+const CALL_STUB_BYTES: u64 = 192;
+
+/// The starts of blobs' names.
+const ADAPTERS: u32 = u32::from_le_bytes(*b"I2C/");
+const METHOD_HANDLES: u32 = u32::from_le_bytes(*b"Meth");
+const UPCALL: u32 = u32::from_le_bytes(*b"upca");
+const DISPATCH: u32 = u32::from_le_bytes(*b"vtab");
+
+impl State {
+    /// From a stub that native code has called, and that keeps the frame pointer.
+    #[inline(always)]
+    pub(super) fn leave_java(&self, visit: &Visit<impl Process>) -> Outcome {
+        let [fp, pc]: [u64; 2] = visit.process.read(self.fp).ok_or(Stop::UnreadableStack)?;
+        (self.fp >= self.sp).then_some(()).ok_or(Stop::NoProgress)?;
+        let sp = self.fp.wrapping_add(16);
+        Ok(Next::Caller { pc, sp, fp })
+    }
+
+    #[inline(always)]
+    pub(super) fn stub(&mut self, visit: &mut Visit<impl Process>) -> Outcome {
+        (self.at, self.count) = (self.sp, 0);
+        if self.doubt == doubt::NONE && arch::is_return_barrier(self.pc, &*visit.process) {
+            return self.then(phase::FIND_ENTRY);
+        }
+        let offsets = &self.cache.offsets;
+        self.blob.size = visit
+            .field::<u32>(self.blob.start, offsets.of(Field::BlobSize))?
+            .into();
+        let name: u64 = visit.field(self.blob.start, offsets.of(Field::BlobName))?;
+        visit
+            .process
+            .announce(mix(visit.thread.image, self.pc >> 6));
+        Self::push(Position::new(Kind::Stub, 0), [name, self.pc], visit)?;
+        let is_interrupted = self.is_interrupted();
+        // The name may not be resident.
+        match visit.process.read(name).unwrap_or(0) {
+            ADAPTERS | METHOD_HANDLES if is_interrupted => return self.then(phase::TRANSITION),
+            ADAPTERS => return self.then(phase::SCAN),
+            DISPATCH => return self.return_by(self.sp, false, visit),
+            UPCALL if !is_interrupted => return self.leave_java(visit),
+            _ => {}
+        }
+        let (framed, sized) = (
+            self.fp.wrapping_add(8),
+            self.sp.wrapping_add(self.blob.frame_bytes).wrapping_sub(8),
+        );
+        let has_size = self.blob.frame_bytes != 0;
+        let by_size = visit.process.read_stack(sized).unwrap_or(0);
+        let slot = if has_size & (!is_interrupted | (framed == sized)) & self.cache.holds(by_size) {
+            sized
+        } else if self.fp >= self.sp && self.callee_of(framed, visit).is_some() {
+            framed
+        } else {
+            return self.then(phase::SCAN);
+        };
+        self.leave_stub(slot, true, visit)
+    }
+
+    /// Where in the blob the call leads whose return address lies at `slot`.
+    #[inline(always)]
+    fn callee_of(&self, slot: u64, visit: &Visit<impl Process>) -> Option<u64> {
+        let caller = visit.process.read_stack(slot)?;
+        (self.cache.holds(caller) & !self.blob.holds(caller)).then_some(())?;
+        arch::callee(caller, &*visit.process).filter(|&callee| self.blob.holds(callee))
+    }
+
+    /// Looks at one word of the stack.
+    #[inline(always)]
+    pub(super) fn scan(&mut self, visit: &Visit<impl Process>) -> Outcome {
+        let (slot, is_first) = (self.at, self.count == 0);
+        (self.at, self.count) = (slot.wrapping_add(8), self.count + 1);
+        if let Some(callee) = self.callee_of(slot, visit) {
+            let is_saved = !is_first && arch::saves_frame_pointer(callee, &*visit.process);
+            return self.leave_stub(slot, is_saved, visit);
+        } else if self.count < MAX_SCAN {
+            return Ok(Next::Again);
+        }
+        let memory = &*visit.process;
+        if self.is_interrupted() && self.pc.abs_diff(self.cache.call_stub_return) < CALL_STUB_BYTES
+        {
+            return match arch::is_frameless(self.pc, memory) {
+                true => Err(Stop::BetweenFrames),
+                false => self.leave_java(visit),
+            };
+        }
+        // Some were jumped to, or called through a pointer, and have made no frame.
+        let slot = self.sp.wrapping_add(arch::padding(self.pc, memory));
+        let pc = memory.read_stack(slot).ok_or(Stop::UnreadableStack)?;
+        if self.cache.is_interpreter(pc) & (self.fp > slot) & !self.is_interrupted() {
+            self.leave_stub(slot, false, visit)
+        } else if !arch::follows_call(pc, memory) | self.blob.holds(pc) {
+            Err(Stop::BetweenFrames)
+        } else if !self.cache.holds(pc) & self.is_interrupted() {
+            let (sp, fp) = (slot.wrapping_add(8), self.fp);
+            Ok(Next::Caller { pc, sp, fp })
+        } else if self.is_interrupted() {
+            Err(Stop::BetweenFrames)
+        } else {
+            self.leave_stub(slot, false, visit)
+        }
+    }
+
+    #[inline(always)]
+    fn leave_stub(&mut self, slot: u64, is_saved: bool, visit: &Visit<impl Process>) -> Outcome {
+        let next = self.return_by(slot, is_saved, visit);
+        self.doubt = doubt::PUSHES;
+        next
+    }
+}
