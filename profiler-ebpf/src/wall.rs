@@ -72,7 +72,9 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
     sample::take(scratch, subject, ids, counters)?;
     let stop = scratch.user.header.stop;
     if stop != Stop::Handover as u32 && stop != Stop::Woke as u32 && scratch.undecided == 0 {
-        known.set(stamp);
+        // By the next scan, another thread or the agent has said whose generated code that was.
+        let is_retried = scratch.handover.walk.has_lacked_owner() & (last_seen != !stamp);
+        known.set(if is_retried { !stamp } else { stamp });
     }
     Some(())
 }

@@ -76,6 +76,7 @@ impl Language {
             "py" => Self::Python,
             "php" => Self::Php,
             "js" | "mjs" | "cjs" | "jsx" | "ts" | "tsx" => Self::JavaScript,
+            "java" | "kt" | "scala" | "clj" => Self::Java,
             "rb" => Self::Ruby,
             _ => Self::Native,
         }

@@ -21,7 +21,9 @@ fn main() -> Result<()> {
     let mut child = child.with_context(|| format!("cannot start {program:?}"))?;
     let capture = take(&mut child);
     child.kill()?;
-    child.wait()?;
+    // The thread that was stopped has to be waited for too.
+    // SAFETY: it may be given no place for the status.
+    while unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::__WALL) } > 0 {}
 
     let capture = capture?;
     fs::write(file, serde_json::to_string(&capture)? + "\n")
@@ -55,5 +57,21 @@ fn take(child: &mut Child) -> Result<Capture> {
         })
         .context("the program ended without printing a line that starts with `stack `")?;
     thread::sleep(SETTLING);
-    Capture::take(child.id(), backtrace)
+    Capture::take(busiest_thread(child.id())?, backtrace)
+}
+
+/// The one that has run most over a moment, or else the main thread.
+fn busiest_thread(pid: u32) -> Result<u32> {
+    let ran = |thread: u32| {
+        let times = fs::read_to_string(format!("/proc/{thread}/schedstat")).ok()?;
+        times.split(' ').next()?.parse::<u64>().ok()
+    };
+    let threads = fs::read_dir(format!("/proc/{pid}/task"))?;
+    let threads = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let before = Vec::from_iter(threads.filter_map(|thread| Some((thread, ran(thread)?))));
+    thread::sleep(SETTLING / 5);
+    let since = before
+        .into_iter()
+        .filter_map(|(thread, before)| Some((ran(thread)? - before, thread)));
+    Ok(since.filter(|it| it.0 > 0).max().map_or(pid, |it| it.1))
 }

@@ -18,7 +18,7 @@ fn captures() -> Vec<(String, Capture)> {
         )
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
-    for runtime in ["node-", "php-", "python-"] {
+    for runtime in ["java-", "node-", "php-", "python-"] {
         assert!(
             all.iter().any(|(name, _)| name.starts_with(runtime)),
             "{runtime}"
@@ -80,7 +80,8 @@ fn no_capture_has_a_path_of_the_machine_that_made_it() {
             backtrace
                 .split(" (")
                 .skip(1)
-                .all(|place| place.starts_with("/tmp/workload-")),
+                .all(|place| place.starts_with("/tmp/workload-")
+                    || place.contains(".java:") && !place.starts_with('/')),
             "{name}"
         );
         for span in capture.memory() {

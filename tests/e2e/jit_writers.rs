@@ -8,7 +8,7 @@ use pilotlight_tests::machine::{conda, scratch, tool};
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, recorder, run};
 
-use crate::jit::{assert_note, doctor};
+use crate::jit::assert_note;
 
 /// Removes what a process leaves in `/tmp`.
 pub struct Leftovers(pub String);
@@ -66,7 +66,7 @@ fn record_in_scratch(program: Command, options: &[&str]) -> Recording {
 }
 
 /// Records a gated workload between its first two gates, and calls `at_the_end` at the second.
-fn record_between_gates(command: Command, at_the_end: impl FnOnce(&Process)) -> Recording {
+pub fn record_between_gates(command: Command, at_the_end: impl FnOnce(&Process)) -> Recording {
     let mut workload = Process::gated(command);
     let _leftovers = Leftovers(workload.pid());
     let live = recorder().attach(&["--pid", &workload.pid()]);
@@ -175,32 +175,6 @@ fn bun_with_a_jitdump() {
             .as_ref()
             .is_some_and(|stop| stop.contains("not read") && stop.contains("Bun"))
     });
-}
-
-fn java() -> Command {
-    let flags = [
-        "-XX:+PreserveFramePointer",
-        "-XX:-Inline",
-        "-Xbatch",
-        "-XX:TieredStopAtLevel=1",
-    ];
-    let mut command = cmd!(conda("openjdk-21", "java"));
-    command.args(flags).arg(source("jit/Hot.java"));
-    command
-}
-
-#[test]
-fn the_jvm_with_a_map_that_is_asked_for_at_the_end() {
-    needs_root!();
-    let recording = record_between_gates(java(), |jvm| {
-        assert!(doctor(jvm).contains("jcmd PID Compiler.perfmap"));
-        run(cmd!(
-            conda("openjdk-21", "jcmd"),
-            jvm.pid(),
-            "Compiler.perfmap"
-        ));
-    });
-    assert_calls(&recording.stacks, "Hot.outer(long)", "Hot.inner(long)");
 }
 
 fn dotnet(home: &Path) -> Command {

@@ -18,6 +18,8 @@ mod go;
 mod guest;
 mod huge_pages;
 mod imports;
+mod java;
+mod java_truth;
 mod jit;
 mod jit_writers;
 mod kernel_names;

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use crate::machine::{free_port, search_path};
 use crate::workload::{copy, program, source};
-use crate::{Stacks, cmd};
+use crate::{Stacks, cmd, java};
 
 /// One program, and the share of its samples that must reach the root.
 pub struct Scenario {
@@ -88,4 +88,22 @@ pub fn testpmd() -> crate::Process {
     let mut process = crate::Process::start(command);
     process.wait_for_line("  Rx-pps:");
     process
+}
+
+/// Tomcat on the newest JDK, with a page that queries H2. It writes to its working directory.
+pub fn tomcat(port: u16) -> Command {
+    let files = std::fs::read_dir("/usr/share/java")
+        .unwrap()
+        .map(|file| file.unwrap().path());
+    let is_needed =
+        |name: &str| name == "h2.jar" || name.starts_with("tomcat10-") && !name.contains("embed");
+    let jars = files.filter(|path| is_needed(path.file_name().unwrap().to_str().unwrap()));
+    let java = java::home(java::NEWEST).join("bin/java");
+    cmd!(
+        java,
+        "-cp",
+        env::join_paths(jars).unwrap(),
+        source("Shop.java"),
+        port.to_string()
+    )
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use pilotlight_tests::{machine, workload};
+use pilotlight_tests::{java, machine, workload};
 
 use crate::shell::{self, Run, command};
 use crate::{conda, needs};
@@ -32,6 +32,11 @@ const PYTHON: [&str; 8] = [
 const NODE: [u32; 4] = [20, 22, 24, 26];
 /// By the value of `--max-opt`.
 const TIERS: [&str; 4] = ["ignition", "sparkplug", "maglev", "turbofan"];
+const JAVA_TIERS: [(&str, &str); 3] = [
+    ("interpreter", "-Xint"),
+    ("c1", "-XX:TieredStopAtLevel=1"),
+    ("c2", "-XX:-TieredCompilation"),
+];
 
 struct Scene {
     name: String,
@@ -39,6 +44,7 @@ struct Scene {
     environment: Option<String>,
     program: &'static str,
     options: String,
+    /// Or a main class.
     script: &'static str,
 }
 
@@ -85,6 +91,15 @@ fn scenes() -> Vec<Scene> {
             });
         }
     }
+    for version in java::ALL {
+        scenes.extend(JAVA_TIERS.map(|(tier, options)| Scene {
+            name: format!("java-{version}-{tier}"),
+            environment: Some(format!("openjdk-{version}")),
+            program: "java",
+            options: format!("-Xbatch {options}"),
+            script: "Stack",
+        }));
+    }
     scenes
 }
 
@@ -118,14 +133,20 @@ pub fn run(options: Options) -> Result<()> {
             None => needs::apt(&[(scene.program, "php8.2-cli")])
                 .map(|()| machine::tool(scene.program))?,
         };
-        let script = neutral.path().join(scene.script);
-        fs::copy(workload::source("stacks").join(scene.script), &script)?;
-        command(tool)
+        let mut capture = command(tool);
+        capture
             .arg(folder.join(format!("{}.json", scene.name)))
-            .arg(program)
-            .args(scene.options.split_whitespace())
-            .arg(script)
-            .run()?;
+            .arg(program);
+        capture.args(scene.options.split_whitespace());
+        if scene.program == "java" {
+            conda::install("openjdk-8")?;
+            capture.arg("-cp").arg(java::classes()).arg(scene.script);
+        } else {
+            let script = neutral.path().join(scene.script);
+            fs::copy(workload::source("stacks").join(scene.script), &script)?;
+            capture.arg(script);
+        }
+        capture.run()?;
     }
     Ok(())
 }

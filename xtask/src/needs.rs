@@ -64,9 +64,11 @@ pub const TESTS: &[Package] = &[
     ("xz", "xz-utils"),
     (PACKAGE_ITSELF, "libboost-context-dev"),
     (PACKAGE_ITSELF, "libgoogle-perftools4"),
+    (PACKAGE_ITSELF, "libh2-java"),
     (PACKAGE_ITSELF, "liblua5.4-dev"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),
+    (PACKAGE_ITSELF, "libtomcat10-java"),
     (PACKAGE_ITSELF, "mediawiki"),
     (PACKAGE_ITSELF, "php-codesniffer"),
     (PACKAGE_ITSELF, "php-slim"),
@@ -213,7 +215,7 @@ exec "${0%/*}/../conda/go/bin/go" "$@"
 }
 
 /// conda-forge's Go, without cgo.
-fn go() -> Command {
+pub fn go() -> Command {
     let mut go = command(conda("go", "go"));
     go.env("CGO_ENABLED", "0").env_remove("GOROOT");
     go

@@ -49,6 +49,12 @@ const GO_STANDARD: &str = "archive bufio bytes cmp compress container context cr
     encoding errors expvar flag fmt go hash html image index internal io iter log maps math mime net os path \
     plugin reflect regexp runtime slices sort strconv strings sync syscall testing text time unicode unique \
     vendor weak";
+/// A class does not say which jar it came from, so libraries are known by their packages.
+const JAVA_LIBRARIES: &str = "akka ch.qos clojure com.fasterxml com.google.common com.google.gson \
+    com.google.inject com.google.protobuf com.mongodb com.mysql com.sun com.zaxxer groovy io.grpc io.ktor \
+    io.lettuce io.micrometer io.micronaut io.netty io.opentelemetry io.quarkus io.undertow io.vertx jakarta java \
+    javax jdk kotlin kotlinx net.bytebuddy okhttp3 okio org.apache org.codehaus org.eclipse org.glassfish org.h2 \
+    org.hibernate org.jboss org.postgresql org.slf4j org.springframework reactor scala sun";
 
 /// The rules for "my code". The default leaves out standard libraries and installed packages.
 #[derive(Clone, Debug, Default)]
@@ -96,6 +102,14 @@ fn is_usually_mine(frame: &Frame<'_>, module: &str) -> bool {
             let name = name.trim_start_matches('<');
             let is_linked_in = LINKED_IN.iter().any(|start| name.starts_with(start));
             !is_linked_in && name != "_start" && !is_foreign_module(module)
+        }
+        Language::Java => {
+            let is_in = |package| {
+                name.strip_prefix(package)
+                    .is_some_and(|rest| rest.starts_with('.'))
+            };
+            let is_generated = name.ends_with(" [stub]") || name.contains("$$Lambda.");
+            !is_generated && !JAVA_LIBRARIES.split(' ').any(is_in)
         }
         // pip writes a launcher for each command of a package.
         Language::Python if !file.ends_with(".py") && file.contains("/bin/") => false,

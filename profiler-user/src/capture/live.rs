@@ -69,16 +69,18 @@ impl Evidence for Stopped {
 }
 
 pub(super) fn take(pid: u32, backtrace: Vec<String>) -> Result<Capture> {
-    let start = stop(pid).with_context(|| format!("cannot stop process {pid}"))?;
+    let mut start = stop(pid).with_context(|| format!("cannot stop process {pid}"))?;
     let process = procfs::read(pid)?;
     let found = process.space.iter().find_map(|mapping| {
         let path = &mapping.file()?.path;
         Some((
-            path.clone(),
+            mapping,
             runtimes::save(&Candidate::new(&File::open(path).ok()?)?)?,
         ))
     });
-    let (path, saved) = found.context("the process runs no runtime that has a step")?;
+    let (mapping, saved) = found.context("the process runs no runtime that has a step")?;
+    let path = mapping.file().context("it is in no file")?.path.clone();
+    start.base = Some(mapping.addresses.start.wrapping_sub(mapping.offset));
     let saved = saved.map_err(|why| anyhow!(why))?;
     let runtime = runtimes::restore(&saved).map_err(|why| anyhow!(why))?;
     let stopped = Stopped {
@@ -108,7 +110,7 @@ fn stop(pid: u32) -> Result<Start> {
         ensure!(status == 0, io::Error::last_os_error());
     }
     // SAFETY: it may be given no place for the status.
-    let waited = unsafe { libc::waitpid(pid as i32, std::ptr::null_mut(), 0) };
+    let waited = unsafe { libc::waitpid(pid as i32, std::ptr::null_mut(), libc::__WALL) };
     ensure!(waited > 0, io::Error::last_os_error());
     let (registers, thread_pointer) = arch::registers(pid)?;
     let field = |number| procfs::stat_field(pid, number).context("cannot read its /proc/PID/stat");
@@ -117,5 +119,6 @@ fn stop(pid: u32) -> Result<Start> {
         thread_pointer,
         executable: field(26)?,
         initial_sp: field(28)?,
+        base: None,
     })
 }

@@ -39,7 +39,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Stops the main thread of a child process, and leaves it stopped.
+    /// Stops one thread of a child process, by its id, and leaves it stopped.
     pub fn take(pid: u32, backtrace: Vec<String>) -> Result<Self> {
         live::take(pid, backtrace)
     }

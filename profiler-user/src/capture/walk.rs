@@ -6,11 +6,12 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use bytemuck::Zeroable;
 use profiler_unwind::frame::{BinaryId, Frame};
+use profiler_unwind::instance::Owner;
 use profiler_unwind::memory::Memory;
 use profiler_unwind::record::MAX_TEXT_BYTES;
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::stop::Stop;
-use profiler_unwind::walk::{Code, MAX_STEPS, MAX_WORDS, Process, Thread, Walk};
+use profiler_unwind::walk::{Code, MAX_STEPS, MAX_WORDS, Process, Thread, Walk, owner_key};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +36,9 @@ pub(super) struct Start {
     pub thread_pointer: u64,
     pub initial_sp: u64,
     pub executable: u64,
+    /// That of the runtime's binary, which the agent tells the kernel after a first sample.
+    #[serde(default)]
+    pub base: Option<u64>,
 }
 
 /// The interpreted part of a stack.
@@ -149,6 +153,9 @@ pub(super) fn run(
         walk.restart();
         let stop = (0..MAX_STEPS).find_map(|_| walk.step(&mut host).err());
         let stop = Stop::from_code(walk.ending(stop.unwrap_or(Stop::Truncated)));
+        if let Some(base) = start.base.filter(|_| host.info.has_jit()) {
+            host.remember(owner_key(1), bytemuck::cast(Owner::new(RUNTIME, base)));
+        }
         (stop.unwrap_or(Stop::Truncated), host.words.clone())
     });
 

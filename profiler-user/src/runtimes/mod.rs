@@ -89,7 +89,8 @@ pub(crate) fn is_named_like_one(path: &std::path::Path) -> bool {
     in_binaries().any(|kind| kind.libraries.iter().any(|start| name.starts_with(start)))
 }
 
-/// Where a runtime lies that the library of this name goes on to load, from that library's folder.
+/// Where a runtime lies that the library of this name goes on to load: see
+/// [`Recognised::LAUNCHERS`].
 pub(crate) fn launched_by(library: &[u8]) -> impl Iterator<Item = &'static str> {
     let all = in_binaries().flat_map(|kind| kind.launchers);
     all.filter_map(move |&(launcher, path)| (launcher.as_bytes() == library).then_some(path))

@@ -49,7 +49,8 @@ pub(super) trait Recognised: Runtime + Sized + 'static {
     /// The starts of the names of its libraries, if it can list its frames without the native stack
     /// or walks generated code.
     const LIBRARIES: &'static [&'static str] = &[];
-    /// Libraries that load it as a program starts, each with the path from their folder to it.
+    /// Libraries that load it as a program starts, each with the path to it or to a library that it
+    /// always uses, from their folder or one above.
     const LAUNCHERS: &'static [(&'static str, &'static str)] = &[];
 
     /// All that is read from the binary. A capture keeps this in the binary's place, so the rows of

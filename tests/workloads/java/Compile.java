@@ -18,11 +18,11 @@ public class Compile {
     }
 
     /** Each call of `old` is a warning, which javac reports from deep inside its analysis. */
-    static void once(int seed, DiagnosticListener<JavaFileObject> listener) throws IOException {
+    static void once(int seed, int methods, DiagnosticListener<JavaFileObject> listener) throws IOException {
         Random random = new Random(seed);
         StringBuilder text = new StringBuilder("class Old { @Deprecated static int old() { return 1; } }\n");
         text.append("class Generated extends Old {\n");
-        for (int i = 0; i < 12; i++) {
+        for (int i = 0; i < methods; i++) {
             text.append("int m" + i + "(int n, java.util.List<String> list) { for (String s : list) { if (s.isEmpty()) return ");
             text.append(expression(random, 5) + "; } return 0; }\n");
         }
@@ -38,7 +38,7 @@ public class Compile {
                 };
             }
         };
-        List<String> options = Arrays.asList("-Xlint:deprecation", "-proc:none");
+        List<String> options = Arrays.asList("-Xlint:deprecation", "-proc:none", "-Xmaxwarns", "10000");
         if (!javac.getTask(null, files, listener, options, null, Arrays.asList(source)).call()) throw new Error("it did not compile");
     }
 
@@ -47,6 +47,6 @@ public class Compile {
     public static void main(String[] args) throws IOException {
         Work.gate();
         long end = Work.cpu() + Long.parseLong(args[0]);
-        for (int seed = 0; Work.cpu() < end; seed++) once(seed, warning -> {});
+        for (int seed = 0; Work.cpu() < end; seed++) once(seed, 12, warning -> {});
     }
 }

@@ -5,6 +5,8 @@ mod cost;
 mod fleet;
 mod host;
 mod intrusion;
+mod java;
+mod otel;
 mod perf;
 mod python;
 mod rivals;
@@ -68,6 +70,8 @@ enum Benchmark {
     Fleet,
     /// The CPU time of one more Python sample, beside py-spy
     Python,
+    /// Java, beside OpenTelemetry's profiler and async-profiler
+    Java,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -109,6 +113,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Viewer => viewer::run(&binary),
             Benchmark::Fleet => fleet::run(&binary, &examples.join("fleet"), options.fleet_samples),
             Benchmark::Python => python::run(&binary),
+            Benchmark::Java => java::run(&binary),
         }?;
     }
     Ok(())
@@ -132,6 +137,7 @@ fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
             Benchmark::Viewer => viewer::install(),
             Benchmark::Fleet => needs::python().and_then(|()| example("fleet")),
             Benchmark::Python => needs::python(),
+            Benchmark::Java => java::install(),
             _ => Ok(()),
         }?;
     }

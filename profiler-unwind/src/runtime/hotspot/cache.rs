@@ -225,18 +225,10 @@ impl State {
         let (offsets, blob) = (&self.cache.offsets, &mut self.blob);
         let words: i32 = offsets.read(blob.start, Field::BlobFrameWords, memory)?;
         blob.frame_bytes = 8 * words.max(0) as u64;
-        blob.code = blob.address(offsets.read(blob.start, Field::BlobCode, memory)?, layout);
+        blob.code = layout.address(
+            blob.start,
+            offsets.read(blob.start, Field::BlobCode, memory)?,
+        );
         offsets.read(blob.start, Field::BlobHeaderSize, memory)
-    }
-}
-
-impl Blob {
-    /// From a member that is a pointer in some versions, and an offset in others.
-    #[inline(always)]
-    pub fn address(&self, member: u64, layout: &Layout) -> u64 {
-        match layout.has_pointers {
-            0 => self.start.wrapping_add(u64::from(member as u32)),
-            _ => member,
-        }
     }
 }

@@ -18,8 +18,10 @@ use crate::runtime::{Next, Visit};
 use crate::stop::Stop;
 use crate::walk::Process;
 
-/// The size of a `ContinuationEntry` on the stack. It starts with its parent and its continuation.
+/// The size of a `ContinuationEntry` on the stack, and where it has its parent and then its
+/// continuation.
 const ENTRY_BYTES: u64 = 64;
+const PARENT_AT: u64 = 8;
 /// Up to this many pairs of arguments lie between the barrier and the entry.
 const MAX_ARGUMENTS: u64 = 128;
 const FAILED: Stop = Stop::HeapFrames;
@@ -102,7 +104,8 @@ impl State {
         if (self.count > MAX_ARGUMENTS) | (self.chunks.is_yielding != 0) | self.chunks.is_inside() {
             return Err(FAILED);
         }
-        let [parent, continuation]: [u64; 2] = memory.read(entry).ok_or(FAILED)?;
+        let members = entry.wrapping_add(PARENT_AT);
+        let [parent, continuation]: [u64; 2] = memory.read(members).ok_or(FAILED)?;
         let carrier: u64 = memory
             .read(entry.wrapping_add(ENTRY_BYTES + 8))
             .ok_or(FAILED)?;

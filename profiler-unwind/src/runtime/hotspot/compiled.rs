@@ -30,11 +30,9 @@ impl State {
         // The VM gives up a frame's code by replacing the return address, which it keeps in the frame.
         let stubs: u32 = self.member(Field::Stubs, visit)?;
         if self.pc >= self.blob.start.wrapping_add(stubs.into()) {
-            let usual = self
-                .blob
-                .address(self.member(Field::DeoptHandler, visit)?, layout);
+            let usual = layout.address(self.blob.start, self.member(Field::DeoptHandler, visit)?);
             let other = self.member(Field::DeoptHandlerOfHandles, visit)?;
-            if (self.pc == usual) | (self.pc == self.blob.address(other, layout)) {
+            if (self.pc == usual) | (self.pc == layout.address(self.blob.start, other)) {
                 let kept: u32 = self.member(Field::OriginalPc, visit)?;
                 (self.pc, self.doubt) = (visit.field(self.sp, kept)?, doubt::NONE);
             }
@@ -122,7 +120,13 @@ impl State {
             _ => {
                 self.push_compiled(kind, visit)?;
                 if !self.sp.is_multiple_of(arch::STACK_ALIGNMENT) {
-                    return Err(Stop::BetweenFrames);
+                    // Intrinsics push a word. That counts only if it leads to a call of this code.
+                    self.sp = self.sp.wrapping_add(8);
+                    let caller = visit.field(self.sp.wrapping_sub(8), self.blob.frame_bytes)?;
+                    let callee = arch::callee(caller, &*visit.process).unwrap_or(0);
+                    if (callee < self.blob.code) | (callee > self.pc) {
+                        return Err(Stop::BetweenFrames);
+                    }
                 }
                 self.leave_whole_frame(visit)
             }

@@ -133,17 +133,16 @@ impl State {
         let is_code = |address| self.cache.holds(address);
         let caller = match self.blob.start {
             0 => arch::caller_of_interpreter(visit.cursor, self.fp, is_code, &*visit.process),
-            _ => arch::caller_of_adapter(visit.cursor, &*visit.process),
+            _ => arch::caller_of_adapter(visit.cursor, is_code, &*visit.process),
         };
         let (pc, sp) = caller.ok_or(Stop::BetweenFrames)?;
-        // An interpreted caller goes by its frame pointer, and has not moved from there.
-        self.return_to(
-            pc,
-            if self.cache.is_interpreter(pc) {
-                self.sp
-            } else {
-                sp
-            },
-        )
+        // These go by their frame pointer, and have not moved from there.
+        if self.cache.is_interpreter(pc) | (pc == self.cache.call_stub_return) {
+            self.return_to(pc, self.sp)
+        } else if sp.is_multiple_of(arch::STACK_ALIGNMENT) {
+            self.return_to(pc, sp)
+        } else {
+            Err(Stop::BetweenFrames)
+        }
     }
 }

@@ -81,6 +81,17 @@ pub struct Layout {
     pub hash_at: u8,
 }
 
+impl Layout {
+    /// From a member of a blob that is a pointer in some releases, and an offset in others.
+    #[inline(always)]
+    pub fn address(&self, blob: u64, member: u64) -> u64 {
+        match self.has_pointers {
+            0 => blob.wrapping_add(u64::from(member as u32)),
+            _ => member,
+        }
+    }
+}
+
 /// The offset of each [`Field`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -19,6 +19,9 @@ const ADAPTERS: u32 = u32::from_le_bytes(*b"I2C/");
 const METHOD_HANDLES: u32 = u32::from_le_bytes(*b"Meth");
 const UPCALL: u32 = u32::from_le_bytes(*b"upca");
 const DISPATCH: u32 = u32::from_le_bytes(*b"vtab");
+/// As in `StubRoutines (continuation stubs)`.
+const CONTINUATIONS: u32 = u32::from_le_bytes(*b"cont");
+const GROUP_AT: u64 = "StubRoutines (".len() as u64;
 
 impl State {
     /// From a stub that native code has called, and that keeps the frame pointer.
@@ -46,6 +49,10 @@ impl State {
             .announce(mix(visit.thread.image, self.pc >> 6));
         Self::push(Position::new(Kind::Stub, 0), [name, self.pc], visit)?;
         let is_interrupted = self.is_interrupted();
+        // These make room for the frames that they copy back, above whatever lay there before.
+        if visit.process.read(name.wrapping_add(GROUP_AT)) == Some(CONTINUATIONS) {
+            return Err(Stop::HeapFrames);
+        }
         // The name may not be resident.
         match visit.process.read(name).unwrap_or(0) {
             ADAPTERS | METHOD_HANDLES if is_interrupted => return self.then(phase::TRANSITION),
@@ -62,7 +69,9 @@ impl State {
         let by_size = visit.process.read_stack(sized).unwrap_or(0);
         let slot = if has_size & (!is_interrupted | (framed == sized)) & self.cache.holds(by_size) {
             sized
-        } else if self.fp >= self.sp && self.callee_of(framed, visit).is_some() {
+        } else if (self.fp == self.sp)
+            || self.fp > self.sp && self.callee_of(framed, visit).is_some()
+        {
             framed
         } else {
             return self.then(phase::SCAN);
@@ -100,9 +109,13 @@ impl State {
         // Some were jumped to, or called through a pointer, and have made no frame.
         let slot = self.sp.wrapping_add(arch::padding(self.pc, memory));
         let pc = memory.read_stack(slot).ok_or(Stop::UnreadableStack)?;
-        if self.cache.is_interpreter(pc) & (self.fp > slot) & !self.is_interrupted() {
+        let follows_call = arch::follows_call(pc, memory);
+        if self.cache.is_interpreter(pc)
+            & (self.fp > slot)
+            & (follows_call | !self.is_interrupted())
+        {
             self.leave_stub(slot, false, visit)
-        } else if !arch::follows_call(pc, memory) | self.blob.holds(pc) {
+        } else if !follows_call | self.blob.holds(pc) {
             Err(Stop::BetweenFrames)
         } else if !self.cache.holds(pc) & self.is_interrupted() {
             let (sp, fp) = (slot.wrapping_add(8), self.fp);

@@ -12,6 +12,9 @@ const R13: Register = Register(13);
 /// No method's arguments and locals take more.
 const MAX_LOCALS_BYTES: u64 = 512 << 10;
 
+/// All registers, the widest vectors included.
+const MAX_SAVED_BYTES: u64 = 8 << 10;
+
 /// An interpreted frame, in bytes below its frame pointer.
 pub(super) mod interpreter {
     use super::super::Layout;
@@ -176,8 +179,19 @@ pub(super) fn caller_of_interpreter(
     let sender = register(interpreter::SENDER);
     Some(
         match (code(cursor.code_address(), memory) as u32).to_le_bytes() {
+            // Between these, newer releases clear a flag of the thread's, and its mark for yielding.
+            [0x41, 0xc6, 0x87, _]
+                if is_code(top) && code(cursor.code_address() + 8, memory) as u16 == 0x5d41 =>
+            {
+                (top, register(Register::RBX))
+            }
+            [0x49, 0x3b, 0xa7, _] | [0x72, 0x0b, 0x49, 0xc7] | [0x49, 0xc7, 0x87, _]
+                if is_code(sender) =>
+            {
+                (sender, sp)
+            }
             [0x41, 0x5d, 0x48, 0x8b] => (top, register(Register::RBX)),
-            [0x48, 0x8b, 0xe3, 0x41] => (register(R13), register(Register::RBX)),
+            [0x48, 0x8b, 0xe3, 0x41 | 0x49] => (register(R13), register(Register::RBX)),
             [0x41, 0xff, 0xe5, _] | [0x41, 0x55, 0xc3, _] => (register(R13), sp),
             [0x5f, 0x49, 0x8b, 0xe3] => (top, register(R11)),
             [0x49, 0x8b, 0xe3, 0xff | 0x57] => (register(RDI), register(R11)),
@@ -194,37 +208,44 @@ pub(super) fn caller_of_interpreter(
 /// The same in an adapter, which takes the return address into `rax` while it makes room for
 /// arguments. One that compiled code has called keeps the caller's `rsp` in `r13` from then on.
 #[inline(always)]
-pub(super) fn caller_of_adapter(cursor: &Cursor, memory: &impl Memory) -> Option<(u64, u64)> {
+pub(super) fn caller_of_adapter(
+    cursor: &Cursor,
+    is_code: impl Fn(u64) -> bool,
+    memory: &impl Memory,
+) -> Option<(u64, u64)> {
     let (taken, sender) = (
         cursor.innermost_register(RAX),
         cursor.innermost_register(R13),
     );
+    // While it has the VM mend the call, `r13` points to the return address.
+    if (sender % STACK_ALIGNMENT == 8) & (sender.wrapping_sub(cursor.sp()) < MAX_SAVED_BYTES) {
+        let kept = code(sender, memory);
+        if is_code(kept) {
+            return Some((kept, sender.wrapping_add(8)));
+        }
+    }
     let (sp, top) = (cursor.sp(), memory.read_stack(cursor.sp())?);
-    Some(
-        match (code(cursor.code_address(), memory) as u32).to_le_bytes() {
-            // mov r13, rsp
-            [0x4c, 0x8b, 0xec, _]
-                if top != taken
-                    && !matches!(code(cursor.code_address() + 3, memory) as u32, 0x2404_8b48) =>
-            {
-                (taken, sp)
-            }
-            // sub rsp, N | and rsp, -16 | mov [rsp], rax | push rax
-            [0x48, 0x81 | 0x83, 0xec | 0xe4, _] | [0x48, 0x89, 0x04, 0x24] | [0x50, ..] => {
-                (taken, sender)
-            }
-            // lea r13, [rsp + 8] | mov rax, [rsp] | pop rax
-            [0x4c, 0x8d, 0x6c, 0x24] | [0x48, 0x8b, 0x04, 0x24] | [0x58, ..] => {
-                (top, sp.wrapping_add(8))
-            }
-            // An argument is moved | mov rcx, [rbx + N] | jmp rcx
-            [_, _, 0x24, _] | [_, _, _, 0x24] | [0x48, 0x8b, 0x4b, _] | [0xff, 0xe1, ..] => {
-                (top, sender)
-            }
-            _ if top == taken => (top, sender),
-            _ => (top, sp.wrapping_add(8)),
-        },
-    )
+    let next = code(cursor.code_address(), memory);
+    let moves_argument = stack_operand(next >> 8).is_some()
+        | stack_operand(next >> 16).is_some()
+        | stack_operand(next >> 24).is_some();
+    Some(match (next as u32).to_le_bytes() {
+        // mov r13, rsp; and not mov rax, [rsp]
+        [0x4c, 0x8b, 0xec, _] if (next >> 24) as u32 != 0x2404_8b48 => (taken, sp),
+        // sub rsp, N | and rsp, -16 | mov [rsp], rax | push rax
+        [0x48, 0x81 | 0x83, 0xec | 0xe4, _] | [0x48, 0x89, 0x04, 0x24] | [0x50, ..] => {
+            (taken, sender)
+        }
+        // mov r13, rsp | lea r13, [rsp + 8] | mov rax, [rsp] | pop rax
+        [0x4c, 0x8b, 0xec, _]
+        | [0x4c, 0x8d, 0x6c, 0x24]
+        | [0x48, 0x8b, 0x04, 0x24]
+        | [0x58, ..] => (top, sp.wrapping_add(8)),
+        // mov rcx, [rbx + N] | jmp rcx
+        [0x48, 0x8b, 0x4b, _] | [0xff, 0xe1, ..] => (top, sender),
+        _ if moves_argument => (top, sender),
+        _ => (top, sp.wrapping_add(8)),
+    })
 }
 
 /// The target of the call that ends at `address`: `call rel32`, or `mov r10, N; call r10`.

@@ -16,6 +16,8 @@ use crate::binary::elf::Elf;
 use crate::runtimes;
 
 const MAX_LIBRARIES: usize = 96;
+/// A runtime is sought from its launcher's folder, and from so many in all on the way up.
+const MAX_LEVELS: usize = 4;
 
 /// Finds what a program needs, then what that needs, and so on. Each name counts once.
 #[derive(Default)]
@@ -50,8 +52,13 @@ impl Needed {
                 let mut paths =
                     (own.chain(system)).map(|folder| folder.join(OsStr::from_bytes(&name)));
                 if let Some(path) = paths.find(|path| path.is_file()) {
-                    let launched = runtimes::launched_by(&name).map(|it| path.with_file_name(it));
-                    self.found.extend(launched.filter(|path| path.is_file()));
+                    let real = path.canonicalize().unwrap_or_default();
+                    self.found
+                        .extend(runtimes::launched_by(&name).filter_map(|launched| {
+                            let near = real.ancestors().skip(1).take(MAX_LEVELS);
+                            near.map(|folder| folder.join(launched))
+                                .find(|path| path.is_file())
+                        }));
                     self.found.push_back(path);
                 }
                 self.names.push(name);

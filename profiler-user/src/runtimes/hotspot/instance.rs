@@ -13,6 +13,7 @@ use profiler_unwind::walk::owner_key;
 
 use super::methods::Methods;
 use super::objects::Objects;
+use super::scopes::Inferred;
 use super::tables::STUB_LIST;
 use super::threads::Threads;
 use super::vm::{Known, Vm};
@@ -21,7 +22,8 @@ use crate::process::{Remote, procfs};
 use crate::runtimes::cache::Cache;
 use crate::runtimes::{Changes, Functions, Instance, NamedFrame, Recall, Sources, Update};
 
-const CACHE_BYTES: usize = 4 << 20;
+/// For each of three.
+const CACHE_BYTES: usize = 3 << 20;
 const MAX_STUBS: usize = 1024;
 const MAX_STUB_NAME_BYTES: u64 = 128;
 
@@ -30,6 +32,7 @@ pub(super) struct Attached {
     jvm: Arc<Jvm>,
     known: Option<Known>,
     methods: Methods,
+    inferred: Inferred,
     /// By compile id or a stub's address, and position.
     places: Cache<(u64, Position), Functions>,
     stubs: Vec<Stub>,
@@ -49,6 +52,7 @@ impl Attached {
             jvm,
             known: None,
             methods: Cache::new(CACHE_BYTES),
+            inferred: Cache::new(CACHE_BYTES),
             places: Cache::new(CACHE_BYTES),
             stubs: Vec::new(),
             objects: None,
@@ -115,7 +119,12 @@ impl Instance for Attached {
                 vec![method.at(Some(position.offset()))]
             }
             Kind::Stub => vec![vm.stub(address, which, &mut self.stubs)?],
-            _ => vm.compiled(address, which as u32, position, &mut self.methods)?,
+            _ => vm.compiled(
+                address,
+                which as u32,
+                position,
+                (&mut self.methods, &mut self.inferred),
+            )?,
         });
         (self.places).put(
             (which, position),
@@ -136,11 +145,12 @@ impl Instance for Attached {
     }
 
     fn heap_bytes(&self) -> usize {
-        self.methods.bytes() + self.places.bytes() + self.threads.bytes()
+        self.methods.bytes() + self.inferred.bytes() + self.places.bytes() + self.threads.bytes()
     }
 
     fn renew(&mut self) {
         self.methods.renew();
+        self.inferred.renew();
         self.places.renew();
     }
 

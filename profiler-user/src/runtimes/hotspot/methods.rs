@@ -108,6 +108,8 @@ impl<M: Memory> Vm<'_, M> {
         let holder: u64 = self.field(pool, Field::PoolHolder)?;
         let class = self.class_name(holder)?;
         let name = self.text(pool, self.field(method.body, Field::BodyName)?)?;
+        // The pool of a method that the VM has made up has only its name and signature.
+        let pool = self.read(holder, "InstanceKlass::_constants")?;
         let source = (self.read(pool, "ConstantPool::_source_file_name_index"))
             .or_else(|| self.read(holder, "InstanceKlass::_source_file_name_index"))?;
         let source = match source {

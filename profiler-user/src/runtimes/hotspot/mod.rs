@@ -1,6 +1,7 @@
 //! HotSpot: recognises `libjvm.so` by the tables that it keeps for debuggers.
 
 mod classes;
+mod flow;
 mod instance;
 mod methods;
 mod names;
@@ -94,7 +95,13 @@ impl Recognised for Jvm {
     const LIBRARIES: &'static [&'static str] = &["libjvm.so"];
     const LAUNCHERS: &'static [(&'static str, &'static str)] = &[
         ("libjli.so", "server/libjvm.so"),
-        ("libjli.so", "../server/libjvm.so"),
+        ("libjli.so", "libjava.so"),
+        ("libjli.so", "libjimage.so"),
+        ("libjli.so", "libnio.so"),
+        ("libjli.so", "libzip.so"),
+        ("libjli.so", "jre/lib/amd64/server/libjvm.so"),
+        ("libjli.so", "jre/lib/amd64/libjava.so"),
+        ("libjli.so", "jre/lib/amd64/libzip.so"),
     ];
     type Facts = Facts;
 
@@ -162,12 +169,15 @@ impl Runtime for Jvm {
     }
 }
 
-/// Runs the readers of HotSpot's streams and names over the same bytes.
+/// Runs the readers of HotSpot's streams, code and names over the same bytes.
 pub fn fuzz(bytes: &[u8]) {
     for avoids_zero in [false, true] {
         methods::lines(stream::Stream::new(bytes, avoids_zero));
         classes::streamed_fields(stream::Stream::new(bytes, avoids_zero));
     }
+    let steps = super::machine::flow(bytes);
+    let records = steps.iter().step_by(5).map(|step| (step.0, step.0));
+    flow::infer(&steps, &Vec::from_iter(records));
     let text = String::from_utf8_lossy(bytes);
     smap::CallSites::parse(&text).original(bytes.len() as u32);
     let mut parts = text.split(' ');

@@ -4,18 +4,27 @@
 //! of scopes, from the innermost inlined method outwards: each is its caller's place, its method's
 //! number and a bytecode's offset.
 
+use std::sync::Arc;
+
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::hotspot::{Field, Kind, Position};
 
+use super::flow;
 use super::methods::Methods;
 use super::vm::Vm;
-use crate::runtimes::NamedFrame;
+use crate::runtimes::cache::Cache;
+use crate::runtimes::{NamedFrame, machine};
 
-const MAX_RECORD_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 4 << 20;
 /// C2 inlines up to 15 calls deep, and further through method handles.
 const MAX_DEPTH: usize = 256;
 /// Three numbers.
 const SCOPE_BYTES: u64 = 15;
+
+/// The scopes of all of a method's code, by compile id.
+pub(super) type Inferred = Cache<u32, Arc<[flow::Range]>>;
+/// Each method with its bytecode's offset, the innermost first.
+type Chain = Vec<(u64, Option<u32>)>;
 
 /// Where a compiled method keeps these.
 struct Parts {
@@ -32,7 +41,7 @@ impl<M: Memory> Vm<'_, M> {
         blob: u64,
         id: u32,
         position: Position,
-        methods: &mut Methods,
+        (methods, inferred): (&mut Methods, &mut Inferred),
     ) -> Option<Vec<NamedFrame>> {
         // Code is freed before its classes are, so its methods are sound while it is in use.
         let own = || {
@@ -44,14 +53,8 @@ impl<M: Memory> Vm<'_, M> {
         };
         let root = own()?;
         let parts = self.parts(blob)?;
-        let scope = match position.kind() {
-            Kind::Edge => 0,
-            kind => self.scope(&parts, position.offset() + u32::from(kind == Kind::Running))?,
-        };
-        let chain = match scope {
-            0 => vec![(root, None)],
-            scope => self.chain(&parts, scope)?,
-        };
+        let scopes = self.scopes(blob, id, &parts, position, inferred)?;
+        let chain = self.shared(&parts, root, scopes)?;
         let mut frames = Vec::new();
         for (method, offset) in chain {
             let described = self.method(method, None, methods)?;
@@ -85,27 +88,77 @@ impl<M: Memory> Vm<'_, M> {
         })
     }
 
-    /// The scope of the first record at or after `offset`, or zero. A record stands at the end of
-    /// the code that it describes.
-    fn scope(&self, parts: &Parts, offset: u32) -> Option<u32> {
-        let bytes = self.bytes(
-            parts.records,
-            parts.records_end.wrapping_sub(parts.records),
-            MAX_RECORD_BYTES,
-        )?;
-        let (pc_at, scope_at) = (
-            self.member(0, "PcDesc::_pc_offset")?,
-            self.member(0, "PcDesc::_scope_decode_offset")?,
-        );
+    /// The offset and the scope of each record.
+    fn records(&self, parts: &Parts) -> Option<Vec<(u32, u32)>> {
+        let size = parts.records_end.wrapping_sub(parts.records);
+        let bytes = self.bytes(parts.records, size, MAX_BYTES)?;
+        let pc_at = self.member(0, "PcDesc::_pc_offset")?;
+        let scope_at = self.member(0, "PcDesc::_scope_decode_offset")?;
         let records = bytes.chunks_exact(self.jvm.tables.size("PcDesc")?.into());
-        let mut records = records
-            .filter_map(|record| Some((record.read::<i32>(pc_at)?, record.read::<u32>(scope_at)?)));
-        let found = records.find(|&(pc, scope)| pc >= offset as i32 && scope != 0);
-        Some(found.map_or(0, |it| it.1))
+        let records = records.filter_map(|record| record.read(pc_at).zip(record.read(scope_at)));
+        // The first and the last only mark the ends.
+        Some(records.filter(|record| record.1 != 0).collect())
     }
 
-    /// Each method, with its bytecode's offset.
-    fn chain(&self, parts: &Parts, mut scope: u32) -> Option<Vec<(u64, Option<u32>)>> {
+    /// The scopes that a position lies between. They are the same where it has a record.
+    fn scopes(
+        &self,
+        blob: u64,
+        id: u32,
+        parts: &Parts,
+        position: Position,
+        inferred: &mut Inferred,
+    ) -> Option<[u32; 2]> {
+        let offset = match position.kind() {
+            Kind::Edge => return Some([0; 2]),
+            Kind::Running => position.offset(),
+            _ => match self
+                .records(parts)?
+                .iter()
+                .find(|it| it.0 == position.offset())
+            {
+                Some(&(_, scope)) => return Some([scope; 2]),
+                None => position.offset().saturating_sub(1),
+            },
+        };
+        let ranges = inferred.get(&id).or_else(|| {
+            let start = self
+                .jvm
+                .layout
+                .address(blob, self.field(blob, Field::BlobCode)?);
+            let end = blob.wrapping_add(self.field::<u32>(blob, Field::Stubs)?.into());
+            let code = self.bytes(start, end.wrapping_sub(start), MAX_BYTES)?;
+            let ranges =
+                Arc::<[_]>::from(flow::infer(&machine::flow(&code), &self.records(parts)?));
+            inferred.put(id, ranges.clone(), size_of_val(&*ranges));
+            Some(ranges)
+        })?;
+        Some(flow::scopes_at(&ranges, offset))
+    }
+
+    /// The calls that two scopes have in common. The innermost method has the second one's offset.
+    fn shared(&self, parts: &Parts, root: u64, [before, after]: [u32; 2]) -> Option<Chain> {
+        if after == 0 {
+            return Some(vec![(root, None)]);
+        }
+        let mut chain = self.chain(parts, after)?;
+        if before != after {
+            let other = self.chain(parts, before)?;
+            let pairs = chain.iter().rev().zip(other.iter().rev());
+            let calls = pairs
+                .clone()
+                .take_while(|(one, other)| one == other)
+                .count();
+            let is_same_method = pairs
+                .into_iter()
+                .nth(calls)
+                .is_some_and(|(one, other)| one.0 == other.0);
+            chain.drain(..chain.len() - (calls + usize::from(is_same_method)).max(1));
+        }
+        Some(chain)
+    }
+
+    fn chain(&self, parts: &Parts, mut scope: u32) -> Option<Chain> {
         let mut chain = Vec::new();
         while scope != 0 && chain.len() < MAX_DEPTH {
             let bytes = self.bytes(

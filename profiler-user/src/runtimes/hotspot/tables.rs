@@ -60,12 +60,12 @@ pub(super) const CLASSES: &str = "vmClasses::_klasses";
 
 /// Besides the step's. No frame gets a name without these.
 const NEEDED: &str = "ConstMethod::_constMethod_size ConstMethod::_flags._flags HeapBlock::Header::_used \
-    PcDesc::_pc_offset PcDesc::_scope_decode_offset Symbol::_body Symbol::_length nmethod::_method \
+    InstanceKlass::_constants PcDesc::_pc_offset PcDesc::_scope_decode_offset Symbol::_body Symbol::_length nmethod::_method \
     nmethod::_scopes_pcs_offset";
 /// Those that only some releases have, or that frames can do without.
 const OTHERS: &str = "AbstractInterpreter::_code Array<u1>::_data Array<u2>::_data CodeBlob::_mutable_data \
     CodeBlob::_relocation_size CodeCache::_heap CodeCache::_heaps CompiledMethod::_scopes_data_begin \
-    CompressedOops::_base CompressedOops::_shift ConstantPool::_source_file_name_index InstanceKlass::_constants \
+    CompressedOops::_base CompressedOops::_shift ConstantPool::_source_file_name_index \
     InstanceKlass::_fieldinfo_stream InstanceKlass::_fields InstanceKlass::_java_fields_count \
     InstanceKlass::_source_debug_extension InstanceKlass::_source_file_name_index JVMFlag::_addr JVMFlag::_name \
     JVMFlag::flags JVMFlag::numFlags JavaThread::_next JavaThread::_threadObj Klass::_layout_helper \

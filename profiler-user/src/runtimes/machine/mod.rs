@@ -7,12 +7,23 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 
-pub(super) use self::arch::{Instruction, first_operand};
+pub(super) use self::arch::{Instruction, first_operand, flow};
 use super::Candidate;
 use crate::binary::source::Source;
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
 const MAX_INDEX_BYTES: u64 = 16 << 20;
+
+/// Where a program goes after an instruction. Targets are offsets in its code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Flow {
+    Next,
+    Call,
+    Branch(u32),
+    Jump(u32),
+    /// It returns, traps, or jumps to a computed address.
+    End,
+}
 
 pub(super) fn decode(binary: &Candidate, function: &Range<u64>) -> Option<Vec<Instruction>> {
     let offset = binary.elf.offset_of(function.start)?;

@@ -1,6 +1,4 @@
-import java.lang.management.ManagementFactory;
-
-// Warms up, and then burns a second of CPU time between two gates.
+// Warms up, and then burns the given milliseconds of CPU time between two gates.
 public class Hot {
     static volatile long sink;
 
@@ -16,9 +14,7 @@ public class Hot {
     }
 
     static void burn(long milliseconds) {
-        var threads = ManagementFactory.getThreadMXBean();
-        long end = threads.getCurrentThreadCpuTime() + milliseconds * 1_000_000;
-        while (threads.getCurrentThreadCpuTime() < end) sink = outer(1_000_000);
+        for (long end = Work.cpu() + milliseconds; Work.cpu() < end; ) sink = outer(1_000_000);
     }
 
     static void gate(int number) throws Exception {
@@ -30,7 +26,7 @@ public class Hot {
         for (int round = 0; round < 50_000; round++) sink = outer(100);
         burn(100);
         gate(1);
-        burn(1000);
+        burn(Long.parseLong(arguments[0]));
         gate(2);
     }
 }
