@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use pilotlight_tests::java::{self, NEWEST, OLDEST, home, java};
-use pilotlight_tests::machine::{full_matrix, scratch, tool};
+use pilotlight_tests::machine::{full_matrix, scratch};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
@@ -176,6 +176,8 @@ fn other_collectors_and_layouts_of_objects() {
     }
 }
 
+const STRIP: &str = r#"strip -o "$1/libjvm.so" "$0/libjvm.so""#;
+
 /// The option that runs the newest VM from a copy in `folder`, which this script has changed.
 fn other_vm(folder: &Path, script: &str) -> String {
     let server = home(NEWEST).join("lib/server");
@@ -189,13 +191,34 @@ fn other_vm(folder: &Path, script: &str) -> String {
 fn a_stripped_vm() {
     needs_root!();
     let folder = scratch();
-    let strip = format!(
-        r#"{} -o "$1/libjvm.so" "$0/libjvm.so""#,
-        tool("strip").display()
-    );
-    let stacks = record_lines(shapes(NEWEST, &[&other_vm(folder.path(), &strip)]));
+    let stacks = record_lines(shapes(NEWEST, &[&other_vm(folder.path(), STRIP)]));
     stacks.assert_never("a symbol of the VM", |it| it.has("Thread::call_run"));
     assert_shapes(&stacks);
+}
+
+#[test]
+fn the_compiler_and_the_collector_have_roots_of_their_own() {
+    needs_root!();
+    let folder = scratch();
+    let stripped = other_vm(folder.path(), STRIP);
+    for (version, vm) in [(OLDEST, "-server"), (NEWEST, &stripped)] {
+        let mut command = java(
+            version,
+            &[
+                vm,
+                "-XX:+UseParallelGC",
+                "-XX:ParallelGCThreads=2",
+                "-Xmn1m",
+            ],
+        );
+        command.args(["Compile", "500"]);
+        let stacks = recorder().follow(Process::gated(command)).stacks;
+        for job in ["JIT compiler [JVM]", "garbage collector [JVM]"] {
+            let own =
+                stacks.assert_often(job, |it| it.user.first().is_some_and(|root| root == job));
+            own.assert_never("the program", |it| it.has("Compile.main"));
+        }
+    }
 }
 
 #[test]

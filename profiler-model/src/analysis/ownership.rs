@@ -108,7 +108,7 @@ fn is_usually_mine(frame: &Frame<'_>, module: &str) -> bool {
                 name.strip_prefix(package)
                     .is_some_and(|rest| rest.starts_with('.'))
             };
-            let is_generated = name.ends_with(" [stub]") || name.contains("$$Lambda.");
+            let is_generated = name.ends_with(']') || name.contains("$$Lambda.");
             !is_generated && !JAVA_LIBRARIES.split(' ').any(is_in)
         }
         // pip writes a launcher for each command of a package.

@@ -34,6 +34,12 @@ pub(crate) trait Runtime: Send + Sync {
         false
     }
 
+    /// What one of the runtime's own threads is for, from its name or that of one of its outermost
+    /// functions. It becomes the root of the stacks that have no frame of the program.
+    fn job(&self, _name: &str) -> Option<&'static str> {
+        None
+    }
+
     /// Moves this binary's script frames to their places, if the step could not tell those.
     /// `frames` are leaf first, and `is_whole` if they reach the root.
     fn arrange(&self, frames: Vec<Frame>, _binary: BinaryId, _is_whole: bool) -> Vec<Frame> {

@@ -56,7 +56,10 @@ impl State {
         // The name may not be resident.
         match visit.process.read(name).unwrap_or(0) {
             ADAPTERS | METHOD_HANDLES if is_interrupted => return self.then(phase::TRANSITION),
-            ADAPTERS => return self.then(phase::SCAN),
+            ADAPTERS => {
+                let slot = arch::slot_while_mending(self.pc, self.sp, &*visit.process);
+                return self.return_by(slot.ok_or(Stop::BetweenFrames)?, false, visit);
+            }
             DISPATCH => return self.return_by(self.sp, false, visit),
             UPCALL if !is_interrupted => return self.leave_java(visit),
             _ => {}
@@ -76,6 +79,11 @@ impl State {
         } else {
             return self.then(phase::SCAN);
         };
+        // The VM calls some of them too.
+        let caller = visit.process.read_stack(slot).unwrap_or(0);
+        if !self.cache.holds(caller) && arch::follows_call(caller, &*visit.process) {
+            return self.leave_java(visit);
+        }
         self.leave_stub(slot, true, visit)
     }
 

@@ -248,6 +248,17 @@ pub(super) fn caller_of_adapter(
     })
 }
 
+/// Where an adapter's return address lies while the VM mends the call. All registers have been
+/// saved, `r13` third, and `fxrstor [rsp]; add rsp, N` follows, perhaps after `vzeroupper`.
+#[inline(always)]
+pub(super) fn slot_while_mending(pc: u64, sp: u64, memory: &impl Memory) -> Option<u64> {
+    let pc = pc.wrapping_add(3 * u64::from(code(pc, memory) & 0xff_ffff == 0x77_f8c5));
+    (code(pc, memory) == 0xc481_4824_0cae_0f48).then_some(())?;
+    let general = sp.wrapping_add(memory.read::<u32>(pc.wrapping_add(8))?.into());
+    let slot: u64 = memory.read(general.wrapping_add(16))?;
+    ((slot % STACK_ALIGNMENT == 8) & (slot.wrapping_sub(sp) < MAX_SAVED_BYTES)).then_some(slot)
+}
+
 /// The target of the call that ends at `address`: `call rel32`, or `mov r10, N; call r10`.
 #[inline(always)]
 pub(super) fn callee(address: u64, memory: &impl Memory) -> Option<u64> {

@@ -15,6 +15,8 @@ use crate::pipeline::raw::RawStack;
 use crate::runtimes::Runtime;
 
 const GAP: &str = "[gap: native frames missing]";
+/// The frames from the start of a thread to the function that does its job.
+const JOB_DEPTH: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Locations {
@@ -140,6 +142,9 @@ impl Locations {
                 }
             });
         }
+        if let Some((job, language)) = (!leads_to_script).then(|| job(raw, user, names)).flatten() {
+            locations.push(placeholder(job, language, tables));
+        }
         if raw
             .user
             .as_ref()
@@ -149,6 +154,29 @@ impl Locations {
         }
         locations
     }
+}
+
+/// See [`Runtime::job`].
+fn job(raw: &RawSample, user: &[Frame], names: &Names) -> Option<(&'static str, Language)> {
+    let outermost = user
+        .iter()
+        .rev()
+        .take(JOB_DEPTH)
+        .filter_map(|frame| match *frame {
+            Frame::Native { binary, offset, .. } => names.get(binary, offset),
+            _ => None,
+        });
+    let mut in_runtime =
+        outermost.filter_map(|(file, symbols)| Some((file.runtime.as_ref()?, symbols)));
+    // A shorter stack may be that of any thread as it starts, and equal stacks are named once.
+    (user.len() >= JOB_DEPTH).then_some(())?;
+    in_runtime.find_map(|(runtime, symbols)| {
+        let by_function = || runtime.job(&symbols.last()?.name);
+        let job = runtime
+            .job(&String::from_utf8_lossy(&raw.sample.thread_name))
+            .or_else(by_function)?;
+        Some((job, runtime.language()))
+    })
 }
 
 fn placeholder(name: &str, language: Language, tables: &mut Tables) -> LocationId {

@@ -162,6 +162,10 @@ impl Runtime for Jvm {
         Box::new(Attached::new(pid, self))
     }
 
+    fn job(&self, name: &str) -> Option<&'static str> {
+        threads::job(name)
+    }
+
     fn is_dispatch(&self, function: &str) -> bool {
         ["JavaCalls::", "os::os_exception_wrapper"]
             .iter()

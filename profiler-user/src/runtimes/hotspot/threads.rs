@@ -14,6 +14,24 @@ const MAX_THREADS: usize = 32 << 10;
 const PAUSE: u64 = 5_000_000;
 const PAUSE_PER_THREAD: u64 = 200_000;
 
+/// How the names of the VM's own threads start, and for Java 8 those of their functions.
+#[rustfmt::skip]
+const JOBS: &[(&str, &[&str])] = &[
+    ("JIT compiler [JVM]", &["C1 Compiler", "C2 Compiler", "JVMCI", "Sweeper thread", "CompileBroker::"]),
+    ("garbage collector [JVM]", &[
+        "GC Thread", "G1 ", "CMS ", "Shenandoah", "XWorker", "XDriver", "ZWorker", "ZDriver", "ZDirector",
+        "ConcurrentG1RefineThread::", "ConcurrentMark", "GCTaskThread::", "GangWorker::",
+    ]),
+    ("safepoint operations [JVM]", &["VM Thread", "VMThread::"]),
+];
+
+pub(super) fn job(name: &str) -> Option<&'static str> {
+    let found = JOBS
+        .iter()
+        .find(|job| job.1.iter().any(|start| name.starts_with(start)));
+    found.map(|job| job.0)
+}
+
 #[derive(Default)]
 pub(super) struct Threads {
     /// Each `JavaThread`, by its `pthread_t`.
