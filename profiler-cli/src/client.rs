@@ -4,13 +4,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use profiler_collector::{api, unix_nanos};
-use profiler_model::{Kind, Measure, Mode, Profile, Selector};
+use profiler_model::{Kind, Profile, Selector, Signal};
 use profiler_proto::ExportRequest;
 use prost::Message;
 use serde_json::Value;
 
-use crate::parse;
 use crate::remote::Remote;
+use crate::{answers, parse};
 
 /// Only a guard against a hang: the collector has its own, shorter limit.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(900);
@@ -30,9 +30,9 @@ pub struct Client {
     #[arg(long, value_name = "T", value_parser = parse::time)]
     to: Option<SystemTime>,
 
-    /// CPU time or wall-clock time [default: cpu, or what a file holds]
-    #[arg(long, value_name = "cpu|wall")]
-    mode: Option<Mode>,
+    /// CPU time, the wall time of threads or of tasks, or the memory that is held [default: cpu, or what a file holds]
+    #[arg(long, value_name = "cpu|wall|tasks|memory")]
+    mode: Option<Signal>,
 
     /// The event that was sampled [default: the clock]
     #[arg(long, value_name = "NAME")]
@@ -69,7 +69,7 @@ impl From<Remote> for Client {
 }
 
 impl Client {
-    pub fn mode(&self) -> Mode {
+    pub fn mode(&self) -> Signal {
         self.mode.unwrap_or_default()
     }
 
@@ -94,40 +94,45 @@ impl Client {
             format: "otlp".into(),
             ..query
         };
-        let answer = self.get("profile", &query, "application/x-protobuf")?;
+        let (answer, notes) = self.get("profile", &query, "application/x-protobuf")?;
         let answer = ExportRequest::decode(answer.as_slice())
             .context("the collector's answer is damaged")?;
-        let empty = || match self.mode() {
-            Mode::Cpu => Profile::new(Measure::cpu_clock(0)),
-            Mode::Wall => Profile::new(Measure::wall_clock(0)),
-        };
-        Ok(profiler_proto::decode_trusted(&answer)?
-            .pop()
-            .unwrap_or_else(empty))
+        // Headers hold only the starts of the notes, but OTLP has no empty profile to carry them.
+        let profile = profiler_proto::decode_trusted(&answer)?.pop();
+        let profile = profile.unwrap_or_else(|| Profile {
+            notes,
+            ..Profile::new(self.mode().measure())
+        });
+        (profile.notes.iter()).for_each(|note| tracing::warn!("{}", answers::plain(note)));
+        Ok(profile)
     }
 
     /// The answer of a route under `/api/v1/`.
     pub fn json(&self, route: &str, query: &api::Query) -> anyhow::Result<Value> {
-        let answer = self.get(route, query, "application/json")?;
+        let (answer, _) = self.get(route, query, "application/json")?;
         serde_json::from_slice(&answer).context("the collector's answer is damaged")
     }
 
-    fn get(&self, route: &str, query: &api::Query, media_type: &str) -> anyhow::Result<Vec<u8>> {
+    /// The body, and the notes in the headers.
+    fn get(
+        &self,
+        route: &str,
+        query: &api::Query,
+        media_type: &str,
+    ) -> anyhow::Result<(Vec<u8>, Vec<String>)> {
         let request = self
             .remote
             .request(ureq::Agent::get, route, ANSWER_TIMEOUT)?;
         let response = request.query_pairs(parameters(query)?).call();
         let mut response = response.map_err(|error| self.remote.unreachable(&error))?;
-        let notes = response.headers().get_all("pilotlight-note");
-        for note in notes.iter().filter_map(|note| note.to_str().ok()) {
-            tracing::warn!("{note}");
-        }
+        let notes = response.headers().get_all("pilotlight-note").iter();
+        let notes = Vec::from_iter(notes.filter_map(|note| Some(note.to_str().ok()?.to_owned())));
         if !response.status().is_success() || response.body().mime_type() != Some(media_type) {
             return Err(self.remote.refusal("the query", response));
         }
         let body = response.body_mut().with_config().limit(MAX_ANSWER_BYTES);
-        body.read_to_vec()
-            .context("the collector's answer was cut short")
+        let body = body.read_to_vec();
+        Ok((body.context("the collector's answer was cut short")?, notes))
     }
 }
 

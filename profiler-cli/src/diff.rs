@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use anyhow::{Context, bail, ensure};
 use profiler_collector::{api, diff_of, text};
 use profiler_model::analysis::Verdict;
-use profiler_model::{Measure, Profile};
+use profiler_model::{Measure, Profile, Signal};
 
 use crate::client::{Client, millis};
 use crate::lens::Lens;
@@ -245,15 +245,16 @@ impl Args {
 
     /// The file's profile of the event asked for; failing that its first of the mode, or its main one.
     fn read(&self, path: &str) -> anyhow::Result<Profile> {
-        let mut profiles = input::read(path.as_ref(), self.client.mode())?;
+        let mode = self.client.mode();
+        let mut profiles = input::read(path.as_ref(), mode)?;
         let mut measures = profiles.iter().map(|profile| &profile.measure);
         let position = match &self.client.event {
             Some(event) => measures
                 .position(|measure| measure.event == *event)
                 .with_context(|| format!("{path} has no samples of {event}"))?,
-            None => measures
-                .position(|measure| measure.mode == self.client.mode())
-                .unwrap_or(0),
+            None => (measures.position(|measure| mode.includes(measure)))
+                .or(matches!(mode, Signal::Cpu | Signal::Wall).then_some(0))
+                .with_context(|| format!("{path} has no samples of {mode}"))?,
         };
         Ok(profiles.swap_remove(position))
     }

@@ -8,12 +8,12 @@ use std::time::SystemTime;
 
 use anyhow::Context;
 use profiler_model::format::{self, MAX_FILE_BYTES};
-use profiler_model::{Mode, Profile, Window, label};
+use profiler_model::{Profile, Signal, Window, label};
 
 const SECOND: u64 = 1_000_000_000;
 
 /// Reads a file, or standard input for `-`.
-pub fn read(path: &Path, folded_mode: Mode) -> anyhow::Result<Vec<Profile>> {
+pub fn read(path: &Path, folded: impl Into<Signal>) -> anyhow::Result<Vec<Profile>> {
     let name = path.to_string_lossy();
     let content = || {
         let source: Box<dyn Read> = match &*name {
@@ -27,7 +27,7 @@ pub fn read(path: &Path, folded_mode: Mode) -> anyhow::Result<Vec<Profile>> {
         io::Result::Ok(bytes)
     };
     let bytes = content().with_context(|| format!("cannot read {name}"))?;
-    Ok(format::read_as(&bytes, &name, folded_mode)?)
+    Ok(format::read_signal(&bytes, &name, folded.into())?)
 }
 
 /// The time that the profiles of a file cover, which is never empty.

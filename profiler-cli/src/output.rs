@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use profiler_collector::{api, text, top_of};
 use profiler_model::format::{Format, Options, Page};
-use profiler_model::{Mode, Profile, Quality};
+use profiler_model::{Mode, Profile, Quality, Signal};
 
 use crate::breakdown::{self, By};
 use crate::lens::Lens;
@@ -145,11 +145,10 @@ impl Outputs {
 
     /// That of the frames that files and tables hold, so that all give one figure.
     pub fn quality(&self, profile: &Profile) -> Quality {
-        let mut shown = profile.clone();
-        if !self.params.runtime_frames {
-            shown.hide_runtime_frames();
+        match self.params.runtime_frames {
+            true => profile.quality(),
+            false => profile.quality_without_runtime(),
         }
-        shown.quality()
     }
 
     /// The tables' rows, uncut.
@@ -180,9 +179,9 @@ impl Outputs {
     }
 
     /// Whether any destination has a use for labels.
-    pub fn keep_labels(&self, mode: Mode) -> bool {
+    pub fn keep_labels(&self, mode: Signal) -> bool {
         !self.by.is_empty()
-            || mode == Mode::Wall && self.is_table()
+            || mode.measure().mode == Mode::Wall && self.is_table()
             || self
                 .targets
                 .iter()

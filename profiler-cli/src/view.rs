@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::bail;
 use profiler_collector::{Viewer, api, diff_of};
 use profiler_model::analysis::{align, level};
-use profiler_model::{Mode, Profile};
+use profiler_model::{Profile, Signal};
 
 use crate::security::ServerArgs;
 use crate::shutdown::Shutdown;
@@ -25,9 +25,9 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
     http: String,
 
-    /// What folded text holds: samples (cpu) or microseconds (wall)
-    #[arg(long, value_name = "cpu|wall", default_value_t)]
-    mode: Mode,
+    /// What folded text holds: samples (cpu), microseconds (wall, tasks) or bytes (memory)
+    #[arg(long, value_name = "cpu|wall|tasks|memory", default_value_t)]
+    mode: Signal,
 
     #[command(flatten)]
     places: crate::source::PlaceArgs,

@@ -203,7 +203,7 @@ fn a_bad_query_is_told_why() {
         ("selector=host=web", "a value in quotes"),
         ("from=yesterday", "is not a time"),
         ("from=now&to=now-1h", "range is empty"),
-        ("mode=heap", "`cpu` or `wall`"),
+        ("mode=heap", "`tasks` or `memory`"),
         ("format=png", "folded"),
         ("selecter=x", "selecter"),
     ] {

@@ -48,6 +48,12 @@ pub const WAIT_TARGET: &str = "wait_target";
 pub const WAIT_REASON: &str = "wait_reason";
 /// Of a sample: the route that the request was for.
 pub const ENDPOINT: &str = "endpoint";
+/// Of resident memory: `anonymous`, `file`, `shared` or `swapped`.
+pub const MEMORY_KIND: &str = "memory_kind";
+/// Of the samples of a process's last snapshot before an OOM kill: `true`.
+pub const OOM_KILL: &str = "oom_kill";
+/// Of those samples: the limit of the process's cgroup in bytes, if it had one.
+pub const MEMORY_LIMIT: &str = "memory_limit";
 /// Of a sample: the trace of its [link](crate::Link).
 pub const TRACE_ID: &str = "trace_id";
 /// Of a sample: the span of its link.
@@ -86,9 +92,8 @@ impl Class {
             THREAD_NAME => Self::Thread,
             PROCESS_PID | SESSION_ID => Self::Instance,
             PROCESS_NAME | PROCESS_EXECUTABLE_NAME => Self::Program,
-            STATE | WAIT_KIND | WAIT_REASON | ENDPOINT | "http_route" | "span_name" => {
-                Self::Activity
-            }
+            STATE | WAIT_KIND | WAIT_REASON | ENDPOINT | "http_route" | "span_name"
+            | MEMORY_KIND | OOM_KILL | MEMORY_LIMIT => Self::Activity,
             CONTAINER_ID | PROCESS_SCRIPT | SYSTEMD_UNIT | K8S_POD | K8S_NAMESPACE
             | K8S_CONTAINER | K8S_WORKLOAD | K8S_WORKLOAD_KIND => Self::Workload,
             SERVICE_NAME | SERVICE_VERSION | STAGE | HOST => Self::Identity,

@@ -32,6 +32,7 @@ mod quality;
 mod reduce;
 mod room;
 mod selector;
+mod signal;
 mod tables;
 mod transform;
 
@@ -47,6 +48,7 @@ pub use quality::Quality;
 pub use reduce::merge_smallest;
 pub use room::{NoRoom, Room};
 pub use selector::{Matcher, Selector, SelectorError};
+pub use signal::Signal;
 pub use tables::{
     Ending, Function, FunctionId, LabelsId, Line, Location, LocationId, Module, ModuleId, Stack,
     StackId, StrId, Tables,

@@ -53,6 +53,8 @@ impl FromStr for Kind {
 pub enum Quantity {
     CpuTime,
     WallTime,
+    /// The wall time of goroutines and async tasks.
+    TaskTime,
     /// Time spent blocked.
     Waiting,
     /// Any other time.
@@ -68,6 +70,7 @@ impl Quantity {
         match self {
             Self::CpuTime => "cpu",
             Self::WallTime => "wall",
+            Self::TaskTime => "tasks",
             Self::Waiting => "waiting",
             Self::Time => "time",
             Self::Bytes => "bytes",
@@ -95,6 +98,8 @@ const LEVEL_TYPES: &[&str] = &[
     "goroutine_leak",
     "live",
 ];
+
+const FIRST_TOUCH: &str = ", by who first touched each page, not who holds it now";
 
 /// Spellings, the unit that they become, and how many of that one of them is.
 #[rustfmt::skip]
@@ -137,10 +142,13 @@ impl Measure {
         let is_one_of = |types: &[&str]| unit == Self::NANOSECONDS && types.contains(&&*self.event);
         if self.mode == Mode::Wall {
             return (measure, factor);
-        } else if is_one_of(WALL_TYPES) && period > 0 {
+        } else if (is_one_of(WALL_TYPES) || is_one_of(&[Self::TASKS])) && period > 0 {
             // A period of 1 only said that the values were amounts.
             let stated = if self.period > 1 { period } else { 0 };
-            return (Self::wall_clock(stated), period);
+            return match &*self.event {
+                Self::TASKS => (Self::tasks(stated), period),
+                _ => (Self::wall_clock(stated), period),
+            };
         } else if is_one_of(CPU_TYPES) {
             measure.event = Self::CPU_CLOCK.into();
         }
@@ -199,6 +207,7 @@ impl Measure {
             Self::BYTES => Quantity::Bytes,
             Self::COUNT | Self::SAMPLES => Quantity::Count,
             Self::NANOSECONDS if WAITING_TYPES.contains(&name) => Quantity::Waiting,
+            Self::NANOSECONDS if self.is_of_tasks() => Quantity::TaskTime,
             Self::NANOSECONDS if self.mode == Mode::Wall => Quantity::WallTime,
             // perf writes modifiers after a colon, as in `cpu-clock:u`.
             Self::NANOSECONDS if CPU_TYPES.contains(&name) || self.event.contains("-clock") => {
@@ -242,7 +251,11 @@ impl Measure {
             Kind::Cumulative => " since the process started",
         };
         let amount = Self::show(amount, self.amount_unit());
-        Some(format!("{}: {amount}{what}{how}", self.event))
+        let by = match &*self.event {
+            Self::RESIDENT | Self::RESIDENT_GROWTH => FIRST_TOUCH,
+            _ => "",
+        };
+        Some(format!("{}: {amount}{what}{how}{by}", self.event))
     }
 }
 

@@ -119,4 +119,25 @@ impl Profile {
         }
         quality
     }
+
+    /// The quality that it would have after [`Self::hide_runtime_frames`].
+    pub fn quality_without_runtime(&self) -> Quality {
+        let (tables, mut quality) = (&self.tables, self.quality());
+        let mut hidden = FxHashMap::default();
+        for sample in &self.samples {
+            let (frames, named) = *hidden.entry(sample.stack).or_insert_with(|| {
+                let stack = &tables[sample.stack];
+                let may_hide = tables.has_own_frames(stack);
+                let locations = stack.locations.iter();
+                let locations = locations.filter(|&&id| may_hide && tables[id].runtime_internal);
+                locations.fold((0_u64, 0_u64), |(frames, named), &id| {
+                    (frames + 1, named + u64::from(tables.is_named(id)))
+                })
+            });
+            let less = |all: u64, each: u64| all.saturating_sub(each.saturating_mul(sample.count));
+            quality.frames = less(quality.frames, frames);
+            quality.named_frames = less(quality.named_frames, named);
+        }
+        quality
+    }
 }

@@ -47,6 +47,7 @@ fn amount(measure: &Option<api::MeasureKind>, total: u64, samples: u64) -> Strin
     let what = match &*measure.quantity {
         "cpu" => "CPU time",
         "wall" => "wall time, summed over threads,",
+        "tasks" => "wall time, summed over tasks,",
         _ => &measure.event,
     };
     match &*measure.unit {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use profiler_model::{Measure, Mode, Price, Profile, Selector, Window, label};
+use profiler_model::{Measure, Price, Profile, Selector, Signal, Window, label};
 
 use super::{Failure, metric};
 use crate::api;
@@ -50,12 +50,9 @@ impl Grant {
     pub fn call(self, params: api::Query) -> Result<Call, Failure> {
         params.check()?;
         let now = SystemTime::now();
-        let mode = or(&params.mode, "cpu").parse().map_err(Failure::Invalid)?;
-        let clock = match mode {
-            Mode::Cpu => Measure::CPU_CLOCK,
-            Mode::Wall => Measure::WALL_CLOCK,
-        };
-        let mut metric = Metric::usual(mode, or(&params.event, clock));
+        let signal: Signal = or(&params.mode, "cpu").parse().map_err(Failure::Invalid)?;
+        let usual = signal.measure();
+        let mut metric = Metric::usual(usual.mode, or(&params.event, &usual.event));
         metric.unit = or(&params.unit, &metric.unit).to_owned();
         let kind = or(&params.kind, metric.kind.name()).parse();
         metric.kind = kind.map_err(Failure::Invalid)?;
@@ -84,7 +81,12 @@ impl Call {
     }
 
     fn resolve(&self, query: &Query) -> Result<Query, Failure> {
-        let (mut candidates, params) = (self.store.candidates(query)?, &self.params);
+        let (mut family, params) = (query.clone(), &self.params);
+        // Without resident memory, a runtime's own count of its heap will do.
+        if params.mode == Signal::Memory.name() && params.event.is_empty() {
+            family.metric.event = Measure::IN_USE.into();
+        }
+        let mut candidates = self.store.candidates(&family)?;
         candidates.retain(|it| {
             or(&params.unit, &it.unit) == it.unit
                 && or(&params.kind, it.kind.name()) == it.kind.name()

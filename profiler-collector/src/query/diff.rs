@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use profiler_model::analysis::{
-    self, Criteria, Extent, Functions, Ownership, Per, Row, align, level,
+    self, Criteria, Extent, Functions, Identity, Ownership, Per, Row, align, level,
 };
 use profiler_model::{Kind, Profile};
 
@@ -13,6 +13,25 @@ use super::sides::{self, Side, WINDOWS};
 use super::{Call, Failure, metric};
 use crate::store::MILLISECOND;
 use crate::{api, text};
+
+/// The new side's row.
+impl<'a> From<&'a api::DiffRow> for Row<'a> {
+    fn from(row: &'a api::DiffRow) -> Self {
+        Self {
+            function: Identity {
+                name: row.name.as_str().into(),
+                frame_type: &row.kind,
+                origin: &row.origin,
+                start_line: row.start_line,
+            },
+            file: &row.file,
+            line: row.line,
+            is_mine: false,
+            own: row.self_,
+            total: row.total,
+        }
+    }
+}
 
 pub(crate) fn diff(call: &Call) -> Result<api::DiffAnswer, Failure> {
     let call = &call.resolved()?;

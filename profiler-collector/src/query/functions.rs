@@ -107,7 +107,7 @@ pub fn top_of(mut profile: Profile, params: &api::Query) -> api::TopAnswer {
         }
     } else if profile.measure.mode == Mode::Wall {
         // It takes the frames that a view hides to tell what a thread waits for.
-        let waits = Waits::new(&profile, &view.ownership);
+        let waits = Waits::of(&profile, &view.ownership);
         answer.idle_total = sum(waits.idle.iter().map(|it| it.place.total));
         [answer.waits, answer.idle] =
             [waits.busy, waits.idle].map(|it| it.into_iter().take(limit).map(wait).collect());

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use profiler_model::{Profile, Window};
+use profiler_model::{Measure, Profile, Signal, Window};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Call, Failure, Grant, diff, functions, metric, regressions, totals};
+use super::{Call, Failure, Grant, diff, functions, regressions, totals};
 use crate::api;
 use crate::server::Error;
 use crate::sources::Sources;
@@ -22,7 +22,7 @@ pub struct Local {
     store: Arc<dyn Store>,
     sources: Arc<Sources>,
     span: Window,
-    first: Option<api::MeasureKind>,
+    first: Option<Measure>,
 }
 
 impl Local {
@@ -38,7 +38,7 @@ impl Local {
                 start: starts.chain(times.clone()).min().unwrap_or(0),
                 end: ends.chain(times).max().unwrap_or(0),
             },
-            first: profiles.first().and_then(metric::of_profile),
+            first: profiles.first().map(|it| it.measure.clone()),
             store: Arc::new(MemoryStore(profiles)),
             sources: Arc::default(),
         }
@@ -76,9 +76,13 @@ impl Local {
             }
         }
         if let Some(first) = self.first.as_ref().filter(|_| params.event.is_empty())
-            && (params.mode.is_empty() || params.mode == first.mode)
+            && (params.mode.is_empty()
+                || params
+                    .mode
+                    .parse()
+                    .is_ok_and(|it: Signal| it.includes(first)))
         {
-            (params.mode, params.event) = (first.mode.clone(), first.event.clone());
+            (params.mode, params.event) = (first.mode.to_string(), first.event.clone());
         }
         let grant = Grant {
             store: self.store.clone(),

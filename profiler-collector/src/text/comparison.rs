@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::{Duration, UNIX_EPOCH};
 
-use profiler_model::analysis::{Identity, Row};
+use profiler_model::analysis::Row;
 use profiler_model::format::labels;
 
 use super::{Unit, caption, label, percent, plain, table};
@@ -26,6 +26,7 @@ impl Basis<'_> {
         let digits = if rate == 0.0 { 0 } else { digits };
         match (&*self.measure.quantity, &*self.measure.unit) {
             ("cpu", _) => format!("{rate:.digits$} cores"),
+            ("tasks", _) => format!("{rate:.digits$} tasks"),
             (_, "nanoseconds") => format!("{rate:.digits$} threads"),
             (_, "bytes") => format!("{}/s", Unit("bytes").show(rate as u64)),
             _ => format!("{rate:.digits$}/s"),
@@ -100,6 +101,7 @@ pub(crate) fn summary(
     let what = match &*measure.quantity {
         "cpu" => "CPU time",
         "wall" => "Wall time",
+        "tasks" => "The wall time of tasks",
         _ if measure.unit == "samples" => "The count of samples",
         _ => &measure.event,
     };
@@ -286,17 +288,7 @@ fn shares(answer: &api::DiffAnswer) -> String {
             .unwrap_or_default()
     };
     let unit = Unit(&answer.unit);
-    let names = labels(&Vec::from_iter(answer.rows.iter().map(|row| Row {
-        function: Identity {
-            name: row.name.as_str().into(),
-            frame_type: &row.kind,
-            origin: &row.origin,
-            start_line: row.start_line,
-        },
-        file: &row.file,
-        line: row.line,
-        ..Row::default()
-    })));
+    let names = labels(&Vec::from_iter(answer.rows.iter().map(Row::from)));
     let rows = answer.rows.iter().zip(names).map(|(row, name)| {
         let cells = |base, new, change: f64| {
             format!(

@@ -7,7 +7,7 @@ use super::functions::Rank;
 const PRIMITIVES: &[&str] = &["/threading.py", "/queue.py", "/selectors.py", "/socket.py"];
 /// The end of a file's path, and its functions that sleep only when there is nothing to do.
 const LOOPS: &[(&str, &[&str])] = &[
-    ("/asyncio/base_events.py", &["_run_once"]),
+    ("/asyncio/base_events.py", &["_run_once", "serve_forever"]),
     // Under uvloop, whose loop is native.
     ("/asyncio/runners.py", &["run"]),
     ("/concurrent/futures/thread.py", &["_worker"]),
@@ -18,7 +18,13 @@ const LOOPS: &[(&str, &[&str])] = &[
     ("/socketserver.py", &["serve_forever"]),
     ("/waitress/task.py", &["handler_thread"]),
 ];
-const ACCEPTING: &[&str] = &["accept", "accept4", "inet_csk_accept", "unix_accept"];
+const ACCEPTING: &[&str] = &[
+    "accept",
+    "accept4",
+    "inet_csk_accept",
+    "internal/poll.(*FD).Accept",
+    "unix_accept",
+];
 /// In compiled programs, and the kernel.
 const AWAITING_EVENTS: &[&str] = &[
     "do_epoll_wait",

@@ -6,6 +6,7 @@ mod functions;
 mod identity;
 mod idle;
 mod ownership;
+mod tasks;
 mod view;
 mod waits;
 

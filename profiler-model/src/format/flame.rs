@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::num::NonZeroU32;
 
-use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use super::Options;
@@ -117,30 +116,10 @@ impl FlameGraph {
             duration_nanos: profile.window.duration(),
             frames: frames.collect(),
             nodes,
-            quality: quality_without_runtime(profile),
+            // The viewer hides runtime frames and its downloads lack them.
+            quality: profile.quality_without_runtime(),
             uncounted: profile.measure.mode == Mode::Wall && profile.measure.period == 0,
             notes: profile.notes.clone(),
         }
     }
-}
-
-/// The viewer hides runtime frames and its downloads lack them, so they count in neither's figures.
-fn quality_without_runtime(profile: &Profile) -> Quality {
-    let (tables, mut quality) = (&profile.tables, profile.quality());
-    let mut hidden = FxHashMap::default();
-    for sample in &profile.samples {
-        let (frames, named) = *hidden.entry(sample.stack).or_insert_with(|| {
-            let stack = &tables[sample.stack];
-            let may_hide = tables.has_own_frames(stack);
-            let locations = stack.locations.iter();
-            let locations = locations.filter(|&&id| may_hide && tables[id].runtime_internal);
-            locations.fold((0_u64, 0_u64), |(frames, named), &id| {
-                (frames + 1, named + u64::from(tables.is_named(id)))
-            })
-        });
-        let less = |total: u64, each: u64| total.saturating_sub(each.saturating_mul(sample.count));
-        quality.frames = less(quality.frames, frames);
-        quality.named_frames = less(quality.named_frames, named);
-    }
-    quality
 }

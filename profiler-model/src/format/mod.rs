@@ -16,7 +16,9 @@ use std::io::{self, Write};
 pub use comparison::write_comparison;
 pub use flame::FlameGraph;
 pub use html::{Page, SourceText, VIEWER_FILES};
-pub use reader::{MAX_FILE_BYTES, ReadError, read, read_as, read_pprof, read_pprof_within};
+pub use reader::{
+    MAX_FILE_BYTES, ReadError, read, read_as, read_pprof, read_pprof_within, read_signal,
+};
 pub use table::{labels, table};
 
 use crate::Profile;

@@ -83,7 +83,7 @@ export function byteSize(bytes) {
  * What a time divided by its duration counts.
  * @param {string} quantity
  */
-export const timeRateName = (quantity) => ({ cpu: "cores", wall: "threads", waiting: "waiters" })[quantity] ?? "seconds per second";
+export const timeRateName = (quantity) => ({ cpu: "cores", wall: "threads", tasks: "tasks", waiting: "waiters" })[quantity] ?? "seconds per second";
 
 /** @param {string} text */
 export const capitalized = (text) => text.replace(/^./, (first) => first.toUpperCase());

@@ -204,6 +204,8 @@ impl<'a> Encoder<'a> {
         let Profile { measure, notes, .. } = self.profile;
         let unit = measure.unit.as_str();
         let (sample_type, period_type) = match (measure.mode, measure.event.as_str()) {
+            // Another receiver would add it to the wall time of threads.
+            (Mode::Wall, Measure::TASKS) => ((Measure::TASKS, unit), (Measure::TASKS, unit)),
             (Mode::Wall, _) => (("wall", unit), ("wall", unit)),
             (Mode::Cpu, Measure::CPU_CLOCK) => (("samples", "count"), ("cpu", unit)),
             (Mode::Cpu, event) => (("samples", "count"), (event, unit)),

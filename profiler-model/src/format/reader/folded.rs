@@ -9,17 +9,14 @@ use super::{
     FORMATS, Fault, bytes, check_depth, check_memory, checked_name, excerpt, is_number,
     marked_ending,
 };
-use crate::{Ending, LabelsId, Language, Location, LocationId, Measure, Mode, Profile, Tables};
+use crate::{Ending, LabelsId, Language, Location, LocationId, Mode, Profile, Signal, Tables};
 
 /// The share of the total by which rounding may move the values of a file.
 const MAX_ROUNDING: f64 = 0.01;
 
-pub(super) fn read(text: &str, mode: Mode) -> Result<Profile, Fault> {
+pub(super) fn read(text: &str, signal: Signal) -> Result<Profile, Fault> {
     let mut reader = Reader {
-        profile: Profile::new(match mode {
-            Mode::Cpu => Measure::cpu_clock(0),
-            Mode::Wall => Measure::wall_clock(0),
-        }),
+        profile: Profile::new(signal.measure()),
         locations: FxHashMap::default(),
     };
     let lines = bytes::lines(text).map(|(number, line)| (number, line.trim()));
@@ -55,6 +52,10 @@ pub(super) fn read(text: &str, mode: Mode) -> Result<Profile, Fault> {
             "Every line ends in two values, as in a differential file. \
              Only the second, that of the later profile, was read.",
         );
+    }
+    if signal == Signal::Memory {
+        // A byte is not an observation.
+        (reader.profile.samples.iter_mut()).for_each(|it| it.count = 1);
     }
     reader.profile.aggregate();
     Ok(reader.profile)

@@ -9,7 +9,7 @@ mod pprof;
 
 use std::fmt;
 
-use crate::{Ending, Mode, Profile, Room, Tables};
+use crate::{Ending, Mode, Profile, Room, Signal, Tables};
 
 /// The largest file, before and after decompression.
 pub const MAX_FILE_BYTES: usize = 1 << 30;
@@ -81,7 +81,12 @@ pub fn read(bytes: &[u8], name: &str) -> Result<Vec<Profile>, ReadError> {
 
 /// Like [`read`], with the mode of folded text, which does not state its own.
 pub fn read_as(bytes: &[u8], name: &str, folded_mode: Mode) -> Result<Vec<Profile>, ReadError> {
-    read_any(bytes, folded_mode).map_err(|fault| ReadError {
+    read_signal(bytes, name, folded_mode.into())
+}
+
+/// Like [`read_as`], for folded text of any signal.
+pub fn read_signal(bytes: &[u8], name: &str, folded: Signal) -> Result<Vec<Profile>, ReadError> {
+    read_any(bytes, folded).map_err(|fault| ReadError {
         file: name.to_owned(),
         fault,
     })
@@ -110,7 +115,7 @@ pub fn read_pprof_within(
     })
 }
 
-fn read_any(bytes: &[u8], folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
+fn read_any(bytes: &[u8], folded_mode: Signal) -> Result<Vec<Profile>, Fault> {
     let bytes = bytes::unpack(bytes, MAX_FILE_BYTES, &Room::unlimited())?;
     let mut profiles = match legacy::convert_binary(&bytes)? {
         Some(message) => pprof::read(&message, &Room::unlimited())?,
@@ -134,7 +139,7 @@ fn read_any(bytes: &[u8], folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
     Ok(profiles)
 }
 
-fn read_text(text: &str, folded_mode: Mode) -> Result<Vec<Profile>, Fault> {
+fn read_text(text: &str, folded_mode: Signal) -> Result<Vec<Profile>, Fault> {
     if text.contains('\0') {
         let line = bytes::lines(text).find(|(_, line)| line.contains('\0'));
         let cause = format!(
