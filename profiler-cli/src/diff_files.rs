@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{anyhow, ensure};
+use anyhow::anyhow;
 use profiler_collector::api;
 use profiler_model::Profile;
 use profiler_model::format::{Format, Options, Page, write_comparison};
@@ -51,19 +51,14 @@ pub fn write(
     let options = Options {
         lines: params.lines,
     };
-    let failures = targets.iter().filter_map(|(format, path)| {
+    output::write_each(targets.iter().map(|(format, path)| {
         let mut sides = sides.clone();
         // The page has a switch for them.
         if *format != Format::Html && !params.runtime_frames {
             sides.iter_mut().for_each(Profile::hide_runtime_frames);
         }
         let ([base, new], mut bytes) = (&sides, Vec::new());
-        let drawn = write_comparison(*format, base, new, &comparison, &page, options, &mut bytes);
-        let drawn = drawn.map_err(anyhow::Error::from);
-        let written = drawn.and_then(|()| sudo::write_output(path, &bytes));
-        written.err().map(|error| format!("{error:#}"))
-    });
-    let failures = Vec::from_iter(failures);
-    ensure!(failures.is_empty(), failures.join("; "));
-    Ok(())
+        write_comparison(*format, base, new, &comparison, &page, options, &mut bytes)?;
+        sudo::write_output(path, &bytes)
+    }))
 }

@@ -4,7 +4,7 @@ use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use profiler_collector::{api, text, top_of};
 use profiler_model::format::{Format, Options, Page};
 use profiler_model::{Mode, Profile, Quality, Signal};
@@ -205,29 +205,26 @@ impl Outputs {
                 breakdown::add_frames(profile, &self.by);
             }
         }
-        let failures: Vec<_> = self
-            .targets
-            .iter()
-            .filter_map(|(format, path)| {
-                let whole = whole.as_ref().filter(|_| is_page(*format));
-                write_one(
-                    whole.unwrap_or(&profile),
-                    *format,
-                    &self.page,
-                    Options {
-                        lines: self.params.lines,
-                    },
-                    path.as_deref(),
-                )
-                .err()
-            })
-            .map(|error| format!("{error:#}"))
-            .collect();
-        if !failures.is_empty() {
-            bail!(failures.join("; "));
-        }
-        Ok(())
+        write_each(self.targets.iter().map(|(format, path)| {
+            let whole = whole.as_ref().filter(|_| is_page(*format));
+            write_one(
+                whole.unwrap_or(&profile),
+                *format,
+                &self.page,
+                Options {
+                    lines: self.params.lines,
+                },
+                path.as_deref(),
+            )
+        }))
     }
+}
+
+/// Goes through all `writes`, even if one fails.
+pub fn write_each(writes: impl Iterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let failures = Vec::from_iter(writes.filter_map(|it| Some(format!("{:#}", it.err()?))));
+    ensure!(failures.is_empty(), failures.join("; "));
+    Ok(())
 }
 
 fn write_one(

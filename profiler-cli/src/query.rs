@@ -31,7 +31,7 @@ pub struct Args {
     question: Question,
 
     /// Find where functions whose name contains TEXT run; with --series, when they do
-    #[arg(long, value_name = "TEXT", conflicts_with_all = ["files", "by", "measures", "labels", "values", "top", "calls", "source", "base"])]
+    #[arg(long, value_name = "TEXT", conflicts_with_all = ["files", "by", "measures", "labels", "values", "top", "endpoints", "growth", "oom_kills", "calls", "source", "base"])]
     search: Option<String>,
 
     /// Take the TEXT of --search as a regular expression, which ignores case
@@ -92,6 +92,18 @@ struct Question {
     /// List the top functions or, with --lines, lines
     #[arg(long)]
     top: bool,
+
+    /// Rank the endpoints of requests by CPU time and by waiting
+    #[arg(long)]
+    endpoints: bool,
+
+    /// List what memory gained between --from and --to, and the stacks that only ever grew
+    #[arg(long)]
+    growth: bool,
+
+    /// List the processes that were killed for lack of memory, with the selectors of their last profiles
+    #[arg(long)]
+    oom_kills: bool,
 
     /// List a function's callers, callees and lines
     #[arg(long, value_name = "FUNCTION")]
@@ -167,6 +179,9 @@ impl Args {
             (question.labels, "labels"),
             (values.is_some(), values.as_deref().unwrap_or_default()),
             (question.series, "series"),
+            (question.endpoints, "endpoints"),
+            (question.growth, "growth"),
+            (question.oom_kills, "oom_kills"),
             (question.calls.is_some(), "calls"),
             (question.source.is_some(), "source"),
             (self.search.is_some(), "search"),
@@ -220,7 +235,10 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(measure) => Unit(&measure.unit),
         None => Unit::of_event(args.client.event.as_deref()),
     };
-    let total = answer["total"].as_u64().filter(|&total| total > 0);
+    // The total of what grew is its last amount, and no average.
+    let total = answer["total"]
+        .as_u64()
+        .filter(|&total| total > 0 && route != "growth");
     let caption = measure.as_ref().zip(total);
     let caption = caption.and_then(|(it, total)| text::caption(it, total));
     answers::print(&table(&route, answer, &query, unit)?)?;
@@ -235,6 +253,9 @@ fn table(route: &str, answer: Value, query: &api::Query, unit: Unit<'_>) -> anyh
         "series" => text::series(from_value(answer)?, unit),
         "search" => text::search(from_value(answer)?, unit),
         "top" => text::top(&from_value(answer)?, query.lines, usize::MAX),
+        "endpoints" => text::endpoints(&from_value(answer)?),
+        "growth" => text::growth(&from_value(answer)?),
+        "oom_kills" => text::oom_kills(&from_value(answer)?),
         "diff" => text::diff(&from_value(answer)?),
         "source" => source::table(&query.function, &from_value(answer)?),
         "calls" => {

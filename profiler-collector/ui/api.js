@@ -7,7 +7,11 @@
  * @typedef {{from_ms: number, to_ms: number, step_ms: number, series: Line[], other: number[], total: number, measure: Measure, notes: string[]}} Series
  * @typedef {import("./causes.js").Row} Row
  * @typedef {import("./causes.js").Verdict & {base?: {instances: number}, new?: {instances: number}}} Comparison
- * @typedef {{place: Row, state: string, call: string}} Wait
+ * @typedef {{place: Row, call: string} & Omit<WaitCause, "total">} Wait
+ * @typedef {Record<"state" | "kind" | "target" | "reason", string> & {total: number}} WaitCause
+ * @typedef {Record<"service" | "label" | "name", string> & {total: number, cause: WaitCause | null}} Endpoint
+ * @typedef {{service: string, place: Row, callers: Row[], base_total: number, total: number, values: number[]}} Trend
+ * @typedef {Record<"service" | "host" | "process_name" | "process_pid", string> & Record<"time_ms" | "total" | "limit", number>} OomKill
  * @typedef {Record<"host" | "process_name" | "process_pid" | "thread_name" | "thread_id", string> & {states: Line[]}} Lane
  * @typedef {Record<"service" | "stage" | "container" | "base_version" | "version" | "base_selector" | "selector", string>} Sides
  * @typedef {Sides & Record<"base_from_ms" | "base_to_ms" | "from_ms" | "to_ms" | "excess_rate", number> & {comparison: Comparison | null}} Regression
@@ -21,10 +25,13 @@
  * @property {{names: string[]}} labels
  * @property {Series} series
  * @property {import("./calls.js").Graph} profile
- * @property {{total: number, rows: Row[], script_rows: Row[], waits: Wait[], idle_total: number, quality: import("./calls.js").Quality, notes: string[]}} top
+ * @property {{total: number, rows: Row[], script_rows: Row[], waits: Wait[], causes: WaitCause[], idle_total: number, quality: import("./calls.js").Quality, notes: string[]}} top
  * @property {{total: number, base_total: number, comparison: Comparison | null}} diff
  * @property {{services: Regression[], notes: string[]}} regressions
  * @property {{from_ms: number, to_ms: number, step_ms: number, lanes: Lane[], more: number, notes: string[]}} threads
+ * @property {{rankings: {measure: Measure, total: number, endpoints: Endpoint[], more: number}[]}} endpoints
+ * @property {Record<"from_ms" | "to_ms" | "base_total" | "total", number> & {lines: Trend[], steady: Trend[], measure: Measure, notes: string[]}} growth
+ * @property {{kills: OomKill[], more: number, measure: Measure}} oom_kills
  * @property {import("./source.js").Source} source
  * @property {{matches: {value: string, total: number, of: number}[]}} search
  */

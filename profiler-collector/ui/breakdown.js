@@ -16,7 +16,7 @@ const MOST_VALUES = 100;
  * @param {URLSearchParams} state
  */
 export function breakdownLabel(names, state) {
-  const usual = ["state", ...(state.has("service") ? [] : ["service_name"]), "host", "thread_name"];
+  const usual = ["state", ...(state.has("service") ? [] : ["service_name"]), "memory_kind", "host", "thread_name"];
   return state.get("by") ?? usual.find((name) => names.includes(name)) ?? names[0] ?? "host";
 }
 

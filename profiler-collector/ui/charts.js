@@ -96,7 +96,7 @@ const stretched = (width, height, shapes) =>
 
 /**
  * @param {number[]} values
- * @param {Series} series
+ * @param {Parameters<typeof perStep>[1]} series
  * @param {number} rank
  */
 export function sparkline(values, series, rank) {

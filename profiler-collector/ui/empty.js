@@ -43,7 +43,9 @@ async function findCause(scope, { selector, span }, prefix) {
     const all = state.get("page") === "compare" ? scope.span : undefined;
     return { cause: `Nothing was sampled in ${spanText(span)}.`, ways: [["Show the whole range", select(all, prefix)]] };
   }
-  if (!scope.empty && selector !== service && (await hasSamples(scope, service, scope.span))) {
+  // One request is at one time, and the service's other samples are no answer.
+  const isOfRequest = /\b(trace_id|span_id)="/.test(selector);
+  if (!isOfRequest && !scope.empty && selector !== service && (await hasSamples(scope, service, scope.span))) {
     return { cause: "No sample in this range passes the filters.", ways: [["Remove the filters", { [`${prefix}where`]: null, thread: null }]] };
   }
   const elsewhen = await otherTime(scope.measure, selector, scope.span);
@@ -58,6 +60,7 @@ async function findCause(scope, { selector, span }, prefix) {
     if (patch) ways.push([`Show ${eventName(measure.event)}`, patch]);
     if (ways.length === 4) break;
   }
+  if (isOfRequest && !ways.length) return { cause: "No sample has this id. A short request often gets none; its endpoint has those of all like it.", ways };
   return ways.length ? { cause: `There are samples of another measure only.`, ways, otherMeasure: true } : undefined;
 }
 
@@ -68,7 +71,7 @@ async function findCause(scope, { selector, span }, prefix) {
  */
 function offer(finding, isLatest) {
   if (!finding) return [];
-  if (readState().has("seek") && isLatest()) change({ ...finding.ways[0][1], seek: null }, true);
+  if (readState().has("seek") && isLatest() && finding.ways.length) change({ ...finding.ways[0][1], seek: null }, true);
   const ways = finding.ways.map(([text, patch]) => {
     const way = element("a", { className: "button", href: address(patch) }, text);
     // The state may have changed since, in what does not matter here.

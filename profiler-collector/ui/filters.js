@@ -2,7 +2,7 @@
 
 import { ask, askValues } from "./api.js";
 import { button, chip, choice, element, fill } from "./dom.js";
-import { query } from "./range.js";
+import { query, select } from "./range.js";
 import { change, readState } from "./state.js";
 
 /** @import { Scope } from "./range.js" */
@@ -57,10 +57,10 @@ export async function serviceChoice(scope, service) {
   const options = [...names].map((name) => [`=${name}`, name || "No service name"]);
   const all = names.size ? "All services" : "All samples";
   const chosen = service ?? (names.size === 1 && values[0].total === total ? values[0].value : null);
-  const select = choice("Service", [["", all], ...options], chosen === null ? "" : `=${chosen}`, (value) =>
-    change({ service: value ? value.slice(1) : null, zoom: null, focus: null, function: null, hide: null, thread: null }),
+  const list = choice("Service", [["", all], ...options], chosen === null ? "" : `=${chosen}`, (value) =>
+    change({ service: value ? value.slice(1) : null, zoom: null, focus: null, function: null, hide: null, thread: null, killed: null }),
   );
-  return element("h1", "", element("span", { ariaHidden: "true" }, select.selectedOptions[0].text), select);
+  return element("h1", "", element("span", { ariaHidden: "true" }, list.selectedOptions[0].text), list);
 }
 
 /**
@@ -100,6 +100,21 @@ export async function filterControls(scope, state, key = "where") {
   first.className = "heir";
   const chips = conditions.map((text) => chip(text, () => change({ [key]: conditions.filter((other) => other !== text) })));
   return [...chips, first, second];
+}
+
+/** A field that shows one trace or span, in every service that it passed through. */
+export function traceField() {
+  const input = element("input", { name: "trace", ariaLabel: "Trace or span id", placeholder: "Trace or span id", size: 18, spellcheck: false });
+  input.oninput = () => input.setCustomValidity("");
+  input.onkeydown = ({ key }) => {
+    if (key !== "Enter") return;
+    // W3C's `traceparent` has the trace's id second.
+    const id = /^(?:00-)?([\da-f]{32}|[\da-f]{16})(?:-[\da-f]{16}-[\da-f]{2})?$/.exec(input.value.trim().toLowerCase())?.[1];
+    input.setCustomValidity(id ? "" : "A trace's id has 32 hexadecimal digits, and a span's has 16.");
+    if (!input.reportValidity() || !id) return;
+    change({ service: null, where: [condition(id.length === 32 ? "trace_id" : "span_id", id)], ...select(undefined), zoom: null, focus: null, function: null, thread: null });
+  };
+  return input;
 }
 
 /**

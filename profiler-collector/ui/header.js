@@ -4,7 +4,7 @@ import { choice, element, fill, popup, shape, toggle } from "./dom.js";
 import { pageAddress } from "./links.js";
 import { before, CLOCKS, eventName, measureState, ranged, select, selection, spanText, variantOf } from "./range.js";
 import { refill } from "./section.js";
-import { address, change } from "./state.js";
+import { address, change, readState } from "./state.js";
 import { logo, themeButton } from "./theme.js";
 import { rangeFields } from "./times.js";
 
@@ -87,6 +87,12 @@ function tabs(state, page) {
 }
 
 /**
+ * The conditions in force. Only wall time has waits, so those on them would leave nothing of another event.
+ * @param {string} event
+ */
+const conditionsFor = (event) => readState().getAll("where").filter((text) => ["wall-clock", "tasks"].includes(event) || !/^(state|wait_\w+)!?="/.test(text));
+
+/**
  * Buttons or, where they would crowd the bar, a list.
  * @param {string} page
  * @param {Scope} [scope]
@@ -99,10 +105,11 @@ function measureControl(page, scope) {
     return variants.map((variant) => {
       const isShown = event === scope?.measure.event && (!variant || variant === variantOf(scope.measure));
       const name = variant ? `${eventName(event)} (${variant})` : eventName(event);
-      return { name, isShown, choose: () => change({ page, event, variant, zoom: null, by: null }) };
+      const choose = () => change({ page, event, variant, zoom: null, by: null, killed: null, where: conditionsFor(event) });
+      return { name, isShown, isOurs: name !== event && !variant, choose };
     });
   });
-  if (offers.length <= MOST_BUTTONS) {
+  if (offers.length <= MOST_BUTTONS || offers.every(({ isOurs }) => isOurs)) {
     return element("div", { className: "switch", role: "group", ariaLabel: "Measure" }, ...offers.map(({ name, isShown, choose }) => toggle(name, isShown, choose)));
   }
   const shown = offers.find(({ isShown }) => isShown)?.name ?? "";

@@ -6,6 +6,8 @@ import { barCell, button, element, notice, table } from "./dom.js";
 import { changeCells, grown, periodsOf } from "./growth.js";
 import { hottest } from "./hottest.js";
 import { link, linkRow, pageAddress, serviceText } from "./links.js";
+import { askKills, killsCard, trends, withKills } from "./memory.js";
+import { ownershipOf } from "./profile.js";
 import { askSeries, query, ranged, spanText } from "./range.js";
 import { patternOf, SearchBox, searchText } from "./search.js";
 import { card, lengthOf, Section } from "./section.js";
@@ -28,6 +30,8 @@ export class OverviewPage {
   #hottest = new Section();
   #find = new SearchBox("find", "Find a function in every service").element;
   #period = element("span", "muted");
+  #grownCard = card([element("h2", "", "Grew most"), this.#period], this.#grown.element);
+  #levels = new Section("levels column");
   element = element(
     "main",
     "overview",
@@ -36,7 +40,8 @@ export class OverviewPage {
     element(
       "div",
       "column",
-      card([element("h2", "", "Grew most"), this.#period], this.#grown.element),
+      this.#levels.element,
+      this.#grownCard,
       card([element("h2", "", "Hottest functions")], this.#hottest.element),
     ),
   );
@@ -54,11 +59,19 @@ export class OverviewPage {
     this.#unit.textContent = `In ${rateName(scope.measure)}, by service. Drag to zoom in.`;
     this.#chart.load(scope, async () => {
       if (scope.timeless) return [];
-      const series = await askSeries(scope, "{}", 120, { by: "service_name", limit: MOST_SERIES });
-      return [timeline(series, scope.measure, undefined, (span) => span && change(ranged(span, "services", scope)))];
+      const [series, kills] = await Promise.all([askSeries(scope, "{}", 120, { by: "service_name", limit: MOST_SERIES }), askKills(scope, "{}")]);
+      return [withKills(timeline(series, scope.measure, undefined, (span) => span && change(ranged(span, "services", scope))), series, kills)];
     });
     this.#hottest.load(inputs, () => hottest(scope));
+    const isLevel = scope.measure.kind === "level" && !scope.timeless;
+    [this.#levels.element.hidden, this.#grownCard.hidden] = [!isLevel, isLevel];
+    this.#levels.load(inputs, async () => {
+      if (!isLevel) return [];
+      const [kills, cards] = await Promise.all([askKills(scope, "{}"), trends(scope, { selector: "{}", span: scope.span }, ownershipOf(state), true)]);
+      return [...killsCard(kills), ...cards];
+    });
     this.#grown.load([inputs, state.has("causes")], async () => {
+      if (isLevel) return [];
       if (scope.timeless) return [notice("Nothing to compare", "These samples have no times.")];
       const periods = await periodsOf(scope);
       this.#period.textContent = periods.text;

@@ -18,10 +18,10 @@ export const [SECOND, MINUTE, HOUR] = [1000, 60_000, 3_600_000];
 /** Steps that fall on round times. */
 const STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500, ...[SECOND, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((n) => n * unit)), ...[1, 2, 3, 6, 12, 24].map((n) => n * HOUR)];
 
-const CLOCK_NAMES = new Map([["cpu-clock", "CPU"], ["wall-clock", "Wall"]]);
+const EVENT_NAMES = new Map([["cpu-clock", "CPU"], ["wall-clock", "Wall"], ["tasks", "Tasks"], ["resident:inuse_space", "Memory"], ["resident:alloc_space", "Memory growth"]]);
 
 /** @param {string} event */
-export const eventName = (event) => CLOCK_NAMES.get(event) ?? event;
+export const eventName = (event) => EVENT_NAMES.get(event) ?? event;
 
 /** @type {Measure[]} */
 export const CLOCKS = ["cpu", "wall"].map((mode) => ({ mode, event: `${mode}-clock`, unit: "nanoseconds", kind: "sum", quantity: mode }));
@@ -37,7 +37,7 @@ export const variantOf = ({ unit, kind }) => `${unit}, ${kind}`;
  * @param {Measure} measure
  */
 function rankOf({ event, kind, quantity }) {
-  const telling = [event === "cpu-clock" && quantity === "cpu", event === "cpu-clock", quantity === "bytes" && kind === "level", quantity === "waiting", kind === "level", true];
+  const telling = [event === "cpu-clock" && quantity === "cpu", event === "cpu-clock", event === "resident:inuse_space", quantity === "bytes" && kind === "level", quantity === "waiting", kind === "level", true];
   return telling.indexOf(true);
 }
 

@@ -99,8 +99,6 @@ const LEVEL_TYPES: &[&str] = &[
     "live",
 ];
 
-const FIRST_TOUCH: &str = ", by who first touched each page, not who holds it now";
-
 /// Spellings, the unit that they become, and how many of that one of them is.
 #[rustfmt::skip]
 const UNITS: &[(&[&str], &str, u64)] = &[
@@ -252,8 +250,8 @@ impl Measure {
         };
         let amount = Self::show(amount, self.amount_unit());
         let by = match &*self.event {
-            Self::RESIDENT | Self::RESIDENT_GROWTH => FIRST_TOUCH,
-            _ => "",
+            Self::RESIDENT | Self::RESIDENT_GROWTH => format!(", {}", Self::FIRST_TOUCH),
+            _ => String::new(),
         };
         Some(format!("{}: {amount}{what}{how}{by}", self.event))
     }

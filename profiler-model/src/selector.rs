@@ -1,5 +1,6 @@
 //! Prometheus-style label selectors: `{service_name="api",host=~"web.*"}`.
 
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use crate::label;
@@ -25,6 +26,7 @@ pub struct Matcher {
 #[derive(Clone, Debug)]
 enum Pattern {
     Exact(String),
+    OneOf(BTreeSet<String>),
     Regex(pattern::Pattern),
 }
 
@@ -50,6 +52,16 @@ impl Selector {
         self
     }
 
+    /// Adds the condition that a label has one of these values.
+    pub fn and_one_of(mut self, name: &str, values: BTreeSet<String>) -> Self {
+        self.matchers.push(Matcher {
+            name: name.into(),
+            negated: false,
+            pattern: Pattern::OneOf(values),
+        });
+        self
+    }
+
     /// Removes the conditions on a label whose value is known, and tells whether they hold.
     pub fn settle(&mut self, name: &str, value: &str) -> bool {
         let settled = self.matchers.extract_if(.., |matcher| matcher.name == name);
@@ -60,6 +72,7 @@ impl Selector {
     pub fn bytes(&self) -> usize {
         let patterns = self.matchers.iter().map(|matcher| match &matcher.pattern {
             Pattern::Exact(value) => value.len(),
+            Pattern::OneOf(values) => values.iter().map(|it| 64 + it.len()).sum(),
             Pattern::Regex(regex) => regex.bytes(),
         });
         patterns.sum()
@@ -79,6 +92,7 @@ impl Matcher {
     pub fn accepts(&self, value: &str) -> bool {
         let found = match &self.pattern {
             Pattern::Exact(expected) => value == expected,
+            Pattern::OneOf(values) => values.contains(value),
             Pattern::Regex(regex) => regex.is_match(value),
         };
         found != self.negated
@@ -87,7 +101,7 @@ impl Matcher {
     /// The most steps that [`Self::accepts`] can take, each of some nanoseconds.
     pub fn steps(&self, value: &str) -> usize {
         match &self.pattern {
-            Pattern::Exact(_) => 0,
+            Pattern::Exact(_) | Pattern::OneOf(_) => 0,
             Pattern::Regex(regex) => regex.steps(value),
         }
     }
@@ -96,7 +110,15 @@ impl Matcher {
     pub fn exact(&self) -> Option<(&str, bool)> {
         match &self.pattern {
             Pattern::Exact(value) => Some((value, self.negated)),
-            Pattern::Regex(_) => None,
+            _ => None,
+        }
+    }
+
+    /// The values of [`Selector::and_one_of`].
+    pub fn one_of(&self) -> Option<&BTreeSet<String>> {
+        match &self.pattern {
+            Pattern::OneOf(values) => Some(values),
+            _ => None,
         }
     }
 }

@@ -2,8 +2,8 @@
 
 mod common;
 
-use profiler_model::format::{Format, Options, read};
-use profiler_model::{Kind, Measure, Profile};
+use profiler_model::format::{Format, Options, read, read_signal};
+use profiler_model::{Kind, Measure, Profile, Signal};
 
 fn heap(event: &str, kind: Kind, duration: u64) -> Profile {
     let mut profile = common::profile(&[(&["main", "hold"], 65 << 20)]);
@@ -31,6 +31,26 @@ fn our_pprof_keeps_its_kind() {
                     (common::folded(&ours), vec![])
                 );
             }
+        }
+    }
+}
+
+#[test]
+fn tasks_and_resident_memory_come_back_from_files_as_they_were() {
+    for (signal, value, folded) in [
+        (Signal::Tasks, 7_000_000, "main;hold 7000\n"),
+        (Signal::Memory, 65 << 20, "main;hold 68157440\n"),
+    ] {
+        let mut ours = common::profile(&[(&["main", "hold"], value)]);
+        ours.measure = signal.measure();
+        assert_eq!(common::text(&ours, Format::Folded, false), folded);
+        // Only folded text needs to be told what it holds.
+        for (format, told) in [(Format::Pprof, Signal::Cpu), (Format::Folded, signal)] {
+            let mut bytes = Vec::new();
+            format.write(&ours, Options::default(), &mut bytes).unwrap();
+            let back = read_signal(&bytes, "file", told).unwrap().remove(0);
+            assert_eq!((&back.measure, back.total()), (&ours.measure, value));
+            assert!(!Signal::Cpu.includes(&back.measure) && !Signal::Wall.includes(&back.measure));
         }
     }
 }

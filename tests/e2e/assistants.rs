@@ -23,7 +23,7 @@ fn peer(name: &str) -> PathBuf {
 
 /// Each call's text, which starts with `failed: ` if it did. `mode` is `auto` or `legacy`.
 #[track_caller]
-fn call(mode: &str, server: &[&str], calls: &Value) -> Vec<String> {
+pub fn call(mode: &str, server: &[&str], calls: &Value) -> Vec<String> {
     let mut client = cmd!(
         tool("python3"),
         peer("mcp_client.py"),
@@ -46,7 +46,9 @@ fn call(mode: &str, server: &[&str], calls: &Value) -> Vec<String> {
             "callers",
             "source",
             "compare",
-            "regressions"
+            "regressions",
+            "endpoints",
+            "memory"
         ])
     );
     let answers = report["answers"].as_array().unwrap().iter();
@@ -66,7 +68,7 @@ fn call(mode: &str, server: &[&str], calls: &Value) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_has(text: &str, parts: &[&str]) {
+pub fn assert_has(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "no {part:?} in:\n{text}");
     }

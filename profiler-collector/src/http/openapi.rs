@@ -32,6 +32,9 @@ const ROUTES: &[(&str, &str, &[&str])] = &[
     ("Regressions", "/regressions", &[SELECT, VIEW, "min_change limit"]),
     ("Source", "/source", &[FUNCTION, SELECT, VIEW, "instructions limit"]),
     ("Threads", "/threads", &[SELECT, "step limit"]),
+    ("Endpoints", "/endpoints", &["selector from to limit"]),
+    ("Growth", "/growth", &[SELECT, VIEW, "limit"]),
+    ("OomKills", "/oom_kills", &["selector from to limit"]),
 ];
 
 pub(super) fn route() -> MethodRouter {

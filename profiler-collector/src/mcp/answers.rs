@@ -1,6 +1,6 @@
 //! What each tool asks the routes, and which of the terminal's tables it shows.
 
-use profiler_model::label;
+use profiler_model::{Signal, label};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -204,6 +204,53 @@ pub(super) fn compare(ask: Ask<'_>, query: &api::Query) -> Result<Reply, Failure
         tables: text::diff(&diff),
         notes: diff.notes,
         advice: cut(is_cut, query),
+    })
+}
+
+pub(super) fn endpoints(ask: Ask<'_>, query: &api::Query) -> Result<Reply, Failure> {
+    let answer: api::EndpointsAnswer = get(ask, "endpoints", query)?;
+    let first = answer.rankings.iter().flat_map(|it| &it.endpoints).next();
+    let advice = first.map(|it| {
+        format!(
+            "For one endpoint's code, give `hot_spots` the selector {{{}=\"...\"}} and the mode cpu, wall or tasks.",
+            label::normalize(&it.label)
+        )
+    });
+    Ok(Reply {
+        head: "Shares are of the time that has an endpoint.".into(),
+        tables: text::endpoints(&answer),
+        notes: answer.notes,
+        advice: Vec::from_iter(advice),
+    })
+}
+
+pub(super) fn memory(ask: Ask<'_>, query: &api::Query) -> Result<Reply, Failure> {
+    let mut query = api::Query {
+        by: label::SERVICE_NAME.into(),
+        ..query.clone()
+    };
+    if query.mode.is_empty() {
+        query.mode = Signal::Memory.to_string();
+    }
+    let growth: api::GrowthAnswer = get(ask, "growth", &query)?;
+    if growth.base_total == 0 && growth.total == 0 {
+        return Ok(nothing(growth.notes));
+    }
+    let series: api::SeriesAnswer = get(ask, "series", &query)?;
+    let kills: api::OomKillsAnswer = get(ask, "oom_kills", &query)?;
+    let caption = series.measure.as_ref();
+    let tables = [
+        text::levels(&series),
+        text::oom_kills(&kills),
+        text::growth(&growth),
+    ];
+    Ok(Reply {
+        head: (caption.and_then(|it| text::caption(it, series.total))).unwrap_or_default(),
+        tables: tables.join("\n"),
+        notes: growth.notes,
+        advice: vec![
+            "For what is held, or was before a kill, give `hot_spots` the mode memory and the selector.".into(),
+        ],
     })
 }
 

@@ -34,7 +34,7 @@ pub(super) const TOOLS: &[Tool] = &[
         name: "hot_spots",
         description: "Lists the functions, or with `lines` the source lines, that take the most time. \
             `only_mine` charges libraries to the application's code that called them. \
-            With the mode wall it leads with the lines that wait.",
+            With the mode wall or tasks it leads with the lines that wait, and with memory it is in bytes.",
         fields: "lines sort only_mine mine not_mine no_native no_kernel focus limit",
         rows: 15,
         answer: answers::hot_spots,
@@ -72,6 +72,22 @@ pub(super) const TOOLS: &[Tool] = &[
         fields: "min_change mine not_mine limit",
         rows: MAX_ROWS,
         answer: answers::regressions,
+    },
+    Tool {
+        name: "endpoints",
+        description: "Ranks the endpoints of requests by CPU time and by waiting, each with what it waited for longest. \
+            It covers every mode at once.",
+        fields: "limit",
+        rows: 10,
+        answer: answers::endpoints,
+    },
+    Tool {
+        name: "memory",
+        description: "Shows each service's memory over the range, the OOM kills, the lines that gained most bytes between `from` and `to`, \
+            and the stacks that only ever grew, as a leak does.",
+        fields: "mine not_mine limit",
+        rows: 8,
+        answer: answers::memory,
     },
 ];
 

@@ -97,7 +97,20 @@ messages! {
         #[prost(int64, tag = "4")] #[serde(deserialize_with = "integer")] end: i64,
         #[prost(int64, tag = "5")] #[serde(alias = "max_nodes", deserialize_with = "integer")] max_nodes: i64,
         #[prost(message, optional, tag = "7")] #[serde(alias = "stack_trace_selector")] stack_trace_selector: Option<StackSelector>,
+        /// Only ever refused.
+        #[prost(string, repeated, tag = "8")] #[serde(alias = "profile_id_selector")] profile_id_selector: Vec<String>,
+        #[prost(string, repeated, tag = "10")] #[serde(alias = "trace_id_selector")] trace_id_selector: Vec<String>,
+        #[prost(string, repeated, tag = "11")] #[serde(alias = "span_selector")] span_selector: Vec<String>,
     }
+    SpansQuery {
+        #[prost(string, tag = "1")] #[serde(rename = "profileTypeID", alias = "profile_typeID")] kind: String,
+        #[prost(string, tag = "2")] #[serde(alias = "label_selector")] label_selector: String,
+        #[prost(string, repeated, tag = "3")] #[serde(alias = "span_selector")] span_selector: Vec<String>,
+        #[prost(int64, tag = "4")] #[serde(deserialize_with = "integer")] start: i64,
+        #[prost(int64, tag = "5")] #[serde(deserialize_with = "integer")] end: i64,
+        #[prost(int64, tag = "6")] #[serde(alias = "max_nodes", deserialize_with = "integer")] max_nodes: i64,
+    }
+    /// The answer to both of those.
     Stacks {
         #[prost(message, optional, tag = "1")] flamegraph: Option<Flame>,
     }

@@ -5,6 +5,7 @@ mod flame;
 mod messages;
 mod push;
 mod querier;
+mod stacks;
 mod types;
 
 pub(crate) use self::push::router as writing;

@@ -10,7 +10,7 @@ use profiler_model::{Kind, Price, Profile, Room, Window, format, label};
 use profiler_proto::MAX_RECEIVE_BYTES;
 use prost::Message;
 use prost::encoding::{WireType, decode_key, decode_varint, skip_field};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::connect::{Encoding, refusal};
 use super::messages::Push;
@@ -118,6 +118,7 @@ fn convert(push: &Push, room: &Room) -> Result<Batch, StoreError> {
                 let labels = Vec::from_iter(labels.iter().cloned().chain(session));
                 room.take(relabelling_bytes(&profile, &labels))?;
                 profile.set_labels(&labels);
+                name_spans(&mut profile, room)?;
                 room.take(Price::PROTOBUF.of(&profile))?;
                 profiles.push(profile);
             }
@@ -129,6 +130,25 @@ fn convert(push: &Push, room: &Room) -> Result<Batch, StoreError> {
     let request = profiler_proto::encode_all(&profiles, first_id >> 1 | 1);
     drop(profiles);
     Batch::within(request, room)
+}
+
+/// Older SDKs call a span's id `profile_id`.
+fn name_spans(profile: &mut Profile, room: &Room) -> Result<(), StoreError> {
+    let (tables, mut named) = (&mut profile.tables, FxHashMap::default());
+    for id in FxHashSet::from_iter(profile.samples.iter().map(|it| it.labels)) {
+        if let Some(span) = tables.label(id, "profile_id")
+            && tables.label(id, label::SPAN_ID).is_none()
+        {
+            room.take(128 + 2 * size_of_val(&tables[id]))?;
+            let all = tables.labels(id).chain([(label::SPAN_ID, span)]);
+            let all = Vec::from_iter(all.map(|(name, value)| (name.to_owned(), value.to_owned())));
+            named.insert(id, tables.add_labels(all));
+        }
+    }
+    for sample in &mut profile.samples {
+        sample.labels = *named.get(&sample.labels).unwrap_or(&sample.labels);
+    }
+    Ok(())
 }
 
 /// Each distinct pair of label sets is copied, with the new labels.

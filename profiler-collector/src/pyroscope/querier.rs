@@ -1,4 +1,4 @@
-//! `querier.v1.QuerierService`: the five methods that Grafana's Pyroscope data source calls.
+//! `querier.v1.QuerierService`: the methods that Grafana's Pyroscope data source calls.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -6,17 +6,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::routing::{MethodRouter, post};
-use profiler_model::{Price, Room, label};
+use profiler_model::{Room, label};
 use prost::Message;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connect::{self, Encoding};
-use super::flame;
 use super::messages::{
-    AllSeries, Label, Names, NamesQuery, Point, Series, SeriesQuery, StackSelector, Stacks,
+    AllSeries, Label, Names, NamesQuery, Point, Series, SeriesQuery, SpansQuery, StackSelector,
     StacksQuery, Types, TypesQuery, ValuesQuery,
 };
+use super::stacks::{spans, stacks};
 use super::types::{has_id, is_bare_cpu, type_of};
 use crate::api;
 use crate::http::body::Upload;
@@ -32,7 +32,6 @@ const MAX_GROUP_LABELS: usize = 8;
 const MAX_STEPS: u64 = 100_000;
 const DEFAULT_STEPS: u64 = 120;
 const DEFAULT_SERIES: usize = 1000;
-const DEFAULT_NODES: usize = 16_384;
 /// Labels that stand for the profile's type: all of its id, and the first part.
 const TYPE_LABEL: &str = "__profile_type__";
 const NAME_LABEL: &str = "__name__";
@@ -58,6 +57,10 @@ pub(crate) fn router(queries: Queries) -> Router {
         .route(
             "/SelectMergeStacktraces",
             method(|it: &StacksQuery| [it.start, it.end], stacks),
+        )
+        .route(
+            "/SelectMergeSpanProfile",
+            method(|it: &SpansQuery| [it.start, it.end], spans),
         );
     Router::new()
         .nest("/querier.v1.QuerierService", methods)
@@ -145,7 +148,7 @@ fn select_any(
 }
 
 /// The query for one type. `None` if nothing in the range has that type.
-fn select_type(
+pub(super) fn select_type(
     call: &Call,
     id: &str,
     selector: &str,
@@ -282,7 +285,7 @@ fn largest<K>(
     groups
 }
 
-fn positive(number: i64, default: usize) -> usize {
+pub(super) fn positive(number: i64, default: usize) -> usize {
     usize::try_from(number)
         .ok()
         .filter(|&it| it > 0)
@@ -330,21 +333,4 @@ fn series(call: &Call, request: SeriesQuery) -> Result<AllSeries, Failure> {
     Ok(AllSeries {
         series: series.collect(),
     })
-}
-
-fn stacks(call: &Call, request: StacksQuery) -> Result<Stacks, Failure> {
-    let profile = match select_type(
-        call,
-        &request.kind,
-        &request.label_selector,
-        request.stack_trace_selector,
-    )? {
-        Some(query) => call.overview(&query, Price::TREE)?,
-        None => Metric::cpu_time().empty_profile(),
-    };
-    let flamegraph = Some(flame::convert(
-        &profile,
-        positive(request.max_nodes, DEFAULT_NODES),
-    ));
-    Ok(Stacks { flamegraph })
 }

@@ -80,6 +80,16 @@ impl Call {
         })
     }
 
+    /// The same call, [resolved](Self::resolved) for `signal` in place of the measure that it names.
+    pub(super) fn of(&self, signal: Signal) -> Result<Self, Failure> {
+        let (mut call, usual) = (self.clone(), signal.measure());
+        let params = &mut call.params;
+        [params.mode, params.event, params.unit, params.kind] =
+            [signal.name(), "", "", ""].map(String::from);
+        call.query.metric = Metric::usual(usual.mode, &usual.event);
+        call.resolved()
+    }
+
     fn resolve(&self, query: &Query) -> Result<Query, Failure> {
         let (mut family, params) = (query.clone(), &self.params);
         // Without resident memory, a runtime's own count of its heap will do.

@@ -1,5 +1,6 @@
 //! What changed between two profiles: the causes, and each function's share.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
@@ -205,6 +206,10 @@ fn shares(base: &Profile, new: &Profile, ownership: &Ownership, lines: bool) -> 
         let own = b.self_change.abs().total_cmp(&a.self_change.abs());
         own.then(b.total_change.abs().total_cmp(&a.total_change.abs()))
     });
+    // A heap in which everything has doubled has the same shares as before.
+    if [base, new].iter().all(|it| it.kind() == Kind::Level) {
+        rows.sort_by_key(|it| Reverse(it.self_.abs_diff(it.base_self)));
+    }
     let notes = IndexSet::<_>::from_iter(base.notes.iter().chain(&new.notes).cloned());
     let shown = if total > 0 { new } else { base };
     api::DiffAnswer {

@@ -2,9 +2,11 @@
 
 pub(crate) mod call;
 pub(crate) mod diff;
+pub(crate) mod endpoints;
 pub(crate) mod functions;
 pub(crate) mod grpc;
 pub(crate) mod local;
+pub(crate) mod memory;
 pub(crate) mod metric;
 mod output;
 pub(crate) mod params;

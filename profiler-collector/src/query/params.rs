@@ -8,6 +8,12 @@ use crate::api;
 /// The most parts of paths in `mine` and `not_mine`. Each is looked for in every frame.
 const MAX_PARTS: usize = 64;
 
+/// A selector's condition that the label `name` has this value.
+pub(super) fn condition(name: &str, value: &str) -> String {
+    let quoted = value.replace('\\', "\\\\").replace('"', "\\\"");
+    format!("{name}=\"{quoted}\"")
+}
+
 impl api::Query {
     /// What is the user's own code.
     pub fn ownership(&self) -> Ownership {

@@ -6,6 +6,7 @@ use std::time::Instant;
 use profiler_model::analysis::{Criteria, Per, Verdict, change_point};
 use profiler_model::{Kind, Profile, Window, label};
 
+use super::params::condition;
 use super::sides::{self, Side, WINDOWS};
 use super::totals::sum;
 use super::{Call, Failure, diff};
@@ -33,8 +34,7 @@ impl Selection {
     fn with(&self, name: &str, value: &str) -> Self {
         let mut narrower = self.clone();
         narrower.query.selector = narrower.query.selector.and(name, value);
-        let quoted = value.replace('\\', "\\\\").replace('"', "\\\"");
-        narrower.conditions.push(format!("{name}=\"{quoted}\""));
+        narrower.conditions.push(condition(name, value));
         narrower
     }
 

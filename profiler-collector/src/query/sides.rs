@@ -76,10 +76,28 @@ pub(super) fn read(call: &Call, query: &Query, windows: u64) -> Result<Side, Fai
         });
     }
     query = narrowed(call, &query)?;
-    let Window { start, end } = query.range;
-    let millis = query.range.duration() / MILLISECOND;
-    let starts = (0..windows).map(|at| start + millis * at / windows * MILLISECOND);
-    let bounds = Vec::from_iter(BTreeSet::from_iter(starts.chain([end])));
+    let range = query.range;
+    Ok(Side {
+        profile: in_windows(call, query, &bounds(range, windows))?,
+        duration: Some(range.duration())
+            .filter(|&it| it >= MIN_DURATION)
+            .unwrap_or(0),
+    })
+}
+
+/// The ends of so many equal parts of `range`, or of fewer if it has too few milliseconds.
+pub(super) fn bounds(range: Window, windows: u64) -> Vec<u64> {
+    let millis = range.duration() / MILLISECOND;
+    let starts = (0..windows).map(|at| range.start + millis * at / windows * MILLISECOND);
+    Vec::from_iter(BTreeSet::from_iter(starts.chain([range.end])))
+}
+
+/// The profiles between each two `bounds`, as one. Each sample has the time of its first bound.
+pub(super) fn in_windows(
+    call: &Call,
+    mut query: Query,
+    bounds: &[u64],
+) -> Result<Profile, Failure> {
     let mut whole: Option<Profile> = None;
     for bounds in bounds.windows(2) {
         query.range = Window {
@@ -101,10 +119,5 @@ pub(super) fn read(call: &Call, query: &Query, windows: u64) -> Result<Side, Fai
     query.in_use = 0;
     query.hold(Price::TABLE.of(&profile))?;
     profile.notes = call.notes();
-    Ok(Side {
-        profile,
-        duration: Some(end - start)
-            .filter(|&it| it >= MIN_DURATION)
-            .unwrap_or(0),
-    })
+    Ok(profile)
 }

@@ -197,6 +197,12 @@ fn ranked(totals: &Totals) -> Vec<Group<'_>> {
     groups
 }
 
+/// The values of a group of several labels.
+pub(super) fn fields<const N: usize>(group: &str) -> [&str; N] {
+    let mut values = group.splitn(N, Grouping::SEPARATOR);
+    [(); N].map(|()| values.next().unwrap_or_default())
+}
+
 pub(super) fn sum(amounts: impl Iterator<Item = u64>) -> u64 {
     amounts.fold(0, u64::saturating_add)
 }

@@ -8,11 +8,13 @@
 //! | `web1` | `f` 60; `f` 60, `g` 10 | `f` 60, `g` 5 | `f` 60, `g` 10 |
 //! | `web2` | `f` 30 | `f` 30 | `f` 30 |
 //! | Both | | `f` 90, `g` 5 | `f` 90, `g` 10 |
+//!
+//! A source has one snapshot before its OOM kill. A query for those is not averaged with the others.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
-use profiler_model::{Kind, LabelsId, Tables};
+use profiler_model::{Kind, LabelsId, Tables, label};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -69,12 +71,15 @@ pub(crate) struct Snapshots {
     kind: Kind,
     start: u64,
     step: Option<u64>,
+    is_of_kills: bool,
     sources: FxHashMap<u64, BTreeMap<u64, Seen>>,
 }
 
 impl Snapshots {
     pub fn new(query: &Query, step: Option<u64>) -> Self {
+        let mut matchers = query.selector.matchers().iter();
         Self {
+            is_of_kills: matchers.any(|it| it.name() == label::OOM_KILL && !it.accepts("")),
             kind: query.metric.kind,
             start: query.range.start,
             step,
@@ -113,7 +118,9 @@ impl Snapshots {
             })?;
         }
         let seen = steps.entry(step).or_default();
-        if self.kind != Kind::Cumulative || time == seen.last {
+        if self.is_of_kills {
+            seen.count = 1;
+        } else if self.kind != Kind::Cumulative || time == seen.last {
             seen.count = seen.count.saturating_add(count);
         } else if time > seen.last {
             seen.count = count;
@@ -126,7 +133,11 @@ impl Snapshots {
     pub fn finish(self, query: &Query) -> Self {
         let ends = || self.latest().map(|(_, time)| time);
         let spread = ends().max().unwrap_or(0) - ends().min().unwrap_or(0);
-        if self.kind == Kind::Level && self.step.is_none() && spread > MAX_SILENCE {
+        if self.kind == Kind::Level
+            && self.step.is_none()
+            && !self.is_of_kills
+            && spread > MAX_SILENCE
+        {
             query.note(CAME_AND_WENT);
         }
         self
@@ -192,7 +203,10 @@ impl<'a> Tally<'a> {
 
     pub fn finish(mut self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, StoreError> {
         let as_growth = grouping.growth && self.snapshots.kind == Kind::Cumulative;
-        let most_held = MAX_SILENCE / grouping.step.unwrap_or(u64::MAX);
+        let most_held = match self.snapshots.is_of_kills {
+            true => 0,
+            false => MAX_SILENCE / grouping.step.unwrap_or(u64::MAX),
+        };
         let mut sums = BTreeMap::<(u64, &str), u128>::new();
         for (&(source, position), amounts) in &self.amounts {
             let Some(seen) = self.snapshots.sources.get(&source) else {

@@ -282,9 +282,9 @@ fn shares(answer: &api::DiffAnswer) -> String {
     let measure = answer.measure.as_ref();
     let measure =
         measure.filter(|it| caption(it, 0).is_some() && answer.base_measure.as_ref() == Some(it));
-    let amounts = |base: &str, new: &str| {
+    let amounts = |change: &str, base: &str, new: &str| {
         measure
-            .map(|_| format!("{base:>10} {new:>10}  "))
+            .map(|_| format!("{change:>10} {base:>10} {new:>10}  "))
             .unwrap_or_default()
     };
     let unit = Unit(&answer.unit);
@@ -307,10 +307,14 @@ fn shares(answer: &api::DiffAnswer) -> String {
             "{}  {}  {}{name}{remark}",
             cells(row.base_self, row.self_, row.self_change),
             cells(row.base_total, row.total, row.total_change),
-            amounts(&unit.show(row.base_self), &unit.show(row.self_)),
+            amounts(
+                &unit.change(row.base_self, row.self_),
+                &unit.show(row.base_self),
+                &unit.show(row.self_)
+            ),
         )
     });
-    let amounts = amounts("BASE", "SELF");
+    let amounts = amounts("CHANGE", "BASE", "SELF");
     table(
         &format!("   BASE    SELF  CHANGE     BASE   TOTAL  CHANGE  {amounts}FUNCTION"),
         rows,

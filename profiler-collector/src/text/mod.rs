@@ -1,9 +1,13 @@
 //! The query API's answers as text, for the terminal, pull requests and assistants.
 
 mod comparison;
+mod endpoints;
 mod functions;
+mod memory;
 mod source;
 mod totals;
+
+use std::cmp::Ordering;
 
 use profiler_model::Measure;
 use profiler_model::analysis::Row;
@@ -11,7 +15,9 @@ use profiler_model::format::labels;
 
 pub(crate) use self::comparison::summary;
 pub use self::comparison::{causes, diff, markdown, regressions};
+pub use self::endpoints::endpoints;
 pub use self::functions::{calls, not_found, top, waits};
+pub use self::memory::{growth, levels, oom_kills};
 pub use self::source::source;
 pub use self::totals::{label_names, label_values, measures, search, series};
 use crate::api;
@@ -28,6 +34,16 @@ impl Unit<'_> {
 
     pub fn show(self, amount: u64) -> String {
         Measure::show(amount, self.0)
+    }
+
+    /// The difference, with its sign.
+    fn change(self, before: u64, after: u64) -> String {
+        let sign = match after.cmp(&before) {
+            Ordering::Less => "-",
+            Ordering::Equal => "",
+            Ordering::Greater => "+",
+        };
+        format!("{sign}{}", self.show(after.abs_diff(before)))
     }
 
     /// Two cells: the share of `all`, and the amount.
@@ -58,6 +74,11 @@ fn percent(amount: u64, all: u64) -> f64 {
 
 fn lines(rows: impl IntoIterator<Item = String>) -> String {
     rows.into_iter().map(|row| plain(&row) + "\n").collect()
+}
+
+/// The line that ends a list which has so many further rows.
+fn more(rows: u32) -> Option<String> {
+    (rows > 0).then(|| format!("... and {rows} more"))
 }
 
 fn table(header: &str, rows: impl Iterator<Item = String>) -> String {

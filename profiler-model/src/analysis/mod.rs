@@ -3,6 +3,7 @@
 mod align;
 mod compare;
 mod functions;
+mod growth;
 mod identity;
 mod idle;
 mod ownership;
@@ -16,6 +17,7 @@ pub use compare::{
 };
 pub(crate) use functions::UNNAMED;
 pub use functions::{Calls, Functions, Row, Wanted};
+pub use growth::{Growth, Trend};
 pub use identity::Identity;
 pub use ownership::{Ownership, short_path};
 pub use view::View;

@@ -51,6 +51,8 @@ export function readingOf({ main, base, comparison: verdict }, state) {
   };
 }
 
+const RESIDENT_NAMES = new Map([["resident:inuse_space", "resident memory"], ["resident:alloc_space", "memory growth"]]);
+
 /**
  * @param {Subject} subject
  * @param {Reading} reading
@@ -58,10 +60,10 @@ export function readingOf({ main, base, comparison: verdict }, state) {
 export function summaryOf({ main, base, download, comparison: verdict }, { scale, baseScale, comparison }) {
   const { graph } = main;
   const [, amount, rate] = inAllUnits(graph.total, scale);
-  const what = { cpu: " of CPU time", wall: " of wall time", waiting: " of waiting", time: ` of ${graph.event}`, bytes: ` of ${graph.event}` }[graph.quantity] ?? "";
+  const what = { cpu: " of CPU time", wall: " of wall time", tasks: " of tasks' wall time", waiting: " of waiting", time: ` of ${graph.event}`, bytes: ` of ${RESIDENT_NAMES.get(graph.event) ?? graph.event}` }[graph.quantity] ?? "";
   const how = { level: "averaged over snapshots", cumulative: "since the process started" }[graph.kind];
   const counted = base && !verdict && comparison?.sampled && graph.scale > 0 && `${count(base.graph.quality.samples)} → ${count(graph.quality.samples)} samples`;
-  const facts = baseScale ? [`${inAllUnits(baseScale.total, baseScale)[1]} → ${amount}`, counted] : [rate, how, graph.scale && `${count(graph.quality.samples)} samples`];
+  const facts = baseScale ? [`${inAllUnits(baseScale.total, baseScale)[1]} → ${amount}`, counted] : [rate, how, RESIDENT_NAMES.has(graph.event) && "by who first touched each page", graph.scale && `${count(graph.quality.samples)} samples`];
   const changed = comparison && { share: "share", run: "amount", second: scale.rate }[comparison.per];
   return [
     element("h2", "", changed ? `Change in ${changed}` : amount + what),

@@ -84,13 +84,16 @@ pub(super) fn samples(client: &Client, query: &Query) -> Result<Matching, StoreE
                 label_value(matcher.name()),
                 literal(value)
             );
+        } else if let Some(values) = matcher.one_of() {
+            let values = Vec::from_iter(values.iter().map(|it| literal(it)));
+            sql += &format!(" AND {}", is_in(&label_value(matcher.name()), values));
         }
     }
     for matcher in query
         .selector
         .matchers()
         .iter()
-        .filter(|it| it.exact().is_none())
+        .filter(|it| it.exact().is_none() && it.one_of().is_none())
     {
         let value = label_value(matcher.name());
         let mut accepted = Vec::new();

@@ -216,6 +216,9 @@ pub(super) type Visit<'a> = &'a mut dyn FnMut(&[Row]) -> Result<(), StoreError>;
 
 pub(super) trait Part {
     fn extent(&self) -> Extent;
+    fn is_rolled_up(&self) -> bool {
+        false
+    }
     fn index(&self) -> io::Result<Arc<Index>>;
     fn symbols(&self) -> io::Result<Arc<Symbols>>;
     fn links(&self) -> io::Result<Arc<Links>>;

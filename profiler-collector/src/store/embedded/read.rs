@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
+use profiler_model::label::Class;
 use profiler_model::{LabelsId, Link, Profile, Sample, Selector, Tables, Window, label};
 use rustc_hash::FxHashMap;
 
@@ -20,6 +21,9 @@ use crate::store::{Grouping, Metric, Query, StoreError, Totals};
 /// An estimate of the memory for one sum in a map.
 const CELL_BYTES: usize = 96;
 
+const IDS_ARE_LOST: &str = "Some of this range has been rolled up, which drops the ids of traces, spans and requests, \
+    so those samples cannot be found by one. The collector's --roll-up-after says how long ids are kept.";
+
 pub(super) type Parts = Vec<Arc<dyn Part>>;
 
 /// The position of the series' measure, if the query asks for it.
@@ -32,12 +36,24 @@ fn found_series<'a>(index: &'a Index, found: &[bool]) -> impl Iterator<Item = &'
     series.filter_map(|(series, &found)| found.then_some(series))
 }
 
+/// Says so if the query is about the label `name`, and that is an id which a part has lost.
+fn note_lost_ids(parts: &Parts, query: &Query, name: &str) {
+    let has_lost =
+        |part: &Arc<dyn Part>| part.is_rolled_up() && overlap(part.extent().samples, query.range);
+    if Class::known(name) == Some(Class::Request) && parts.iter().any(has_lost) {
+        query.note(IDS_ARE_LOST);
+    }
+}
+
 /// Calls `read` with each part that has samples in the range. It returns the series that it found.
 fn each_part(
     parts: Parts,
     query: &Query,
     mut read: impl FnMut(&dyn Part, &Index) -> Result<Vec<bool>, StoreError>,
 ) -> Result<Remarks, StoreError> {
+    for matcher in query.selector.matchers() {
+        note_lost_ids(&parts, query, matcher.name());
+    }
     let mut remarks = Remarks::default();
     for part in parts {
         query.check(0)?;
@@ -138,6 +154,7 @@ pub(super) fn totals(
 ) -> Result<Totals, StoreError> {
     let snapshots = snapshots::count(&parts, query, grouping.step)?;
     let mut tally = Tally::new(&snapshots);
+    note_lost_ids(&parts, query, grouping.label.unwrap_or_default());
     let search = grouping
         .function
         .map(|text| Search::new(text, grouping.is_regex, query));

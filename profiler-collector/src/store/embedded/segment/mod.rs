@@ -234,6 +234,10 @@ impl Part for Segment {
         self.manifest.extent()
     }
 
+    fn is_rolled_up(&self) -> bool {
+        self.manifest.rolled_up
+    }
+
     fn index(&self) -> io::Result<Arc<Index>> {
         self.cache.get(&self.path, || {
             let mut index = schema::read_index(&self.table("labels")?, &self.table("series")?)?;
