@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use profiler_collector::{api, diff_of, text};
+use profiler_collector::{api, diff_with, text};
 use profiler_model::analysis::Verdict;
 use profiler_model::{Measure, Profile, Signal};
 
@@ -153,12 +153,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..api::Query::default()
     });
     let captions = base.caption().zip(new.caption());
-    let mut answer = diff_of(base, new, &params);
-    match args.compare_in_collector(&params) {
-        Ok(None) => {}
-        Ok(comparison) => answer.comparison = comparison,
-        Err(error) => tracing::warn!("each side is taken as one run: {error:#}"),
-    }
+    let known = args.compare_in_collector(&params).unwrap_or_else(|error| {
+        tracing::warn!("each side is taken as one run: {error:#}");
+        None
+    });
+    let mut answer = diff_with(base, new, &params, known);
     let comparison = answer.comparison.clone().unwrap_or_default();
     if let Some(sides) = whole {
         diff_files::write(&targets, sides, names, &comparison, &params)?;

@@ -15,6 +15,8 @@ use crate::{answers, sudo};
 
 /// Of a table, unless `--limit` says otherwise.
 pub const ROWS: usize = 25;
+/// How many waiting lines an HTML file lists.
+const PAGE_WAITS: usize = 5;
 
 #[derive(clap::Args, Debug, Default)]
 pub struct OutputArgs {
@@ -181,7 +183,7 @@ impl Outputs {
     /// Whether any destination has a use for labels.
     pub fn keep_labels(&self, mode: Signal) -> bool {
         !self.by.is_empty()
-            || mode.measure().mode == Mode::Wall && self.is_table()
+            || mode.measure().mode == Mode::Wall && (self.is_table() || self.has_page())
             || self
                 .targets
                 .iter()
@@ -189,9 +191,20 @@ impl Outputs {
     }
 
     /// Writes every destination, even if one fails.
-    pub fn write(self, mut profile: Profile) -> anyhow::Result<()> {
+    pub fn write(mut self, mut profile: Profile) -> anyhow::Result<()> {
         if self.is_table() {
             return self.print_tables(profile);
+        }
+        if self.has_page() && profile.measure.mode == Mode::Wall {
+            let mut top = self.top(profile.clone());
+            top.waits.truncate(PAGE_WAITS);
+            let shown = api::TopAnswer {
+                waits: top.waits,
+                total: top.total,
+                idle_total: top.idle_total,
+                ..Default::default()
+            };
+            self.page.top = Some(serde_json::to_value(shown)?);
         }
         profile.show(&self.params.view());
         // The page has a switch for runtime frames, so it needs them all.

@@ -28,7 +28,7 @@ mod viewer;
 
 pub use access::{Access, Tls};
 pub use counters::CounterSettings;
-pub use query::diff::{diff_of, difference};
+pub use query::diff::{diff_of, diff_with, difference};
 pub use query::functions::top_of;
 pub use query::local::Local;
 pub use server::{Collector, Config, Error};

@@ -7,8 +7,7 @@
  * @typedef {{from_ms: number, to_ms: number, step_ms: number, series: Line[], other: number[], total: number, measure: Measure, notes: string[]}} Series
  * @typedef {import("./causes.js").Row} Row
  * @typedef {import("./causes.js").Verdict & {base?: {instances: number}, new?: {instances: number}}} Comparison
- * @typedef {{place: Row, call: string} & Omit<WaitCause, "total">} Wait
- * @typedef {Record<"state" | "kind" | "target" | "reason", string> & {total: number}} WaitCause
+ * @typedef {import("./waiting.js").Awaited & {total: number}} WaitCause
  * @typedef {Record<"service" | "label" | "name", string> & {total: number, cause: WaitCause | null}} Endpoint
  * @typedef {{service: string, place: Row, callers: Row[], base_total: number, total: number, values: number[]}} Trend
  * @typedef {Record<"service" | "host" | "process_name" | "process_pid", string> & Record<"time_ms" | "total" | "limit", number>} OomKill
@@ -25,7 +24,7 @@
  * @property {{names: string[]}} labels
  * @property {Series} series
  * @property {import("./calls.js").Graph} profile
- * @property {{total: number, rows: Row[], script_rows: Row[], waits: Wait[], causes: WaitCause[], idle_total: number, quality: import("./calls.js").Quality, notes: string[]}} top
+ * @property {import("./waiting.js").Waiting & {rows: Row[], script_rows: Row[], causes: WaitCause[], quality: import("./calls.js").Quality, notes: string[]}} top
  * @property {{total: number, base_total: number, comparison: Comparison | null}} diff
  * @property {{services: Regression[], notes: string[]}} regressions
  * @property {{from_ms: number, to_ms: number, step_ms: number, lanes: Lane[], more: number, notes: string[]}} threads

@@ -103,7 +103,7 @@ export async function explainRange(scope, page, isLatest) {
   const { measure, measures, span } = scope;
   const [finding, command] = await Promise.all([findCause(scope, { selector: selectorOf(readState()), span }, ""), agentCommand()]);
   for (const [, patch] of finding?.ways ?? []) patch.page = page;
-  const wall = measure.mode === "wall";
+  const wall = measure.event === "wall-clock";
   const title = wall ? "No wall-clock profiles" : measures.length ? `No ${measure.event} profiles` : "No profiles";
   const advice = offer(finding, isLatest);
   if (finding && !finding.otherMeasure) return notice(`${title} in this range`, ...advice);

@@ -1,14 +1,14 @@
 // The endpoints of requests, as the collector ranks them, each a link to its graph.
 
 import { ask } from "./api.js";
-import { barCell, button, element, table } from "./dom.js";
+import { barCell, button, element, linkRow, table } from "./dom.js";
 import { condition } from "./filters.js";
-import { linkRow } from "./links.js";
 import { measureState } from "./range.js";
 import { card, lengthOf } from "./section.js";
 import { address, change } from "./state.js";
 import { percent, timeSpan } from "./units.js";
-import { causeText, WAITING } from "./waits.js";
+import { causeText } from "./waiting.js";
+import { WAITING } from "./waits.js";
 
 const ROWS = 5;
 const HEADINGS = new Map([["wall", "By waiting, of threads"], ["tasks", "By waiting, of tasks"]]);

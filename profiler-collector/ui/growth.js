@@ -3,8 +3,8 @@
 import { ask, askValues } from "./api.js";
 import { verdictBadge } from "./causes.js";
 import { rate, rateName, rateText } from "./charts.js";
-import { button, element, notice, table } from "./dom.js";
-import { functionLink, link, linkRow } from "./links.js";
+import { button, element, linkRow, notice, table } from "./dom.js";
+import { functionLink, link } from "./links.js";
 import { before, halves, query, select } from "./range.js";
 import { change } from "./state.js";
 import { capitalized, signedPercent } from "./units.js";

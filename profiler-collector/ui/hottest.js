@@ -1,9 +1,9 @@
 // The functions with the most time of their own, each with its service.
 
 import { ask, askValues } from "./api.js";
-import { barCell, element, table } from "./dom.js";
+import { barCell, element, linkRow, table } from "./dom.js";
 import { condition } from "./filters.js";
-import { functionLink, linkRow, serviceText } from "./links.js";
+import { functionLink, serviceText } from "./links.js";
 import { query } from "./range.js";
 import { percent } from "./units.js";
 

@@ -28,16 +28,6 @@ export const link = (text, patch, className = "") => element("a", { href: pageAd
 export const serviceText = (service) => service || "No service name";
 
 /**
- * A row that goes where its first link does.
- * @param {Node[]} cells
- */
-export function linkRow(...cells) {
-  const row = element("tr", "linked", ...cells);
-  row.onclick = ({ target }) => void (target instanceof Element && !target.closest("a") && row.querySelector("a")?.click());
-  return row;
-}
-
-/**
  * A function's name as a link that selects it, over some facts about it.
  * @param {import("./api.js").Row} row
  * @param {Patch} patch

@@ -3,9 +3,9 @@
 import { ask } from "./api.js";
 import { keyOf } from "./calls.js";
 import { rateText, sparkline } from "./charts.js";
-import { element, table } from "./dom.js";
+import { element, linkRow, table } from "./dom.js";
 import { condition } from "./filters.js";
-import { linkRow, pageAddress, serviceText } from "./links.js";
+import { pageAddress, serviceText } from "./links.js";
 import { clock, measureState, query, SECOND, spanText } from "./range.js";
 import { card, notesOf } from "./section.js";
 import { address, readState } from "./state.js";
@@ -17,7 +17,6 @@ import { byteSize } from "./units.js";
 
 const ROWS = 5;
 const CALLERS = 3;
-const FIRST_TOUCH = "Bytes count by who first touched each page, not who holds it now: allocators reuse pages.";
 /** Selects the last snapshot of a process that was killed. */
 export const KILLED = 'oom_kill="true"';
 
@@ -32,9 +31,9 @@ const whereOf = ({ file, line, origin }) => (line ? `${file.split("/").pop()}:${
  * @param {Scope} scope
  * @param {Part} part
  * @param {import("./api.js").Params} ownership
- * @param {boolean} isOverview
+ * @param {{notes: string[]}} [overview] What that page shows already, if the cards are for it.
  */
-export async function trends(scope, { selector, span }, ownership, isOverview) {
+export async function trends(scope, { selector, span }, ownership, overview) {
   const { measure } = scope;
   const answer = await ask("growth", { ...query(scope, selector, span), ...ownership, limit: ROWS });
   if (!answer.total && !answer.base_total) return [];
@@ -42,7 +41,7 @@ export async function trends(scope, { selector, span }, ownership, isOverview) {
 
   /** @param {Trend} trend */
   function row({ service, place, callers, base_total, total, values }) {
-    const href = isOverview ? pageAddress({ page: "profile", service, function: keyOf(place) }) : address({ function: keyOf(place) });
+    const href = overview ? pageAddress({ page: "profile", service, function: keyOf(place) }) : address({ function: keyOf(place) });
     const name = element("a", { href, className: "link code", title: place.name }, place.name);
     const path = [whereOf(place), ...callers.slice(0, CALLERS).map((caller) => caller.name)].filter(Boolean).join(" ‹ ");
     const facts = [!readState().has("service") && service, path].filter(Boolean).join(" · ");
@@ -56,7 +55,7 @@ export async function trends(scope, { selector, span }, ownership, isOverview) {
   /** @type {(subject: string, list: Trend[], none: string) => HTMLElement} */
   const listing = (subject, list, none) => (list.length ? table([subject, "Trend", "Grew", "To"], list.map(row), "trend") : element("p", "note muted", none));
   const whole = element("span", { className: "muted", title: spanText({ from: answer.from_ms, to: answer.to_ms }) }, `${amount(answer.base_total)} → ${amount(answer.total)} in all`);
-  const notes = notesOf([...(measure.event.startsWith("resident:") ? [FIRST_TOUCH] : []), ...answer.notes]);
+  const notes = notesOf(answer.notes.filter((note) => !overview?.notes.includes(note)));
   const cards = [
     card([element("h2", "", "What grew"), whole], listing("Line", answer.lines, "No line grew."), ...notes),
     card([element("h2", "", "Only ever grows")], listing("Stack", answer.steady, "No stack rose all through these times.")),
@@ -92,7 +91,7 @@ export function withKills(chart, { from_ms, to_ms, step_ms }, answer) {
   if (!answer?.kills.length) return chart;
   const width = Math.ceil((to_ms - from_ms) / step_ms) * step_ms;
   const marks = answer.kills.map((kill) => {
-    const title = `OOM kill of ${kill.process_name || kill.service} after ${clock(kill.time_ms, SECOND)}. Limit: ${limitText(kill)}. Show its last profile`;
+    const title = `OOM kill of ${kill.process_name || kill.service} at ${clock(kill.time_ms, SECOND)}. Limit: ${limitText(kill)}. Show its last profile`;
     const mark = element("a", { href: lastProfile(kill, answer.measure), className: "kill", title, ariaLabel: title }, element("span", "", "OOM"));
     mark.style.left = `${((kill.time_ms - from_ms) / width) * 100}%`;
     return mark;

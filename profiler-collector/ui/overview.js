@@ -2,10 +2,10 @@
 
 import { ask } from "./api.js";
 import { MOST_SERIES, rate, rateName, rateText, sparkline, timeline } from "./charts.js";
-import { barCell, button, element, notice, table } from "./dom.js";
+import { barCell, button, element, linkRow, notice, table } from "./dom.js";
 import { changeCells, grown, periodsOf } from "./growth.js";
 import { hottest } from "./hottest.js";
-import { link, linkRow, pageAddress, serviceText } from "./links.js";
+import { link, pageAddress, serviceText } from "./links.js";
 import { askKills, killsCard, trends, withKills } from "./memory.js";
 import { ownershipOf } from "./profile.js";
 import { askSeries, query, ranged, spanText } from "./range.js";
@@ -31,6 +31,7 @@ export class OverviewPage {
   #find = new SearchBox("find", "Find a function in every service").element;
   #period = element("span", "muted");
   #grownCard = card([element("h2", "", "Grew most"), this.#period], this.#grown.element);
+  #hottestTitle = element("h2", "");
   #levels = new Section("levels column");
   element = element(
     "main",
@@ -42,7 +43,7 @@ export class OverviewPage {
       "column",
       this.#levels.element,
       this.#grownCard,
-      card([element("h2", "", "Hottest functions")], this.#hottest.element),
+      card([this.#hottestTitle], this.#hottest.element),
     ),
   );
 
@@ -57,18 +58,20 @@ export class OverviewPage {
     this.#services.load([inputs, find, limit], (isLatest) => (find ? servicesWith(scope, find, isLatest) : services(scope, limit)));
     this.#chartCard.hidden = scope.timeless;
     this.#unit.textContent = `In ${rateName(scope.measure)}, by service. Drag to zoom in.`;
+    const byService = () => askSeries(scope, "{}", 120, { by: "service_name", limit: MOST_SERIES });
     this.#chart.load(scope, async () => {
       if (scope.timeless) return [];
-      const [series, kills] = await Promise.all([askSeries(scope, "{}", 120, { by: "service_name", limit: MOST_SERIES }), askKills(scope, "{}")]);
+      const [series, kills] = await Promise.all([byService(), askKills(scope, "{}")]);
       return [withKills(timeline(series, scope.measure, undefined, (span) => span && change(ranged(span, "services", scope))), series, kills)];
     });
+    this.#hottestTitle.textContent = scope.measure.quantity === "bytes" ? "Largest functions" : "Hottest functions";
     this.#hottest.load(inputs, () => hottest(scope));
     const isLevel = scope.measure.kind === "level" && !scope.timeless;
     [this.#levels.element.hidden, this.#grownCard.hidden] = [!isLevel, isLevel];
     this.#levels.load(inputs, async () => {
       if (!isLevel) return [];
-      const [kills, cards] = await Promise.all([askKills(scope, "{}"), trends(scope, { selector: "{}", span: scope.span }, ownershipOf(state), true)]);
-      return [...killsCard(kills), ...cards];
+      const [series, kills] = await Promise.all([byService(), askKills(scope, "{}")]);
+      return [...killsCard(kills), ...(await trends(scope, { selector: "{}", span: scope.span }, ownershipOf(state), series))];
     });
     this.#grown.load([inputs, state.has("causes")], async () => {
       if (isLevel) return [];

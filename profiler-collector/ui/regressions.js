@@ -3,9 +3,9 @@
 import { ask } from "./api.js";
 import { verdictBadge } from "./causes.js";
 import { rateName } from "./charts.js";
-import { element, notice, table } from "./dom.js";
+import { element, linkRow, notice, table } from "./dom.js";
 import { conditionsOf } from "./filters.js";
-import { functionLink, link, linkRow, pageAddress, serviceText } from "./links.js";
+import { functionLink, link, pageAddress, serviceText } from "./links.js";
 import { clock, covering, measureState, query, SECOND, select } from "./range.js";
 import { card, notesOf, Section, stacking } from "./section.js";
 import { capitalized, percent, threeDigits } from "./units.js";

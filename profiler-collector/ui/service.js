@@ -75,7 +75,7 @@ export class ServicePage {
     offer(this.#endpoints, isTime, () => endpoints(part, state));
     offer(this.#waits, scope.measure.mode === "wall", () => waits(scope, part, ownershipOf(state)));
     offer(this.#kills, isMemory(scope.measure), async () => killsCard(await askKills(scope, selector)));
-    offer(this.#trends, scope.measure.kind === "level" && !scope.timeless, () => trends(scope, { ...part, selector }, ownershipOf(state), false));
+    offer(this.#trends, scope.measure.kind === "level" && !scope.timeless, () => trends(scope, { ...part, selector }, ownershipOf(state)));
     this.#trends.element.classList.toggle("last", isKilled);
 
     const labels = async () => (await ask("labels", query(scope, selectorOf(state, null)))).names;

@@ -250,8 +250,8 @@ impl Measure {
         };
         let amount = Self::show(amount, self.amount_unit());
         let by = match &*self.event {
-            Self::RESIDENT | Self::RESIDENT_GROWTH => format!(", {}", Self::FIRST_TOUCH),
-            _ => String::new(),
+            Self::RESIDENT | Self::RESIDENT_GROWTH => ", by who first touched each page",
+            _ => "",
         };
         Some(format!("{}: {amount}{what}{how}{by}", self.event))
     }

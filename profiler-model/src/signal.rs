@@ -85,8 +85,6 @@ impl Measure {
     pub const RESIDENT: &str = "resident:inuse_space";
     /// The event of the bytes that were first touched in a window, and still held at its end.
     pub const RESIDENT_GROWTH: &str = "resident:alloc_space";
-    /// What a reader of either should know.
-    pub const FIRST_TOUCH: &str = "by who first touched each page, not who holds it now";
 
     /// The elapsed time of tasks, sampled every `period` nanoseconds on average.
     pub fn tasks(period: u64) -> Self {

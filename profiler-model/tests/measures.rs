@@ -38,8 +38,8 @@ fn our_pprof_keeps_its_kind() {
 #[test]
 fn tasks_and_resident_memory_come_back_from_files_as_they_were() {
     for (signal, value, folded) in [
-        (Signal::Tasks, 7_000_000, "main;hold 7000\n"),
-        (Signal::Memory, 65 << 20, "main;hold 68157440\n"),
+        (Signal::Tasks, 7_000_000, "app;main;hold 7000\n"),
+        (Signal::Memory, 65 << 20, "app;main;hold 68157440\n"),
     ] {
         let mut ours = common::profile(&[(&["main", "hold"], value)]);
         ours.measure = signal.measure();

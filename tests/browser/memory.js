@@ -13,7 +13,7 @@ await withPage(url, async (page) => {
   assert.deepEqual((await rowsOf(page, ".gained"))[0], ["remember", "shop · a.c:7", "+116 MB", "120 MB"]);
   assert.deepEqual(await rowsOf(page, ".steady"), [["remember", "shop · a.c:7 ‹ handle ‹ main", "+116 MB", "120 MB"]]);
   assert.deepEqual((await rowsOf(page, ".kills"))[0].slice(2), ["520 MB", "530 MB"]);
-  assert.match(await page.locator(".gained").innerText(), /first touched each page, not who holds it now/);
+  assert.equal(await page.getByText("touched a page first").count(), 1);
   await assertAccessible(page);
 
   await page.locator(".kill span").click();

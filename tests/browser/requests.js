@@ -1,11 +1,11 @@
 // The endpoints, the waits and the trace of `tests/e2e/request_queries.rs`.
 
 import assert from "node:assert/strict";
-import { assertAccessible, assertFitsNarrowWindow, follow, open, press, rowsOf, settled, withPage } from "./driver.js";
+import { assertAccessible, assertFitsNarrowWindow, follow, inPage, open, press, rowsOf, settled, withBrowser } from "./driver.js";
 
-const [url, trace] = process.argv.slice(2);
+const [url, trace, file] = process.argv.slice(2);
 
-await withPage(url, async (page) => {
+async function inCollector(page) {
   const total = () => page.locator(".summary h2").textContent();
   await open(page, url, { service: "shop" });
   assert.deepEqual(await rowsOf(page, ".by-cpu"), [["/search", "900 ms", "92.8%"], ["/orders/{id}", "70.0 ms", "7.2%"]]);
@@ -41,4 +41,16 @@ await withPage(url, async (page) => {
   assert.deepEqual((await rowsOf(page, ".breakdown")).map(([name]) => name), ["shop", "tax"]);
   await seek("1".repeat(16));
   assert.match(await page.locator(".profile").innerText(), /No sample has this id/);
+}
+
+async function inFile(page) {
+  await open(page, file);
+  assert.deepEqual((await rowsOf(page, ".card:not(.viewer)"))[1], ["load", "a.c:7 · socket 127.0.0.1:5432", "6.00 s", "33.3%"]);
+  await follow(page, "load");
+  assert.match(page.url(), /function=.*load/);
+}
+
+await withBrowser(async (browser) => {
+  await inPage(browser, url, inCollector);
+  await inPage(browser, file, inFile);
 });

@@ -6,10 +6,11 @@ use std::path::Path;
 use pilotlight_tests::machine::scratch;
 use pilotlight_tests::servers::Collector;
 use pilotlight_tests::{Process, browser, cmd, pilotlight, run, workload};
+use profiler_model::format::Format;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::store_client::json;
+use crate::store_client::{add, empty, json};
 
 const HELD: u64 = 65 << 20;
 const WAITED: u64 = 290_000_000;
@@ -65,6 +66,11 @@ fn a_heap_reads_as_its_size_and_a_block_profile_as_waiting() {
     assert_eq!(both["measure"]["quantity"], "waiting");
     assert!(amount(&both, "main.wait", "total") >= WAITED);
     assert_eq!(both["total"], last["total"]);
+    // With no resident memory, the mode means the runtime's own count.
+    assert_eq!(
+        json(&collector, "top", &[("mode", "memory")]),
+        top("inuse_space")
+    );
     let nothing = json(
         &collector,
         "top",
@@ -153,6 +159,33 @@ fn push(collector: &Collector, file: &Path, labels: &[(&str, &str)]) {
         "push.v1.PusherService/Push",
         &json!({ "series": [series] }),
     );
+}
+
+#[test]
+fn an_older_sdks_profile_id_finds_its_span() {
+    const SPAN: &str = "00f067aa0ba902b7";
+    let folder = scratch();
+    let collector = Collector::start(&folder.path().join("data"));
+    let (mut profile, file) = (empty(), folder.path().join("cpu.pb.gz"));
+    add(
+        &mut profile,
+        "main;in_span",
+        [&[], &[("profile_id", SPAN)]],
+        3,
+    );
+    add(&mut profile, "main;beside", [&[], &[]], 5);
+    let mut out = fs::File::create(&file).unwrap();
+    Format::Pprof
+        .write(&profile, Default::default(), &mut out)
+        .unwrap();
+    push(&collector, &file, &[("service_name", "shop")]);
+    let request = json!({ "profileTypeID": "process_cpu:cpu:nanoseconds:cpu:nanoseconds", "spanSelector": [SPAN] });
+    let answer = call(
+        &collector,
+        "querier.v1.QuerierService/SelectMergeSpanProfile",
+        &request,
+    );
+    assert_eq!(answer["flamegraph"]["total"], 3_000_000);
 }
 
 #[test]

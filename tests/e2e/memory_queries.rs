@@ -12,6 +12,7 @@ use crate::store_client::{
     MILLISECOND, START_MS, THAT_DAY, add, empty, json, send, start, wait_for_segments,
 };
 
+const NOTE: &str = "Memory is charged to the stack that touched a page first.";
 const MB: u64 = 1 << 20;
 /// Each process's, 20 s apart.
 const SNAPSHOTS: u64 = 30;
@@ -23,10 +24,8 @@ const HELD: u64 = 300 * MB + 60 * MB + 4 * MB + LEAKED + 40 * MB;
 fn snapshot(time_ms: u64, labels: [&[(&str, &str)]; 2], stacks: &[(&str, u64)]) -> Profile {
     let mut profile = Profile::new(Measure::resident());
     let start = time_ms * MILLISECOND;
-    profile.window = Window {
-        start,
-        end: start + 20_000 * MILLISECOND,
-    };
+    profile.window = Window { start, end: start };
+    profile.add_note(NOTE);
     for &(path, megabytes) in stacks {
         add(&mut profile, path, labels, megabytes * MB);
     }
@@ -73,6 +72,10 @@ fn names(trends: &Value) -> Vec<&Value> {
 
 fn check(collector: &Collector, is_rolled_up: bool) {
     assert_eq!(ask(collector, "top", &[])["total"], 5 * MILLISECOND);
+    assert_eq!(
+        ask(collector, "top", &[("event", "inuse_space")])["total"],
+        0
+    );
     let mail = [("mode", "memory"), ("selector", "service_name='mail'")];
     let top = ask(collector, "top", &mail);
     assert_eq!(
@@ -84,6 +87,7 @@ fn check(collector: &Collector, is_rolled_up: bool) {
     assert_eq!(names(&growth["lines"])[0], "remember", "{growth}");
     assert_eq!(names(&growth["lines"]).len(), 3, "{growth}");
     assert_eq!(names(&growth["steady"]), ["remember"], "{growth}");
+    assert_eq!(growth["notes"], json!([NOTE]));
     let leak = &growth["steady"][0];
     assert_eq!(leak["callers"][0]["name"], "handle");
     // A minute's three snapshots are one average then, which lies a snapshot further in at each end.
@@ -140,7 +144,7 @@ fn the_terminal_mcp_and_the_ui_lead_with_the_leak() {
     let growth = terminal(&["query", "--growth", "--from", from]);
     let leak = " +116.0 MB     4.0 MB   120.0 MB  remember (a.c:7)";
     assert_eq!(growth.lines().nth(3), Some(leak), "{growth}");
-    assert_has(&growth, &[&format!("{leak} < handle"), "first touched"]);
+    assert_has(&growth, &[&format!("{leak} < handle")]);
     let kills = terminal(&["query", "--oom-kills", "--from", from]);
     assert_has(&kills, &["520.0 MB   530.0 MB  shop"]);
 

@@ -217,5 +217,10 @@ fn the_terminal_mcp_and_the_ui_lead_from_an_endpoint_to_its_line() {
     assert_has(&answers[1], &["32.00s of wall time, summed over tasks"]);
     assert_has(&answers[2], &["Selected: 20.0ms of CPU time"]);
 
-    browser::drive("requests.js", &[&collector.ui, TRACE]);
+    let page = data.path().join("wall.html").display().to_string();
+    query(&["--mode=wall", "-o", &page]);
+    browser::drive(
+        "requests.js",
+        &[&collector.ui, TRACE, &format!("file://{page}")],
+    );
 }

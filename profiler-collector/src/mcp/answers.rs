@@ -232,11 +232,11 @@ pub(super) fn memory(ask: Ask<'_>, query: &api::Query) -> Result<Reply, Failure>
     if query.mode.is_empty() {
         query.mode = Signal::Memory.to_string();
     }
-    let growth: api::GrowthAnswer = get(ask, "growth", &query)?;
-    if growth.base_total == 0 && growth.total == 0 {
-        return Ok(nothing(growth.notes));
-    }
     let series: api::SeriesAnswer = get(ask, "series", &query)?;
+    if series.total == 0 {
+        return Ok(nothing(series.notes));
+    }
+    let growth: api::GrowthAnswer = get(ask, "growth", &query)?;
     let kills: api::OomKillsAnswer = get(ask, "oom_kills", &query)?;
     let caption = series.measure.as_ref();
     let tables = [

@@ -93,10 +93,16 @@ impl Call {
     fn resolve(&self, query: &Query) -> Result<Query, Failure> {
         let (mut family, params) = (query.clone(), &self.params);
         // Without resident memory, a runtime's own count of its heap will do.
-        if params.mode == Signal::Memory.name() && params.event.is_empty() {
+        let is_any_memory = params.mode == Signal::Memory.name() && params.event.is_empty();
+        if is_any_memory {
             family.metric.event = Measure::IN_USE.into();
         }
         let mut candidates = self.store.candidates(&family)?;
+        // Whoever names a heap's event does not mean pages.
+        let pages = [Measure::RESIDENT, Measure::RESIDENT_GROWTH];
+        candidates.retain(|it| {
+            is_any_memory || it.event == query.metric.event || !pages.contains(&&*it.event)
+        });
         candidates.retain(|it| {
             or(&params.unit, &it.unit) == it.unit
                 && or(&params.kind, it.kind.name()) == it.kind.name()

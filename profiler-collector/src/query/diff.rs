@@ -39,27 +39,48 @@ pub(crate) fn diff(call: &Call) -> Result<api::DiffAnswer, Failure> {
     let base = sides::read(call, &call.base()?, WINDOWS)?;
     let new = sides::read(call, &call.query, WINDOWS)?;
     call.query.check(0)?;
-    let mut answer = answer([base, new], &call.params, false);
+    let mut answer = answer([base, new], &call.params, false, None);
     answer.rows.truncate(call.limit(DEFAULT_ROWS));
     Ok(answer)
 }
 
 /// The answer of `/diff` for two profiles, with all of its rows.
 pub fn diff_of(base: Profile, new: Profile, params: &api::Query) -> api::DiffAnswer {
+    diff_with(base, new, params, None)
+}
+
+/// Like [`diff_of`], but if their comparison is `known`, only the rows are computed.
+pub fn diff_with(
+    base: Profile,
+    new: Profile,
+    params: &api::Query,
+    known: Option<api::Comparison>,
+) -> api::DiffAnswer {
     let sides = [base, new].map(|profile| Side {
         duration: profile.window.duration(),
         profile,
     });
     // A recording of a server under a load test holds some idle time before and after.
-    answer(sides, params, params.per.is_empty())
+    answer(sides, params, params.per.is_empty(), known)
 }
 
-fn answer(mut sides: [Side; 2], params: &api::Query, may_be_runs: bool) -> api::DiffAnswer {
+fn answer(
+    mut sides: [Side; 2],
+    params: &api::Query,
+    may_be_runs: bool,
+    known: Option<api::Comparison>,
+) -> api::DiffAnswer {
     let criteria = params.criteria(Criteria {
         may_be_runs,
         ..Criteria::new(basis(&sides))
     });
-    let comparison = Some(comparison(&mut sides, params, criteria));
+    let comparison = match known {
+        Some(_) => {
+            prepare(&mut sides, params);
+            known
+        }
+        None => Some(comparison(&mut sides, params, criteria)),
+    };
     let [base, new] = sides.each_ref().map(|side| &side.profile);
     let mut answer = shares(base, new, &params.ownership(), params.lines);
     if params.sort == "total" {
@@ -87,7 +108,15 @@ fn basis(sides: &[Side; 2]) -> Per {
     }
 }
 
-/// Leaves the sides as they were compared: aligned, and as the view shows them.
+/// Aligns the sides, as the view shows them.
+fn prepare([base, new]: &mut [Side; 2], params: &api::Query) {
+    base.profile.show(&params.view());
+    new.profile.show(&params.view());
+    level([&mut base.profile, &mut new.profile]);
+    align(&mut base.profile, &new.profile);
+}
+
+/// Leaves the sides as they were compared.
 pub(super) fn comparison(
     sides: &mut [Side; 2],
     params: &api::Query,
@@ -97,12 +126,8 @@ pub(super) fn comparison(
     if !is_alike(sides) || criteria.per == Per::Second && !is_timed {
         criteria.per = Per::Share;
     }
-    let [base, new] = sides;
-    base.profile.show(&params.view());
-    new.profile.show(&params.view());
-    level([&mut base.profile, &mut new.profile]);
-    align(&mut base.profile, &new.profile);
-    let [base, new] = [base, new].map(|side| analysis::Side {
+    prepare(sides, params);
+    let [base, new] = sides.each_ref().map(|side| analysis::Side {
         profile: &side.profile,
         duration: side.duration,
     });

@@ -3,8 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use profiler_model::{Signal, label};
+use profiler_model::{Mode, Signal, label};
 
+use super::functions::wait_cause;
 use super::totals::{fields, sum};
 use super::{Call, Failure};
 use crate::api;
@@ -48,7 +49,7 @@ fn ranking(call: &Call) -> Result<api::Ranking, Failure> {
             continue;
         };
         // The time of those that ran is in the ranking by CPU time.
-        if state == "running" && call.query.metric.mode == profiler_model::Mode::Wall {
+        if state == "running" && call.query.metric.mode == Mode::Wall {
             continue;
         }
         let total = sum(steps.values().copied());
@@ -61,13 +62,7 @@ fn ranking(call: &Call) -> Result<api::Ranking, Failure> {
         });
         endpoint.total = endpoint.total.saturating_add(total);
         if !state.is_empty() && endpoint.cause.as_ref().is_none_or(|it| it.total < total) {
-            endpoint.cause = Some(api::WaitCause {
-                state: state.into(),
-                kind: kind.into(),
-                target: target.into(),
-                reason: reason.into(),
-                total,
-            });
+            endpoint.cause = Some(wait_cause([state, kind, target, reason], total));
         }
     }
     let mut endpoints = Vec::from_iter(found.into_values());

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use profiler_model::analysis::{Functions, Identity, Row, Wait, Waits};
-use profiler_model::{Mode, Price, Profile, label};
+use profiler_model::{Mode, Price, Profile};
 
 use super::totals::sum;
 use super::{Call, Failure, metric};
@@ -55,7 +55,7 @@ pub(crate) fn top(call: &Call) -> Result<api::TopAnswer, Failure> {
     let query = Query {
         kept: match call.query.metric.mode {
             Mode::Cpu => &[],
-            Mode::Wall => &[label::STATE],
+            Mode::Wall => Waits::LABELS,
         },
         ..call.query.clone()
     };
@@ -109,6 +109,8 @@ pub fn top_of(mut profile: Profile, params: &api::Query) -> api::TopAnswer {
         // It takes the frames that a view hides to tell what a thread waits for.
         let waits = Waits::of(&profile, &view.ownership);
         answer.idle_total = sum(waits.idle.iter().map(|it| it.place.total));
+        let causes = waits.causes().into_iter().take(limit);
+        answer.causes = Vec::from_iter(causes.map(|(cause, total)| wait_cause(cause, total)));
         [answer.waits, answer.idle] =
             [waits.busy, waits.idle].map(|it| it.into_iter().take(limit).map(wait).collect());
     }
@@ -126,6 +128,25 @@ fn wait(wait: Wait<'_>) -> api::Wait {
         place: Some(wait.place.into()),
         state: wait.state.into(),
         call: wait.call,
+        kind: wait.kind.into(),
+        target: wait.target.into(),
+        reason: wait.reason.into(),
+        cause_total: wait.cause_total,
+        holders: Vec::from_iter(wait.holders.into_iter().map(|(stack, total)| api::Holder {
+            stack: stack.into(),
+            total,
+        })),
+    }
+}
+
+pub(super) fn wait_cause(labels: [&str; 4], total: u64) -> api::WaitCause {
+    let [state, kind, target, reason] = labels.map(String::from);
+    api::WaitCause {
+        state,
+        kind,
+        target,
+        reason,
+        total,
     }
 }
 

@@ -23,7 +23,8 @@ const EDGE: u64 = 15_000 * MILLISECOND;
 const SAMPLE_BYTES: usize = 512;
 
 const NO_LEVEL: &str = "This measure is a sum over time, so it has no amount at one time. Ask for a level, such as the mode memory.";
-const ONE_SNAPSHOT: &str = "The range has snapshots of one time only, so nothing can have grown.";
+const ONE_SNAPSHOT: &str =
+    "No process has snapshots of two times in the range, so nothing can have grown.";
 const TURNOVER: &str = "Some processes started or ended in the range. Each counts from its first snapshot to its last, \
     so the amounts may be more than was held at any one time.";
 
@@ -52,7 +53,7 @@ pub(crate) fn growth(call: &Call) -> Result<api::GrowthAnswer, Failure> {
     call.query.hold(profile.samples.len() * SAMPLE_BYTES)?;
     profile.show(&call.params.view());
     let growth = Growth::new(&profile, &call.params.ownership());
-    if growth.whole.len() == 1 {
+    if growth.whole.is_empty() && !profile.samples.is_empty() {
         call.query.note(ONE_SNAPSHOT);
     } else if growth.has_turnover {
         call.query.note(TURNOVER);

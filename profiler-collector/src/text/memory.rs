@@ -2,8 +2,6 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use profiler_model::Measure;
-
 use super::{Unit, label, lines, table};
 use crate::api;
 
@@ -41,7 +39,7 @@ pub fn levels(answer: &api::SeriesAnswer) -> String {
 /// The lines that grew most, and then the stacks that only ever grew.
 pub fn growth(answer: &api::GrowthAnswer) -> String {
     if answer.base_total == 0 && answer.total == 0 {
-        return "No snapshots.\n".into();
+        return "No snapshots to compare.\n".into();
     }
     let unit = unit_of(&answer.measure);
     let mut pairs = answer.lines.array_windows();
@@ -78,9 +76,6 @@ pub fn growth(answer: &api::GrowthAnswer) -> String {
         [] => "No stack only ever grew.\n".into(),
         steady => list("STACK THAT ONLY EVER GREW < ITS CALLERS", steady),
     });
-    if (answer.measure.as_ref()).is_some_and(|it| it.event == Measure::RESIDENT) {
-        parts.push(format!("Bytes count {}.\n", Measure::FIRST_TOUCH));
-    }
     parts.join("\n")
 }
 

@@ -43,7 +43,7 @@ pub struct Trend<'a> {
 /// Each list has the largest gain first.
 #[derive(Debug, Default)]
 pub struct Growth<'a> {
-    /// The amount of everything, at each time.
+    /// The amount of everything, at each time. Empty if no process was seen twice.
     pub whole: Vec<u64>,
     /// The lines that ended higher than they began.
     pub lines: Vec<Trend<'a>>,
@@ -124,10 +124,15 @@ impl<'a> Growth<'a> {
             processes.add(sample.process, [amount]);
         }
 
+        // One that was seen once cannot have grown, and a host may have thousands of those.
+        seen.retain(|_, seen| seen.len() > 1);
+
         let (mut whole, mut lines, mut steady) =
             (Sums::new(count), Sums::new(count), Sums::new(count));
         for ((process, path), values) in cells.0 {
-            let seen = &seen[&process];
+            let Some(seen) = seen.get(&process) else {
+                continue;
+            };
             let nearest = |time| seen.range(..=time).next_back().or(seen.first());
             let held = || (0..count).filter_map(|time| Some((time, values[*nearest(time)?])));
             let service = profile.tables.label(process, label::SERVICE_NAME);
@@ -187,7 +192,13 @@ mod tests {
         let location = Location::named(function, 2, Language::Native);
         let location = profile.tables.add_location(location);
         let stack = profile.tables.add_stack(vec![location], Ending::Complete);
-        for (pid, time, bytes) in [("a", 0, 10), ("a", 2, 30), ("b", 1, 5), ("b", 3, 6)] {
+        for (pid, time, bytes) in [
+            ("a", 0, 10),
+            ("a", 2, 30),
+            ("b", 1, 5),
+            ("b", 3, 6),
+            ("c", 1, 99),
+        ] {
             let process = profile.tables.add_labels([(label::PROCESS_PID, pid)]);
             profile.add_sample(stack, process, LabelsId::EMPTY, Some(time), bytes);
         }

@@ -1,11 +1,13 @@
 //! From a profile to an answer. The terminal, the API, the UI and MCP all get theirs from here.
 
 mod align;
+mod awaited;
 mod compare;
 mod functions;
 mod growth;
 mod identity;
 mod idle;
+mod outline;
 mod ownership;
 mod tasks;
 mod view;
@@ -19,6 +21,7 @@ pub(crate) use functions::UNNAMED;
 pub use functions::{Calls, Functions, Row, Wanted};
 pub use growth::{Growth, Trend};
 pub use identity::Identity;
+pub use outline::outline;
 pub use ownership::{Ownership, short_path};
 pub use view::View;
 pub use waits::{Wait, Waits};

@@ -2,8 +2,22 @@
 
 use std::cmp::Reverse;
 
-use super::{Ownership, Waits};
+use rustc_hash::FxHashMap;
+
+use super::{Ownership, Wait, Waits};
 use crate::Profile;
+
+/// Sets each [`Wait::cause_total`] anew, once rows have changed lists.
+fn count_causes(list: &mut [Wait<'_>]) {
+    let mut sums = FxHashMap::<_, u64>::default();
+    for wait in &*list {
+        let sum = sums.entry((wait.kind, wait.target)).or_default();
+        *sum = sum.saturating_add(wait.place.total);
+    }
+    for wait in list {
+        wait.cause_total = sums[&(wait.kind, wait.target)];
+    }
+}
 
 impl<'a> Waits<'a> {
     /// As [`Self::new`], for threads or for tasks.
@@ -16,6 +30,8 @@ impl<'a> Waits<'a> {
         if profile.measure.is_of_tasks() && waits.busy.iter().any(|it| it.place.is_mine) {
             (waits.idle).extend(waits.busy.extract_if(.., |it| !it.place.is_mine));
             waits.idle.sort_by_key(|it| Reverse(it.place.total));
+            count_causes(&mut waits.busy);
+            count_causes(&mut waits.idle);
         }
         waits
     }

@@ -42,6 +42,7 @@ pub const VIEWER_FILES: &[(&str, &str)] = files![
     "details.js",
     "source.js",
     "causes.js",
+    "waiting.js",
     "trust.js",
     "toolbar.js",
     "reading.js",
@@ -68,6 +69,8 @@ pub struct Page {
     pub sources: BTreeMap<String, SourceText>,
     /// What "Only my code" keeps.
     pub ownership: Ownership,
+    /// For wall time: the API's answer of `/top`, whose waiting lines the page leads with.
+    pub top: Option<Value>,
 }
 
 /// `viewer/standalone.js` reads it.
@@ -78,6 +81,8 @@ struct Data<'a> {
     base: Option<FlameGraph>,
     #[serde(skip_serializing_if = "Option::is_none")]
     comparison: Option<&'a Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    top: Option<&'a Value>,
     sources: &'a BTreeMap<String, SourceText>,
     /// What the page offers to download: gzipped files in base64, by format.
     files: BTreeMap<&'static str, String>,
@@ -108,6 +113,7 @@ impl Page {
             graph: graph(profile),
             base: base.map(|(base, _)| graph(base)),
             comparison: base.map(|(_, comparison)| comparison),
+            top: self.top.as_ref(),
             sources: &self.sources,
             files: downloads(profile, options)?,
         };

@@ -129,6 +129,16 @@ export function table(headings, rows, className = "") {
 }
 
 /**
+ * A row that goes where its first link does.
+ * @param {Node[]} cells
+ */
+export function linkRow(...cells) {
+  const row = element("tr", "linked", ...cells);
+  row.onclick = ({ target }) => void (target instanceof Element && !target.closest("a") && row.querySelector("a")?.click());
+  return row;
+}
+
+/**
  * What stands in for content that is missing.
  * @param {string} title
  * @param {Child[]} advice
