@@ -99,7 +99,8 @@ const conditionsFor = (event) => readState().getAll("where").filter((text) => ["
  */
 function measureControl(page, scope) {
   const stored = scope?.measures ?? [];
-  const offers = [...new Set([...CLOCKS, ...stored, ...(scope ? [scope.measure] : [])].map(({ event }) => event))].flatMap((event) => {
+  const times = [...CLOCKS, ...stored.filter(({ quantity }) => quantity === "tasks")];
+  const offers = [...new Set([...times, ...stored, ...(scope ? [scope.measure] : [])].map(({ event }) => event))].flatMap((event) => {
     const measures = stored.filter((measure) => measure.event === event);
     const variants = measures.length > 1 ? measures.map(variantOf) : [null];
     return variants.map((variant) => {

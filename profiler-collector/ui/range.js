@@ -18,7 +18,7 @@ export const [SECOND, MINUTE, HOUR] = [1000, 60_000, 3_600_000];
 /** Steps that fall on round times. */
 const STEPS = [1, 2, 5, 10, 20, 50, 100, 200, 500, ...[SECOND, MINUTE].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((n) => n * unit)), ...[1, 2, 3, 6, 12, 24].map((n) => n * HOUR)];
 
-const EVENT_NAMES = new Map([["cpu-clock", "CPU"], ["wall-clock", "Wall"], ["tasks", "Tasks"], ["resident:inuse_space", "Memory"], ["resident:alloc_space", "Memory growth"]]);
+const EVENT_NAMES = new Map([["cpu-clock", "CPU"], ["wall-clock", "Wall"], ["tasks", "Tasks"], ["resident:inuse_space", "Memory"], ["resident:alloc_space", "Growth"]]);
 
 /** @param {string} event */
 export const eventName = (event) => EVENT_NAMES.get(event) ?? event;
