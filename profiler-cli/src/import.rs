@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail};
-use profiler_model::{Measure, Mode, Profile};
+use profiler_model::{Measure, Profile, Signal};
 use profiler_proto::{MAX_RECEIVE_BYTES, PROTOBUF};
 use prost::Message;
 use ureq::http::StatusCode;
@@ -37,9 +37,9 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = parse::time)]
     time: Option<SystemTime>,
 
-    /// What folded text holds: samples (cpu) or microseconds (wall)
-    #[arg(long, value_name = "cpu|wall", default_value_t)]
-    mode: Mode,
+    /// What folded text holds: samples (cpu), microseconds (wall, tasks) or bytes (memory)
+    #[arg(long, value_name = "cpu|wall|tasks|memory", default_value_t)]
+    mode: Signal,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {

@@ -44,6 +44,8 @@ func main() {
 		call(client.SelectSeries)
 	case "SelectMergeStacktraces":
 		call(client.SelectMergeStacktraces)
+	case "SelectMergeSpanProfile":
+		call(client.SelectMergeSpanProfile)
 	default:
 		log.Fatal("no such method")
 	}
