@@ -4,9 +4,9 @@ use std::process::ExitCode;
 use std::time::SystemTime;
 
 use anyhow::{Context, bail, ensure};
-use profiler_collector::{api, diff_of, text};
+use profiler_collector::{api, diff_with, text};
 use profiler_model::analysis::Verdict;
-use profiler_model::{Measure, Profile};
+use profiler_model::{Measure, Profile, Signal};
 
 use crate::client::{Client, millis};
 use crate::lens::Lens;
@@ -153,12 +153,11 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         ..api::Query::default()
     });
     let captions = base.caption().zip(new.caption());
-    let mut answer = diff_of(base, new, &params);
-    match args.compare_in_collector(&params) {
-        Ok(None) => {}
-        Ok(comparison) => answer.comparison = comparison,
-        Err(error) => tracing::warn!("each side is taken as one run: {error:#}"),
-    }
+    let known = args.compare_in_collector(&params).unwrap_or_else(|error| {
+        tracing::warn!("each side is taken as one run: {error:#}");
+        None
+    });
+    let mut answer = diff_with(base, new, &params, known);
     let comparison = answer.comparison.clone().unwrap_or_default();
     if let Some(sides) = whole {
         diff_files::write(&targets, sides, names, &comparison, &params)?;
@@ -245,15 +244,16 @@ impl Args {
 
     /// The file's profile of the event asked for; failing that its first of the mode, or its main one.
     fn read(&self, path: &str) -> anyhow::Result<Profile> {
-        let mut profiles = input::read(path.as_ref(), self.client.mode())?;
+        let mode = self.client.mode();
+        let mut profiles = input::read(path.as_ref(), mode)?;
         let mut measures = profiles.iter().map(|profile| &profile.measure);
         let position = match &self.client.event {
             Some(event) => measures
                 .position(|measure| measure.event == *event)
                 .with_context(|| format!("{path} has no samples of {event}"))?,
-            None => measures
-                .position(|measure| measure.mode == self.client.mode())
-                .unwrap_or(0),
+            None => (measures.position(|measure| mode.includes(measure)))
+                .or(matches!(mode, Signal::Cpu | Signal::Wall).then_some(0))
+                .with_context(|| format!("{path} has no samples of {mode}"))?,
         };
         Ok(profiles.swap_remove(position))
     }

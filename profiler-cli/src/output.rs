@@ -4,10 +4,10 @@ use std::fs::{self, OpenOptions};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use profiler_collector::{api, text, top_of};
 use profiler_model::format::{Format, Options, Page};
-use profiler_model::{Mode, Profile, Quality};
+use profiler_model::{Mode, Profile, Quality, Signal};
 
 use crate::breakdown::{self, By};
 use crate::lens::Lens;
@@ -15,6 +15,8 @@ use crate::{answers, sudo};
 
 /// Of a table, unless `--limit` says otherwise.
 pub const ROWS: usize = 25;
+/// How many waiting lines an HTML file lists.
+const PAGE_WAITS: usize = 5;
 
 #[derive(clap::Args, Debug, Default)]
 pub struct OutputArgs {
@@ -145,11 +147,10 @@ impl Outputs {
 
     /// That of the frames that files and tables hold, so that all give one figure.
     pub fn quality(&self, profile: &Profile) -> Quality {
-        let mut shown = profile.clone();
-        if !self.params.runtime_frames {
-            shown.hide_runtime_frames();
+        match self.params.runtime_frames {
+            true => profile.quality(),
+            false => profile.quality_without_runtime(),
         }
-        shown.quality()
     }
 
     /// The tables' rows, uncut.
@@ -180,9 +181,9 @@ impl Outputs {
     }
 
     /// Whether any destination has a use for labels.
-    pub fn keep_labels(&self, mode: Mode) -> bool {
+    pub fn keep_labels(&self, mode: Signal) -> bool {
         !self.by.is_empty()
-            || mode == Mode::Wall && self.is_table()
+            || mode.measure().mode == Mode::Wall && (self.is_table() || self.has_page())
             || self
                 .targets
                 .iter()
@@ -190,9 +191,20 @@ impl Outputs {
     }
 
     /// Writes every destination, even if one fails.
-    pub fn write(self, mut profile: Profile) -> anyhow::Result<()> {
+    pub fn write(mut self, mut profile: Profile) -> anyhow::Result<()> {
         if self.is_table() {
             return self.print_tables(profile);
+        }
+        if self.has_page() && profile.measure.mode == Mode::Wall {
+            let mut top = self.top(profile.clone());
+            top.waits.truncate(PAGE_WAITS);
+            let shown = api::TopAnswer {
+                waits: top.waits,
+                total: top.total,
+                idle_total: top.idle_total,
+                ..Default::default()
+            };
+            self.page.top = Some(serde_json::to_value(shown)?);
         }
         profile.show(&self.params.view());
         // The page has a switch for runtime frames, so it needs them all.
@@ -206,29 +218,26 @@ impl Outputs {
                 breakdown::add_frames(profile, &self.by);
             }
         }
-        let failures: Vec<_> = self
-            .targets
-            .iter()
-            .filter_map(|(format, path)| {
-                let whole = whole.as_ref().filter(|_| is_page(*format));
-                write_one(
-                    whole.unwrap_or(&profile),
-                    *format,
-                    &self.page,
-                    Options {
-                        lines: self.params.lines,
-                    },
-                    path.as_deref(),
-                )
-                .err()
-            })
-            .map(|error| format!("{error:#}"))
-            .collect();
-        if !failures.is_empty() {
-            bail!(failures.join("; "));
-        }
-        Ok(())
+        write_each(self.targets.iter().map(|(format, path)| {
+            let whole = whole.as_ref().filter(|_| is_page(*format));
+            write_one(
+                whole.unwrap_or(&profile),
+                *format,
+                &self.page,
+                Options {
+                    lines: self.params.lines,
+                },
+                path.as_deref(),
+            )
+        }))
     }
+}
+
+/// Goes through all `writes`, even if one fails.
+pub fn write_each(writes: impl Iterator<Item = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let failures = Vec::from_iter(writes.filter_map(|it| Some(format!("{:#}", it.err()?))));
+    ensure!(failures.is_empty(), failures.join("; "));
+    Ok(())
 }
 
 fn write_one(

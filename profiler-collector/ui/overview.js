@@ -2,10 +2,12 @@
 
 import { ask } from "./api.js";
 import { MOST_SERIES, rate, rateName, rateText, sparkline, timeline } from "./charts.js";
-import { barCell, button, element, notice, table } from "./dom.js";
+import { barCell, button, element, linkRow, notice, table } from "./dom.js";
 import { changeCells, grown, periodsOf } from "./growth.js";
 import { hottest } from "./hottest.js";
-import { link, linkRow, pageAddress, serviceText } from "./links.js";
+import { link, pageAddress, serviceText } from "./links.js";
+import { askKills, killsCard, trends, withKills } from "./memory.js";
+import { ownershipOf } from "./profile.js";
 import { askSeries, query, ranged, spanText } from "./range.js";
 import { patternOf, SearchBox, searchText } from "./search.js";
 import { card, lengthOf, Section } from "./section.js";
@@ -28,6 +30,9 @@ export class OverviewPage {
   #hottest = new Section();
   #find = new SearchBox("find", "Find a function in every service").element;
   #period = element("span", "muted");
+  #grownCard = card([element("h2", "", "Grew most"), this.#period], this.#grown.element);
+  #hottestTitle = element("h2", "");
+  #levels = new Section("levels column");
   element = element(
     "main",
     "overview",
@@ -36,8 +41,9 @@ export class OverviewPage {
     element(
       "div",
       "column",
-      card([element("h2", "", "Grew most"), this.#period], this.#grown.element),
-      card([element("h2", "", "Hottest functions")], this.#hottest.element),
+      this.#levels.element,
+      this.#grownCard,
+      card([this.#hottestTitle], this.#hottest.element),
     ),
   );
 
@@ -52,13 +58,23 @@ export class OverviewPage {
     this.#services.load([inputs, find, limit], (isLatest) => (find ? servicesWith(scope, find, isLatest) : services(scope, limit)));
     this.#chartCard.hidden = scope.timeless;
     this.#unit.textContent = `In ${rateName(scope.measure)}, by service. Drag to zoom in.`;
+    const byService = () => askSeries(scope, "{}", 120, { by: "service_name", limit: MOST_SERIES });
     this.#chart.load(scope, async () => {
       if (scope.timeless) return [];
-      const series = await askSeries(scope, "{}", 120, { by: "service_name", limit: MOST_SERIES });
-      return [timeline(series, scope.measure, undefined, (span) => span && change(ranged(span, "services", scope)))];
+      const [series, kills] = await Promise.all([byService(), askKills(scope, "{}")]);
+      return [withKills(timeline(series, scope.measure, undefined, (span) => span && change(ranged(span, "services", scope))), series, kills)];
     });
+    this.#hottestTitle.textContent = scope.measure.quantity === "bytes" ? "Largest functions" : "Hottest functions";
     this.#hottest.load(inputs, () => hottest(scope));
+    const isLevel = scope.measure.kind === "level" && !scope.timeless;
+    [this.#levels.element.hidden, this.#grownCard.hidden] = [!isLevel, isLevel];
+    this.#levels.load(inputs, async () => {
+      if (!isLevel) return [];
+      const [series, kills] = await Promise.all([byService(), askKills(scope, "{}")]);
+      return [...killsCard(kills), ...(await trends(scope, { selector: "{}", span: scope.span }, ownershipOf(state), series))];
+    });
     this.#grown.load([inputs, state.has("causes")], async () => {
+      if (isLevel) return [];
       if (scope.timeless) return [notice("Nothing to compare", "These samples have no times.")];
       const periods = await periodsOf(scope);
       this.#period.textContent = periods.text;

@@ -44,10 +44,20 @@ pub const STATE: &str = "state";
 pub const WAIT_KIND: &str = "wait_kind";
 /// Of a waiting thread: the file or the peer's address.
 pub const WAIT_TARGET: &str = "wait_target";
+/// Of a thread that waits for a lock: the stack of its holder, as an [outline](crate::analysis::outline).
+pub const WAIT_HOLDER: &str = "wait_holder";
+/// Of a thread that waits for a lock: the id of the thread that holds it.
+pub const WAIT_HOLDER_ID: &str = "wait_holder_id";
 /// Of a parked task: why it waits, in its runtime's words.
 pub const WAIT_REASON: &str = "wait_reason";
 /// Of a sample: the route that the request was for.
 pub const ENDPOINT: &str = "endpoint";
+/// Of resident memory: `anonymous`, `file`, `shared` or `swapped`.
+pub const MEMORY_KIND: &str = "memory_kind";
+/// Of the samples of a process's last snapshot before an OOM kill: `true`.
+pub const OOM_KILL: &str = "oom_kill";
+/// Of those samples: the limit of the process's cgroup in bytes, if it had one.
+pub const MEMORY_LIMIT: &str = "memory_limit";
 /// Of a sample: the trace of its [link](crate::Link).
 pub const TRACE_ID: &str = "trace_id";
 /// Of a sample: the span of its link.
@@ -82,13 +92,12 @@ impl Class {
     pub fn known(name: &str) -> Option<Self> {
         Some(match name {
             TRACE_ID | SPAN_ID | "profile_id" | "request_id" => Self::Request,
-            THREAD_ID | CPU => Self::Placement,
+            THREAD_ID | CPU | WAIT_HOLDER_ID => Self::Placement,
             THREAD_NAME => Self::Thread,
             PROCESS_PID | SESSION_ID => Self::Instance,
             PROCESS_NAME | PROCESS_EXECUTABLE_NAME => Self::Program,
-            STATE | WAIT_KIND | WAIT_REASON | ENDPOINT | "http_route" | "span_name" => {
-                Self::Activity
-            }
+            STATE | WAIT_KIND | WAIT_REASON | ENDPOINT | "http_route" | "span_name"
+            | MEMORY_KIND | OOM_KILL | MEMORY_LIMIT => Self::Activity,
             CONTAINER_ID | PROCESS_SCRIPT | SYSTEMD_UNIT | K8S_POD | K8S_NAMESPACE
             | K8S_CONTAINER | K8S_WORKLOAD | K8S_WORKLOAD_KIND => Self::Workload,
             SERVICE_NAME | SERVICE_VERSION | STAGE | HOST => Self::Identity,

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use profiler_model::{Measure, Mode, Price, Profile, Selector, Window, label};
+use profiler_model::{Measure, Price, Profile, Selector, Signal, Window, label};
 
 use super::{Failure, metric};
 use crate::api;
@@ -50,12 +50,9 @@ impl Grant {
     pub fn call(self, params: api::Query) -> Result<Call, Failure> {
         params.check()?;
         let now = SystemTime::now();
-        let mode = or(&params.mode, "cpu").parse().map_err(Failure::Invalid)?;
-        let clock = match mode {
-            Mode::Cpu => Measure::CPU_CLOCK,
-            Mode::Wall => Measure::WALL_CLOCK,
-        };
-        let mut metric = Metric::usual(mode, or(&params.event, clock));
+        let signal: Signal = or(&params.mode, "cpu").parse().map_err(Failure::Invalid)?;
+        let usual = signal.measure();
+        let mut metric = Metric::usual(usual.mode, or(&params.event, &usual.event));
         metric.unit = or(&params.unit, &metric.unit).to_owned();
         let kind = or(&params.kind, metric.kind.name()).parse();
         metric.kind = kind.map_err(Failure::Invalid)?;
@@ -83,8 +80,29 @@ impl Call {
         })
     }
 
+    /// The same call, [resolved](Self::resolved) for `signal` in place of the measure that it names.
+    pub(super) fn of(&self, signal: Signal) -> Result<Self, Failure> {
+        let (mut call, usual) = (self.clone(), signal.measure());
+        let params = &mut call.params;
+        [params.mode, params.event, params.unit, params.kind] =
+            [signal.name(), "", "", ""].map(String::from);
+        call.query.metric = Metric::usual(usual.mode, &usual.event);
+        call.resolved()
+    }
+
     fn resolve(&self, query: &Query) -> Result<Query, Failure> {
-        let (mut candidates, params) = (self.store.candidates(query)?, &self.params);
+        let (mut family, params) = (query.clone(), &self.params);
+        // Without resident memory, a runtime's own count of its heap will do.
+        let is_any_memory = params.mode == Signal::Memory.name() && params.event.is_empty();
+        if is_any_memory {
+            family.metric.event = Measure::IN_USE.into();
+        }
+        let mut candidates = self.store.candidates(&family)?;
+        // Whoever names a heap's event does not mean pages.
+        let pages = [Measure::RESIDENT, Measure::RESIDENT_GROWTH];
+        candidates.retain(|it| {
+            is_any_memory || it.event == query.metric.event || !pages.contains(&&*it.event)
+        });
         candidates.retain(|it| {
             or(&params.unit, &it.unit) == it.unit
                 && or(&params.kind, it.kind.name()) == it.kind.name()

@@ -1,10 +1,11 @@
 //! What changed between two profiles: the causes, and each function's share.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use indexmap::IndexSet;
 use profiler_model::analysis::{
-    self, Criteria, Extent, Functions, Ownership, Per, Row, align, level,
+    self, Criteria, Extent, Functions, Identity, Ownership, Per, Row, align, level,
 };
 use profiler_model::{Kind, Profile};
 
@@ -14,32 +15,72 @@ use super::{Call, Failure, metric};
 use crate::store::MILLISECOND;
 use crate::{api, text};
 
+/// The new side's row.
+impl<'a> From<&'a api::DiffRow> for Row<'a> {
+    fn from(row: &'a api::DiffRow) -> Self {
+        Self {
+            function: Identity {
+                name: row.name.as_str().into(),
+                frame_type: &row.kind,
+                origin: &row.origin,
+                start_line: row.start_line,
+            },
+            file: &row.file,
+            line: row.line,
+            is_mine: false,
+            own: row.self_,
+            total: row.total,
+        }
+    }
+}
+
 pub(crate) fn diff(call: &Call) -> Result<api::DiffAnswer, Failure> {
     let call = &call.resolved()?;
     let base = sides::read(call, &call.base()?, WINDOWS)?;
     let new = sides::read(call, &call.query, WINDOWS)?;
     call.query.check(0)?;
-    let mut answer = answer([base, new], &call.params, false);
+    let mut answer = answer([base, new], &call.params, false, None);
     answer.rows.truncate(call.limit(DEFAULT_ROWS));
     Ok(answer)
 }
 
 /// The answer of `/diff` for two profiles, with all of its rows.
 pub fn diff_of(base: Profile, new: Profile, params: &api::Query) -> api::DiffAnswer {
+    diff_with(base, new, params, None)
+}
+
+/// Like [`diff_of`], but if their comparison is `known`, only the rows are computed.
+pub fn diff_with(
+    base: Profile,
+    new: Profile,
+    params: &api::Query,
+    known: Option<api::Comparison>,
+) -> api::DiffAnswer {
     let sides = [base, new].map(|profile| Side {
         duration: profile.window.duration(),
         profile,
     });
     // A recording of a server under a load test holds some idle time before and after.
-    answer(sides, params, params.per.is_empty())
+    answer(sides, params, params.per.is_empty(), known)
 }
 
-fn answer(mut sides: [Side; 2], params: &api::Query, may_be_runs: bool) -> api::DiffAnswer {
+fn answer(
+    mut sides: [Side; 2],
+    params: &api::Query,
+    may_be_runs: bool,
+    known: Option<api::Comparison>,
+) -> api::DiffAnswer {
     let criteria = params.criteria(Criteria {
         may_be_runs,
         ..Criteria::new(basis(&sides))
     });
-    let comparison = Some(comparison(&mut sides, params, criteria));
+    let comparison = match known {
+        Some(_) => {
+            prepare(&mut sides, params);
+            known
+        }
+        None => Some(comparison(&mut sides, params, criteria)),
+    };
     let [base, new] = sides.each_ref().map(|side| &side.profile);
     let mut answer = shares(base, new, &params.ownership(), params.lines);
     if params.sort == "total" {
@@ -67,7 +108,15 @@ fn basis(sides: &[Side; 2]) -> Per {
     }
 }
 
-/// Leaves the sides as they were compared: aligned, and as the view shows them.
+/// Aligns the sides, as the view shows them.
+fn prepare([base, new]: &mut [Side; 2], params: &api::Query) {
+    base.profile.show(&params.view());
+    new.profile.show(&params.view());
+    level([&mut base.profile, &mut new.profile]);
+    align(&mut base.profile, &new.profile);
+}
+
+/// Leaves the sides as they were compared.
 pub(super) fn comparison(
     sides: &mut [Side; 2],
     params: &api::Query,
@@ -77,12 +126,8 @@ pub(super) fn comparison(
     if !is_alike(sides) || criteria.per == Per::Second && !is_timed {
         criteria.per = Per::Share;
     }
-    let [base, new] = sides;
-    base.profile.show(&params.view());
-    new.profile.show(&params.view());
-    level([&mut base.profile, &mut new.profile]);
-    align(&mut base.profile, &new.profile);
-    let [base, new] = [base, new].map(|side| analysis::Side {
+    prepare(sides, params);
+    let [base, new] = sides.each_ref().map(|side| analysis::Side {
         profile: &side.profile,
         duration: side.duration,
     });
@@ -186,6 +231,10 @@ fn shares(base: &Profile, new: &Profile, ownership: &Ownership, lines: bool) -> 
         let own = b.self_change.abs().total_cmp(&a.self_change.abs());
         own.then(b.total_change.abs().total_cmp(&a.total_change.abs()))
     });
+    // A heap in which everything has doubled has the same shares as before.
+    if [base, new].iter().all(|it| it.kind() == Kind::Level) {
+        rows.sort_by_key(|it| Reverse(it.self_.abs_diff(it.base_self)));
+    }
     let notes = IndexSet::<_>::from_iter(base.notes.iter().chain(&new.notes).cloned());
     let shown = if total > 0 { new } else { base };
     api::DiffAnswer {
