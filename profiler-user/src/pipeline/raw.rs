@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::binary::golang::BuildInfo;
 use crate::pipeline::binaries::Change;
+use crate::pipeline::extra::{Extra, Remark};
 use crate::pipeline::generated::{Generated, News};
 use crate::process::environment::Declared;
 use crate::process::workloads::Workload;
@@ -91,6 +92,7 @@ pub(crate) struct RawSample {
     pub weight: u64,
     /// What it stands for in a wall-time profile, in nanoseconds.
     pub wall_time: u64,
+    pub extra: Extra,
 }
 
 impl RawSample {
@@ -111,6 +113,8 @@ pub(crate) struct Batch {
     pub excluded: u64,
     pub jit: News,
     pub notes: Vec<String>,
+    /// Each for the profile of one event.
+    pub remarks: Vec<(&'static str, Remark)>,
     /// Asks that the caches be emptied, once the samples have their names.
     pub shed: bool,
     /// Asks that the names which are no longer used be forgotten, at the same point.

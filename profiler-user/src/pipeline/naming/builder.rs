@@ -1,6 +1,6 @@
 //! Builds one profile after another from raw samples.
 
-use profiler_model::{Ending, Measure, Mode, Profile, Sample, StackId, Window};
+use profiler_model::{Ending, LabelsId, Measure, Mode, Profile, Sample, StackId, Window};
 use profiler_unwind::frame::Frame;
 use profiler_unwind::record;
 use profiler_unwind::stop::Stop;
@@ -12,6 +12,7 @@ use super::labels::Labels;
 use super::locations::Locations;
 use super::names::Names;
 use crate::host;
+use crate::pipeline::extra::{ExtraLabels, Remark};
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::{LOST_IN_SCAN, RawSample};
 use crate::runtimes::Unread;
@@ -28,8 +29,13 @@ type Pair = (record::StackId, record::StackId);
 
 pub(super) struct Builder {
     profile: Profile,
+    /// What each profile starts as.
+    blank: Profile,
+    /// Takes the samples that have an amount of its event, in place of those that have none.
+    has_own_samples: bool,
     note: Option<String>,
     labels: Labels,
+    extended: FxHashMap<(LabelsId, ExtraLabels), LabelsId>,
     locations: Locations,
     stacks: FxHashMap<Pair, (StackId, Option<Unread>)>,
     late: Late,
@@ -46,10 +52,10 @@ fn pair(raw: &RawSample) -> Pair {
     )
 }
 
-fn empty(measure: Measure, start: u64) -> Profile {
+fn empty(blank: &Profile, start: u64) -> Profile {
     Profile {
         window: Window { start, end: start },
-        ..Profile::new(measure)
+        ..blank.clone()
     }
 }
 
@@ -57,9 +63,21 @@ impl Builder {
     /// `note` goes on every profile.
     pub fn new(options: &Options, mode: Mode, note: Option<&str>) -> Self {
         Self {
-            profile: empty(options.measure(mode), host::time::unix()),
+            has_own_samples: false,
             note: note.map(String::from),
+            ..Self::of_event(options, Profile::new(options.measure(mode)))
+        }
+    }
+
+    /// For the samples that have an amount of the event of `blank`.
+    pub fn of_event(options: &Options, blank: Profile) -> Self {
+        Self {
+            profile: empty(&blank, host::time::unix()),
+            blank,
+            has_own_samples: true,
+            note: None,
             labels: Labels::new(options.rules()),
+            extended: FxHashMap::default(),
             locations: Locations::default(),
             stacks: FxHashMap::default(),
             late: Late::default(),
@@ -78,13 +96,24 @@ impl Builder {
         self.late.apply(&mut self.profile);
         std::mem::take(&mut self.caveats).apply(&mut self.profile);
         self.labels.clear();
+        self.extended = FxHashMap::default();
         self.forget_stacks();
-        let next = empty(self.profile.measure.clone(), now);
+        let next = empty(&self.blank, now);
         std::mem::replace(&mut self.profile, next)
     }
 
     pub fn add_notes(&mut self, notes: &[String]) {
         notes.iter().for_each(|note| self.profile.add_note(note));
+    }
+
+    pub fn add_remarks(&mut self, remarks: &[(&str, Remark)]) {
+        for (event, remark) in remarks {
+            match remark {
+                _ if *event != self.blank.measure.event => {}
+                Remark::Note(note) => self.profile.add_note(note),
+                Remark::Lost(reason, count) => self.profile.add_lost(reason, *count),
+            }
+        }
     }
 
     pub fn forget_stacks(&mut self) {
@@ -95,15 +124,17 @@ impl Builder {
     /// Returns the count of the samples that it took.
     pub fn add(&mut self, samples: &[RawSample], lost: &[(&str, u64)], names: &mut Names) -> u64 {
         let is_wall = self.profile.measure.mode == Mode::Wall;
+        let own_event = (self.has_own_samples).then(|| self.blank.measure.event.clone());
         for (reason, count) in lost
             .iter()
-            .filter(|(reason, _)| is_wall || *reason != LOST_IN_SCAN)
+            .filter(|(reason, _)| own_event.is_none() && (is_wall || *reason != LOST_IN_SCAN))
         {
             self.profile.add_lost(reason, *count);
         }
-        let samples = samples
-            .iter()
-            .filter(|raw| is_wall || raw.sample.state == record::state::RUNNING);
+        let samples = samples.iter().filter(|raw| match raw.extra.amount {
+            Some((event, _)) => own_event.as_deref() == Some(event),
+            None => own_event.is_none() && (is_wall || raw.sample.state == record::state::RUNNING),
+        });
         let new: FxHashMap<Pair, &RawSample> = (samples.clone().map(|raw| (pair(raw), raw)))
             .filter(|(pair, _)| !self.stacks.contains_key(pair))
             .collect();
@@ -125,9 +156,7 @@ impl Builder {
                 end: time + 1,
             });
             let process = self.labels.of_process(raw, &mut self.profile.tables);
-            let thread = self
-                .labels
-                .of_thread(raw, is_wall, &mut self.profile.tables);
+            let labels = self.labels_of(raw, is_wall);
             let value = match self.profile.measure.unit.as_str() {
                 _ if is_wall => raw.wall_time,
                 Measure::NANOSECONDS => raw.weight,
@@ -139,13 +168,30 @@ impl Builder {
             self.profile.samples.push(Sample {
                 stack,
                 process,
-                labels: thread,
+                labels,
                 timestamp: Some(time),
-                value,
+                value: raw.extra.amount.map_or(value, |(_, amount)| amount),
                 count: raw.count,
             });
         }
         samples.map(|raw| raw.count).sum()
+    }
+
+    fn labels_of(&mut self, raw: &RawSample, with_state: bool) -> LabelsId {
+        let tables = &mut self.profile.tables;
+        let thread = match raw.extra.amount {
+            Some(_) if raw.sample.tid == 0 => LabelsId::EMPTY,
+            _ => self.labels.of_thread(raw, with_state, tables),
+        };
+        let Some(extra) = &raw.extra.labels else {
+            return thread;
+        };
+        let known = self.extended.entry((thread, extra.clone()));
+        *known.or_insert_with(|| {
+            let own = (tables.labels(thread)).map(|(name, value)| (name.into(), value.into()));
+            let all: Vec<_> = own.chain(extra.iter().cloned()).collect();
+            tables.add_labels(all)
+        })
     }
 
     fn add_stack(&mut self, raw: &RawSample, user: &[Frame], names: &Names) -> StackId {

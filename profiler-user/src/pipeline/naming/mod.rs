@@ -18,7 +18,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use profiler_model::Profile;
+use profiler_model::{Measure, Profile};
 
 use self::builder::Builder;
 use self::names::Names;
@@ -61,6 +61,7 @@ impl Outbox {
         self.tally.excluded.fetch_add(batch.excluded, Relaxed);
         if batch.before.len() + batch.after.len() + batch.samples.len() + batch.lost.len() > 0
             || !batch.jit.is_empty()
+            || !batch.remarks.is_empty()
             || batch.shed
             || batch.renew
         {
@@ -86,6 +87,19 @@ pub(crate) struct Last {
     pub helper_memory: u64,
 }
 
+/// An empty profile for each event whose samples bring their own
+/// [amounts](crate::pipeline::extra::Extra::amount), in the order in which they are given out.
+fn own_events(options: &Options) -> Vec<Profile> {
+    let mut blanks = Vec::new();
+    if options.tasks {
+        blanks.push(Profile::new(Measure {
+            event: "tasks".into(),
+            ..Measure::wall_clock(options.period())
+        }));
+    }
+    blanks
+}
+
 pub(crate) fn start(
     options: &Options,
     note: Option<&str>,
@@ -98,11 +112,9 @@ pub(crate) fn start(
     };
     let messages = relay::start(messages, options)?;
     let mut names = Names::new(options.symbolizer());
-    let mut builders: Vec<_> = options
-        .modes
-        .iter()
-        .map(|&mode| Builder::new(options, mode, note))
-        .collect();
+    let of_threads = (options.modes.iter()).map(|&mode| Builder::new(options, mode, note));
+    let of_events = (own_events(options).into_iter()).map(|it| Builder::of_event(options, it));
+    let mut builders: Vec<_> = of_threads.chain(of_events).collect();
     let cpus = options.cpus.clone();
     let thread = std::thread::Builder::new()
         .name("naming".into())
@@ -127,6 +139,7 @@ pub(crate) fn start(
                             let added = builder.add(&batch.samples, &batch.lost, &mut names);
                             tally.profiled.fetch_add(added, Relaxed);
                             builder.add_notes(&batch.notes);
+                            builder.add_remarks(&batch.remarks);
                         }
                         names.apply(batch.after);
                         if batch.shed {
