@@ -74,24 +74,22 @@ fn the_scheduler_starts_at_mcall() {
         });
 }
 
-/// The release after the one that builds the other workloads, fetched by `go` itself.
-fn newest_inlined(folder: &Path, mode: &str) -> PathBuf {
-    let program = folder.join("inlined");
-    let mut build = cmd!(
-        conda("go", "go"),
-        "build",
-        format!("-buildmode={mode}"),
-        "-ldflags=-s -w",
-        "-o",
-        program,
-        source("inlined.go")
-    );
+/// Builds with the release after the one that builds the other workloads, fetched by `go` itself.
+pub fn newest(folder: &Path, file: &str, flags: &[&str]) -> PathBuf {
+    let program = folder.join(file.trim_end_matches(".go"));
+    let mut build = cmd!(conda("go", "go"), "build", "-o", program);
+    build.args(flags).arg(source(file));
     build
         .env("GOTOOLCHAIN", NEWEST_GO)
         .env("CGO_ENABLED", "0")
         .env_remove("GOROOT");
     run(build);
     program
+}
+
+fn newest_inlined(folder: &Path, mode: &str) -> PathBuf {
+    let flags = [&format!("-buildmode={mode}"), "-ldflags=-s -w"];
+    newest(folder, "inlined.go", &flags)
 }
 
 /// A copy of a program in which `from` reads `to`.

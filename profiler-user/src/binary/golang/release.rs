@@ -23,14 +23,7 @@ pub(crate) enum Doubt {
 
 /// `None` for a known release whose table is in order, and for a program that is not Go's.
 pub(crate) fn doubt(source: &impl Source, elf: &Elf) -> Option<Doubt> {
-    let mut header = [0; 33];
-    let offset = elf.section(".go.buildinfo")?.offset;
-    source.fill(offset, &mut header)?;
-    header.starts_with(MAGIC).then_some(())?;
-    let version = (header[15] & INLINE_VERSION != 0)
-        .then(|| source.bytes(offset.checked_add(33)?, header[32].into(), 127))
-        .flatten();
-    let minor = version.and_then(|text| minor_of(str::from_utf8(&text).ok()?));
+    let minor = stated_minor(source, elf)?;
     let release = minor.map_or("an unknown release of Go".into(), |n| format!("Go 1.{n}"));
     let (first, last) = KNOWN.into_inner();
     let why = format!("it was built by {release}, and this Pilotlight knows 1.{first} to 1.{last}");
@@ -40,6 +33,23 @@ pub(crate) fn doubt(source: &impl Source, elf: &Elf) -> Option<Doubt> {
         Some(_) if minor.is_some_and(|minor| KNOWN.contains(&minor)) => None,
         Some(_) => Some(Doubt::Unchecked(why)),
     }
+}
+
+/// 26 for Go 1.26.
+pub(super) fn minor(source: &impl Source, elf: &Elf) -> Option<u32> {
+    stated_minor(source, elf).flatten()
+}
+
+/// `None` without Go's build information, and `Some(None)` if that names no release.
+fn stated_minor(source: &impl Source, elf: &Elf) -> Option<Option<u32>> {
+    let mut header = [0; 33];
+    let offset = elf.section(".go.buildinfo")?.offset;
+    source.fill(offset, &mut header)?;
+    header.starts_with(MAGIC).then_some(())?;
+    let version = (header[15] & INLINE_VERSION != 0)
+        .then(|| source.bytes(offset.checked_add(33)?, header[32].into(), 127))
+        .flatten();
+    Some(version.and_then(|text| minor_of(str::from_utf8(&text).ok()?)))
 }
 
 fn minor_of(version: &str) -> Option<u32> {

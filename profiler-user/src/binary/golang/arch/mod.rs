@@ -4,4 +4,4 @@
 mod x86_64;
 
 #[cfg(target_arch = "x86_64")]
-pub use x86_64::RELATIVE_RELOCATION;
+pub use x86_64::{Code, RELATIVE_RELOCATION};

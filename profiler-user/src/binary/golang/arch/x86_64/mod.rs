@@ -8,11 +8,14 @@
 //! - Those in [`NEVER_COME_BACK`] start a stack afresh, so they are its root.
 //! - A signal handler returns to `sigreturn`, like any other.
 
+mod code;
+
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register as Operand};
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
+pub use self::code::Code;
 use crate::binary::golang::table::{Function, GoTable};
 use crate::binary::source::Source;
 
