@@ -22,6 +22,8 @@ use crate::{launch, parse};
 
 /// How many lines that wait are shown beside a file.
 const WAITS: usize = 5;
+pub const NO_TASKS: &str = "no tasks were found: goroutines and asyncio's tasks are read, and tokio's \
+    tasks, JavaScript's promises and Java's virtual threads are not. --mode wall shows threads";
 const REFRESH: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args, Debug)]
@@ -42,7 +44,7 @@ pub struct Args {
     /// What to measure
     #[arg(long, default_value = "cpu")]
     mode: Measured,
-    /// In wall mode, keep only time in these states
+    /// In wall and tasks mode, keep only time in these states
     #[arg(long, value_delimiter = ',', value_parser = ["running", "runnable", "sleeping", "io"])]
     state: Vec<String>,
     #[command(flatten)]
@@ -62,9 +64,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         None if !args.command.is_empty() => Target::Commands,
         None => bail!("say what to profile: -- COMMAND, --pid N, --cgroup PATH or --all"),
     };
+    let summed_over = match args.mode {
+        Measured::Wall => Some("threads"),
+        Measured::Tasks => Some("tasks"),
+        _ => None,
+    };
     ensure!(
-        args.state.is_empty() || args.mode == Measured::Wall,
-        "--state needs --mode wall"
+        args.state.is_empty() || summed_over.is_some(),
+        "--state needs --mode wall or --mode tasks"
     );
     let mut outputs = args.output.open()?;
     // Its arguments may be secrets, and a page gets passed around.
@@ -115,16 +122,19 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut profiles, summary) = stopped?;
     let mut profile = profiles.pop().context("the profiler gave no profile")?;
     profile.set_whole_run(has_ended && child.is_some());
+    if args.mode == Measured::Tasks && profile.samples.is_empty() {
+        profile.add_note(NO_TASKS);
+    }
     let (quality, shown) = (profile.quality(), outputs.quality(&profile));
     if !args.state.is_empty() {
         profile.filter(&format!("{{{}=~\"{}\"}}", label::STATE, args.state.join("|")).parse()?);
     }
-    let explanation = (args.mode == Measured::Wall && profile.total() > 0).then(|| {
+    let explanation = summed_over.filter(|_| profile.total() > 0).map(|subject| {
         let states = breakdown::table(&profile, &[By::State]);
         let waits =
             (!outputs.is_table()).then(|| text::waits(&outputs.top(profile.clone()), WAITS));
         format!(
-            "Time by state, summed over threads:\n{states}{}",
+            "Time by state, summed over {subject}:\n{states}{}",
             waits.unwrap_or_default()
         )
     });

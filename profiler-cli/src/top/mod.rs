@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use profiler_collector::api;
-use profiler_model::{Mode, Profile};
+use profiler_model::Profile;
 use profiler_user::{Profiler, Target};
 use tokio::process::Child;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
@@ -22,6 +22,7 @@ use self::screen::Screen;
 use self::table::Table;
 use self::terminal::{Input, Terminal};
 use crate::lens::Lens;
+use crate::modes::{self, Measured};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
 use crate::shutdown::Shutdown;
 use crate::sudo::{self, UserArgs};
@@ -47,9 +48,9 @@ pub struct Args {
     /// Samples a second, for each busy CPU
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 99, value_parser = sampling::frequency())]
     frequency: u32,
-    /// What to measure: cpu, or wall for all of each thread's time
+    /// What to measure
     #[arg(long, default_value = "cpu")]
-    mode: Mode,
+    mode: Measured,
     /// How often to show a new table
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = parse::duration)]
     interval: Duration,
@@ -85,7 +86,7 @@ pub async fn run(args: Args) -> Result<ExitCode> {
         _ => Target::Commands,
     });
     let mut options = args.sampling.options(target, args.frequency);
-    options.modes = vec![args.mode];
+    modes::apply(&[args.mode], &mut options);
     options.wall_budget = args
         .sampling
         .wall_budget

@@ -8,10 +8,20 @@ use anyhow::Result;
 use profiler_collector::{api, text, top_of};
 use profiler_model::{Measure, Mode, Profile, label};
 
+use crate::record::NO_TASKS;
+
 /// The heading names this many.
 const BUSIEST_PROCESSES: usize = 5;
 /// The screen has room for this many, and the last table for all.
 const NOTES_ON_SCREEN: usize = 2;
+
+/// Those that the heading and the tables use.
+const KEPT_LABELS: &[&str] = &[
+    label::PROCESS_NAME,
+    label::STATE,
+    label::WAIT_KIND,
+    label::WAIT_REASON,
+];
 
 pub struct Table {
     subject: String,
@@ -45,7 +55,7 @@ impl Table {
     pub fn extend_last(&mut self, profiles: Vec<Profile>) -> Result<()> {
         for mut profile in profiles {
             profile.hide_runtime_frames();
-            profile.keep_labels(&[label::PROCESS_NAME, label::STATE]);
+            profile.keep_labels(KEPT_LABELS);
             profile.aggregate();
             self.recent.push_back(profile);
         }
@@ -121,6 +131,7 @@ impl Table {
             (0, Some(measure)) if measure.mode == Mode::Cpu.to_string() => {
                 "Nothing ran. --mode wall shows where threads wait.\n".into()
             }
+            (0, Some(measure)) if measure.event == "tasks" => format!("note: {NO_TASKS}\n"),
             _ => text::top(answer, self.params.lines, limit),
         };
         format!("{heading}{notes}\n{rows}")
@@ -139,6 +150,7 @@ fn heading(subject: &str, profile: &Profile) -> String {
     let total = by_process.values().sum::<u64>() as f64;
     let rate = total / seconds.max(f64::EPSILON);
     let load = match (profile.measure.mode, profile.measure.amount_unit()) {
+        _ if profile.measure.event == "tasks" => format!("{:.1} tasks", rate / 1e9),
         (Mode::Wall, _) => format!("{:.1} threads", rate / 1e9),
         (_, Measure::NANOSECONDS) => format!("{:.2} cores", rate / 1e9),
         _ => format!("{rate:.0} {} a second", profile.measure.event),

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::runtimes::tasks::TaskStack;
+
 /// Names and values. An empty value is no label.
 pub(crate) type ExtraLabels = Arc<[(Arc<str>, Arc<str>)]>;
 
@@ -12,6 +14,8 @@ pub(crate) struct Extra {
     pub amount: Option<(&'static str, u64)>,
     /// They replace the thread's labels of the same names.
     pub labels: Option<ExtraLabels>,
+    /// Takes the place of the thread's user stack.
+    pub task: Option<TaskStack>,
 }
 
 impl Extra {

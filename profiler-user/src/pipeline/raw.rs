@@ -99,7 +99,11 @@ impl RawSample {
     /// Leaf first.
     pub fn user_frames(&self) -> Vec<Frame> {
         let runtime = self.scripts.as_ref().and_then(|it| it.innermost.as_deref());
-        (self.user.as_ref()).map_or_else(Vec::new, |user| user.frames(runtime))
+        let mut frames = (self.user.as_ref()).map_or_else(Vec::new, |user| user.frames(runtime));
+        if let Some(task) = &self.extra.task {
+            frames.truncate(task.kept);
+        }
+        frames
     }
 }
 

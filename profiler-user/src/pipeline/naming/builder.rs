@@ -2,15 +2,17 @@
 
 use profiler_model::{Ending, LabelsId, Measure, Mode, Profile, Sample, StackId, Window};
 use profiler_unwind::frame::Frame;
-use profiler_unwind::record;
 use profiler_unwind::stop::Stop;
+use profiler_unwind::{mix, record};
 use rustc_hash::FxHashMap;
 
 use super::caveats::Caveats;
+use super::functions;
 use super::generated::Late;
 use super::labels::Labels;
 use super::locations::Locations;
 use super::names::Names;
+use super::schedulers::Schedulers;
 use crate::host;
 use crate::pipeline::extra::{ExtraLabels, Remark};
 use crate::pipeline::options::Options;
@@ -40,14 +42,16 @@ pub(super) struct Builder {
     stacks: FxHashMap<Pair, (StackId, Option<Unread>)>,
     late: Late,
     caveats: Caveats,
+    schedulers: Schedulers,
     warned_of_compat: bool,
 }
 
 fn pair(raw: &RawSample) -> Pair {
     let scripts = raw.scripts.as_ref().map_or(0, |scripts| scripts.id);
     let generated = raw.generated.as_ref().map_or(0, |generated| generated.id);
+    let task = (raw.extra.task.as_ref()).map_or(0, |task| mix(task.outer.id, task.kept as u64));
     (
-        raw.user.as_ref().map_or(0, |user| user.id) ^ scripts ^ generated,
+        raw.user.as_ref().map_or(0, |user| user.id) ^ scripts ^ generated ^ task,
         raw.sample.kernel_stack,
     )
 }
@@ -82,6 +86,7 @@ impl Builder {
             stacks: FxHashMap::default(),
             late: Late::default(),
             caveats: Caveats::default(),
+            schedulers: Schedulers::default(),
             warned_of_compat: false,
         }
     }
@@ -95,6 +100,7 @@ impl Builder {
             .for_each(|note| self.profile.add_note(note));
         self.late.apply(&mut self.profile);
         std::mem::take(&mut self.caveats).apply(&mut self.profile);
+        std::mem::take(&mut self.schedulers).apply(&mut self.profile);
         self.labels.clear();
         self.extended = FxHashMap::default();
         self.forget_stacks();
@@ -125,11 +131,15 @@ impl Builder {
     pub fn add(&mut self, samples: &[RawSample], lost: &[(&str, u64)], names: &mut Names) -> u64 {
         let is_wall = self.profile.measure.mode == Mode::Wall;
         let own_event = (self.has_own_samples).then(|| self.blank.measure.event.clone());
+        // Tasks on threads come from the same samples as wall time.
         for (reason, count) in lost
             .iter()
-            .filter(|(reason, _)| own_event.is_none() && (is_wall || *reason != LOST_IN_SCAN))
+            .filter(|(reason, _)| is_wall || (own_event.is_none() && *reason != LOST_IN_SCAN))
         {
             self.profile.add_lost(reason, *count);
+        }
+        if is_wall {
+            (samples.iter()).for_each(|raw| self.schedulers.see_thread(raw, names));
         }
         let samples = samples.iter().filter(|raw| match raw.extra.amount {
             Some((event, _)) => own_event.as_deref() == Some(event),
@@ -143,6 +153,9 @@ impl Builder {
         for (pair, raw) in new {
             let user = raw.user_frames();
             let stack = self.add_stack(raw, &user, names);
+            if is_wall && own_event.is_none() {
+                self.schedulers.see_stack(raw, &user, names);
+            }
             self.stacks
                 .insert(pair, (stack, self.caveats.examine(raw, &user, names)));
         }
@@ -195,11 +208,16 @@ impl Builder {
     }
 
     fn add_stack(&mut self, raw: &RawSample, user: &[Frame], names: &Names) -> StackId {
-        let locations = self
-            .locations
-            .of(raw, user, names, &mut self.profile.tables);
+        let tables = &mut self.profile.tables;
+        let mut locations = self.locations.of(raw, user, names, tables);
+        let outer = raw.extra.task.as_ref().map(|task| &task.outer);
+        for frame in outer.iter().flat_map(|outer| &outer.frames) {
+            let location = functions::location(frame, tables);
+            locations.push(tables.add_location(location));
+        }
         let kernel_stop = raw.kernel.as_ref().map_or(Stop::Root, |kernel| kernel.stop);
         let stop = raw.user.as_ref().map_or(Stop::Root, |user| user.stop);
+        let stop = outer.and_then(|outer| outer.stop).unwrap_or(stop);
         if stop == Stop::Compat && !std::mem::replace(&mut self.warned_of_compat, true) {
             let pid = raw.sample.pid;
             tracing::warn!("process {pid} runs 32-bit code: such processes get kernel frames only");

@@ -10,6 +10,7 @@ mod locations;
 mod names;
 mod recent;
 mod relay;
+mod schedulers;
 
 use std::io;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use crate::host;
 use crate::pipeline::monitor::Tally;
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::Batch;
+use crate::pipeline::tasks;
 
 /// The most samples that wait for their names, at about 100 bytes each.
 const MAX_BACKLOG: u64 = 200_000;
@@ -93,7 +95,7 @@ fn own_events(options: &Options) -> Vec<Profile> {
     let mut blanks = Vec::new();
     if options.tasks {
         blanks.push(Profile::new(Measure {
-            event: "tasks".into(),
+            event: tasks::EVENT.into(),
             ..Measure::wall_clock(options.period())
         }));
     }

@@ -2,6 +2,7 @@
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
+mod asyncio;
 mod instance;
 mod lines;
 mod objects;
@@ -20,8 +21,10 @@ use profiler_unwind::runtime::python::layout::{Layout, calls};
 use profiler_unwind::runtime::python::{Python, mark};
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::asyncio::fuzz as fuzz_tasks;
 use self::instance::{Attached, Places};
 use self::versions::{Build, Exports, Version};
+use super::tasks::TaskReader;
 use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
 use crate::binary::tables::Mark;
 
@@ -185,6 +188,10 @@ impl Runtime for Interpreter {
 
     fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance> {
         Box::new(Attached::new(pid, self.build, self.places.clone()))
+    }
+
+    fn tasks(&self) -> Option<Box<dyn TaskReader>> {
+        Some(Box::new(asyncio::Reader::new(self.build, self.version)))
     }
 
     fn is_dispatch(&self, function: &str) -> bool {

@@ -64,16 +64,21 @@ impl<M: Memory> Objects<'_, M> {
         self.object.ob_size.into()
     }
 
-    fn class(&self, object: u64) -> Option<u64> {
+    /// By how much the members of every object lie further down than with the GIL.
+    pub fn longer_header(&self) -> u64 {
+        self.header().wrapping_sub(16)
+    }
+
+    pub fn class(&self, object: u64) -> Option<u64> {
         self.word(object, self.object.ob_type.into())
     }
 
     /// A member of a type, by its offset with the GIL.
-    fn of_class(&self, class: u64, offset: u64) -> Option<u64> {
-        self.word(class, self.header().wrapping_sub(16).wrapping_add(offset))
+    pub fn of_class(&self, class: u64, offset: u64) -> Option<u64> {
+        self.word(class, self.longer_header().wrapping_add(offset))
     }
 
-    fn flags(&self, class: u64) -> Option<u64> {
+    pub fn flags(&self, class: u64) -> Option<u64> {
         self.of_class(class, 168)
     }
 
@@ -83,6 +88,11 @@ impl<M: Memory> Objects<'_, M> {
 
     /// The start of a `str`.
     pub fn string(&self, object: u64) -> Option<Arc<str>> {
+        self.long_string(object, MAX_CHARACTERS)
+    }
+
+    /// Up to `limit` characters of one.
+    pub fn long_string(&self, object: u64, limit: u64) -> Option<Arc<str>> {
         const COMPACT: u64 = 8;
         const ASCII: u64 = 16;
         self.expect(object, UNICODE_SUBCLASS)?;
@@ -93,7 +103,7 @@ impl<M: Memory> Objects<'_, M> {
             (_, 0) => self.object.compact_data,
             _ => self.object.ascii_data,
         };
-        let length = self.word(object, self.header())?.min(MAX_CHARACTERS);
+        let length = self.word(object, self.header())?.min(limit);
         let mut bytes = vec![0; (length * (state & 7)) as usize];
         let is_read = self
             .memory
@@ -160,7 +170,7 @@ impl<M: Memory> Objects<'_, M> {
         )
     }
 
-    fn words(&self, address: u64, count: usize) -> Option<Vec<u64>> {
+    pub fn words(&self, address: u64, count: usize) -> Option<Vec<u64>> {
         let mut words = vec![0; count];
         (count == 0
             || self
@@ -169,7 +179,7 @@ impl<M: Memory> Objects<'_, M> {
         .then_some(words)
     }
 
-    fn find(&self, entries: &[Entry], name: &str) -> Option<u64> {
+    pub fn find(&self, entries: &[Entry], name: &str) -> Option<u64> {
         let entry = entries
             .iter()
             .find(|entry| entry.value != 0 && self.is(entry.key, name));

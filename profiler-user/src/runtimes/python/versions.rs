@@ -23,6 +23,11 @@ impl Version {
         Self(number.to_be_bytes())
     }
 
+    /// 11 for 3.11.
+    pub fn minor(self) -> u8 {
+        self.0[1]
+    }
+
     /// Reads the likes of `3.9.2`, `3.10.0rc1` and `3.9.18+`.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim_end_matches('+');
@@ -135,6 +140,17 @@ impl Exports {
 }
 
 impl Build {
+    /// One that needs no binary, for fuzzing.
+    pub fn example() -> (Self, Version) {
+        let build = Self {
+            layout: V3_12,
+            lines: Format::Locations,
+            heap: heap(944, 880, Attributes::TaggedPointer),
+            free_threaded: false,
+        };
+        (build, Version([3, 12, 0, FINAL]))
+    }
+
     pub fn of(exports: &Exports, version: Version) -> Result<Self, String> {
         let Some((_, row)) = ROWS.iter().find(|(known, _)| version.0.starts_with(known)) else {
             let ([a, b], [c, d]) = (ROWS[0].0, ROWS[ROWS.len() - 1].0);
