@@ -143,12 +143,9 @@ fn a_crowd_is_sampled_within_the_budget() {
     assert_near(many / (many + few), 0.75, 0.15);
 }
 
-#[test]
-fn goroutines_that_move_are_dropped_and_counted() {
-    needs_root!();
-    let process = start(&parked(), "restless");
-    let tasks = Tasks::of(&process, &[]);
-    drop(process);
+/// Returns whether any goroutine moved.
+fn check_restless(process: &Process) -> bool {
+    let tasks = Tasks::of(process, &[]);
     let parked = tasks
         .all
         .stacks
@@ -162,10 +159,14 @@ fn goroutines_that_move_are_dropped_and_counted() {
         let helps_collector = count("runtime.gcAssist") > 0;
         stack.stop.is_some() || !(is_possible || helps_collector)
     });
-    let summary = &tasks.all.output.stderr;
-    assert_eq!(
-        tasks.all.stat("lost") > 0.0,
-        summary.contains("task moved while it was read"),
-        "{summary}"
-    );
+    tasks.all.stats["lost_reasons"]["task moved while it was read"].as_u64() > Some(0)
+}
+
+#[test]
+fn goroutines_that_move_are_dropped_and_counted() {
+    needs_root!();
+    let process = start(&parked(), "restless");
+    // While the reader shares a CPU with the program, that stands still.
+    let is_parallel = std::thread::available_parallelism().unwrap().get() > 1;
+    assert!((0..20).any(|_| check_restless(&process) || !is_parallel));
 }

@@ -131,7 +131,7 @@ impl Table {
             (0, Some(measure)) if measure.mode == Mode::Cpu.to_string() => {
                 "Nothing ran. --mode wall shows where threads wait.\n".into()
             }
-            (0, Some(measure)) if measure.event == "tasks" => format!("note: {NO_TASKS}\n"),
+            (0, Some(measure)) if measure.event == Measure::TASKS => format!("note: {NO_TASKS}\n"),
             _ => text::top(answer, self.params.lines, limit),
         };
         format!("{heading}{notes}\n{rows}")
@@ -150,7 +150,7 @@ fn heading(subject: &str, profile: &Profile) -> String {
     let total = by_process.values().sum::<u64>() as f64;
     let rate = total / seconds.max(f64::EPSILON);
     let load = match (profile.measure.mode, profile.measure.amount_unit()) {
-        _ if profile.measure.event == "tasks" => format!("{:.1} tasks", rate / 1e9),
+        _ if profile.measure.is_of_tasks() => format!("{:.1} tasks", rate / 1e9),
         (Mode::Wall, _) => format!("{:.1} threads", rate / 1e9),
         (_, Measure::NANOSECONDS) => format!("{:.2} cores", rate / 1e9),
         _ => format!("{rate:.0} {} a second", profile.measure.event),

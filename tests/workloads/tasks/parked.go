@@ -44,11 +44,12 @@ func inKernel() {
 
 //go:noinline
 func descend(depth int, bottom func()) {
-	var room [20]int
+	var room [100]int
 	if depth == 0 {
 		bottom()
 	} else {
-		descend(depth-1+room[depth%20], bottom)
+		room[depth] = 1
+		descend(depth-room[depth%50], bottom)
 	}
 }
 
@@ -69,7 +70,7 @@ func park() {
 	go choose(make(chan int))
 	go func() { group.Wait() }()
 	go func() { time.Sleep(time.Hour) }()
-	go descend(50, receive)
+	go descend(20, receive)
 	listener, _ := net.Listen("tcp", "127.0.0.1:0")
 	go func() { listener.Accept() }()
 	go inKernel()

@@ -27,7 +27,6 @@ use crate::host;
 use crate::pipeline::monitor::Tally;
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::Batch;
-use crate::pipeline::tasks;
 
 /// The most samples that wait for their names, at about 100 bytes each.
 const MAX_BACKLOG: u64 = 200_000;
@@ -94,10 +93,7 @@ pub(crate) struct Last {
 fn own_events(options: &Options) -> Vec<Profile> {
     let mut blanks = Vec::new();
     if options.tasks {
-        blanks.push(Profile::new(Measure {
-            event: tasks::EVENT.into(),
-            ..Measure::wall_clock(options.period())
-        }));
+        blanks.push(Profile::new(Measure::tasks(options.period())));
     }
     blanks
 }

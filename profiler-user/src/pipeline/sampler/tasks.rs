@@ -7,9 +7,9 @@
 use std::io;
 use std::sync::Arc;
 
-use profiler_model::label;
+use profiler_model::{Measure, label};
 use profiler_unwind::frame::{self, BinaryId, Frame, ScriptWords};
-use profiler_unwind::record::state;
+use profiler_unwind::record::{Sample, state};
 use rustc_hash::FxHashMap;
 
 use super::known::Known;
@@ -20,7 +20,7 @@ use crate::pipeline::extra::{Extra, Remark};
 use crate::pipeline::monitor::Tally;
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::{Batch, RawSample};
-use crate::pipeline::tasks::{EVENT, Findings, Parking, Target};
+use crate::pipeline::tasks::{Findings, Parking, Target};
 use crate::pipeline::wall::state_name;
 use crate::runtimes::tasks::{OnThread, Starts, TaskStack};
 
@@ -186,7 +186,7 @@ impl Tasks {
                 stop: raw.user.as_ref()?.stop,
                 names: raw.scripts.as_ref().map(|scripts| &scripts.names),
             })?);
-            raw.extra.amount = Some((EVENT, raw.wall_time));
+            raw.extra.amount = Some((Measure::TASKS, raw.wall_time));
             Some(raw)
         });
         batch.samples.extend(in_tasks);
@@ -200,19 +200,12 @@ impl Watched {
         self.starts = findings.starts.or(self.starts.take());
         let moved = (findings.moved > 0).then_some(Remark::Lost(MOVED, findings.moved));
         let remarks = moved.into_iter().chain(findings.trouble.map(Remark::Note));
-        batch.remarks.extend(remarks.map(|remark| (EVENT, remark)));
+        batch
+            .remarks
+            .extend(remarks.map(|remark| (Measure::TASKS, remark)));
         for ((_, wait), sum) in findings.parked {
-            let mut raw = RawSample {
-                user: None,
-                scripts: None,
-                kernel: None,
-                count: sum.count,
-                extra: Extra::default(),
-                ..self.last.clone()
-            };
-            (raw.sample.tid, raw.sample.time) = (0, sum.time);
-            (raw.sample.user_stack, raw.sample.kernel_stack) = (0, 0);
-            raw.extra.amount = Some((EVENT, sum.nanos as u64));
+            let mut raw = of_process(&self.last, sum.time, sum.count);
+            raw.extra.amount = Some((Measure::TASKS, sum.nanos as u64));
             raw.extra.task = Some(TaskStack {
                 kept: 0,
                 outer: sum.chain,
@@ -227,5 +220,32 @@ impl Watched {
             }
             batch.samples.push(raw);
         }
+    }
+}
+
+/// A sample with all that another has of its process, and nothing of its thread.
+fn of_process(other: &RawSample, time: u64, count: u64) -> RawSample {
+    RawSample {
+        sample: Sample {
+            time,
+            tid: 0,
+            user_stack: 0,
+            kernel_stack: 0,
+            ..other.sample
+        },
+        executable: other.executable.clone(),
+        service: other.service.clone(),
+        thread_name: None,
+        workload: other.workload.clone(),
+        declared: other.declared.clone(),
+        build: other.build.clone(),
+        user: None,
+        scripts: None,
+        generated: None,
+        kernel: None,
+        count,
+        weight: 0,
+        wall_time: 0,
+        extra: Extra::default(),
     }
 }

@@ -21,9 +21,6 @@ use crate::pipeline::monitor::Tally;
 use crate::pipeline::options::Options;
 use crate::runtimes::tasks::{Census, Chain, Starts, Wait};
 
-/// The event of the profile.
-pub(crate) const EVENT: &str = "tasks";
-
 /// How many tasks of a process one reading takes. Where the budget would keep readings further
 /// apart than the longer gap they take fewer, since many moments tell more than many tasks.
 const LIMITS: (usize, usize) = (8, 256);
