@@ -138,6 +138,8 @@ struct Worker {
 impl Worker {
     fn run(self, orders: &Receiver<Order>) -> Option<()> {
         let (mut readers, mut limit, mut cost) = (Readers::default(), FIRST_LIMIT, 0.0);
+        // What is done once for a process is outside the budget, as the loading of its binaries is.
+        // To pay for it would leave all the others unread for a long while.
         let (mut spent, mut woken) = (host::time::thread_cpu(), Instant::now());
         loop {
             let mean = f64::max(self.period, cost / self.budget)
@@ -150,14 +152,13 @@ impl Worker {
                     false => due.saturating_duration_since(Instant::now()),
                 };
                 match orders.recv_timeout(patience) {
-                    // A binary is examined once, as the loader does, and outside the budget.
                     Ok(Order::Watch(target)) => spent += readers.watch(target),
                     Ok(Order::Forget(pid)) => readers.forget(pid),
                     Err(RecvTimeoutError::Timeout) => break,
                     Err(RecvTimeoutError::Disconnected) => return None,
                 }
             }
-            readers.read(limit, gap, |image, census, time, elapsed| {
+            spent += readers.read(limit, gap, |image, census, time, elapsed| {
                 let mut findings = self.findings.lock();
                 (findings.entry(image).or_default()).add(census, time, elapsed);
             });

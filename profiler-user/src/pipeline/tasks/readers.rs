@@ -100,7 +100,15 @@ impl Readers {
 
     /// `gap` is the pause that was meant to lie before this. `report` gets each process's image,
     /// what was found, the time, and the time that it stands for.
-    pub fn read(&mut self, limit: usize, gap: Duration, report: impl Fn(u64, Census, u64, u64)) {
+    ///
+    /// Returns the CPU time of the processes that were read for the first time.
+    pub fn read(
+        &mut self,
+        limit: usize,
+        gap: Duration,
+        report: impl Fn(u64, Census, u64, u64),
+    ) -> u64 {
+        let mut setting_up = 0;
         // What the tasks did during a long stall of this thread is not known.
         let longest = 2 * gap.as_nanos() as u64 + 2 * SECOND;
         self.processes.retain(|&pid, watched| {
@@ -115,10 +123,12 @@ impl Readers {
                 open: &open,
             };
             let (now, mut census) = (time::monotonic(), Census::default());
+            let start = (watched.read_at == watched.target.since).then(time::thread_cpu);
             match &mut watched.reader {
                 Ok(reader) => reader.read(&subject, &mut census),
                 Err(why) => census.trouble = Some(why.clone()),
             }
+            setting_up += start.map_or(0, |start| time::thread_cpu() - start);
             let elapsed = now.saturating_sub(std::mem::replace(&mut watched.read_at, now));
             let is_doubted = census.parked.is_empty() && now - watched.alive_at > SECOND;
             report(watched.target.image, census, now, elapsed.min(longest));
@@ -127,5 +137,6 @@ impl Readers {
             }
             !is_doubted || procfs::is_running(pid)
         });
+        setting_up
     }
 }
