@@ -45,10 +45,15 @@ fn check(process: &Process) -> Tasks {
 #[test]
 fn each_task_has_its_coroutines_and_its_awaiters() {
     needs_root!();
-    let mut all = vec![Python::Debian, Python::Program("3.13")];
+    // The oldest and the newest are in the two tests below.
+    let mut all = vec![Python::Program("3.13")];
     if full_matrix() {
         all.extend(["3.11", "3.12", "3.13t", "3.14t"].map(Python::Program));
-        all.extend([Python::DebianLibrary, Python::Library("3.14")]);
+        all.extend([
+            Python::Debian,
+            Python::DebianLibrary,
+            Python::Library("3.14"),
+        ]);
     }
     for python in all {
         check(&start(python.interpreter(), &["parked"]));

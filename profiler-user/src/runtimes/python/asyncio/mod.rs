@@ -1,7 +1,8 @@
 //! asyncio's tasks, each as its chain of awaiting coroutines below that of the task that awaits it.
 //!
 //! The process runs on meanwhile. So a task is traced twice, with its frames named in between, and
-//! is dropped unless both traces are the same.
+//! is dropped unless both traces are the same. Nothing counts a task's steps, and one that goes
+//! round a quick loop could tear both alike. So where tasks are seen to move there is a third.
 
 mod awaiters;
 mod heap;
@@ -49,6 +50,8 @@ pub(super) struct Reader {
     places: Places,
     listed: Listed,
     roots: Roots,
+    /// Some task moved during the last reading.
+    is_restless: bool,
 }
 
 impl TaskReader for Reader {
@@ -69,6 +72,7 @@ impl Reader {
             places: Places::default(),
             listed: Listed::default(),
             roots: Roots::default(),
+            is_restless: false,
         }
     }
 
@@ -122,8 +126,13 @@ impl Reader {
             let places = links.map(|link| self.places.name(link, &heap, &self.build));
             let places = places.collect::<Option<Vec<_>>>();
             let is_counted = weight > 0.0 && trace.state != State::Running;
-            let Some(places) = places.filter(|_| tracer.trace(task).as_ref() == Some(&trace))
-            else {
+            let repeats = if self.is_restless || census.moved > 0 {
+                2
+            } else {
+                1
+            };
+            let is_still = (0..repeats).all(|_| tracer.trace(task).as_ref() == Some(&trace));
+            let Some(places) = places.filter(|_| is_still) else {
                 census.moved += u64::from(is_counted);
                 continue;
             };
@@ -145,6 +154,7 @@ impl Reader {
                 });
             }
         }
+        self.is_restless = census.moved > 0;
         if has_news {
             census.starts = Some(Arc::new(self.roots.clone()));
         }

@@ -123,6 +123,8 @@ impl<M: Memory> Tracer<'_, M> {
                         EXECUTING if links.is_empty() => State::Running,
                         EXECUTING.. => return None,
                         _ if !has_started && links.is_empty() => State::New,
+                        // What was awaited has ended, and a new coroutine has its address.
+                        _ if !has_started => return None,
                         _ => State::Ready,
                     };
                     let position = word(self.frame.position.into())?;
