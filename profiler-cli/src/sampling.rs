@@ -47,7 +47,7 @@ pub struct SamplingArgs {
     /// With --all, also sample the interrupts that idle CPUs handle, such as a network's
     #[arg(long)]
     interrupts: bool,
-    /// The share of one CPU, in percent, that wall mode may spend on looking at threads
+    /// The share of one CPU, in percent, that wall and tasks mode may spend on threads and tasks
     /// [default: 25 for record and top, 0.3 for the agent]
     #[arg(long, value_name = "PERCENT", value_parser = parse::percent)]
     pub wall_budget: Option<f64>,

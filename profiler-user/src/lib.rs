@@ -37,6 +37,8 @@ pub use profiler::{Profiler, Progress, Summary};
 #[doc(hidden)]
 pub use runtimes::fuzz_hotspot;
 #[doc(hidden)]
+pub use runtimes::fuzz_tasks;
+#[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;
 
 #[doc(hidden)]

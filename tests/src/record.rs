@@ -131,7 +131,7 @@ impl Recorder {
         let counts_samples = !self
             .command
             .get_args()
-            .any(|word| word == "wall" || word == "--event");
+            .any(|word| word == "wall" || word == "tasks" || word == "--event");
         let mut process = Process::start(self.command);
         process.wait_for_line("sampling ");
         Live {

@@ -100,6 +100,7 @@ pub const RIVALS: &[Package] = &[
 pub const BROWSER: &[Package] = &[("chromium", "chromium")];
 
 const PYPI: &[&str] = &[
+    "asyncpg==0.*",
     "chdb-core==26.*",
     "django==5.2.*",
     "duckdb==1.*",
@@ -124,6 +125,7 @@ const PYPI: &[&str] = &[
     "types-jsonschema",
     "types-protobuf",
     "uvicorn==0.*",
+    "uvloop==0.*",
     "wasmtime==51.*",
 ];
 

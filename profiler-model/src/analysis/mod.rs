@@ -6,6 +6,7 @@ mod functions;
 mod identity;
 mod idle;
 mod ownership;
+mod task_frames;
 mod tasks;
 mod view;
 mod waits;

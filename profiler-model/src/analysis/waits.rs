@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::functions::{Index, Rank, UNNAMED, Unnamed};
 use super::idle::is_idle;
-use super::{Identity, Ownership, Row};
+use super::{Identity, Ownership, Row, task_frames};
 use crate::{Profile, label};
 
 /// The time that threads spent at one line, in one state and one call.
@@ -55,11 +55,24 @@ impl<'a> Waits<'a> {
             let frames = Vec::from_iter(path.iter().map(frame));
             let is_idle =
                 matches!(*state, "sleeping" | "") && is_idle(&frames, scripted.contains(process));
+            let is_task = profile.measure.is_of_tasks();
+            let is_idle =
+                is_idle || is_task && *state == "sleeping" && task_frames::is_idle_worker(&frames);
             // A launcher's `main` is on every stack of an idle loop, and says nothing of it.
-            let most = if is_idle { Rank::Script } else { Rank::Mine };
+            let most = if is_idle && !is_task {
+                Rank::Script
+            } else {
+                Rank::Mine
+            };
             let worth = |&height: &usize| {
                 let (function, rank) = frames[height];
-                (function.name != UNNAMED, rank.min(most), Reverse(height))
+                let says_more = !(is_task && task_frames::is_plumbing(function));
+                (
+                    function.name != UNNAMED,
+                    rank.min(most),
+                    says_more,
+                    Reverse(height),
+                )
             };
             let height = (0..path.len()).max_by_key(worth).unwrap_or(0);
             let mut below = frames[..height].iter();

@@ -116,8 +116,14 @@ impl Options {
         }
     }
 
+    /// Whether threads are scanned. A task that has a thread is sampled with it.
     pub(crate) fn has_wall(&self) -> bool {
-        self.modes.contains(&Mode::Wall)
+        self.modes.contains(&Mode::Wall) || self.tasks
+    }
+
+    /// Scans of threads and readings of parked tasks get equal parts of [`Self::wall_budget`].
+    pub(crate) fn scan_budget(&self) -> f64 {
+        self.wall_budget / if self.tasks { 2.0 } else { 1.0 }
     }
 
     /// The mean time between two samples of a running thread, in nanoseconds.

@@ -7,6 +7,7 @@ mod cache;
 mod candidate;
 mod caveat;
 mod generator;
+pub(crate) mod goroutines;
 mod hotspot;
 mod instance;
 mod jitdump;
@@ -19,6 +20,7 @@ mod python;
 mod runtime;
 pub(crate) mod source_maps;
 mod sources;
+pub(crate) mod tasks;
 #[cfg(test)]
 mod tests;
 mod thread_local;
@@ -102,6 +104,12 @@ pub(crate) fn attach_to_generated(generator: &Generator) -> Vec<Box<dyn Instance
         Listed::InGeneratedCode(attach) => Some(attach(generator)),
     };
     RUNTIMES.iter().filter_map(attach).collect()
+}
+
+/// Runs every reader of parked tasks over the same bytes.
+pub fn fuzz_tasks(bytes: &[u8]) {
+    goroutines::fuzz(bytes);
+    python::fuzz_tasks(bytes);
 }
 
 /// Runs every reader of generated code's names over the same bytes.

@@ -8,6 +8,7 @@ use profiler_unwind::runtime::RuntimeInfo;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::tasks::TaskReader;
 use super::{Candidate, Instance, Unread};
 use crate::binary::tables::Mark;
 
@@ -27,6 +28,11 @@ pub(crate) trait Runtime: Send + Sync {
     /// Called when a process is first sampled in it, on the sampling thread. The process may have
     /// ended by then. Neither this nor the instance may block.
     fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance>;
+
+    /// A reader for one process, if this runtime has tasks that can be read. This must be quick.
+    fn tasks(&self) -> Option<Box<dyn TaskReader>> {
+        None
+    }
 
     /// Whether a native function of this binary only passes calls on. Such frames, and those with
     /// no name, are hidden by default when they lead to an interpreted frame.

@@ -27,4 +27,4 @@ def items():
     return [{"id": n, "name": f"item {n}"} for n in range(50)]
 
 
-uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), log_level="warning")
+uvicorn.run(app, host="127.0.0.1", port=int(sys.argv[1]), loop="asyncio", log_level="warning")

@@ -11,6 +11,7 @@ mod frames;
 mod internals;
 mod module;
 mod release;
+mod sites;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -26,6 +27,7 @@ pub(crate) use build::BuildInfo;
 pub(crate) use internals::{Goroutines, HeapProfile, Internals, ThreadLocal};
 pub(crate) use release::{Doubt, doubt};
 pub(crate) use table::GoTable;
+pub(crate) use types::Struct;
 
 /// Reads any bytes as the section `.go.buildinfo`.
 #[doc(hidden)]

@@ -39,6 +39,7 @@ pub(crate) struct BinaryFile {
     pub runtime: Option<Arc<dyn Runtime>>,
     pub caveat: Option<Arc<Caveat>>,
     pub build: Option<Arc<BuildInfo>>,
+    pub is_go: bool,
 }
 
 pub(crate) struct Held {
@@ -66,6 +67,7 @@ impl BinaryFile {
             runtime: None,
             caveat: None,
             build: None,
+            is_go: false,
         }
     }
 
@@ -78,6 +80,7 @@ impl BinaryFile {
         } = opened;
         let elf = Elf::parse(&file);
         let build = elf.as_ref().and_then(|elf| BuildInfo::read(&file, elf));
+        let is_go = (elf.as_ref()).is_some_and(|elf| elf.section(".go.buildinfo").is_some());
         let build_id = elf.and_then(|elf| elf.build_id);
         let identity = stamp(&file)
             .and_then(|stamp| Ok((stamp, content(&file, stamp.0, build_id.as_deref(), key)?)));
@@ -98,6 +101,7 @@ impl BinaryFile {
             runtime: None,
             caveat: None,
             build: build.map(Arc::new),
+            is_go,
         }
     }
 

@@ -18,6 +18,7 @@ mod limiter;
 mod scripts;
 mod stacks;
 mod stages;
+mod tasks;
 mod thread_names;
 mod unwalked;
 #[cfg(all(test, target_arch = "x86_64"))]
@@ -41,6 +42,7 @@ use self::join::Joiner;
 use self::known::Known;
 use self::stacks::Stacks;
 use self::stages::Stages;
+use self::tasks::Tasks;
 use self::unwalked::Unwalked;
 use crate::host;
 use crate::host::cpus::CpuChoice;
@@ -162,7 +164,10 @@ impl Sampler {
             known.binaries.preload_own_libraries();
         }
         let unwalked = Unwalked::new(Registered::new(loaded.granules, options.cpus.clone()));
-        let stages = Stages::new(known, joiner, options.has_wall().then(wall), unwalked);
+        let mut stages = Stages::new(known, joiner, options.has_wall().then(wall), unwalked);
+        if options.tasks {
+            stages.tasks = Some(Tasks::start(options, outbox.tally.clone(), waker.clone())?);
+        }
         let mut sampler = Self {
             programs: loaded.programs,
             cpus,
@@ -193,7 +198,7 @@ impl Sampler {
             sampler.scanner = Some(Scanner::start(
                 iterator,
                 options.frequency,
-                options.wall_budget,
+                options.scan_budget(),
                 sampler.outbox.tally.clone(),
             )?);
         }
@@ -232,9 +237,10 @@ impl Sampler {
         }
         self.outbox
             .send(self.stages.give_up(host::time::monotonic()));
+        let taken = self.programs.counters(counters::CLOCKS)?.taken
+            + self.programs.counters(counters::WALL)?.taken;
         Ok(Totals {
-            taken: self.programs.counters(counters::CLOCKS)?.taken
-                + self.programs.counters(counters::WALL)?.taken,
+            taken: taken.saturating_add_signed(self.stages.tasks.map_or(0, |it| it.taken)),
             with_user_stack: self.stages.with_user_stack,
             finished_in_agent: self.stages.finisher.count,
             bpf_time: self.programs.run_time(),

@@ -7,6 +7,7 @@
 //! | Read scripts | The names of its interpreted frames, while they can be read | [`scripts`] |
 //! | Finish | The frames that the kernel could not walk. It may wait here for a binary | [`finish`](super::finish) |
 //! | Label | The names that a runtime has for its service and thread; the service's version | [`label`](super::label) |
+//! | Tasks | A copy for the profile of tasks, if it is in one. The parked tasks join here | [`tasks`](super::tasks) |
 
 use profiler_unwind::record::{Sample, state};
 
@@ -16,6 +17,7 @@ use super::join::{Joiner, Refusal};
 use super::known::Known;
 use super::label::Labeller;
 use super::scripts;
+use super::tasks::Tasks;
 use super::unwalked::Unwalked;
 use crate::pipeline::binaries::Change;
 use crate::pipeline::governor::Weights;
@@ -32,6 +34,7 @@ pub(super) struct Stages {
     unwalked: Unwalked,
     pub finisher: Finisher,
     pub labeller: Labeller,
+    pub tasks: Option<Tasks>,
     /// Binaries dropped in the last round. The kernel may have sampled them until then.
     removed: Vec<Change>,
     pub with_user_stack: u64,
@@ -47,6 +50,7 @@ impl Stages {
             unwalked,
             finisher: Finisher::default(),
             labeller: Labeller::new(),
+            tasks: None,
             removed: Vec::new(),
             with_user_stack: 0,
         }
@@ -80,6 +84,9 @@ impl Stages {
         }
         self.label(now, &mut batch);
         self.tend(now, &mut batch);
+        if let Some(tasks) = &mut self.tasks {
+            tasks.run(&mut batch, now, flush, &mut self.known);
+        }
         batch
     }
 
@@ -88,6 +95,9 @@ impl Stages {
         let mut batch = Batch::default();
         self.finisher.give_up(&mut batch);
         self.label(now, &mut batch);
+        if let Some(tasks) = &mut self.tasks {
+            tasks.run(&mut batch, now, true, &mut self.known);
+        }
         batch
     }
 
