@@ -9,6 +9,7 @@ mod identity;
 mod idle;
 mod outline;
 mod ownership;
+mod task_frames;
 mod tasks;
 mod view;
 mod waits;

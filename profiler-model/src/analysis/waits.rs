@@ -7,7 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::functions::{Index, Rank, UNNAMED, Unnamed};
 use super::identity::file_name;
 use super::idle::is_idle;
-use super::{Identity, Ownership, Row};
+use super::{Identity, Ownership, Row, task_frames};
 use crate::{Profile, StackId, Tables, label};
 
 const MAX_HOLDERS: usize = 3;
@@ -97,8 +97,15 @@ impl<'a> Waits<'a> {
             let is_idle = matches!(*state, "sleeping" | "")
                 && cause[0] != "gil"
                 && is_idle(&frames, scripted.contains(process));
+            let is_task = profile.measure.is_of_tasks();
+            let is_idle =
+                is_idle || is_task && *state == "sleeping" && task_frames::is_idle_worker(&frames);
             // A launcher's `main` is on every stack of an idle loop, and says nothing of it.
-            let most = if is_idle { Rank::Script } else { Rank::Mine };
+            let most = if is_idle && !is_task {
+                Rank::Script
+            } else {
+                Rank::Mine
+            };
             // Where no code is the user's own, `PQgetResult` says more of a wait than `poll` does.
             let is_plumbing = match is_idle || state.starts_with("runn") {
                 true => Vec::new(),
@@ -106,7 +113,8 @@ impl<'a> Waits<'a> {
             };
             let worth = |&height: &usize| {
                 let (function, rank) = frames[height];
-                let says_more = is_plumbing.get(height) != Some(&true);
+                let says_more = is_plumbing.get(height) != Some(&true)
+                    && !(is_task && task_frames::is_plumbing(function));
                 (
                     function.name != UNNAMED,
                     rank.min(most),
