@@ -11,7 +11,7 @@ use crate::maps::{self, config};
 use crate::memory::{OffCpuTask, Subject};
 use crate::scratch::Scratch;
 use crate::task::Task;
-use crate::{records, rules, sample};
+use crate::{records, rules, sample, wait};
 
 const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 const TASK_WAKING: u32 = 0x200;
@@ -19,6 +19,8 @@ const TASK_NOLOAD: u32 = 0x400;
 /// A thread that never runs is still walked every 2^36 ns, about a minute, in case its name or
 /// what is known of its code has changed.
 const REFRESH_BITS: u32 = 36;
+/// Added to the stamp of a thread that waits for a lock, whose owner is read at every scan.
+const AWAITS_LOCK: u64 = 1;
 
 /// `scan` is the same for all threads of one pass.
 ///
@@ -47,22 +49,39 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
     let stamp = mix(
         mix(snapshot.born, scratch.switches),
         period << 32 | u64::from(snapshot.state),
-    );
-    snapshot.unchanged = u32::from(stamp == last_seen);
+    ) & !AWAITS_LOCK;
+    snapshot.unchanged = u32::from(stamp == last_seen & !AWAITS_LOCK);
     let sent = records::send(bytemuck::bytes_of(snapshot), false);
     if snapshot.state == state::RUNNING {
         return Some(());
     }
     // SAFETY: the key is this program's.
     let counters = unsafe { maps::counters(counters::WALL) }?;
-    if sent.is_none() || stamp == last_seen {
+    if sent.is_none() {
         counters.taken += 1;
-        counters.buffer_full += u64::from(sent.is_none());
-        known.set(sent.map_or(0, |()| stamp));
+        counters.buffer_full += 1;
+        return Some(());
+    }
+    scratch.stamp = stamp;
+    if scratch.undecided == 0 {
+        let (image, snapshot) = (task.image(ids.pid)?, &scratch.snapshot);
+        let may_differ = snapshot.unchanged == 0 || last_seen & AWAITS_LOCK != 0;
+        // SAFETY: no other scan runs.
+        if may_differ
+            && snapshot.state != state::RUNNABLE
+            && unsafe { wait::report(subject, snapshot, image) }
+        {
+            scratch.stamp |= AWAITS_LOCK;
+        }
+        wait::holders::report_off_cpu(subject, scratch, image);
+    }
+    if scratch.snapshot.unchanged != 0 {
+        counters.taken += 1;
+        known.set(scratch.stamp);
         return Some(());
     }
 
-    let sample = &mut scratch.sample;
+    let (sample, snapshot) = (&mut scratch.sample, &scratch.snapshot);
     (sample.time, sample.cpu, sample.slot) = (snapshot.time, cpu, slot);
     (sample.state, sample.period) = (snapshot.state, 0);
     // SAFETY: `words` has room for `bytes`.
@@ -72,7 +91,7 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
     sample::take(scratch, subject, ids, counters)?;
     let stop = scratch.user.header.stop;
     if stop != Stop::Handover as u32 && stop != Stop::Woke as u32 && scratch.undecided == 0 {
-        known.set(stamp);
+        known.set(scratch.stamp);
     }
     Some(())
 }

@@ -75,6 +75,39 @@ fields! {
     InodeSize: "inode.i_size";
     InodeChangedSeconds: "inode.i_ctime_sec", "inode.__i_ctime.tv_sec", "inode.i_ctime.tv_sec";
     InodeChangedNanos: "inode.i_ctime_nsec", "inode.__i_ctime.tv_nsec", "inode.i_ctime.tv_nsec";
+    // What a thread waits for. Without one of these, a wait is only told less exactly.
+    TaskFiles: "task_struct.files", "";
+    TaskFolders: "task_struct.fs", "";
+    FilesTable: "files_struct.fdt", "";
+    TableSize: "fdtable.max_fds", "";
+    TableFiles: "fdtable.fd", "";
+    FilePrivate: "file.private_data", "";
+    FileEntry: "file.f_path.dentry", "";
+    FileMount: "file.f_path.mnt", "";
+    InodeMode: "inode.i_mode", "";
+    SuperMagic: "super_block.s_magic", "";
+    EntryName: "dentry.d_name.name", "";
+    EntryParent: "dentry.d_parent", "";
+    RootEntry: "fs_struct.root.dentry", "";
+    RootMount: "fs_struct.root.mnt", "";
+    MountRoot: "vfsmount.mnt_root", "";
+    MountInner: "mount.mnt", "";
+    MountParent: "mount.mnt_parent", "";
+    MountPoint: "mount.mnt_mountpoint", "";
+    SocketSock: "socket.sk", "";
+    SockFamily: "sock_common.skc_family", "";
+    SockState: "sock_common.skc_state", "";
+    SockPeer: "sock_common.skc_daddr", "";
+    SockPeer6: "sock_common.skc_v6_daddr", "";
+    SockPeerPort: "sock_common.skc_dport", "";
+    SockOwn: "sock_common.skc_rcv_saddr", "";
+    SockOwn6: "sock_common.skc_v6_rcv_saddr", "";
+    SockOwnPort: "sock_common.skc_num", "";
+    SockBacklog: "sock.sk_max_ack_backlog", "";
+    UnixPeer: "unix_sock.peer", "";
+    UnixAddress: "unix_sock.addr", "";
+    UnixLength: "unix_address.len", "";
+    UnixName: "unix_address.name", "";
 }
 
 pub mod select {
@@ -138,6 +171,10 @@ pub struct Config {
     pub is_clock: u32,
     /// Not zero if interrupt work on an idle CPU is sampled.
     pub interrupts: u32,
+    /// Not zero in wall mode.
+    pub has_wall: u32,
+    /// Not zero if the paths and addresses that threads wait on are copied.
+    pub wait_targets: u32,
     /// A page has two to this power of bytes.
     pub page_shift: u64,
     /// By [`Field`]. Without spare room, LLVM keeps checks of the index that can never fail.

@@ -34,6 +34,9 @@ pub struct Args {
     /// Also show kernel frames. A thread with no script frames always has them
     #[arg(short, long)]
     kernel: bool,
+    /// Name the file or the peer's address that each thread waits on
+    #[arg(long)]
+    wait_targets: bool,
     /// Print one JSON object, with an entry for each thread
     #[arg(long)]
     json: bool,
@@ -48,6 +51,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut options = Options::new(Target::Process(args.pid), FREQUENCY);
     options.modes = vec![Mode::Wall];
+    options.wait_targets = args.wait_targets;
     options.wall_budget = WALL_BUDGET;
     options.allow_unsafe_kernel = args.allow_unsafe_kernel;
     options.symbols.debuginfod_urls = crate::sampling::debuginfod_urls(None);

@@ -1,6 +1,8 @@
-//! A dump for the terminal. Threads with one stack and one state share an entry.
+//! A dump for the terminal. Threads with one stack, one state and one wait share an entry.
 
 use std::collections::HashMap;
+
+use profiler_collector::text::awaited;
 
 use super::threads::{Dump, Frame, Thread};
 use crate::answers::plain;
@@ -13,6 +15,7 @@ pub fn render(dump: &Dump) -> String {
     for thread in &dump.threads {
         let key = (
             &thread.state,
+            &thread.wait,
             &thread.frames,
             &thread.incomplete,
             thread.unseen,
@@ -28,9 +31,11 @@ pub fn render(dump: &Dump) -> String {
         dump.pid, dump.name
     );
     let mut lines = vec![title];
+    lines.extend(dump.summary.lines().map(String::from));
     for group in groups {
         let first = group[0];
         lines.extend([String::new(), heading(&group)]);
+        lines.extend(wait(first, dump));
         lines.extend(first.frames.iter().map(line));
         lines.extend(
             first
@@ -57,6 +62,18 @@ fn heading(group: &[&Thread]) -> String {
             count - MAX_NAMED
         ),
     }
+}
+
+/// What a thread waits for. The holder of its lock has an entry of its own.
+fn wait(thread: &Thread, dump: &Dump) -> Option<String> {
+    let wait = thread.wait.as_ref().filter(|it| it.kind != "stopped")?;
+    let mut text = awaited(&wait.kind, wait.target.as_deref().unwrap_or_default());
+    if let Some((id, stack)) = wait.holder.zip(wait.holder_stack.as_ref()) {
+        let holder = dump.threads.iter().find(|it| it.id == id);
+        let name = holder.map_or(String::new(), |it| format!(" \"{}\"", it.name));
+        text += &format!(", held by thread {id}{name} at {stack}");
+    }
+    Some(format!("  {text}"))
 }
 
 fn line(frame: &Frame) -> String {

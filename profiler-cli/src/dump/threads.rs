@@ -4,8 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 
 use anyhow::Context;
+use profiler_collector::{api, text, top_of};
 use profiler_model::{Ending, Language, Profile, Sample, Stack, Tables, label};
 use serde::Serialize;
+
+/// A lock's holder is looked for once a waiter has been seen, so it may take this many profiles.
+const PROFILES_FOR_HOLDER: usize = 4;
 
 /// What is shown beside a script's frames.
 #[derive(Clone, Copy)]
@@ -21,6 +25,11 @@ pub struct Dump {
     /// The main thread comes first.
     pub threads: Vec<Thread>,
     pub notes: BTreeSet<String>,
+    /// What most of the threads' time went to, in the last profile that had any.
+    #[serde(skip)]
+    pub summary: String,
+    #[serde(skip)]
+    profiles: usize,
 }
 
 #[derive(Default, Serialize)]
@@ -28,6 +37,8 @@ pub struct Thread {
     pub id: u32,
     pub name: String,
     pub state: String,
+    /// What it waits for, if it is asleep.
+    pub wait: Option<Wait>,
     /// Innermost first.
     pub frames: Vec<Frame>,
     /// Why frames are missing.
@@ -37,6 +48,15 @@ pub struct Thread {
     /// Of two samples a complete one is better, and then a later one.
     #[serde(skip)]
     rank: Option<(bool, Option<u64>)>,
+}
+
+#[derive(PartialEq, Eq, Hash, Serialize)]
+pub struct Wait {
+    pub kind: String,
+    pub target: Option<String>,
+    /// The id of the thread that holds the lock, and an outline of its stack at that time.
+    pub holder: Option<u32>,
+    pub holder_stack: Option<String>,
 }
 
 #[derive(PartialEq, Eq, Hash, Serialize)]
@@ -80,6 +100,8 @@ impl Dump {
             name: name(pid),
             threads,
             notes: BTreeSet::new(),
+            summary: String::new(),
+            profiles: 0,
         })
     }
 
@@ -100,11 +122,18 @@ impl Dump {
                 continue;
             };
             let text = |name| profile.label(sample, name).unwrap_or_default().into();
+            let known = |name| profile.label(sample, name).map(String::from);
             let stack = &tables[sample.stack];
             *thread = Thread {
                 id: thread.id,
                 name: text(label::THREAD_NAME),
                 state: text(label::STATE),
+                wait: known(label::WAIT_KIND).map(|kind| Wait {
+                    kind,
+                    target: known(label::WAIT_TARGET),
+                    holder: known(label::WAIT_HOLDER_ID).and_then(|id| id.parse().ok()),
+                    holder_stack: known(label::WAIT_HOLDER),
+                }),
                 frames: frames(tables, stack, shown),
                 incomplete: match stack.ending {
                     Ending::Complete => None,
@@ -115,13 +144,20 @@ impl Dump {
                 rank: rank(sample),
             };
         }
-        self.notes.extend(profile.notes);
+        self.notes.extend(profile.notes.clone());
+        self.profiles += 1;
+        if profile.total() > 0 {
+            self.summary = text::main_waits(&top_of(profile, &api::Query::default()));
+        }
     }
 
     /// Whether more samples would add nothing.
     pub fn is_settled(&self) -> bool {
         let is_complete = |thread: &Thread| matches!(thread.rank, Some((true, _)));
-        (self.threads.iter()).all(|thread| is_complete(thread) || has_ended(self.pid, thread.id))
+        let lacks_holder = |it: &Wait| matches!(&*it.kind, "lock" | "gil") && it.holder.is_none();
+        let mut waits = self.threads.iter().filter_map(|it| it.wait.as_ref());
+        (self.profiles >= PROFILES_FOR_HOLDER || !waits.any(lacks_holder))
+            && (self.threads.iter()).all(|it| is_complete(it) || has_ended(self.pid, it.id))
     }
 
     /// Adds what only `/proc` can tell.

@@ -3,7 +3,8 @@
 use profiler_model::analysis::View;
 use profiler_model::format::{self, labels};
 
-use super::{Unit, analysed, label, percent, plain, table};
+use super::awaited::{cause, holders};
+use super::{Unit, analysed, label, main_waits, percent, plain, table};
 use crate::api;
 
 /// The rows of a table that follows the main one.
@@ -48,18 +49,22 @@ pub fn top(answer: &api::TopAnswer, lines: bool, limit: usize) -> String {
 pub fn waits(answer: &api::TopAnswer, limit: usize) -> String {
     let unit = Unit(&answer.unit);
     let list = |header: &str, waits: &[api::Wait], limit: usize, all: u64| {
-        let rows = waits.iter().take(limit).filter_map(|wait| {
-            let place = wait.place.as_ref()?;
+        let mut rows = Vec::new();
+        for wait in waits.iter().take(limit) {
+            let Some(place) = &wait.place else { continue };
             let call = if wait.call.is_empty() { "" } else { " > " };
             let (cells, place) = (unit.cells(place.total, all), label(place));
-            Some(format!(
-                "{cells}  {:<9} {place}{call}{}",
-                wait.state, wait.call
-            ))
-        });
-        table(header, rows)
+            let (state, called, cause) = (&wait.state, &wait.call, cause(wait));
+            rows.push(format!("{cells}  {state:<9} {place}{call}{called}{cause}"));
+            let indent = " ".repeat(cells.len() + 14);
+            rows.extend(holders(wait).map(|line| format!("{indent}{line}")));
+        }
+        table(header, rows.into_iter())
     };
-    let mut out = String::new();
+    let mut out = main_waits(answer);
+    if !out.is_empty() {
+        out.push('\n');
+    }
     if !answer.waits.is_empty() {
         let busy = answer.total.saturating_sub(answer.idle_total);
         out += &list(
