@@ -386,7 +386,7 @@ fn a_blocked_postgresql_client_names_its_peer() {
         .position(|it| it.ends_with("# the wait"))
         .unwrap();
     for (client, from) in [
-        (psql, String::new()),
+        (psql, "`PQ".to_owned()),
         (python, format!("`Order.load` line {line}")),
     ] {
         let mut record = cmd!(

@@ -5,9 +5,10 @@ use std::cmp::Reverse;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::functions::{Index, Rank, UNNAMED, Unnamed};
+use super::identity::file_name;
 use super::idle::is_idle;
 use super::{Identity, Ownership, Row};
-use crate::{Profile, label};
+use crate::{Profile, StackId, Tables, label};
 
 const MAX_HOLDERS: usize = 3;
 
@@ -32,6 +33,17 @@ pub struct Wait<'a> {
 
 fn add(sum: &mut u64, amount: u64) {
     *sum = sum.saturating_add(amount);
+}
+
+/// For each frame of a stack, leaf first.
+fn in_c_library(tables: &Tables, stack: StackId) -> Vec<bool> {
+    const FILES: [&str; 4] = ["libc.so", "libc-2.", "libpthread", "ld-musl-"];
+    let frames = tables[stack].locations.iter().flat_map(|&id| {
+        let module = file_name(tables.module_path(id));
+        let is_library = FILES.iter().any(|start| module.starts_with(start));
+        (tables.frames(id)).map(move |frame| is_library || frame.name == "_start")
+    });
+    frames.collect()
 }
 
 /// Each list is largest first, and each sample is in one of them.
@@ -67,7 +79,7 @@ impl<'a> Waits<'a> {
         let mut index = Index::default();
         let mut read = index.reader(&profile.tables, ownership, Unnamed::Module);
         let paths = sums.into_iter();
-        let paths = Vec::from_iter(paths.map(|(key, sum)| (read(key.0), key.1, key.2, sum)));
+        let paths = Vec::from_iter(paths.map(|(key, sum)| (read(key.0), key, sum)));
         drop(read);
 
         let frame = |&place: &usize| {
@@ -76,10 +88,10 @@ impl<'a> Waits<'a> {
         };
         let scripted = paths.iter();
         let scripted = scripted.filter(|it| it.0.iter().any(|place| frame(place).0.is_script()));
-        let scripted = FxHashSet::from_iter(scripted.map(|it| it.2));
+        let scripted = FxHashSet::from_iter(scripted.map(|it| it.1.2));
         let mut sums = FxHashMap::<_, FxHashMap<&str, u64>>::default();
         let mut causes = FxHashMap::<_, u64>::default();
-        for (path, (state, cause, holder), process, amount) in &paths {
+        for (path, (stack, (state, cause, holder), process), amount) in &paths {
             let frames = Vec::from_iter(path.iter().map(frame));
             // An event loop that waits for the GIL has work.
             let is_idle = matches!(*state, "sleeping" | "")
@@ -87,9 +99,20 @@ impl<'a> Waits<'a> {
                 && is_idle(&frames, scripted.contains(process));
             // A launcher's `main` is on every stack of an idle loop, and says nothing of it.
             let most = if is_idle { Rank::Script } else { Rank::Mine };
+            // Where no code is the user's own, `PQgetResult` says more of a wait than `poll` does.
+            let is_plumbing = match is_idle || state.starts_with("runn") {
+                true => Vec::new(),
+                false => in_c_library(&profile.tables, *stack),
+            };
             let worth = |&height: &usize| {
                 let (function, rank) = frames[height];
-                (function.name != UNNAMED, rank.min(most), Reverse(height))
+                let says_more = is_plumbing.get(height) != Some(&true);
+                (
+                    function.name != UNNAMED,
+                    rank.min(most),
+                    says_more,
+                    Reverse(height),
+                )
             };
             let height = (0..path.len()).max_by_key(worth).unwrap_or(0);
             let mut below = frames[..height].iter();

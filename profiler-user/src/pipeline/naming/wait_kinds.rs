@@ -24,6 +24,11 @@ const PRIMITIVES: Rules = &[
     (Kind::Semaphore, &["sem_wait", "sem_timedwait", "sem_clockwait"]),
     (Kind::Thread, &["pthread_join", "pthread_timedjoin", "pthread_clockjoin"]),
 ];
+/// HotSpot builds these on a condition variable.
+const JAVA: Rules = &[
+    (Kind::Lock, &["ObjectMonitor::enter"]),
+    (Kind::Timer, &["JVM_Sleep"]),
+];
 #[rustfmt::skip]
 const KERNEL: Rules = &[
     (Kind::Disk, &["filemap_fault", "do_swap_page", "folio_wait_", "balance_dirty_pages"]),
@@ -83,7 +88,7 @@ pub(super) fn by_stack(
         (call::OTHER_LOCK, None) if in_glibc => (Kind::Lock, true),
         (_, Some(Kind::Lock)) => (Kind::Lock, POSIX_LOCKS.iter().copied().any(has)),
         (_, None | Some(Kind::Semaphore)) if in_python => (of_python(&frames), false),
-        _ => (named.unwrap_or(Kind::Futex), false),
+        _ => (find(JAVA, inner).or(named).unwrap_or(Kind::Futex), false),
     }
 }
 

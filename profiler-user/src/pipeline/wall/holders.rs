@@ -24,7 +24,7 @@ pub(super) struct Holders {
     /// Those that no sample on the CPU has taken up since the last scan began.
     pending: FxHashMap<u32, Vec<Holding>>,
     running: FxHashMap<Claim, Arc<RawSample>>,
-    /// Of the scan that has just ended.
+    /// Of this scan.
     off_cpu: FxHashMap<Claim, Arc<RawSample>>,
 }
 
@@ -53,14 +53,17 @@ impl Holders {
     }
 
     /// `stack_of` gives a thread's sample off the CPU, if its last snapshot has this time.
-    pub fn end_scan<'a>(&mut self, now: u64, stack_of: impl Fn(u32, u64) -> Option<&'a RawSample>) {
-        self.off_cpu.clear();
+    pub fn see_off_cpu<'a>(&mut self, stack_of: impl Fn(u32, u64) -> Option<&'a RawSample>) {
         for holding in self.pending.drain().flat_map(|(_, all)| all) {
             if let Some(raw) = stack_of(holding.tid, holding.time) {
                 let claim = (raw.sample.image, holding.lock, holding.owner);
                 self.off_cpu.extend(as_holder(raw).map(|it| (claim, it)));
             }
         }
+    }
+
+    pub fn next_scan(&mut self, now: u64) {
+        self.off_cpu.clear();
         (self.running).retain(|_, raw| now.saturating_sub(raw.sample.time) < FRESH);
     }
 

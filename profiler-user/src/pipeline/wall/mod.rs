@@ -158,7 +158,7 @@ impl Wall {
     }
 
     fn book_blocked(&mut self, out: &mut Vec<RawSample>) {
-        self.holders.end_scan(self.began[0], |tid, time| {
+        self.holders.see_off_cpu(|tid, time| {
             let thread = self.threads.get(&tid).filter(|it| it.time == time)?;
             thread.off_cpu.as_ref()
         });
@@ -183,6 +183,7 @@ impl Wall {
 
     fn next_scan(&mut self, time: u64, out: &mut Vec<RawSample>) {
         self.book_blocked(out);
+        self.holders.next_scan(time);
         self.gap = (15 * self.gap + time.saturating_sub(self.began[0])) / 16;
         self.to_unix = crate::host::time::unix_offset();
         self.began = [time, self.began[0], self.began[1]];
