@@ -22,6 +22,7 @@ mod steps;
 mod task;
 mod texts;
 mod vma;
+mod wait;
 mod wall;
 
 use aya_ebpf::EbpfContext;
@@ -72,6 +73,9 @@ fn sample_current(context: &PerfEventContext) -> Option<()> {
     let missed = (scratch.budget).open(&scratch.sample, ids.tid, task.switches()?);
     counters.taken += missed;
     counters.missed += missed;
+    if config!(has_wall) != 0 && scratch.undecided == 0 {
+        wait::holders::report_held(ids.pid, ids.tid, scratch.sample.time);
+    }
     let _ = sample::take(scratch, CurrentTask, ids, counters);
     // SAFETY: the helper has no preconditions.
     let nanos = unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);

@@ -27,6 +27,8 @@ pub struct Scratch {
     pub cgroup: u64,
     /// How often the task had left a CPU when the scan reached it.
     pub switches: u64,
+    /// What the scan will leave in the `OFF_CPU` map.
+    pub stamp: u64,
     /// See [`admit`](crate::rules::admit).
     pub undecided: u64,
     pub budget: Budget,

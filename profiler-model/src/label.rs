@@ -44,6 +44,10 @@ pub const STATE: &str = "state";
 pub const WAIT_KIND: &str = "wait_kind";
 /// Of a waiting thread: the file or the peer's address.
 pub const WAIT_TARGET: &str = "wait_target";
+/// Of a thread that waits for a lock: the stack of its holder, as an [outline](crate::analysis::outline).
+pub const WAIT_HOLDER: &str = "wait_holder";
+/// Of a thread that waits for a lock: the id of the thread that holds it.
+pub const WAIT_HOLDER_ID: &str = "wait_holder_id";
 /// Of a parked task: why it waits, in its runtime's words.
 pub const WAIT_REASON: &str = "wait_reason";
 /// Of a sample: the route that the request was for.
@@ -82,7 +86,7 @@ impl Class {
     pub fn known(name: &str) -> Option<Self> {
         Some(match name {
             TRACE_ID | SPAN_ID | "profile_id" | "request_id" => Self::Request,
-            THREAD_ID | CPU => Self::Placement,
+            THREAD_ID | CPU | WAIT_HOLDER_ID => Self::Placement,
             THREAD_NAME => Self::Thread,
             PROCESS_PID | SESSION_ID => Self::Instance,
             PROCESS_NAME | PROCESS_EXECUTABLE_NAME => Self::Program,

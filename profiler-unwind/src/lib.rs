@@ -16,6 +16,7 @@ pub mod runtime;
 pub mod stop;
 pub mod table;
 pub mod thread_local;
+pub mod wait;
 pub mod walk;
 
 /// Hides a value's origin from the optimiser, which would otherwise drop bounds checks that the

@@ -14,6 +14,8 @@ pub mod tag {
     pub const HANDOVER: u32 = 4;
     pub const STACK_PAGE: u32 = 5;
     pub const TEXT: u32 = 6;
+    pub const WAIT: u32 = 20;
+    pub const HOLDING: u32 = 21;
     pub const SNAPSHOT: u32 = 7;
     #[doc(hidden)]
     pub use self::SNAPSHOT as GLIMPSE;

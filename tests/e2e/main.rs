@@ -70,6 +70,8 @@ mod unread;
 mod unwinding;
 mod versions;
 mod viewer;
+mod waits;
+mod waits_holders;
 mod wall;
 mod wasm;
 

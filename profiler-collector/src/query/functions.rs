@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use profiler_model::analysis::{Functions, Identity, Row, Wait, Waits};
-use profiler_model::{Mode, Price, Profile, label};
+use profiler_model::{Mode, Price, Profile};
 
 use super::totals::sum;
 use super::{Call, Failure, metric};
@@ -55,7 +55,7 @@ pub(crate) fn top(call: &Call) -> Result<api::TopAnswer, Failure> {
     let query = Query {
         kept: match call.query.metric.mode {
             Mode::Cpu => &[],
-            Mode::Wall => &[label::STATE],
+            Mode::Wall => Waits::LABELS,
         },
         ..call.query.clone()
     };
@@ -126,6 +126,14 @@ fn wait(wait: Wait<'_>) -> api::Wait {
         place: Some(wait.place.into()),
         state: wait.state.into(),
         call: wait.call,
+        kind: wait.kind.into(),
+        target: wait.target.into(),
+        reason: wait.reason.into(),
+        cause_total: wait.cause_total,
+        holders: Vec::from_iter(wait.holders.into_iter().map(|(stack, total)| api::Holder {
+            stack: stack.into(),
+            total,
+        })),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The query API's answers as text, for the terminal, pull requests and assistants.
 
+mod awaited;
 mod comparison;
 mod functions;
 mod source;
@@ -9,6 +10,7 @@ use profiler_model::Measure;
 use profiler_model::analysis::Row;
 use profiler_model::format::labels;
 
+pub use self::awaited::{awaited, main_waits};
 pub(crate) use self::comparison::summary;
 pub use self::comparison::{causes, diff, markdown, regressions};
 pub use self::functions::{calls, not_found, top, waits};

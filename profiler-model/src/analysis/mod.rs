@@ -5,6 +5,7 @@ mod compare;
 mod functions;
 mod identity;
 mod idle;
+mod outline;
 mod ownership;
 mod view;
 mod waits;
@@ -16,6 +17,7 @@ pub use compare::{
 pub(crate) use functions::UNNAMED;
 pub use functions::{Calls, Functions, Row, Wanted};
 pub use identity::Identity;
+pub use outline::outline;
 pub use ownership::{Ownership, short_path};
 pub use view::View;
 pub use waits::{Wait, Waits};

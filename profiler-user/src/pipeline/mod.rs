@@ -9,6 +9,8 @@
 //! Between the threads it is a [`raw`] sample. The other modules hold what those stages draw on.
 
 pub(crate) mod binaries;
+mod cause;
+pub(crate) mod extra;
 pub(crate) mod generated;
 mod governor;
 pub(crate) mod monitor;

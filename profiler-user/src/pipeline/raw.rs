@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::binary::golang::BuildInfo;
 use crate::pipeline::binaries::Change;
+use crate::pipeline::cause::Cause;
 use crate::pipeline::extra::{Extra, Remark};
 use crate::pipeline::generated::{Generated, News};
 use crate::process::environment::Declared;
@@ -86,6 +87,7 @@ pub(crate) struct RawSample {
     pub scripts: Option<Arc<Scripts>>,
     pub generated: Option<Arc<Generated>>,
     pub kernel: Option<Arc<RawStack>>,
+    pub wait: Option<Waiting>,
     /// More than one where several scans found a thread unchanged.
     pub count: u64,
     /// The periods of the clock that it stands for.
@@ -95,7 +97,19 @@ pub(crate) struct RawSample {
     pub extra: Extra,
 }
 
+/// What a sleeping thread waits for.
+#[derive(Clone)]
+pub(crate) struct Waiting {
+    pub cause: Arc<Cause>,
+    /// A sample of the thread that holds its lock.
+    pub holder: Option<Arc<RawSample>>,
+}
+
 impl RawSample {
+    pub fn holder(&self) -> Option<&Self> {
+        self.wait.as_ref()?.holder.as_deref()
+    }
+
     /// Leaf first.
     pub fn user_frames(&self) -> Vec<Frame> {
         let runtime = self.scripts.as_ref().and_then(|it| it.innermost.as_deref());

@@ -14,6 +14,7 @@ use crate::shell::{self, Run, command};
 /// The guest has no compiler, so the workloads of its tests are built here.
 fn workloads() -> Vec<PathBuf> {
     let plain = [
+        "awaits.c",
         "awkward.c",
         "basic.c",
         "deep.c",

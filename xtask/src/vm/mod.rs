@@ -34,6 +34,7 @@ const TESTS: &[&str] = &[
     "unwinding::kernel_frames",
     "unwinding::through_a_signal",
     "unwinding::through_the_vdso",
+    "waits::each_way_to_wait",
     "wall::threads_that_never_wake",
 ];
 

@@ -4,12 +4,14 @@ mod calls;
 mod cursor;
 mod registers;
 mod rule;
+mod syscalls;
 mod threads;
 
 pub use calls::FiberStart;
 pub use cursor::{Arrival, Cursor};
 pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};
+pub use syscalls::THREAD_ID_IN_CONTROL_BLOCK;
 pub use threads::{
     GLIBC, MUSL, THREAD_POINTER_FIELD, control_block, distance_in_program, is_static_descriptor,
 };

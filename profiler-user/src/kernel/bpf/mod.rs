@@ -24,6 +24,7 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use profiler_unwind::kernel::{Config, Control, Counters, OFF_CPU_SLOTS, select, selected};
+use profiler_unwind::wait::HOLDER_SLOTS;
 
 pub(crate) use btf::offsets;
 pub(crate) use granules::Granules;
@@ -102,6 +103,8 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
     config.page_shift = host::page_bytes().ilog2().into();
     config.is_clock = (settings.event == Event::CPU_CLOCK).into();
     config.interrupts = settings.interrupts.into();
+    config.has_wall = settings.has_wall.into();
+    config.wait_targets = settings.wait_targets.into();
     let (filter, has_rules) = (settings.filter, settings.has_rules);
     config.has_rules = has_rules.into();
     for cpu in (0..cpus).filter(|&cpu| !settings.cpus.includes(cpu)) {
@@ -125,6 +128,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         .map_max_entries("RECORDS", config.buffer_bytes)
         .map_max_entries("SCRATCH", cpus + 1)
         .map_max_entries("OFF_CPU", if settings.has_wall { OFF_CPU_SLOTS } else { 1 })
+        .map_max_entries("HOLDERS", if settings.has_wall { HOLDER_SLOTS } else { 1 })
         .map_max_entries("VERDICTS", if has_rules { Verdicts::CAPACITY } else { 1 })
         .map_max_entries("FILES", Tables::MAX_FILES)
         .map_max_entries("BLOCKS", settings.table_blocks)

@@ -11,6 +11,7 @@ use super::generated::Late;
 use super::labels::Labels;
 use super::locations::Locations;
 use super::names::Names;
+use super::waits::WaitLabels;
 use crate::host;
 use crate::pipeline::extra::{ExtraLabels, Remark};
 use crate::pipeline::options::Options;
@@ -38,6 +39,7 @@ pub(super) struct Builder {
     extended: FxHashMap<(LabelsId, ExtraLabels), LabelsId>,
     locations: Locations,
     stacks: FxHashMap<Pair, (StackId, Option<Unread>)>,
+    waits: WaitLabels,
     late: Late,
     caveats: Caveats,
     warned_of_compat: bool,
@@ -80,6 +82,7 @@ impl Builder {
             extended: FxHashMap::default(),
             locations: Locations::default(),
             stacks: FxHashMap::default(),
+            waits: WaitLabels::default(),
             late: Late::default(),
             caveats: Caveats::default(),
             warned_of_compat: false,
@@ -96,6 +99,7 @@ impl Builder {
         self.late.apply(&mut self.profile);
         std::mem::take(&mut self.caveats).apply(&mut self.profile);
         self.labels.clear();
+        self.waits = WaitLabels::default();
         self.extended = FxHashMap::default();
         self.forget_stacks();
         let next = empty(&self.blank, now);
@@ -135,7 +139,9 @@ impl Builder {
             Some((event, _)) => own_event.as_deref() == Some(event),
             None => own_event.is_none() && (is_wall || raw.sample.state == record::state::RUNNING),
         });
-        let new: FxHashMap<Pair, &RawSample> = (samples.clone().map(|raw| (pair(raw), raw)))
+        let holders = samples.clone().filter_map(RawSample::holder);
+        let new: FxHashMap<Pair, &RawSample> = (holders.chain(samples.clone()))
+            .map(|raw| (pair(raw), raw))
             .filter(|(pair, _)| !self.stacks.contains_key(pair))
             .collect();
         self.locations
@@ -157,6 +163,9 @@ impl Builder {
             });
             let process = self.labels.of_process(raw, &mut self.profile.tables);
             let labels = self.labels_of(raw, is_wall);
+            let stack_of = |raw: &RawSample| self.stacks[&pair(raw)].0;
+            let labels =
+                (self.waits).extend(labels, raw, stack_of, &mut self.profile.tables, names);
             let value = match self.profile.measure.unit.as_str() {
                 _ if is_wall => raw.wall_time,
                 Measure::NANOSECONDS => raw.weight,

@@ -10,6 +10,8 @@ mod locations;
 mod names;
 mod recent;
 mod relay;
+mod wait_kinds;
+mod waits;
 
 use std::io;
 use std::sync::Arc;

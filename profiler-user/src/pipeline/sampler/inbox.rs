@@ -8,6 +8,7 @@ use profiler_unwind::record::{
     Handover, Sample, SchedulerSnapshot, StackHeader, StackPage, TextHeader, tag,
 };
 use profiler_unwind::stop::Stop;
+use profiler_unwind::wait::{Holding, Wait};
 use rustc_hash::FxHashMap;
 
 use super::copy::StackCopy;
@@ -23,6 +24,8 @@ pub(super) struct Rest {
 pub(super) enum Arrival {
     Sample(Sample, Option<Box<Rest>>),
     Snapshot(SchedulerSnapshot),
+    Wait(Wait, Box<[u8]>),
+    Holding(Holding),
 }
 
 impl Arrival {
@@ -30,6 +33,8 @@ impl Arrival {
         match self {
             Self::Sample(sample, _) => sample.time,
             Self::Snapshot(snapshot) => snapshot.time,
+            Self::Wait(wait, _) => wait.time,
+            Self::Holding(holding) => holding.time,
         }
     }
 }
@@ -95,6 +100,8 @@ fn accept(
             });
         }
         tag::SNAPSHOT => return Some(Arrival::Snapshot(split(record)?.0)),
+        tag::WAIT => return split(record).map(|(wait, rest)| Arrival::Wait(wait, rest.into())),
+        tag::HOLDING => return Some(Arrival::Holding(split(record)?.0)),
         tag::TEXT => {
             let (TextHeader { key, .. }, bytes) = split(record)?;
             stacks.insert_text(key, bytes);

@@ -100,9 +100,11 @@ impl Joiner {
             scripts: None,
             generated: None,
             kernel,
+            wait: None,
             count: 1,
             weight: 0,
             wall_time: 0,
+            extra: Default::default(),
         };
         Ok((raw, handed_over))
     }

@@ -8,7 +8,7 @@
 //! | Finish | The frames that the kernel could not walk. It may wait here for a binary | [`finish`](super::finish) |
 //! | Label | The names that a runtime has for its service and thread; the service's version | [`label`](super::label) |
 
-use profiler_unwind::record::{Sample, state};
+use profiler_unwind::record::Sample;
 
 use super::finish::Finisher;
 use super::inbox::{Arrival, Rest};
@@ -72,7 +72,9 @@ impl Stages {
                     let is_known = wall.snapshot(&snapshot, &mut batch.samples);
                     batch.lose(FORGOTTEN, (!is_known).into());
                 }
-                (Arrival::Snapshot(_), None) => {}
+                (Arrival::Wait(wait, rest), Some(wall)) => wall.wait(&wait, &rest),
+                (Arrival::Holding(holding), Some(wall)) => wall.holding(holding),
+                (_, None) => {}
             }
         }
         if let Some(wall) = self.wall.as_mut().filter(|_| flush) {
@@ -105,20 +107,17 @@ impl Stages {
         if let Some(walk) = handed_over {
             return (self.finisher).finish(raw, walk, &mut self.known.binaries, batch);
         }
-        if let Some(wall) = self
-            .wall
-            .as_mut()
-            .filter(|_| sample.state != state::RUNNING)
-        {
-            wall.remember(&raw);
+        match &mut self.wall {
+            Some(wall) => wall.pass(raw, &mut batch.samples),
+            None => batch.samples.push(raw),
         }
-        batch.samples.push(raw);
     }
 
     fn weigh(&mut self, raw: &mut RawSample) {
         raw.weight = self.weights.at(raw.sample.time);
         if let Some(wall) = self.wall.as_mut().filter(|_| raw.sample.pid != 0) {
             raw.wall_time = wall.weigh(&raw.sample, raw.weight);
+            raw.wait = wall.waiting(raw);
         }
     }
 
