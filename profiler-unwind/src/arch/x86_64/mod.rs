@@ -4,6 +4,7 @@ mod calls;
 mod cursor;
 mod registers;
 mod rule;
+mod syscalls;
 mod threads;
 
 pub use calls::FiberStart;
@@ -11,6 +12,7 @@ pub(crate) use calls::ends_in_call;
 pub use cursor::{Arrival, Cursor};
 pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};
+pub use syscalls::THREAD_ID_IN_CONTROL_BLOCK;
 pub use threads::{
     GLIBC, MUSL, THREAD_POINTER_FIELD, control_block, distance_in_program, is_static_descriptor,
 };

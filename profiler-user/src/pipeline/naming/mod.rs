@@ -11,6 +11,8 @@ mod names;
 mod recent;
 mod relay;
 mod schedulers;
+mod wait_kinds;
+mod waits;
 
 use std::io;
 use std::sync::Arc;

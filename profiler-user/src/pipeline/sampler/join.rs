@@ -100,6 +100,7 @@ impl Joiner {
             scripts: None,
             generated: None,
             kernel,
+            wait: None,
             count: 1,
             weight: 0,
             wall_time: 0,
