@@ -1,5 +1,6 @@
-/* Lets Pilotlight show the frames of your interpreter.
- * There is nothing to link, and no cost but a few stores. docs/interpreters.md has the rules.
+/* Lets Pilotlight show the frames of your interpreter, and label the samples of any program.
+ * There is nothing to link, and no cost but a few stores. The rules are in docs/interpreters.md for
+ * frames, and in docs/requests.md for labels. Either can be used without the other.
  * SPDX-License-Identifier: MIT OR Apache-2.0 */
 #ifndef PILOTLIGHT_FRAMES_H
 #define PILOTLIGHT_FRAMES_H
@@ -27,23 +28,35 @@ struct pilotlight_frame {
     uint32_t reserved;
 };
 
-/* How Pilotlight finds the thread-local, in a stripped binary too. */
+/* One label of a thread. It and its texts must stay unchanged from its push to its pop. */
+struct pilotlight_label {
+    const char *name; /* UTF-8, like the value. Neither needs a terminating zero. */
+    uint64_t name_length; /* At most 63. */
+    const char *value;
+    uint64_t value_length; /* At most 255. */
+    const struct pilotlight_label *outer;
+};
+
+/* How Pilotlight finds a thread-local, in a stripped binary too. */
 struct pilotlight_anchor {
     char magic[12];
     uint32_t version;
     int64_t top_offset; /* Version 1: from the thread pointer; 0 until the constructor has run. */
 };
 
+#ifdef PILOTLIGHT_DYNAMIC_TLS
+#define PILOTLIGHT_TLS_ __attribute__((visibility("default")))
+#else
+#define PILOTLIGHT_TLS_ __attribute__((tls_model("initial-exec"), visibility("hidden")))
+#endif
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 /* This thread's innermost frame, or NULL. */
-extern __thread const struct pilotlight_frame *volatile pilotlight_top
-#ifdef PILOTLIGHT_DYNAMIC_TLS
-    __attribute__((visibility("default")));
-#else
-    __attribute__((tls_model("initial-exec"), visibility("hidden")));
-#endif
+extern __thread const struct pilotlight_frame *volatile pilotlight_top PILOTLIGHT_TLS_;
+/* This thread's innermost label, or NULL. */
+extern __thread const struct pilotlight_label *volatile pilotlight_labels PILOTLIGHT_TLS_;
 #ifdef __cplusplus
 }
 #endif
@@ -63,6 +76,24 @@ extern __thread const struct pilotlight_frame *volatile pilotlight_top
     __attribute__((constructor)) static void pilotlight_publish_(void) {                      \
         pilotlight_anchor_.top_offset =                                                       \
             (intptr_t)&pilotlight_top - (intptr_t)__builtin_thread_pointer();                 \
+    }
+#endif
+
+/* Put this in one source file of the executable or library that pushes labels. */
+#ifdef PILOTLIGHT_DYNAMIC_TLS
+#define PILOTLIGHT_DEFINE_LABELS                                                              \
+    __thread const struct pilotlight_label *volatile pilotlight_labels;                       \
+    __attribute__((section(".pilotlight_labels"), used))                                      \
+    static volatile struct pilotlight_anchor pilotlight_label_anchor_ = {"pilotlight", 2, 0};
+#else
+#define PILOTLIGHT_DEFINE_LABELS                                                              \
+    __thread const struct pilotlight_label *volatile pilotlight_labels                        \
+        __attribute__((tls_model("initial-exec")));                                           \
+    __attribute__((section(".pilotlight_labels"), used))                                      \
+    static volatile struct pilotlight_anchor pilotlight_label_anchor_ = {"pilotlight", 1, 0}; \
+    __attribute__((constructor)) static void pilotlight_publish_labels_(void) {               \
+        pilotlight_label_anchor_.top_offset =                                                 \
+            (intptr_t)&pilotlight_labels - (intptr_t)__builtin_thread_pointer();              \
     }
 #endif
 
@@ -98,6 +129,24 @@ static inline void pilotlight_enter(struct pilotlight_frame *frame,
 /* Ends a call, and any that it made and that were left by an exception. */
 static inline void pilotlight_leave(const struct pilotlight_frame *frame) {
     pilotlight_top = frame->caller;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+}
+
+/* Labels this thread's samples. It hides an outer label of the same name. */
+static inline void pilotlight_push_label(struct pilotlight_label *label, const char *name,
+                                         const char *value) {
+    label->name = name;
+    label->name_length = strlen(name);
+    label->value = value;
+    label->value_length = strlen(value);
+    label->outer = pilotlight_labels;
+    __atomic_signal_fence(__ATOMIC_SEQ_CST);
+    pilotlight_labels = label;
+}
+
+/* Takes a label off, and all that were pushed after it. */
+static inline void pilotlight_pop_label(const struct pilotlight_label *label) {
+    pilotlight_labels = label->outer;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 

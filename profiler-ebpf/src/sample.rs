@@ -8,6 +8,7 @@ use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::Thread;
 
 use crate::kernel::{Pointer, Struct};
+use crate::requests::{self, Serving};
 use crate::scratch::{Scratch, StackBuffer};
 use crate::steps::Walkable;
 use crate::task::Ids;
@@ -17,7 +18,7 @@ use crate::{cgroup, handover, maps, records};
 #[inline(always)]
 pub fn take(
     scratch: &mut Scratch,
-    subject: impl Walkable,
+    subject: impl Walkable + Serving,
     ids: Ids,
     counters: &mut Counters,
 ) -> Option<()> {
@@ -36,7 +37,7 @@ pub fn take(
 }
 
 #[inline(always)]
-fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
+fn send(scratch: &mut Scratch, subject: impl Walkable + Serving) -> Option<()> {
     (
         scratch.sample.kernel_stack,
         scratch.sample.user_stack,
@@ -44,6 +45,10 @@ fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
     ) = (0, 0, scratch.undecided | maps::CONTROL.get(0)?.dozing);
     cgroup::describe(scratch)?;
     scratch.user.header.stop = Stop::Root as u32;
+    if requests::are_wanted() {
+        scratch.request.entries.clear();
+        scratch.request.calls.clear();
+    }
     let mut has_user_stack = walk(scratch, subject).is_some();
     if scratch.user.header.stop == Stop::Handover as u32 {
         scratch.urgent = 1;
@@ -52,6 +57,7 @@ fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
     if !subject.has_kept_still(scratch.switches) {
         scratch.kernel.clear();
         scratch.user.clear();
+        scratch.request.entries.clear();
         (scratch.user.header.stop, has_user_stack) = (Stop::Woke as u32, true);
     }
     if !scratch.kernel.is_empty() {
@@ -60,12 +66,12 @@ fn send(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
     if has_user_stack {
         scratch.sample.user_stack = send_stack(&mut scratch.user, tag::USER_STACK)?;
     }
-    records::send(bytemuck::bytes_of(&scratch.sample), scratch.urgent != 0)
+    records::send(requests::record(scratch), scratch.urgent != 0)
 }
 
-/// Fills `scratch.user`, or returns `None` if the task has no user stack.
+/// Fills `scratch.user` and `scratch.request`, or returns `None` if the task has no user stack.
 #[inline(always)]
-fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
+fn walk(scratch: &mut Scratch, subject: impl Walkable + Serving) -> Option<()> {
     let mm = subject.task().mm()?;
     // `exec` sets this last. Until then the registers are those of the program that it replaces.
     let executable = mm.get(Field::MmStartCode)?;
@@ -101,6 +107,9 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable) -> Option<()> {
     scratch.code.enter(mm);
     scratch.user.header.stop = Stop::Truncated as u32;
     subject.take_steps(scratch);
+    if requests::are_wanted() {
+        subject.read_request(scratch);
+    }
     if scratch.handover.walk.is_private() {
         let header = &mut scratch.user.header;
         header.id = mix(header.id, scratch.sample.image);

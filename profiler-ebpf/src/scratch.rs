@@ -6,7 +6,7 @@ use profiler_unwind::arch::TrapRegisters;
 use profiler_unwind::record::{Handover, Sample, SchedulerSnapshot, StackHeader, StackPage};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_WORDS;
-use profiler_unwind::{mix, opaque};
+use profiler_unwind::{mix, opaque, request};
 
 use crate::budget::Budget;
 use crate::handover::Window;
@@ -22,6 +22,8 @@ const KERNEL_WORDS: usize = 128;
 #[repr(C)]
 pub struct Scratch {
     pub sample: Sample,
+    /// Its entries are sent with the sample.
+    pub request: request::Reader,
     pub snapshot: SchedulerSnapshot,
     /// The address of the task's cgroup v2.
     pub cgroup: u64,

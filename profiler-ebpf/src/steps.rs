@@ -48,6 +48,7 @@ fn step_live<const KIND: u64>(scratch: &mut Scratch) -> i32 {
         code: &mut scratch.code,
         stack: &mut scratch.user,
         urgent: &mut scratch.urgent,
+        calls: &mut scratch.request.calls,
     };
     step::<KIND>(&mut scratch.handover.walk, process)
 }
@@ -62,6 +63,7 @@ fn step_fetched<const KIND: u64>(scratch: &mut Scratch, fetched: &mut Fetched) -
         code: &mut scratch.code,
         stack: &mut scratch.user,
         urgent: &mut scratch.urgent,
+        calls: &mut scratch.request.calls,
     };
     let result = step::<KIND>(&mut scratch.handover.walk, process);
     if fetched.is_short() {
@@ -169,7 +171,7 @@ impl Walkable for OffCpuTask {
 
 /// The optimiser knows that a step gives 0 or 1, and the verifier does not.
 #[inline(always)]
-fn goes_on(result: i32) -> Option<()> {
+pub fn goes_on(result: i32) -> Option<()> {
     (profiler_unwind::opaque(result as usize) != 0).then_some(())
 }
 

@@ -30,6 +30,7 @@ pub mod state {
 /// A hash of a stack's frames. Zero means "no stack".
 pub type StackId = u64;
 
+/// Followed by the [entries](crate::request::entries) of its request, if that has been read.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Sample {

@@ -67,6 +67,7 @@ pub struct State {
     ahead: u64,
     looked: u64,
     /// Of the frame that is about to be pushed.
+    frame: u64,
     position: u64,
     tlbc_index: u64,
     chains: Chains,
@@ -295,7 +296,7 @@ impl State {
         }
         let (frame, buffer) = (&layout.frame, &mut self.buffer);
         buffer.load(visit, self.next, frame.size)?;
-        self.next = buffer.word(frame.previous);
+        (self.frame, self.next) = (self.next, buffer.word(frame.previous));
         self.frames_read += 1;
         if self.frames_read > 4 * MAX_FRAMES {
             // Frames that are left out go round in a circle.
@@ -348,6 +349,7 @@ impl State {
             }
             index = begun - 1;
         }
+        (visit.process).note_call(self.frame, function.code, function.words()[0]);
         visit.push((index as u32).into(), function.words())
     }
 }

@@ -60,7 +60,9 @@ impl Labels {
             raw.build.clone(),
         );
         *self.processes.entry(key).or_insert_with(|| {
-            tables.add_labels(self.rules.labels(&Facts {
+            let others = raw.declared.iter().flat_map(|it| it.others.iter().cloned());
+            // Of two labels with one name, the later counts.
+            tables.add_labels(others.chain(self.rules.labels(&Facts {
                 pid,
                 name,
                 executable: raw.executable.as_deref(),
@@ -71,7 +73,7 @@ impl Labels {
                     built_version: raw.build.as_ref().map(|it| &*it.version),
                     revision: raw.build.as_ref().and_then(|it| it.revision.as_deref()),
                 },
-            }))
+            })))
         })
     }
 

@@ -21,14 +21,15 @@ pub(super) struct Rest {
 }
 
 pub(super) enum Arrival {
-    Sample(Sample, Option<Box<Rest>>),
+    /// With the entries of its request.
+    Sample(Sample, Option<Box<Rest>>, Box<[u8]>),
     Snapshot(SchedulerSnapshot),
 }
 
 impl Arrival {
     pub fn time(&self) -> u64 {
         match self {
-            Self::Sample(sample, _) => sample.time,
+            Self::Sample(sample, ..) => sample.time,
             Self::Snapshot(snapshot) => snapshot.time,
         }
     }
@@ -79,8 +80,9 @@ fn accept(
 ) -> Option<Arrival> {
     match split::<u32>(record)?.0 {
         tag::SAMPLE => {
-            let (sample, _) = split::<Sample>(record)?;
-            return Some(Arrival::Sample(sample, unfinished.remove(&sample.slot)));
+            let (sample, request) = split::<Sample>(record)?;
+            let rest = unfinished.remove(&sample.slot);
+            return Some(Arrival::Sample(sample, rest, request.into()));
         }
         tag::USER_STACK | tag::KERNEL_STACK => {
             let (StackHeader { id, stop, .. }, words) = split(record)?;

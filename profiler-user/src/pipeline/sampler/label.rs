@@ -1,4 +1,5 @@
-//! Gives a sample what its runtime calls its service and its thread, and its service's version.
+//! Gives a sample what its runtime calls its service and its thread, its service's version,
+//! and its request.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use profiler_unwind::frame::BinaryId;
 use super::builds::Builds;
 use super::known::Known;
 use super::thread_names::ThreadNames;
-use crate::pipeline::raw::RawSample;
+use crate::pipeline::raw::{Batch, RawSample};
+use crate::pipeline::requests::Requests;
 
 const REMEMBERED_SERVICES: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 
@@ -19,6 +21,7 @@ pub(super) struct Labeller {
     services: LruCache<(u64, [u8; 16]), Option<Arc<str>>>,
     pub threads: ThreadNames,
     pub builds: Builds,
+    pub requests: Option<Requests>,
 }
 
 impl Labeller {
@@ -29,6 +32,27 @@ impl Labeller {
             services,
             threads: ThreadNames::new(),
             builds: Builds::new(),
+            requests: None,
+        }
+    }
+
+    /// Call this after the round's samples have been read.
+    pub fn next_round(&mut self) {
+        self.requests.iter_mut().for_each(Requests::catch_up);
+    }
+
+    /// `entries` are what the kernel, or a [`Reader`](profiler_unwind::request::Reader), has found.
+    pub fn add_request(&mut self, raw: &mut RawSample, entries: &[u8]) {
+        if let Some(requests) = &mut self.requests {
+            let script = (self.services).peek(&(raw.sample.image, raw.sample.process_name));
+            requests.label(raw, entries, script.and_then(Option::as_deref));
+        }
+    }
+
+    /// Call this at the end of a round, once the batch has its news.
+    pub fn tend(&mut self, now: u64, batch: &mut Batch) {
+        if let Some(requests) = &mut self.requests {
+            requests.tend(now, &batch.jit, &mut batch.notes);
         }
     }
 
@@ -54,6 +78,9 @@ impl Labeller {
             raw.declared = known.environments.get(&raw.sample);
             raw.build = self.builds.get(raw);
             raw.thread_name = self.threads.get(&raw.sample);
+            if let Some(requests) = &mut self.requests {
+                requests.add_resource(raw);
+            }
         }
     }
 }

@@ -4,6 +4,7 @@
 mod arch;
 mod instance;
 mod order;
+mod requests;
 mod service;
 mod versions;
 
@@ -18,6 +19,7 @@ use profiler_unwind::runtime::php::{Layout, Php, mark};
 use serde::{Deserialize, Serialize};
 
 use self::order::Landmarks;
+pub(super) use self::requests::request_source;
 use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
 use crate::binary::tables::Mark;
 

@@ -7,6 +7,9 @@ use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 /// The relocation of the GOT entry through which a library reaches one of its own variables.
 pub(super) const ADDRESS_SLOT: u32 = object::elf::R_X86_64_GLOB_DAT;
 
+/// `sapi_globals_struct.sapi_started` in every known version. A `struct stat` comes before it.
+pub(super) const SAPI_STARTED_AT: u32 = 436;
+
 fn above_sp(size: u64, rbp: Saved, rbx: Saved) -> Option<Rule> {
     let (base, offset) = (Register::RSP, size.try_into().ok()?);
     Some(Rule::new(Cfa::Offset { base, offset }, rbp, rbx))

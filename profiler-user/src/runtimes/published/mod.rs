@@ -1,4 +1,5 @@
-//! Interpreters that publish their frames as `include/pilotlight_frames.h` says.
+//! Interpreters that publish their frames, and programs that publish labels, as
+//! `include/pilotlight_frames.h` says.
 
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -18,7 +19,34 @@ use super::{
 use crate::binary::tables::Mark;
 
 const MAGIC: [u8; 12] = *b"pilotlight\0\0";
-const TOP: &str = "pilotlight_top";
+
+/// The version in the section for frames or for labels, and the thread-local that it leads to.
+fn anchor(
+    binary: &Candidate,
+    what: &str,
+    variable: &str,
+) -> Option<(u32, Result<ThreadLocal, String>)> {
+    let anchor = binary.elf.section(&format!(".pilotlight_{what}"))?.address;
+    (binary.read::<[u8; 12]>(anchor)? == MAGIC).then_some(())?;
+    let version: u32 = binary.read(anchor.checked_add(12)?)?;
+    let found = match version {
+        1 => Ok(ThreadLocal::by_distance(
+            binary.elf.relative(anchor.checked_add(16)?)?,
+            0,
+        )),
+        2 => thread_local::find(binary, variable)
+            .ok_or_else(|| format!("it publishes {what}, but does not export {variable}")),
+        _ => Err(format!(
+            "it publishes {what} by version {version} of the contract, and this Pilotlight knows versions 1 and 2"
+        )),
+    };
+    Some((version, found))
+}
+
+/// `None` unless the binary publishes labels.
+pub(super) fn labels(binary: &Candidate) -> Option<Result<ThreadLocal, String>> {
+    Some(anchor(binary, "labels", "pilotlight_labels")?.1)
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Publisher {
@@ -33,20 +61,7 @@ impl Recognised for Publisher {
     type Facts = Self;
 
     fn examine(binary: &Candidate) -> Option<Result<Self, String>> {
-        let anchor = binary.elf.section(".pilotlight_frames")?.address;
-        (binary.read::<[u8; 12]>(anchor)? == MAGIC).then_some(())?;
-        let version: u32 = binary.read(anchor.checked_add(12)?)?;
-        let top = match version {
-            1 => Ok(ThreadLocal::by_distance(
-                binary.elf.relative(anchor.checked_add(16)?)?,
-                0,
-            )),
-            2 => thread_local::find(binary, TOP)
-                .ok_or_else(|| format!("it publishes frames, but does not export {TOP}")),
-            _ => Err(format!(
-                "it publishes frames by version {version} of the contract, and this Pilotlight knows versions 1 and 2"
-            )),
-        };
+        let (version, top) = anchor(binary, "frames", "pilotlight_top")?;
         let library = thread_local::library_of(binary);
         let marks = binary.code().map(|code| Mark {
             range: code.offset..code.offset.saturating_add(code.size),

@@ -1,0 +1,57 @@
+//! What a program publishes for profilers: OpenTelemetry's thread context (OTEP 4947), and the
+//! labels of `include/pilotlight_frames.h`.
+
+use super::entries::kind;
+use super::{MAX_LABELS, Reader, copy, phase};
+use crate::memory::Memory;
+use crate::opaque;
+
+/// A thread context has its two ids, a byte that is 1 while it is whole, a byte of flags, and the
+/// size of its attributes. Each of those is the number of a key, a length and a text.
+const IDS_BYTES: u8 = 24;
+const CONTEXT_BYTES: u8 = 28;
+
+impl Reader {
+    #[inline(always)]
+    pub(super) fn read_context(&mut self, memory: &impl Memory) -> Option<()> {
+        let head = &mut self.entries.rest(0)[..CONTEXT_BYTES.into()];
+        copy(memory, self.at, head)?;
+        (head[24] == 1).then_some(())?;
+        let size = u16::from_le_bytes([head[26], head[27]]);
+        self.entries.commit(kind::IDS, 0, IDS_BYTES);
+        self.at = self.at.wrapping_add(CONTEXT_BYTES.into());
+        self.end = size.into();
+        self.go_to(phase::ATTRIBUTE)
+    }
+
+    /// `end` is how many bytes are left.
+    #[inline(always)]
+    pub(super) fn read_attribute(&mut self, memory: &impl Memory) -> Option<()> {
+        (self.end >= 2 && self.index < MAX_LABELS).then_some(())?;
+        let [key, length]: [u8; 2] = memory.read(self.at)?;
+        let size = 2 + u64::from(length);
+        (size <= self.end).then_some(())?;
+        let keys = &self.plan.keys;
+        if u64::from(key) >= keys.count {
+            self.entries.commit(kind::NEW_KEY, 0, 0);
+        } else if keys.wanted[opaque(usize::from(key) / 64) & 3] >> (key % 64) & 1 != 0 {
+            let value = self.at.wrapping_add(2);
+            copy(memory, value, self.entries.place(1, length))?;
+            self.entries.rest(0)[0] = key;
+            self.entries.commit(kind::ATTRIBUTE, 1, length);
+        }
+        (self.at, self.end) = (self.at.wrapping_add(size), self.end - size);
+        self.index += 1;
+        Some(())
+    }
+
+    /// `struct pilotlight_label`
+    #[inline(always)]
+    pub(super) fn read_published(&mut self, memory: &impl Memory) -> Option<()> {
+        (self.at != 0 && self.index < MAX_LABELS).then_some(())?;
+        self.load(memory, self.at, 0..5)?;
+        (self.at, self.after) = (self.words[4], phase::PUBLISHED);
+        self.index += 1;
+        self.go_to(phase::LABEL)
+    }
+}
