@@ -31,9 +31,10 @@ pub struct OutputArgs {
     #[arg(long)]
     pub runtime_frames: bool,
 
-    /// Break the result down: a table of totals, and in files a frame at the root of each stack
-    #[arg(long, value_delimiter = ',')]
-    by: Vec<By>,
+    /// Break the result down by thread, cpu, state or any label: a table of totals, and in files a
+    /// frame at the root of each stack
+    #[arg(long, value_name = "LABEL", value_delimiter = ',')]
+    pub by: Vec<By>,
 
     /// The most entries in a list
     #[arg(long, value_name = "N")]
@@ -191,6 +192,7 @@ impl Outputs {
 
     /// Writes every destination, even if one fails.
     pub fn write(self, mut profile: Profile) -> anyhow::Result<()> {
+        breakdown::warn_of_missing(&profile, &self.by);
         if self.is_table() {
             return self.print_tables(profile);
         }

@@ -87,6 +87,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let identity = launch::prepare(&args.command, &args.user, &mut options)?;
     let sources = args.source.open(&options)?;
     let shutdown = Shutdown::listen()?;
+    let shows_requests = options.request_labels && args.output.by.is_empty();
     let profiler = sampling::start(options)?;
 
     let spawned = launch::spawn(&args.command, identity, &profiler, |command| {
@@ -128,6 +129,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
             waits.unwrap_or_default()
         )
     });
+    if shows_requests && profile.total() > 0 {
+        eprintln!("{}", breakdown::of_requests(&profile));
+    }
     let mut notes = profile.notes.clone();
     notes.retain(|note| Some(note.as_str()) != warned);
     let written = args.source.write(sources, outputs, profile);

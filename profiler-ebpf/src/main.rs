@@ -15,6 +15,7 @@ mod process;
 mod reader;
 mod records;
 mod repeat;
+mod requests;
 mod rules;
 mod sample;
 mod scratch;

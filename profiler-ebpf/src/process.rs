@@ -184,6 +184,7 @@ pub struct Sampled<'a, R> {
     pub code: &'a mut CodeCache,
     pub stack: &'a mut StackBuffer<MAX_WORDS>,
     pub urgent: &'a mut u64,
+    pub calls: &'a mut profiler_unwind::request::Calls,
 }
 
 impl<R: Reader> Memory for Sampled<'_, R> {
@@ -258,6 +259,13 @@ impl<R: Reader> Process for Sampled<'_, R> {
     #[inline(always)]
     fn describe(&mut self, key: u64, address: u64, length: u64) {
         self.reader.describe(key, address, length);
+    }
+
+    #[inline(always)]
+    fn note_call(&mut self, frame: u64, code: u64, key: u64) {
+        if maps::config!(request_labels) != 0 {
+            self.calls.push(frame, code, key);
+        }
     }
 
     #[inline(always)]

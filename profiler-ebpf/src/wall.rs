@@ -44,8 +44,9 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
     (snapshot.tag, snapshot.tid, snapshot.scan) = (tag::SNAPSHOT, ids.tid, scan);
     read_accounts(task, snapshot)?;
     let period = snapshot.time.wrapping_add(u64::from(ids.tid) << 30) >> REFRESH_BITS;
+    let plan = crate::requests::version(task, ids.pid);
     let stamp = mix(
-        mix(snapshot.born, scratch.switches),
+        mix(snapshot.born ^ plan, scratch.switches),
         period << 32 | u64::from(snapshot.state),
     );
     snapshot.unchanged = u32::from(stamp == last_seen);

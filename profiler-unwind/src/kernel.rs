@@ -138,6 +138,8 @@ pub struct Config {
     pub is_clock: u32,
     /// Not zero if interrupt work on an idle CPU is sampled.
     pub interrupts: u32,
+    /// Not zero if each sample's [request](crate::request) is read.
+    pub request_labels: u64,
     /// A page has two to this power of bytes.
     pub page_shift: u64,
     /// By [`Field`]. Without spare room, LLVM keeps checks of the index that can never fail.

@@ -27,6 +27,8 @@ pub use pipeline::options::Options;
 #[doc(hidden)]
 pub use pipeline::registered;
 #[doc(hidden)]
+pub use pipeline::requests::fuzz as fuzz_request;
+#[doc(hidden)]
 pub use process::environment::fuzz as fuzz_environment;
 pub use process::rules::Rule;
 pub use process::target::Target;

@@ -44,6 +44,8 @@ mod python;
 mod python_detection;
 mod python_threads;
 mod real_programs;
+mod requests;
+mod requests_web;
 mod runtimes;
 mod selection;
 mod self_limits;

@@ -29,7 +29,11 @@ def describe(
     text = tables.string_table
     stack = tables.stack_table[sample.stack_index]
     attributes = [tables.attribute_table[index] for index in sample.attribute_indices]
+    link = tables.link_table[sample.link_index]
     return {
+        "link": f"{link.trace_id.hex()} {link.span_id.hex()}"
+        if sample.link_index
+        else "",
         "type": text[profile.sample_type.type_strindex],
         "period": profile.period,
         "count": sum(sample.values) or len(sample.timestamps_unix_nano),

@@ -14,6 +14,7 @@ mod record;
 pub mod relay;
 pub mod sandbox;
 pub mod servers;
+pub mod sites;
 mod stacks;
 pub mod workload;
 

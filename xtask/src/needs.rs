@@ -34,6 +34,7 @@ pub const REAL_PROGRAMS: &[Package] = &[
 ];
 
 pub const TESTS: &[Package] = &[
+    ("apache2", "apache2-bin"),
     ("chromium", "chromium"),
     ("clickhouse-server", "clickhouse-server"),
     ("curl", "curl"),
@@ -62,6 +63,7 @@ pub const TESTS: &[Package] = &[
     ("sudo", "sudo"),
     ("systemd-analyze", "systemd"),
     ("xz", "xz-utils"),
+    (PACKAGE_ITSELF, "libapache2-mod-php8.2"),
     (PACKAGE_ITSELF, "libboost-context-dev"),
     (PACKAGE_ITSELF, "libgoogle-perftools4"),
     (PACKAGE_ITSELF, "liblua5.4-dev"),
@@ -101,6 +103,7 @@ pub const BROWSER: &[Package] = &[("chromium", "chromium")];
 
 const PYPI: &[&str] = &[
     "chdb-core==26.*",
+    "ddtrace==4.16.0",
     "django==5.2.*",
     "duckdb==1.*",
     "fastapi==0.*",

@@ -43,6 +43,9 @@ pub trait Process: Memory {
     /// hash. Nothing is sent of more than [`MAX_TEXT_BYTES`](crate::record::MAX_TEXT_BYTES).
     fn describe(&mut self, _key: u64, _address: u64, _length: u64) {}
 
+    /// Tells the reader of [requests](crate::request) of an interpreted call and its function's key.
+    fn note_call(&mut self, _frame: u64, _code: u64, _key: u64) {}
+
     /// Wakes the agent for this sample, if the key is new.
     fn announce(&mut self, _key: u64) {}
 

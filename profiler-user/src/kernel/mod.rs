@@ -21,6 +21,7 @@ pub(crate) struct Settings {
     /// Whether each kind of process needs the agent's verdict.
     pub has_rules: bool,
     pub has_wall: bool,
+    pub request_labels: bool,
     pub event: perf::Event,
     pub frequency: u32,
     pub cpus: CpuChoice,

@@ -9,6 +9,7 @@
 //! Between the threads it is a [`raw`] sample. The other modules hold what those stages draw on.
 
 pub(crate) mod binaries;
+pub(crate) mod extra;
 pub(crate) mod generated;
 mod governor;
 pub(crate) mod monitor;
@@ -16,5 +17,6 @@ pub(crate) mod naming;
 pub(crate) mod options;
 pub(crate) mod raw;
 pub mod registered;
+pub(crate) mod requests;
 pub(crate) mod sampler;
 mod wall;

@@ -147,6 +147,7 @@ impl Options {
             filter,
             has_rules: self.rules().selects(),
             has_wall: self.has_wall(),
+            request_labels: self.request_labels,
             event: self.event,
             frequency: self.frequency,
             cpus: self.cpus.clone(),

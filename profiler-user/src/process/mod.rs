@@ -1,5 +1,6 @@
 //! What each process is, and which code it has mapped, at the time of each sample.
 
+pub(crate) mod context;
 pub(crate) mod environment;
 mod memory;
 pub(crate) mod procfs;

@@ -7,6 +7,7 @@ mod host;
 mod intrusion;
 mod perf;
 mod python;
+mod requests;
 mod rivals;
 mod start;
 mod viewer;
@@ -68,6 +69,8 @@ enum Benchmark {
     Fleet,
     /// The CPU time of one more Python sample, beside py-spy
     Python,
+    /// What request labels add to a sample, and take from MediaWiki
+    Requests,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -109,6 +112,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Viewer => viewer::run(&binary),
             Benchmark::Fleet => fleet::run(&binary, &examples.join("fleet"), options.fleet_samples),
             Benchmark::Python => python::run(&binary),
+            Benchmark::Requests => requests::run(&binary),
         }?;
     }
     Ok(())
@@ -132,6 +136,7 @@ fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
             Benchmark::Viewer => viewer::install(),
             Benchmark::Fleet => needs::python().and_then(|()| example("fleet")),
             Benchmark::Python => needs::python(),
+            Benchmark::Requests => needs::apt(needs::TESTS).and_then(|()| needs::python()),
             _ => Ok(()),
         }?;
     }

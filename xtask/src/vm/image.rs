@@ -21,6 +21,7 @@ fn workloads() -> Vec<PathBuf> {
         "fibers.c",
         "i386.c",
         "kernel_code.c",
+        "labelled.c",
         "moved.c",
         "packets.c",
         "same_pid.c",

@@ -25,6 +25,7 @@ const TESTS: &[&str] = &[
     "fibers::a_stack_ends",
     "huge_pages::a_program",
     "processes::a_fork_without_exec",
+    "requests::the_headers_labels",
     "runtimes::step_of_",
     "selection::a_cgroup",
     "selection::a_pid_brings",

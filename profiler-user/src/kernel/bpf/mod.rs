@@ -7,6 +7,7 @@ mod granules;
 mod hints;
 mod instances;
 mod iterator;
+mod plans;
 mod probe;
 mod selection;
 mod tables;
@@ -30,6 +31,7 @@ pub(crate) use granules::Granules;
 pub(crate) use hints::Hints;
 pub(crate) use instances::InstanceMaps;
 pub(crate) use iterator::TaskIterator;
+pub(crate) use plans::Plans;
 pub(crate) use probe::Prober;
 pub(crate) use selection::Selection;
 pub(crate) use tables::Tables;
@@ -68,6 +70,7 @@ pub(crate) struct Loaded {
     pub verdicts: Verdicts,
     pub hints: Hints,
     pub granules: Granules,
+    pub plans: Plans,
     pub instances: InstanceMaps,
     /// The agent's own [`membership`](profiler_unwind::record::Sample::membership).
     pub membership: u64,
@@ -102,6 +105,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
     config.page_shift = host::page_bytes().ilog2().into();
     config.is_clock = (settings.event == Event::CPU_CLOCK).into();
     config.interrupts = settings.interrupts.into();
+    config.request_labels = settings.request_labels.into();
     let (filter, has_rules) = (settings.filter, settings.has_rules);
     config.has_rules = has_rules.into();
     for cpu in (0..cpus).filter(|&cpu| !settings.cpus.includes(cpu)) {
@@ -126,6 +130,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         .map_max_entries("SCRATCH", cpus + 1)
         .map_max_entries("OFF_CPU", if settings.has_wall { OFF_CPU_SLOTS } else { 1 })
         .map_max_entries("VERDICTS", if has_rules { Verdicts::CAPACITY } else { 1 })
+        .map_max_entries("REQUEST_PLANS", Plans::capacity(settings))
         .map_max_entries("FILES", Tables::MAX_FILES)
         .map_max_entries("BLOCKS", settings.table_blocks)
         .map_max_entries(
@@ -160,6 +165,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
     let verdicts = Verdicts(take(&mut ebpf, "VERDICTS")?);
     let hints = Hints(take(&mut ebpf, "HINTS")?);
     let granules = Granules::new(take(&mut ebpf, "GRANULES")?);
+    let plans = Plans(take(&mut ebpf, "REQUEST_PLANS")?);
     let instances = InstanceMaps::new(&mut ebpf)?;
     let tables = Tables::new(&mut ebpf)?;
     let selection = by_pid.then(|| Selection::new(&ebpf)).transpose()?;
@@ -200,6 +206,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         verdicts,
         hints,
         granules,
+        plans,
         instances,
         membership: own.membership,
         selection,

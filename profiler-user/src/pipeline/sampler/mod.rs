@@ -54,6 +54,7 @@ use crate::pipeline::naming::{Outbox, Reply};
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::{Batch, LOST_IN_SCAN};
 use crate::pipeline::registered::Registered;
+use crate::pipeline::requests::Requests;
 use crate::pipeline::wall::{Scanner, Wall};
 use crate::process::target::Target;
 use crate::process::workloads::Workloads;
@@ -162,7 +163,8 @@ impl Sampler {
             known.binaries.preload_own_libraries();
         }
         let unwalked = Unwalked::new(Registered::new(loaded.granules, options.cpus.clone()));
-        let stages = Stages::new(known, joiner, options.has_wall().then(wall), unwalked);
+        let mut stages = Stages::new(known, joiner, options.has_wall().then(wall), unwalked);
+        stages.labeller.requests = Requests::start(options, loaded.plans)?;
         let mut sampler = Self {
             programs: loaded.programs,
             cpus,

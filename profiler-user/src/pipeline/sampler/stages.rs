@@ -3,6 +3,7 @@
 //! | Stage | Adds | In |
 //! |---|---|---|
 //! | Join | Its stacks, process and workload. A new process's environment is read. The rules may turn it away | [`join`](super::join) |
+//! | Add the request | The labels of what the kernel has read of it | [`requests`](crate::pipeline::requests) |
 //! | Weigh | What it stands for | [`Weights`], [`Wall`] |
 //! | Read scripts | The names of its interpreted frames, while they can be read | [`scripts`] |
 //! | Finish | The frames that the kernel could not walk. It may wait here for a binary | [`finish`](super::finish) |
@@ -60,6 +61,7 @@ impl Stages {
             ..Batch::default()
         };
         self.joiner.next_round();
+        self.labeller.next_round();
         if self.known.binaries.install_loaded() {
             self.collect_changes(&mut batch);
             self.finisher.resume(&mut self.known.binaries, &mut batch);
@@ -67,7 +69,9 @@ impl Stages {
         for arrival in arrivals {
             self.known.history.advance_to(arrival.time());
             match (arrival, &mut self.wall) {
-                (Arrival::Sample(sample, rest), _) => self.pass(sample, rest, &mut batch),
+                (Arrival::Sample(sample, rest, request), _) => {
+                    self.pass(sample, rest, &request, &mut batch)
+                }
                 (Arrival::Snapshot(snapshot), Some(wall)) => {
                     let is_known = wall.snapshot(&snapshot, &mut batch.samples);
                     batch.lose(FORGOTTEN, (!is_known).into());
@@ -92,13 +96,14 @@ impl Stages {
     }
 
     /// Takes one sample from the join to the finish.
-    fn pass(&mut self, sample: Sample, rest: Option<Box<Rest>>, batch: &mut Batch) {
+    fn pass(&mut self, sample: Sample, rest: Option<Box<Rest>>, request: &[u8], batch: &mut Batch) {
         let (mut raw, handed_over) = match self.joiner.join(sample, rest, &mut self.known) {
             Ok(joined) => joined,
             Err(Refusal::Excluded) => return batch.excluded += 1,
             Err(Refusal::Undecided) => return batch.lose("pod not known yet", 1),
             Err(Refusal::Forgotten) => return batch.lose(FORGOTTEN, 1),
         };
+        self.labeller.add_request(&mut raw, request);
         self.weigh(&mut raw);
         raw.scripts = scripts::read(&raw, &mut self.known.stacks, &mut self.known.instances);
         self.unwalked.notice(&raw);
@@ -134,6 +139,7 @@ impl Stages {
         let known = &mut self.known;
         known.history.advance_to(now);
         let ended = known.history.report(now, &mut batch.jit);
+        self.labeller.tend(now, batch);
         (known.instances).refresh(&batch.jit, &ended, &mut known.history, &known.binaries);
         (self.unwalked).help(
             now,

@@ -21,6 +21,8 @@ pub(crate) struct Declared {
     pub name: Option<String>,
     pub version: Option<String>,
     pub stage: Option<String>,
+    /// The other labels from its [process context](crate::process::context).
+    pub others: Vec<(String, String)>,
 }
 
 impl Declared {
@@ -46,14 +48,16 @@ impl Declared {
             stage: attribute("deployment.environment.name")
                 .or(attribute("deployment.environment"))
                 .or(plain(dd_stage)),
+            others: Vec::new(),
         }
     }
 
-    pub(super) fn or(self, other: Self) -> Self {
+    pub fn or(self, other: Self) -> Self {
         Self {
             name: self.name.or(other.name),
             version: self.version.or(other.version),
             stage: self.stage.or(other.stage),
+            others: self.others,
         }
     }
 }

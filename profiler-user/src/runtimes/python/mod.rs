@@ -5,6 +5,7 @@ mod arch;
 mod instance;
 mod lines;
 mod objects;
+mod requests;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use profiler_unwind::runtime::python::{Python, mark};
 use serde::{Deserialize, Serialize};
 
 use self::instance::{Attached, Places};
+pub(super) use self::requests::request_source;
 use self::versions::{Build, Exports, Version};
 use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
 use crate::binary::tables::Mark;
