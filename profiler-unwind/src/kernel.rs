@@ -175,6 +175,8 @@ pub struct Config {
     pub has_wall: u32,
     /// Not zero if the paths and addresses that threads wait on are copied.
     pub wait_targets: u32,
+    /// Not zero if each sample's [request](crate::request) is read.
+    pub request_labels: u64,
     /// A page has two to this power of bytes.
     pub page_shift: u64,
     /// By [`Field`]. Without spare room, LLVM keeps checks of the index that can never fail.

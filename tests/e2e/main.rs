@@ -48,6 +48,8 @@ mod python_detection;
 mod python_threads;
 mod real_programs;
 mod request_queries;
+mod requests;
+mod requests_web;
 mod runtimes;
 mod selection;
 mod self_limits;

@@ -22,6 +22,7 @@ pub(crate) struct Settings {
     pub has_rules: bool,
     pub has_wall: bool,
     pub wait_targets: bool,
+    pub request_labels: bool,
     pub event: perf::Event,
     pub frequency: u32,
     pub cpus: CpuChoice,

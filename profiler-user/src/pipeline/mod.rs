@@ -18,6 +18,7 @@ pub(crate) mod naming;
 pub(crate) mod options;
 pub(crate) mod raw;
 pub mod registered;
+pub(crate) mod requests;
 pub(crate) mod sampler;
 mod tasks;
 mod wall;

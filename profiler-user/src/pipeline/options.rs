@@ -154,6 +154,7 @@ impl Options {
             has_rules: self.rules().selects(),
             has_wall: self.has_wall(),
             wait_targets: self.wait_targets,
+            request_labels: self.request_labels,
             event: self.event,
             frequency: self.frequency,
             cpus: self.cpus.clone(),

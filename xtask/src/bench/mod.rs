@@ -9,6 +9,7 @@ mod java;
 mod otel;
 mod perf;
 mod python;
+mod requests;
 mod rivals;
 mod start;
 mod viewer;
@@ -72,6 +73,8 @@ enum Benchmark {
     Python,
     /// Java, beside OpenTelemetry's profiler and async-profiler
     Java,
+    /// What request labels add to a sample, and take from MediaWiki
+    Requests,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -114,6 +117,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Fleet => fleet::run(&binary, &examples.join("fleet"), options.fleet_samples),
             Benchmark::Python => python::run(&binary),
             Benchmark::Java => java::run(&binary),
+            Benchmark::Requests => requests::run(&binary),
         }?;
     }
     Ok(())
@@ -138,6 +142,7 @@ fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
             Benchmark::Fleet => needs::python().and_then(|()| example("fleet")),
             Benchmark::Python => needs::python(),
             Benchmark::Java => java::install(),
+            Benchmark::Requests => needs::apt(needs::TESTS).and_then(|()| needs::python()),
             _ => Ok(()),
         }?;
     }

@@ -22,6 +22,7 @@ fn workloads() -> Vec<PathBuf> {
         "fibers.c",
         "i386.c",
         "kernel_code.c",
+        "labelled.c",
         "moved.c",
         "packets.c",
         "same_pid.c",

@@ -7,6 +7,7 @@ mod granules;
 mod hints;
 mod instances;
 mod iterator;
+mod plans;
 mod probe;
 mod selection;
 mod tables;
@@ -31,6 +32,7 @@ pub(crate) use granules::Granules;
 pub(crate) use hints::Hints;
 pub(crate) use instances::InstanceMaps;
 pub(crate) use iterator::TaskIterator;
+pub(crate) use plans::Plans;
 pub(crate) use probe::Prober;
 pub(crate) use selection::Selection;
 pub(crate) use tables::Tables;
@@ -69,6 +71,7 @@ pub(crate) struct Loaded {
     pub verdicts: Verdicts,
     pub hints: Hints,
     pub granules: Granules,
+    pub plans: Plans,
     pub instances: InstanceMaps,
     /// The agent's own [`membership`](profiler_unwind::record::Sample::membership).
     pub membership: u64,
@@ -105,6 +108,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
     config.interrupts = settings.interrupts.into();
     config.has_wall = settings.has_wall.into();
     config.wait_targets = settings.wait_targets.into();
+    config.request_labels = settings.request_labels.into();
     let (filter, has_rules) = (settings.filter, settings.has_rules);
     config.has_rules = has_rules.into();
     for cpu in (0..cpus).filter(|&cpu| !settings.cpus.includes(cpu)) {
@@ -130,6 +134,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         .map_max_entries("OFF_CPU", if settings.has_wall { OFF_CPU_SLOTS } else { 1 })
         .map_max_entries("HOLDERS", if settings.has_wall { HOLDER_SLOTS } else { 1 })
         .map_max_entries("VERDICTS", if has_rules { Verdicts::CAPACITY } else { 1 })
+        .map_max_entries("REQUEST_PLANS", Plans::capacity(settings))
         .map_max_entries("FILES", Tables::MAX_FILES)
         .map_max_entries("BLOCKS", settings.table_blocks)
         .map_max_entries(
@@ -164,6 +169,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
     let verdicts = Verdicts(take(&mut ebpf, "VERDICTS")?);
     let hints = Hints(take(&mut ebpf, "HINTS")?);
     let granules = Granules::new(take(&mut ebpf, "GRANULES")?);
+    let plans = Plans(take(&mut ebpf, "REQUEST_PLANS")?);
     let instances = InstanceMaps::new(&mut ebpf)?;
     let tables = Tables::new(&mut ebpf)?;
     let selection = by_pid.then(|| Selection::new(&ebpf)).transpose()?;
@@ -204,6 +210,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         verdicts,
         hints,
         granules,
+        plans,
         instances,
         membership: own.membership,
         selection,

@@ -56,6 +56,7 @@ use crate::pipeline::naming::{Outbox, Reply};
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::{Batch, LOST_IN_SCAN};
 use crate::pipeline::registered::Registered;
+use crate::pipeline::requests::Requests;
 use crate::pipeline::wall::{Scanner, Wall};
 use crate::process::target::Target;
 use crate::process::workloads::Workloads;
@@ -168,6 +169,7 @@ impl Sampler {
         if options.tasks {
             stages.tasks = Some(Tasks::start(options, outbox.tally.clone(), waker.clone())?);
         }
+        stages.labeller.requests = Requests::start(options, loaded.plans)?;
         let mut sampler = Self {
             programs: loaded.programs,
             cpus,

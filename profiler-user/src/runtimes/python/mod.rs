@@ -6,6 +6,7 @@ mod asyncio;
 mod instance;
 mod lines;
 mod objects;
+mod requests;
 mod service;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 
 pub(super) use self::asyncio::fuzz as fuzz_tasks;
 use self::instance::{Attached, Places};
+pub(super) use self::requests::request_source;
 use self::versions::{Build, Exports, Version};
 use super::tasks::TaskReader;
 use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
