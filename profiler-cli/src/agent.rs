@@ -58,8 +58,8 @@ pub struct AgentArgs {
     /// Samples a second, for each busy CPU
     #[arg(short = 'F', long, value_name = "HZ", default_value_t = 19, value_parser = sampling::frequency())]
     frequency: u32,
-    /// What to measure: one or several, as in cpu,wall
-    #[arg(long, default_value = "cpu", value_delimiter = ',')]
+    /// What to measure: one or several, as in cpu,wall [default: cpu; for up, cpu,wall,memory]
+    #[arg(long, value_delimiter = ',')]
     mode: Vec<Measured>,
     /// How often to send a profile
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse::duration)]
@@ -124,13 +124,18 @@ impl AgentArgs {
     /// With the defaults of `up`.
     pub fn for_up(mut self) -> Self {
         self.continuous.service_from_env.get_or_insert(true);
+        if self.mode.is_empty() && self.sampling.event.is_none() {
+            self.mode = vec![Measured::Cpu, Measured::Wall, Measured::Memory];
+        }
         self
     }
 
     pub fn start(self) -> anyhow::Result<Agent> {
         let target = self.target.target().unwrap_or(Target::All);
         let mut options = self.sampling.options(target, self.frequency);
-        modes::apply(&self.mode, &mut options);
+        if !self.mode.is_empty() {
+            modes::apply(&self.mode, &mut options);
+        }
         options.labels = self.label;
         self.continuous.apply(&mut options)?;
         options.symbols.cache_dir = self.state_dir;

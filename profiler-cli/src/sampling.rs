@@ -38,9 +38,9 @@ impl TargetArgs {
 #[derive(clap::Args, Debug)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingArgs {
-    /// What triggers a sample
-    #[arg(short, long, value_name = "NAME", default_value = "cpu-clock", value_parser = event())]
-    event: Event,
+    /// What triggers a sample [default: cpu-clock]
+    #[arg(short, long, value_name = "NAME", value_parser = event())]
+    pub event: Option<Event>,
     /// Sample only these CPUs (0,2-3), or spare these (^2-3) and keep the profiler off them
     #[arg(long, value_name = "LIST")]
     cpus: Option<CpuChoice>,
@@ -77,7 +77,7 @@ pub struct SamplingArgs {
 impl SamplingArgs {
     pub fn options(&self, target: Target, frequency: u32) -> Options {
         let mut options = Options::new(target, frequency);
-        options.event = self.event;
+        options.event = self.event.unwrap_or(options.event);
         options.cpus = self.cpus.clone().unwrap_or_default();
         options.debuginfod_ca = self.debuginfod_ca.clone();
         options.interrupts = self.interrupts;

@@ -5,12 +5,14 @@
 
 mod budget;
 mod cgroup;
+mod faults;
 mod fetched;
 mod handover;
 mod kernel;
 mod maps;
 mod memory;
 mod moved;
+mod pace;
 mod process;
 mod reader;
 mod records;
@@ -18,6 +20,7 @@ mod repeat;
 mod rules;
 mod sample;
 mod scratch;
+mod spaces;
 mod steps;
 mod task;
 mod texts;
@@ -30,7 +33,7 @@ use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_get_stack, bpf_
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use aya_log_ebpf::warn;
-use profiler_unwind::arch::TrapRegisters;
+use profiler_unwind::arch::{FaultCause, TrapRegisters};
 use profiler_unwind::kernel::{Field, FileKey, counters, selected};
 use profiler_unwind::record::state;
 
@@ -149,6 +152,31 @@ pub fn on_exec(_: RawTracePointContext) -> u32 {
     {
         byte.set(selected::YES);
     }
+    0
+}
+
+/// For each of [`FAULT_TRACEPOINTS`](profiler_unwind::arch::FAULT_TRACEPOINTS).
+#[raw_tracepoint]
+pub fn on_fault(context: RawTracePointContext) -> u32 {
+    let _ = faults::notice(context.arg(0), FaultCause(context.arg(2)));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "vm_unmapped_area")]
+pub fn on_room(context: RawTracePointContext) -> u32 {
+    let _ = spaces::found_room(context.arg(0), Pointer(context.arg(1)));
+    0
+}
+
+#[raw_tracepoint(tracepoint = "ma_write")]
+pub fn on_mapping(_: RawTracePointContext) -> u32 {
+    let _ = spaces::changes_mappings();
+    0
+}
+
+#[raw_tracepoint(tracepoint = "mark_victim")]
+pub fn on_oom_kill(context: RawTracePointContext) -> u32 {
+    let _ = spaces::report_kill(context.arg(0));
     0
 }
 

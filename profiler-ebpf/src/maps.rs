@@ -36,7 +36,7 @@ pub(crate) use config;
 #[map]
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
 #[map]
-pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(2, 0);
+pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(3, 0);
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(1, 0);
 #[map]
@@ -70,7 +70,7 @@ pub static SENT: Array<Shared<u64>> = Array::with_max_entries(SENT_SLOTS, 0);
 /// By thread: a hash of how it stood at its last sample off the CPU.
 #[map]
 pub static OFF_CPU: Array<Shared<u64>> = Array::with_max_entries(1, 0);
-/// One for each CPU and one for scans; too large for a per-CPU map.
+/// One for each CPU, one for scans, and one for each CPU's faults; too large for a per-CPU map.
 #[map]
 pub static SCRATCH: Array<Scratch> = Array::with_max_entries(1, 0);
 #[map]

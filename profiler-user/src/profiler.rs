@@ -197,7 +197,8 @@ impl Profiler {
         self.monitor.clone()
     }
 
-    /// A profile for each mode, since the start or the last call. After an error, [`Self::stop`] gives its cause.
+    /// A profile for each mode, since the start or the last call. Memory has several: one for each
+    /// OOM kill, then its growth, and last what is held. After an error, [`Self::stop`] gives its cause.
     pub async fn take(&self) -> Result<Vec<Profile>> {
         let (reply, profiles) = tokio::sync::oneshot::channel();
         self.requests.send(Request::Cut(reply));

@@ -21,6 +21,8 @@ pub(crate) struct Settings {
     /// Whether each kind of process needs the agent's verdict.
     pub has_rules: bool,
     pub has_wall: bool,
+    /// With memory: the mean nanoseconds between two sampled faults of a process that keeps faulting.
+    pub fault_period: Option<u64>,
     pub event: perf::Event,
     pub frequency: u32,
     pub cpus: CpuChoice,

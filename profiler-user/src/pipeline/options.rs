@@ -27,6 +27,8 @@ pub struct Options {
     pub tasks: bool,
     /// Adds profiles of the memory that is held, after all others.
     pub memory: bool,
+    /// Gives each process's memory at its peak, in place of its last state. Not if `is_continuous`.
+    pub memory_peak: bool,
     /// Labels samples with their request: its endpoint, its trace and the program's own labels.
     pub request_labels: bool,
     /// In wall mode, labels a wait with the file or the peer's address.
@@ -76,6 +78,7 @@ impl Options {
             modes: vec![Mode::Cpu],
             tasks: false,
             memory: false,
+            memory_peak: false,
             request_labels: false,
             wait_targets: false,
             event: Event::CPU_CLOCK,
@@ -147,6 +150,7 @@ impl Options {
             filter,
             has_rules: self.rules().selects(),
             has_wall: self.has_wall(),
+            fault_period: self.memory.then(|| self.period() / 2),
             event: self.event,
             frequency: self.frequency,
             cpus: self.cpus.clone(),

@@ -23,6 +23,7 @@ fn workloads() -> Vec<PathBuf> {
         "kernel_code.c",
         "moved.c",
         "packets.c",
+        "pages.c",
         "same_pid.c",
         "waits.c",
     ];

@@ -24,6 +24,8 @@ const TESTS: &[&str] = &[
     "containers::an_agent_in_a_pid_namespace",
     "fibers::a_stack_ends",
     "huge_pages::a_program",
+    "memory::pages_follow",
+    "memory::pages_may",
     "processes::a_fork_without_exec",
     "runtimes::step_of_",
     "selection::a_cgroup",
@@ -154,6 +156,13 @@ fn qemu(kernel: &Path, initramfs: &Path, accelerator: &str, seconds: u32) -> Com
         "-serial",
         "stdio",
         "-no-reboot",
+    ])
+    // A disk to swap to, whose writes go to a temporary file. The kernels have its driver built in.
+    .args([
+        "-drive",
+        "if=none,id=swap,driver=null-co,size=128M,read-zeroes=on,snapshot=on",
+        "-device",
+        "nvme,drive=swap,serial=swap",
     ])
     .arg("-kernel")
     .arg(kernel.join("vmlinuz"))

@@ -3,6 +3,7 @@
 //! Nothing is pinned: when the agent ends, however it does, the kernel drops all of it.
 
 mod btf;
+mod faults;
 mod granules;
 mod hints;
 mod instances;
@@ -19,11 +20,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, Map, MapData, PerCpuArray, RingBuf};
+use aya::programs::raw_trace_point::RawTracePointLink;
 use aya::programs::{Iter, PerfEvent, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use profiler_unwind::kernel::{Config, Control, Counters, OFF_CPU_SLOTS, select, selected};
+use profiler_unwind::resident;
 
 pub(crate) use btf::offsets;
 pub(crate) use granules::Granules;
@@ -56,6 +59,7 @@ pub(crate) struct Programs {
     logger: EbpfLogger<&'static dyn log::Log>,
     control: Array<MapData, Plain<Control>>,
     counters: PerCpuArray<MapData, Plain<Counters>>,
+    memory_hooks: Vec<RawTracePointLink>,
     /// While this is open, the kernel times every eBPF program on the host.
     _timing: Option<OwnedFd>,
 }
@@ -116,6 +120,8 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         Filter::Cgroup(id) => (select::CGROUP, id),
     };
     let by_pid = filter == Filter::Processes;
+    let for_memory = |entries| settings.fault_period.map_or(0, |_| entries);
+    let fault_period = settings.fault_period.unwrap_or(0);
 
     let mut ebpf = EbpfLoader::new()
         .btf(None)
@@ -123,7 +129,10 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         .verifier_log_level(VerifierLogLevel::STATS)
         .override_global("CONFIG", &Plain(config), true)
         .map_max_entries("RECORDS", config.buffer_bytes)
-        .map_max_entries("SCRATCH", cpus + 1)
+        .override_global("FAULT_PERIOD", &fault_period, true)
+        .map_max_entries("SCRATCH", cpus + 1 + for_memory(cpus))
+        .map_max_entries("PACES", for_memory(resident::PROCESSES).max(1))
+        .map_max_entries("REGIONS", for_memory(resident::REGIONS).max(1))
         .map_max_entries("OFF_CPU", if settings.has_wall { OFF_CPU_SLOTS } else { 1 })
         .map_max_entries("VERDICTS", if has_rules { Verdicts::CAPACITY } else { 1 })
         .map_max_entries("FILES", Tables::MAX_FILES)
@@ -151,6 +160,9 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         hook.load()?;
         hook.attach(tracepoint)?;
     }
+
+    let memory_hooks = settings.fault_period.map(|_| faults::attach(&mut ebpf));
+    let memory_hooks = memory_hooks.transpose()?.unwrap_or_default();
 
     let mut logger = EbpfLogger::init(&mut ebpf)?;
     let mut control: Array<_, _> = take(&mut ebpf, "CONTROL")?;
@@ -190,6 +202,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         logger,
         control,
         counters,
+        memory_hooks,
         _timing,
     };
     Ok(Loaded {
@@ -270,6 +283,10 @@ impl Programs {
         Ok(TaskIterator::new(
             program::<Iter>(&self.ebpf, "off_cpu")?.fd()?.as_fd(),
         )?)
+    }
+
+    pub fn stop_following_memory(&mut self) {
+        self.memory_hooks.clear();
     }
 
     /// Summed over all CPUs. `key` is one of [`profiler_unwind::kernel::counters`].

@@ -3,6 +3,7 @@
 //! It never waits for a binary to be read or a frame to be named.
 
 mod builds;
+mod census;
 mod claims;
 mod copy;
 mod environments;
@@ -30,8 +31,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use profiler_unwind::kernel::{Counters, counters};
+use profiler_unwind::resident;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use self::census::Census;
 use self::environments::Environments;
 use self::gate::Gate;
 use self::history::History;
@@ -50,6 +53,7 @@ use crate::kernel::perf::Cpus;
 use crate::pipeline::binaries::Binaries;
 use crate::pipeline::generated;
 use crate::pipeline::governor::Governor;
+use crate::pipeline::memory::Memory;
 use crate::pipeline::naming::{Outbox, Reply};
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::{Batch, LOST_IN_SCAN};
@@ -97,8 +101,9 @@ pub(crate) struct Sampler {
     waker: Waker,
     outbox: Outbox,
     scanner: Option<Scanner>,
-    /// By the keys of [`counters`].
-    buffer_full: [u64; 2],
+    census: Census,
+    /// By the keys of [`counters`], and [`resident::COUNTERS`].
+    buffer_full: [u64; 3],
     missed: u64,
     hotplug_checked: Instant,
     renewed: Instant,
@@ -171,7 +176,12 @@ impl Sampler {
             waker,
             outbox,
             scanner: None,
-            buffer_full: [0; 2],
+            census: Census::new(
+                options.target.clone(),
+                loaded.selection.clone(),
+                loaded.membership,
+            ),
+            buffer_full: [0; 3],
             missed: 0,
             hotplug_checked: Instant::now(),
             renewed: Instant::now(),
@@ -187,7 +197,11 @@ impl Sampler {
             sampler.round(false)?;
         }
         sampler.outbox.begin();
-        sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
+        if !options.modes.is_empty() || options.tasks {
+            sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
+        }
+        sampler.stages.memory = options.memory.then(|| Memory::new(options));
+        sampler.stages.count_processes(&mut sampler.census);
         if options.has_wall() {
             let iterator = sampler.programs.iterator()?;
             sampler.scanner = Some(Scanner::start(
@@ -215,6 +229,7 @@ impl Sampler {
             }
             self.round(matches!(request, Ok(Request::Cut(_))))?;
             if let Ok(Request::Cut(reply)) = request {
+                self.report_memory();
                 self.outbox.cut(reply);
             }
         }
@@ -222,9 +237,15 @@ impl Sampler {
 
     fn stop(mut self) -> Result<Totals> {
         self.cpus.stop_sampling();
+        self.programs.stop_following_memory();
         self.outbox.tally.is_sampling.store(false, Relaxed);
         self.scanner = None;
         self.round(true)?;
+        // Processes go on while the last binaries are read, and their faults are no longer seen.
+        self.stages.count_processes(&mut self.census);
+        if let Some(memory) = &mut self.stages.memory {
+            memory.stop(host::time::monotonic());
+        }
         let deadline = Instant::now() + LAST_WAIT;
         while self.stages.finisher.is_waiting() && Instant::now() < deadline {
             self.wait();
@@ -232,16 +253,35 @@ impl Sampler {
         }
         self.outbox
             .send(self.stages.give_up(host::time::monotonic()));
+        self.report_memory();
         Ok(Totals {
             taken: self.programs.counters(counters::CLOCKS)?.taken
-                + self.programs.counters(counters::WALL)?.taken,
+                + self.programs.counters(counters::WALL)?.taken
+                + self.programs.counters(resident::COUNTERS)?.taken,
             with_user_stack: self.stages.with_user_stack,
             finished_in_agent: self.stages.finisher.count,
             bpf_time: self.programs.run_time(),
         })
     }
 
+    fn report_memory(&mut self) {
+        self.stages.count_processes(&mut self.census);
+        let is_complete = !self.stages.finisher.is_waiting();
+        if let Some(memory) = &mut self.stages.memory {
+            (self.outbox).report(memory.report(host::time::monotonic(), is_complete));
+        }
+    }
+
     fn read_counters(&mut self, batch: &mut Batch) -> Result<()> {
+        let mut fault_nanos = 0;
+        if let Some(memory) = &mut self.stages.memory {
+            let faults = self.programs.counters(resident::COUNTERS)?;
+            let known = &mut self.buffer_full[resident::COUNTERS as usize];
+            let lost = faults.buffer_full - std::mem::replace(known, faults.buffer_full);
+            memory.lose("buffer full", lost);
+            self.outbox.tally.lost.fetch_add(lost, Relaxed);
+            fault_nanos = faults.nanos;
+        }
         for (key, reason) in [
             (counters::CLOCKS, "buffer full"),
             (counters::WALL, LOST_IN_SCAN),
@@ -252,7 +292,10 @@ impl Sampler {
                 nanos,
                 ..
             } = self.programs.counters(key)?;
-            self.outbox.tally.bpf_nanos.fetch_max(nanos, Relaxed);
+            self.outbox
+                .tally
+                .bpf_nanos
+                .fetch_max(nanos + fault_nanos, Relaxed);
             if missed > self.missed {
                 let new = missed - std::mem::replace(&mut self.missed, missed);
                 batch.lose("timer fell behind", new);
@@ -285,6 +328,8 @@ impl Sampler {
         } else {
             ROUND
         };
+        let patience =
+            (self.stages.memory.as_ref()).map_or(patience, |it| it.patience().min(patience));
         // An interrupted wait only makes for an early round.
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(patience).ok().as_ref());
         if !sources[0].revents().is_empty() {
@@ -317,6 +362,9 @@ impl Sampler {
             self.next_epoch()?;
         }
         self.outbox.send(batch);
+        if let Some(report) = self.stages.memory.as_mut().and_then(|it| it.release(now)) {
+            self.outbox.report(report);
+        }
 
         self.cpus.vary_periods(now);
         if self.hotplug_checked.elapsed() >= if self.is_continuous { DOZE } else { ROUND } {

@@ -7,9 +7,13 @@
 //! | Read scripts | The names of its interpreted frames, while they can be read | [`scripts`] |
 //! | Finish | The frames that the kernel could not walk. It may wait here for a binary | [`finish`](super::finish) |
 //! | Label | The names that a runtime has for its service and thread; the service's version | [`label`](super::label) |
+//!
+//! With memory, [`Memory`] then takes each process's labels from its samples.
 
 use profiler_unwind::record::{Sample, state};
+use profiler_unwind::resident;
 
+use super::census::Census;
 use super::finish::Finisher;
 use super::inbox::{Arrival, Rest};
 use super::join::{Joiner, Refusal};
@@ -19,6 +23,7 @@ use super::scripts;
 use super::unwalked::Unwalked;
 use crate::pipeline::binaries::Change;
 use crate::pipeline::governor::Weights;
+use crate::pipeline::memory::Memory;
 use crate::pipeline::raw::{Batch, RawSample};
 use crate::pipeline::wall::Wall;
 
@@ -29,6 +34,8 @@ pub(super) struct Stages {
     joiner: Joiner,
     pub weights: Weights,
     wall: Option<Wall>,
+    /// From the start of sampling.
+    pub memory: Option<Memory>,
     unwalked: Unwalked,
     pub finisher: Finisher,
     pub labeller: Labeller,
@@ -44,6 +51,7 @@ impl Stages {
             joiner,
             weights: Weights::default(),
             wall,
+            memory: None,
             unwalked,
             finisher: Finisher::default(),
             labeller: Labeller::new(),
@@ -73,6 +81,14 @@ impl Stages {
                     batch.lose(FORGOTTEN, (!is_known).into());
                 }
                 (Arrival::Snapshot(_), None) => {}
+                (Arrival::Memory(notice), _) => {
+                    let history = &self.known.history;
+                    if let Some(memory) = &mut self.memory {
+                        memory.notice(&notice, |pid| {
+                            history.known(pid).is_some_and(|it| it.is_fork)
+                        });
+                    }
+                }
             }
         }
         if let Some(wall) = self.wall.as_mut().filter(|_| flush) {
@@ -91,15 +107,40 @@ impl Stages {
         batch
     }
 
+    /// Has [`Memory`] follow the processes that it does not know yet.
+    pub fn count_processes(&mut self, census: &mut Census) {
+        if let Some(memory) = &mut self.memory {
+            census.take(
+                memory,
+                &mut self.known,
+                &mut self.joiner,
+                &mut self.labeller,
+            );
+        }
+    }
+
+    fn lose(&mut self, sample: &Sample, reason: &'static str, batch: &mut Batch) {
+        match &mut self.memory {
+            Some(memory) if sample.state == resident::STATE => memory.lose(reason, 1),
+            _ => batch.lose(reason, 1),
+        }
+    }
+
     /// Takes one sample from the join to the finish.
     fn pass(&mut self, sample: Sample, rest: Option<Box<Rest>>, batch: &mut Batch) {
+        let is_fault = sample.state == resident::STATE;
+        if is_fault && self.memory.is_none() {
+            return;
+        }
         let (mut raw, handed_over) = match self.joiner.join(sample, rest, &mut self.known) {
             Ok(joined) => joined,
             Err(Refusal::Excluded) => return batch.excluded += 1,
-            Err(Refusal::Undecided) => return batch.lose("pod not known yet", 1),
-            Err(Refusal::Forgotten) => return batch.lose(FORGOTTEN, 1),
+            Err(Refusal::Undecided) => return self.lose(&sample, "pod not known yet", batch),
+            Err(Refusal::Forgotten) => return self.lose(&sample, FORGOTTEN, batch),
         };
-        self.weigh(&mut raw);
+        if !is_fault {
+            self.weigh(&mut raw);
+        }
         raw.scripts = scripts::read(&raw, &mut self.known.stacks, &mut self.known.instances);
         self.unwalked.notice(&raw);
         if let Some(walk) = handed_over {
@@ -108,7 +149,7 @@ impl Stages {
         if let Some(wall) = self
             .wall
             .as_mut()
-            .filter(|_| sample.state != state::RUNNING)
+            .filter(|_| sample.state != state::RUNNING && !is_fault)
         {
             wall.remember(&raw);
         }
@@ -125,6 +166,9 @@ impl Stages {
     fn label(&mut self, now: u64, batch: &mut Batch) {
         self.labeller
             .label(&mut batch.samples, now, &mut self.known);
+        if let Some(memory) = &mut self.memory {
+            memory.observe(&batch.samples);
+        }
         let with_stack = batch.samples.iter().filter(|raw| raw.user.is_some());
         self.with_user_stack += with_stack.map(|raw| raw.count).sum::<u64>();
     }
@@ -134,6 +178,9 @@ impl Stages {
         let known = &mut self.known;
         known.history.advance_to(now);
         let ended = known.history.report(now, &mut batch.jit);
+        if let Some(memory) = &mut self.memory {
+            memory.tend(now, &ended);
+        }
         (known.instances).refresh(&batch.jit, &ended, &mut known.history, &known.binaries);
         (self.unwalked).help(
             now,

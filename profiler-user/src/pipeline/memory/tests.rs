@@ -1,0 +1,134 @@
+//! The ledger and the account against a simulated kernel.
+
+use std::collections::BTreeMap;
+
+use profiler_unwind::resident::{BLOCK_SHIFT, Fault, flag, losses, witness};
+use proptest::prelude::*;
+
+use super::MAX_OF_ONE;
+use super::account::{Account, Keep};
+use super::report::Owner;
+use crate::host;
+use crate::process::resident::Page;
+
+const BLOCK: u64 = 1 << BLOCK_SHIFT;
+
+/// A process whose owners are numbers, which serve as their tickets.
+struct Simulated {
+    key: u64,
+    level: u32,
+    /// The owner of each block that is resident.
+    blocks: BTreeMap<u64, u64>,
+    account: Account,
+}
+
+impl Simulated {
+    fn new(key: u64) -> Self {
+        Self {
+            key,
+            level: 0,
+            blocks: BTreeMap::new(),
+            account: Account::new(Owner::Before, [0; 4], Keep::Last),
+        }
+    }
+
+    fn touch(&mut self, blocks: std::ops::Range<u64>, owner: u64) {
+        for block in blocks {
+            let is_watched = losses::<10>(self.key, block).trailing_zeros() >= self.level;
+            if !self.blocks.contains_key(&block) && is_watched {
+                self.account.add(&Fault {
+                    flags: flag::WRITE,
+                    level: self.level,
+                    ticket: owner,
+                    key: self.key,
+                    page: witness(self.key, block),
+                    resident: [0, self.blocks.len() as u64 * BLOCK, 0, 0],
+                    ..Fault::default()
+                });
+                self.account.ledger.shrink_to(MAX_OF_ONE);
+            }
+            self.blocks.entry(block).or_insert(owner);
+        }
+    }
+
+    fn bytes(&self) -> u64 {
+        self.blocks.len() as u64 * BLOCK * host::page_bytes()
+    }
+
+    fn check(&mut self) {
+        let page =
+            |number| Page(Page::PRESENT * u64::from(self.blocks.contains_key(&(number / BLOCK))));
+        let pages = Vec::from_iter(self.account.ledger.pages().map(page));
+        self.account.check([0, self.bytes(), 0, 0], Some(&pages), 0);
+    }
+
+    fn held_by(&self, owner: u64) -> u64 {
+        let holdings = self.account.holdings().into_iter();
+        holdings
+            .filter(|it| it.owner == Owner::Fault(owner))
+            .map(|it| it.bytes)
+            .sum()
+    }
+}
+
+#[test]
+fn ten_gigabytes_take_few_entries_and_keep_their_weights() {
+    let (mut process, blocks) = (Simulated::new(7), (10 << 30) / host::page_bytes() / BLOCK);
+    process.touch(0..blocks / 10, 1);
+    process.touch(blocks / 10..blocks, 2);
+    process.check();
+    assert!(process.account.ledger.len() <= MAX_OF_ONE);
+    assert!(process.held_by(1).abs_diff(1 << 30) < 8 << 20);
+    assert!(process.held_by(2).abs_diff(9 << 30) < 8 << 20);
+}
+
+#[test]
+fn after_the_last_check_only_faults_that_no_fall_has_followed_count() {
+    let mut process = Simulated::new(7);
+    process.touch(0..100, 1);
+    process.check();
+    process.touch(1000..2000, 2);
+    process.blocks.retain(|_, owner| *owner != 2);
+    process.touch(100..200, 3);
+    let share = |owner| process.held_by(owner) * 100 / process.bytes();
+    assert_eq!([1, 2, 3].map(share), [49, 0, 49]);
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn each_group_has_one_winner(key: u64, group in 0..1u64 << 24, level in 0..7u32) {
+        let blocks = group << level..(group + 1) << level;
+        let winners = blocks.filter(|&it| losses::<10>(key, it).trailing_zeros() >= level);
+        prop_assert_eq!(winners.count(), 1);
+    }
+
+    /// The level only rises here. The kernel reports each rise with the fault that causes it.
+    #[test]
+    fn no_owner_is_charged_for_a_page_that_has_passed_to_another(
+        key: u64,
+        steps in prop::collection::vec((0..4u8, 0..300u64, 1..100u64), 1..30),
+    ) {
+        let mut process = Simulated::new(key);
+        for (owner, (action, start, length)) in (1..).zip(steps) {
+            match action {
+                0 => process.blocks.retain(|block, _| !(start..start + length).contains(block)),
+                1 => process.check(),
+                2 if process.level < 3 => {
+                    process.level += 1;
+                    process.touch(owner << 10..(owner << 10) + 8, owner);
+                }
+                _ => process.touch(start..start + length, owner),
+            }
+        }
+        process.check();
+        let ledger = &process.account.ledger;
+        for (page, entry) in ledger.pages().zip(ledger.entries()) {
+            let owner = process.blocks.get(&(page / BLOCK));
+            prop_assert!(owner.is_none_or(|&owner| owner == entry.ticket));
+        }
+        let total: u64 = process.account.holdings().iter().map(|it| it.bytes).sum();
+        prop_assert_eq!(total, process.bytes());
+    }
+}

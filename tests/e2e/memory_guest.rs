@@ -1,0 +1,70 @@
+//! Memory under pressure: OOM kills and swap, which take a machine of their own.
+
+use std::fs;
+
+use pilotlight_tests::cgroup::Cgroup;
+use pilotlight_tests::machine::{is_guest, scratch};
+use pilotlight_tests::servers::{Collector, agent};
+use pilotlight_tests::workload::program;
+use pilotlight_tests::{cmd, run};
+
+use crate::memory::{HELD, Held, SIZE, ask_until, assert_holds, pages, size};
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_last_profile_before_an_oom_kill_is_marked() {
+    assert!(is_guest());
+    const LIMIT: u64 = 3 * SIZE;
+    fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
+    let (data, cgroup) = (scratch(), Cgroup::create());
+    // The limit is the parent's.
+    fs::write(cgroup.0.join("cgroup.subtree_control"), "+memory").unwrap();
+    fs::write(cgroup.0.join("memory.max"), LIMIT.to_string()).unwrap();
+    let mut workload = cgroup.admit(cmd!(program("pages.c"), "endless"), "inner");
+    let collector = Collector::start(data.path());
+    // No profile is due while the process lives.
+    let options = [
+        "--pid",
+        &workload.pid(),
+        "--mode",
+        "memory",
+        "--interval",
+        "1h",
+    ];
+    let agent = agent(&collector.grpc, &options);
+    workload.release();
+    assert!(!workload.finish().status.success());
+    let events = fs::read_to_string(cgroup.0.join("memory.events")).unwrap();
+    assert!(events.contains("oom_kill 1"), "{events}");
+    agent.stop();
+
+    let marked = format!(r#"{{oom_kill="true",memory_limit="{LIMIT}",service_name="pages"}}"#);
+    let last = ask_until(&collector, &[&marked, "--event", HELD], |_| true);
+    assert!(last.total().abs_diff(LIMIT) < LIMIT / 10, "{last}");
+    assert!(last.with("without_end").total() > LIMIT * 7 / 10, "{last}");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn swapped_pages_keep_their_owner() {
+    assert!(is_guest());
+    run(cmd!("sh", "-ec", "mkswap /dev/nvme0n1; swapon /dev/nvme0n1"));
+
+    let mut workload = pages("swap");
+    let out = Held::during(&mut workload, |it| drop(it.wait_for_line("gate 3")));
+    let swapped = out.of_kind("swapped");
+    assert_holds(&swapped, &[("written", SIZE)]);
+    assert_eq!(swapped.total(), size(&workload, "status", "VmSwap"));
+    drop(workload);
+
+    let back = Held::during(&mut pages("swap"), |workload| {
+        workload.wait_for_line("gate 3");
+        // A check has to see the pages while they are out.
+        std::thread::sleep(std::time::Duration::from_secs(2));
+        workload.release();
+        workload.wait_for_line("gate 2");
+    });
+    let expected = [("written", SIZE), ("only_read", 0)];
+    assert_holds(&back.of_kind("anonymous"), &expected);
+    run(cmd!("sh", "-ec", "swapoff /dev/nvme0n1"));
+}
