@@ -107,6 +107,8 @@ fn send(scratch: &mut Scratch, fault: &Fault) -> Option<()> {
     let _ = sample::take(scratch, CurrentTask, Ids { pid, tid }, counters);
     // SAFETY: the helper has no preconditions.
     counters.nanos += unsafe { bpf_ktime_get_ns() }.wrapping_sub(scratch.sample.time);
+    // Otherwise the sample has only asked about the rules.
+    (scratch.undecided == 0).then_some(())?;
     records::send(bytemuck::bytes_of(fault), fault.flags & flag::GROWN != 0)
 }
 

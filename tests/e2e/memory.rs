@@ -58,9 +58,17 @@ impl Held {
 
     /// From a workload's first gate until `meanwhile` returns.
     pub fn during(workload: &mut Process, meanwhile: impl FnOnce(&mut Process)) -> Self {
+        Self::with(&[], workload, meanwhile)
+    }
+
+    fn with(
+        options: &[&str],
+        workload: &mut Process,
+        meanwhile: impl FnOnce(&mut Process),
+    ) -> Self {
         let folder = scratch();
         let mut command = recorder(&folder);
-        command.args(["--pid", &workload.pid()]);
+        command.args(["--pid", &workload.pid()]).args(options);
         let mut recorder = Process::start(command);
         recorder.wait_for_line("sampling ");
         workload.release();
@@ -124,6 +132,14 @@ fn assert_leak_is_first(workload: Command, [leak, scratch]: [&str; 2]) -> Held {
     let others = held.stacks.filter(|it| !it.has(leak) && !it.has(BEFORE));
     assert!(others.total() < SIZE / 2, "{others}");
     held.stacks.with(leak).assert_complete(0.9);
+    let table = run(cmd!(
+        pilotlight(),
+        "query",
+        held.folder.path().join("out.pb.gz")
+    ));
+    let mut rows = table.lines().skip_while(|it| !it.contains("SELF%")).skip(1);
+    let first = rows.find(|it| !it.contains(BEFORE)).unwrap();
+    assert!(first.contains(leak), "{table}");
     assert!(held.messages.contains("touched a page first"));
     held
 }
@@ -144,6 +160,24 @@ fn a_leak_in_c() {
     let held = assert_leak_is_first(cmd!(built.finish()), ["leak", "scratch"]);
     held.stacks.assert_path("main;leak");
     assert_line(&held, "leak.c", "malloc(BLOCK)");
+}
+
+#[test]
+fn a_leak_keeps_its_size_when_the_kernel_thins_the_faults() {
+    needs_root!();
+    let built = Build::of("leaks/leak.c").named("leak").flags(&["-g"]);
+    let mut workload = Process::gated(cmd!(built.finish()));
+    let options = ["-F", "19", "--runtime-frames"];
+    let held = Held::with(&options, &mut workload, |it| {
+        drop(it.wait_for_line("gate 2"))
+    });
+    assert_holds(&held.stacks, &[("leak", SIZE), ("scratch", 0)]);
+    // It has touched 5,632 blocks.
+    assert!(held.stat("taken") < 4500, "{}", held.stat("taken"));
+    let leak = held.stacks.with("leak");
+    leak.assert_never("a stack without the C library's frames", |it| {
+        it.leaf() == "leak"
+    });
 }
 
 #[test]

@@ -6,7 +6,7 @@ use pilotlight_tests::cgroup::Cgroup;
 use pilotlight_tests::machine::{is_guest, scratch};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::program;
-use pilotlight_tests::{cmd, run};
+use pilotlight_tests::{cmd, run, wait_until};
 
 use crate::memory::{HELD, Held, SIZE, ask_until, assert_holds, pages, size};
 
@@ -42,13 +42,34 @@ fn the_last_profile_before_an_oom_kill_is_marked() {
     let last = ask_until(&collector, &[&marked, "--event", HELD], |_| true);
     assert!(last.total().abs_diff(LIMIT) < LIMIT / 10, "{last}");
     assert!(last.with("without_end").total() > LIMIT * 7 / 10, "{last}");
+
+    let mut workload = cgroup.admit(cmd!(program("pages.c"), "endless"), "inner");
+    let held = Held::during(&mut workload, |_| {
+        let events = || fs::read_to_string(cgroup.0.join("memory.events")).unwrap();
+        let members = || fs::read_to_string(cgroup.0.join("inner/cgroup.procs")).unwrap();
+        wait_until(|| (events().contains("oom_kill 2") && members().is_empty()).then_some(()));
+    });
+    assert!(
+        held.messages.contains("limit was 96.0 MB"),
+        "{}",
+        held.messages
+    );
+    assert!(
+        held.stacks.with("without_end").total() > LIMIT * 7 / 10,
+        "{}",
+        held.stacks
+    );
 }
 
 #[test]
 #[ignore = "needs a guest"]
 fn swapped_pages_keep_their_owner() {
     assert!(is_guest());
-    run(cmd!("sh", "-ec", "mkswap /dev/nvme0n1; swapon /dev/nvme0n1"));
+    run(cmd!(
+        "sh",
+        "-ec",
+        "insmod /modules/brd.ko rd_nr=1 rd_size=131072; mkswap /dev/ram0; swapon /dev/ram0"
+    ));
 
     let mut workload = pages("swap");
     let out = Held::during(&mut workload, |it| drop(it.wait_for_line("gate 3")));
@@ -66,5 +87,5 @@ fn swapped_pages_keep_their_owner() {
     });
     let expected = [("written", SIZE), ("only_read", 0)];
     assert_holds(&back.of_kind("anonymous"), &expected);
-    run(cmd!("sh", "-ec", "swapoff /dev/nvme0n1"));
+    run(cmd!("sh", "-ec", "swapoff /dev/ram0; rmmod brd"));
 }

@@ -34,6 +34,7 @@ const MODULES: &[&str] = &[
     "crypto/af_alg.ko",
     "crypto/algif_hash.ko",
     "crypto/wp512.ko",
+    "drivers/block/brd.ko",
     "fs/overlayfs/overlay.ko",
 ];
 

@@ -157,13 +157,6 @@ fn qemu(kernel: &Path, initramfs: &Path, accelerator: &str, seconds: u32) -> Com
         "stdio",
         "-no-reboot",
     ])
-    // A disk to swap to, whose writes go to a temporary file. The kernels have its driver built in.
-    .args([
-        "-drive",
-        "if=none,id=swap,driver=null-co,size=128M,read-zeroes=on,snapshot=on",
-        "-device",
-        "nvme,drive=swap,serial=swap",
-    ])
     .arg("-kernel")
     .arg(kernel.join("vmlinuz"))
     .arg("-initrd")

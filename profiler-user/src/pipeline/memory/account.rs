@@ -126,23 +126,27 @@ impl Account {
         new.map(Entry::bytes).sum::<u64>() > NOISE
     }
 
-    /// As far as it is known. Faults since the last check count if nothing has been freed after them.
+    /// As far as it is known. The faults since the last check count if the process has room for
+    /// them all. Otherwise only those do that no fall in size has followed.
     pub fn holdings(&self) -> Vec<Holding> {
         let Some(sizes) = self.latest else {
             return self.square(self.held(), self.checked.0, Owner::NoFault);
         };
         let mut holdings = self.held();
-        let new = self
-            .ledger
-            .entries()
-            .filter(|it| it.state == State::Unchecked);
-        let new = new.filter(|it| it.ticket >= self.freed[0]);
-        let new = Vec::from_iter(new.filter_map(|it| Some(holding(it, it.likely_kind()?))));
-        let claimed = total(&holdings, Kind::Anonymous) + total(&new, Kind::Anonymous);
-        if self.freed[0] != self.freed[1] && claimed > sizes[ANONYMOUS] / 8 * 9 {
+        let explained = total(&holdings, Kind::Anonymous);
+        let unexplained = self.checked.0[ANONYMOUS].saturating_sub(explained);
+        let is_too_much = |new: &[Holding]| {
+            explained + unexplained + total(new, Kind::Anonymous) > sizes[ANONYMOUS] / 8 * 9
+        };
+        let is_before = |it: &Holding, end| matches!(it.owner, Owner::Fault(time) if time < end);
+        let new = (self.ledger.entries()).filter(|it| it.state == State::Unchecked);
+        let mut new = Vec::from_iter(new.filter_map(|it| Some(holding(it, it.likely_kind()?))));
+        if is_too_much(&new) {
+            new.retain(|it| !is_before(it, self.freed[0]));
+        }
+        if self.freed[0] != self.freed[1] && is_too_much(&new) {
             // Much of what was checked is gone. What had outlasted an earlier fall is likely not.
-            let has_lasted = |owner| matches!(owner, Owner::Fault(time) if time < self.freed[1]);
-            holdings.retain(|it| it.kind != Kind::Anonymous || has_lasted(it.owner));
+            holdings.retain(|it| it.kind != Kind::Anonymous || is_before(it, self.freed[1]));
         }
         holdings.extend(new);
         self.square(holdings, sizes, Owner::Unchecked)

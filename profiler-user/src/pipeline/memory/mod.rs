@@ -5,7 +5,9 @@
 //! which the naming thread trades for the stack when it gets a [`Report`].
 
 mod account;
+mod followed;
 mod ledger;
+mod notice;
 mod recording;
 pub(crate) mod report;
 #[cfg(test)]
@@ -17,6 +19,8 @@ use profiler_unwind::resident::{Fault, Move, OomKill, flag};
 use rustc_hash::FxHashMap;
 
 use self::account::{Account, Keep, in_bytes};
+use self::followed::Followed;
+pub(crate) use self::notice::Notice;
 use self::recording::Recording;
 use self::report::{Owner, Report, Snapshot};
 use crate::host::time::{self, MILLISECOND, SECOND};
@@ -38,70 +42,7 @@ const RECORDING_ROUND: u64 = 50 * MILLISECOND;
 /// Checks between two profiles take this part of the time at most, in a recording and in an
 /// agent, once they have used up their credit.
 const SHARES: [u64; 2] = [10, 500];
-const CREDIT: u64 = 50 * MILLISECOND;
-
-/// What the kernel reports.
-pub(crate) enum Notice {
-    Fault(Fault),
-    Move(Move),
-    Kill(OomKill),
-}
-
-impl Notice {
-    pub fn time(&self) -> u64 {
-        match self {
-            Self::Fault(fault) => fault.ticket,
-            Self::Move(change) => change.time,
-            Self::Kill(kill) => kill.time,
-        }
-    }
-}
-
-struct Followed {
-    account: Account,
-    /// Unknown until the kernel has sampled it.
-    image: Option<u64>,
-    since: u64,
-    /// Its latest sample. One that the rules exclude has none, and is never reported.
-    sample: Option<RawSample>,
-    is_due: bool,
-    kill: Option<OomKill>,
-    ended: Option<u64>,
-}
-
-impl Followed {
-    fn check(&mut self, pid: u32, now: u64) {
-        if self.ended.is_none() && self.read(pid, now).is_none() {
-            self.end(now);
-        }
-    }
-
-    fn read(&mut self, pid: u32, now: u64) -> Option<()> {
-        let (mut space, account) = (Space::of(pid)?, &mut self.account);
-        let pages = match account.needs_pages(space.sizes) {
-            true => Some(space.pages(account.ledger.pages())?),
-            false => None,
-        };
-        account.check(space.sizes, pages.as_deref(), now);
-        self.is_due = false;
-        Some(())
-    }
-
-    fn end(&mut self, now: u64) {
-        if self.ended.is_none() {
-            self.ended = Some(now);
-            self.account.close();
-        }
-    }
-
-    fn snapshot(&self) -> Option<Snapshot> {
-        Some(Snapshot {
-            process: self.sample.clone()?,
-            holdings: self.account.holdings(),
-            kill: self.kill,
-        })
-    }
-}
+const CREDIT: u64 = 250 * MILLISECOND;
 
 pub(crate) struct Memory {
     processes: FxHashMap<u32, Followed>,
@@ -163,15 +104,7 @@ impl Memory {
     }
 
     fn open(&mut self, pid: u32, since: u64, owner: Owner, sizes: Sizes) -> &mut Followed {
-        let followed = Followed {
-            account: Account::new(owner, sizes, self.keep),
-            image: None,
-            since,
-            sample: None,
-            is_due: false,
-            kill: None,
-            ended: None,
-        };
+        let followed = Followed::new(Account::new(owner, sizes, self.keep), since);
         self.processes.entry(pid).insert_entry(followed).into_mut()
     }
 
@@ -185,7 +118,12 @@ impl Memory {
     }
 
     fn fault(&mut self, fault: &Fault, is_fork: impl FnOnce(u32) -> bool) {
-        let is_same = |it: &Followed| it.image.map_or(it.ended.is_none(), |it| it == fault.image);
+        let is_same = |it: &Followed| {
+            it.image
+                .map_or(it.ended.is_none() || it.kill.is_some(), |it| {
+                    it == fault.image
+                })
+        };
         if !self.processes.get(&fault.pid).is_some_and(is_same) {
             let (owner, sizes) = match is_fork(fault.pid) {
                 true => (Owner::Parent, in_bytes(fault.resident)),
@@ -222,23 +160,18 @@ impl Memory {
     }
 
     /// Takes each process's labels from the latest of these samples.
-    pub fn observe(&mut self, samples: &[RawSample]) {
+    pub fn observe(&mut self, samples: &[RawSample], is_fork: impl Fn(u32) -> bool) {
         for raw in samples.iter().rev() {
-            let (sample, followed) = (&raw.sample, self.processes.get_mut(&raw.sample.pid));
-            let Some(followed) = followed else { continue };
-            let latest = followed.sample.as_ref().map_or(0, |it| it.sample.time);
-            let is_own = followed.ended.is_none() && sample.time > followed.since;
-            // A process that is ending has lost some of its labels.
-            if followed.image.map_or(is_own, |it| it == sample.image)
-                && (latest == 0 || sample.time > latest && raw.user.is_some())
-            {
-                followed.sample = Some(RawSample {
-                    user: None,
-                    kernel: None,
-                    scripts: None,
-                    generated: None,
-                    ..raw.clone()
-                });
+            let pid = raw.sample.pid;
+            if !self.knows(pid) && raw.user.is_some() {
+                let (owner, sizes) = match is_fork(pid).then(|| Space::of(pid)).flatten() {
+                    Some(space) => (Owner::Parent, space.sizes),
+                    None => (Owner::Before, Sizes::default()),
+                };
+                self.open(pid, raw.sample.time, owner, sizes);
+            }
+            if let Some(followed) = self.processes.get_mut(&pid) {
+                followed.observe(raw);
             }
         }
     }
@@ -258,11 +191,11 @@ impl Memory {
         let is_round = self.recording.is_some() && now >= self.last_round + RECORDING_ROUND;
         let share = SHARES[usize::from(self.recording.is_none())];
         if self.rested < now + CREDIT * share {
-            let start = time::monotonic();
+            let start = time::thread_cpu();
             let is_due = |it: &Followed| it.is_due || is_round;
             let due = self.processes.iter_mut().filter(|(_, it)| is_due(it));
             if due.map(|(&pid, it)| it.check(pid, now)).count() > 0 {
-                self.rested = self.rested.max(now) + (time::monotonic() - start) * share;
+                self.rested = self.rested.max(now) + (time::thread_cpu() - start) * share;
             }
             self.last_round = if is_round { now } else { self.last_round };
         }
@@ -339,8 +272,8 @@ impl Memory {
             now
         });
         let reported = self.reported;
-        let is_refused = |it: &Followed| it.sample.is_none() && it.since < reported;
-        self.retire(|it| is_complete && (it.ended.is_some() || is_refused(it)));
+        let is_nameless = |it: &Followed| it.sample.is_none() && it.since < reported;
+        self.retire(|it| is_complete && (it.ended.is_some() || is_nameless(it)));
         let living = self.processes.values().filter(|it| it.ended.is_none());
         let mut notes = Vec::new();
         let mut snapshots = match &mut self.recording {

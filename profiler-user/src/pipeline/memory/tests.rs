@@ -94,6 +94,17 @@ fn after_the_last_check_only_faults_that_no_fall_has_followed_count() {
     assert_eq!([1, 2, 3].map(share), [49, 0, 49]);
 }
 
+#[test]
+fn a_leak_that_no_check_has_seen_counts_if_there_is_room_for_it() {
+    let mut process = Simulated::new(7);
+    for round in 0..50 {
+        process.touch(20 * round..20 * round + 80, 2);
+        process.blocks.retain(|_, owner| *owner != 2);
+        process.touch(20 * round..20 * round + 20, 1);
+    }
+    assert!(process.held_by(1) > process.bytes() / 10 * 9);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 

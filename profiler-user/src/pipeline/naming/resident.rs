@@ -7,6 +7,7 @@ use profiler_unwind::record::state;
 use profiler_unwind::resident::{self, OomKill};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::allocators;
 use super::builder::Builder;
 use super::labels::Labels;
 use super::names::Names;
@@ -22,6 +23,7 @@ const FIRST_TOUCH: &str = "Memory is charged to the stack that touched a page fi
     may since have given that page to other code.";
 /// The tables of stacks are rebuilt when they have doubled, and have at least this size.
 const MIN_COMPACTED_BYTES: usize = 256 << 10;
+const LAG: u64 = 100 * host::time::MILLISECOND;
 
 pub(super) struct Resident {
     /// Names the faults since the last report. Its samples have these tickets.
@@ -80,14 +82,21 @@ impl Resident {
             _ => None,
         }));
         self.stacks.retain(|ticket, _| live.contains(ticket));
-        let recent = self.recent.cut();
+        let mut recent = self.recent.cut();
+        // The record of a fault follows its sample, and may not have been read yet.
+        let is_wanted = |ticket: u64| live.contains(&ticket) || ticket + LAG > report.until;
+        let wanted = (self.tickets.drain(..).zip(&recent.samples)).filter(|it| is_wanted(it.0));
+        let mut shown = FxHashMap::default();
+        let wanted = Vec::from_iter(wanted.map(|(ticket, sample)| {
+            let hide = || allocators::hide(sample.stack, &mut recent.tables);
+            (ticket, *shown.entry(sample.stack).or_insert_with(hide))
+        }));
         let mut copier = Copier::new(&recent.tables, &mut self.tables);
-        for (ticket, sample) in self.tickets.drain(..).zip(&recent.samples) {
-            // The record of a fault follows its sample, and may not have been read yet.
-            if live.contains(&ticket) || ticket + 100 * host::time::MILLISECOND > report.until {
-                self.stacks.insert(ticket, copier.stack(sample.stack));
-            }
-        }
+        (self.stacks).extend(
+            wanted
+                .into_iter()
+                .map(|(ticket, it)| (ticket, copier.stack(it))),
+        );
         self.notes.extend(recent.notes);
         if self.tables.heap_bytes() > MIN_COMPACTED_BYTES.max(2 * self.compacted_bytes) {
             let old = std::mem::take(&mut self.tables);
@@ -186,7 +195,7 @@ impl Resident {
             Owner::Unchecked => "[not checked before the process ended]",
         };
         let function = self.tables.add_function(name, "", 0);
-        let location = (self.tables).add_location(Location::named(function, 0, Language::Other));
+        let location = (self.tables).add_location(Location::named(function, 0, Language::Native));
         self.tables.add_stack(vec![location], Ending::Complete)
     }
 }

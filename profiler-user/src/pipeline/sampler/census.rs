@@ -28,6 +28,13 @@ pub(super) struct Census {
     is_first: bool,
 }
 
+impl Known {
+    /// Whether a process is known to run its parent's program still.
+    pub fn is_fork(&self, pid: u32) -> bool {
+        self.history.known(pid).is_some_and(|it| it.is_fork)
+    }
+}
+
 impl Census {
     pub fn new(target: Target, selection: Option<Selection>, membership: u64) -> Self {
         Self {
@@ -63,9 +70,9 @@ impl Census {
                 Some((space, Ok((raw, _)))) => {
                     let mut samples = [raw];
                     labeller.label(&mut samples, host::time::monotonic(), known);
-                    let (owner, sizes) = match known.history.known(pid) {
-                        _ if self.is_first => (Owner::Before, space.sizes),
-                        Some(process) if process.is_fork => (Owner::Parent, space.sizes),
+                    let (owner, sizes) = match (self.is_first, known.is_fork(pid)) {
+                        (true, _) => (Owner::Before, space.sizes),
+                        (_, true) => (Owner::Parent, space.sizes),
                         _ => (Owner::Before, Sizes::default()),
                     };
                     let [raw] = samples;

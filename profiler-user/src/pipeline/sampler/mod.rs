@@ -16,6 +16,7 @@ mod join;
 mod known;
 mod label;
 mod limiter;
+mod memory;
 mod scripts;
 mod stacks;
 mod stages;
@@ -241,11 +242,7 @@ impl Sampler {
         self.outbox.tally.is_sampling.store(false, Relaxed);
         self.scanner = None;
         self.round(true)?;
-        // Processes go on while the last binaries are read, and their faults are no longer seen.
-        self.stages.count_processes(&mut self.census);
-        if let Some(memory) = &mut self.stages.memory {
-            memory.stop(host::time::monotonic());
-        }
+        self.stop_memory();
         let deadline = Instant::now() + LAST_WAIT;
         while self.stages.finisher.is_waiting() && Instant::now() < deadline {
             self.wait();
@@ -264,24 +261,8 @@ impl Sampler {
         })
     }
 
-    fn report_memory(&mut self) {
-        self.stages.count_processes(&mut self.census);
-        let is_complete = !self.stages.finisher.is_waiting();
-        if let Some(memory) = &mut self.stages.memory {
-            (self.outbox).report(memory.report(host::time::monotonic(), is_complete));
-        }
-    }
-
     fn read_counters(&mut self, batch: &mut Batch) -> Result<()> {
-        let mut fault_nanos = 0;
-        if let Some(memory) = &mut self.stages.memory {
-            let faults = self.programs.counters(resident::COUNTERS)?;
-            let known = &mut self.buffer_full[resident::COUNTERS as usize];
-            let lost = faults.buffer_full - std::mem::replace(known, faults.buffer_full);
-            memory.lose("buffer full", lost);
-            self.outbox.tally.lost.fetch_add(lost, Relaxed);
-            fault_nanos = faults.nanos;
-        }
+        let fault_nanos = self.read_fault_counters()?;
         for (key, reason) in [
             (counters::CLOCKS, "buffer full"),
             (counters::WALL, LOST_IN_SCAN),

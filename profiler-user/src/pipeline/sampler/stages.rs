@@ -82,11 +82,8 @@ impl Stages {
                 }
                 (Arrival::Snapshot(_), None) => {}
                 (Arrival::Memory(notice), _) => {
-                    let history = &self.known.history;
                     if let Some(memory) = &mut self.memory {
-                        memory.notice(&notice, |pid| {
-                            history.known(pid).is_some_and(|it| it.is_fork)
-                        });
+                        memory.notice(&notice, |pid| self.known.is_fork(pid));
                     }
                 }
             }
@@ -167,7 +164,7 @@ impl Stages {
         self.labeller
             .label(&mut batch.samples, now, &mut self.known);
         if let Some(memory) = &mut self.memory {
-            memory.observe(&batch.samples);
+            memory.observe(&batch.samples, |pid| self.known.is_fork(pid));
         }
         let with_stack = batch.samples.iter().filter(|raw| raw.user.is_some());
         self.with_user_stack += with_stack.map(|raw| raw.count).sum::<u64>();
