@@ -320,6 +320,20 @@ fn a_command_that_has_ended_shows_its_last_state_or_its_peak() {
 }
 
 #[test]
+fn exec_starts_a_process_over() {
+    needs_root!();
+    let script = r#"echo gate 1; read go; unset GATED; exec "$0" peak"#;
+    let mut shell = Process::gated(cmd!("sh", "-c", script, program("pages.c")));
+    let held = Held::during(&mut shell, |it| {
+        let pid = it.pid().parse::<u32>().unwrap();
+        let status = || fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+        wait_until(|| status().contains("zombie").then_some(()));
+    });
+    assert_holds(&held.stacks.of("pages"), &[("written", SIZE)]);
+    assert_eq!(held.stacks.with(BEFORE).total(), 0, "{}", held.stacks);
+}
+
+#[test]
 fn a_vast_heap_is_thinned_and_weighed() {
     needs_root!();
     // Four times as many blocks as are followed in one process.

@@ -65,6 +65,10 @@ impl Account {
         }
     }
 
+    pub fn forget_start(&mut self) {
+        self.start = (Owner::Before, Sizes::default());
+    }
+
     pub fn add(&mut self, fault: &Fault) {
         self.notice(in_bytes(fault.resident), fault.ticket);
         self.ledger.add(fault, self.start.0 == Owner::Parent);

@@ -5,12 +5,13 @@ use profiler_unwind::resident::OomKill;
 use super::account::Account;
 use super::report::Snapshot;
 use crate::pipeline::raw::RawSample;
+use crate::process::procfs;
 use crate::process::resident::Space;
 
 pub(super) struct Followed {
     pub account: Account,
-    /// Unknown until one of its faults has been sampled.
-    pub image: Option<u64>,
+    /// From its first sampled fault, with the time of that.
+    pub image: Option<(u64, u64)>,
     pub since: u64,
     /// Its latest sample. Without one it has no labels, and is not reported.
     pub sample: Option<RawSample>,
@@ -37,7 +38,7 @@ impl Followed {
         let latest = self.sample.as_ref().map_or(0, |it| it.sample.time);
         let seems_own = self.ended.is_none() && raw.sample.time >= self.since;
         // A process that is ending has lost some of its labels.
-        if self.image.map_or(seems_own, |it| it == raw.sample.image)
+        if self.image.map_or(seems_own, |it| it.0 == raw.sample.image)
             && (latest == 0 || raw.sample.time > latest && raw.user.is_some())
         {
             self.sample = Some(RawSample {
@@ -65,6 +66,18 @@ impl Followed {
         account.check(space.sizes, pages.as_deref(), now);
         self.is_due = false;
         Some(())
+    }
+
+    pub fn exit_or_exec(&mut self, pid: u32, time: u64, now: u64) {
+        let lives_on = || procfs::status(pid).is_some_and(|it| it.has_ended && it.running);
+        if time <= self.since || lives_on() {
+            return;
+        }
+        match self.image {
+            // Its faults are already those of the next program.
+            Some((_, first)) if time < first => self.account.forget_start(),
+            _ => self.end(now),
+        }
     }
 
     pub fn end(&mut self, now: u64) {

@@ -104,12 +104,10 @@ impl Ledger {
         // The kernel no longer tells of the reuse of other blocks.
         self.thin(fault.level as u8);
         let level = self.floor.max(fault.level as u8);
+        let shift = host::page_bytes().ilog2();
         let blocks = match fault.flags & flag::HUGE {
             0 => 1,
-            _ => {
-                huge_page_bytes(host::page_bytes().ilog2().into()) / host::page_bytes()
-                    >> BLOCK_SHIFT
-            }
+            _ => huge_page_bytes(shift.into()) >> shift >> BLOCK_SHIFT,
         };
         let first = fault.page >> BLOCK_SHIFT & !(blocks - 1);
         for block in first..first + blocks {

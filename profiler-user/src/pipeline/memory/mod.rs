@@ -26,7 +26,6 @@ use self::report::{Owner, Report, Snapshot};
 use crate::host::time::{self, MILLISECOND, SECOND};
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::RawSample;
-use crate::process::procfs;
 use crate::process::resident::{Sizes, Space};
 
 /// The most witnesses, of one process and of all. Each takes about 100 bytes, and its stack.
@@ -121,7 +120,7 @@ impl Memory {
         let is_same = |it: &Followed| {
             it.image
                 .map_or(it.ended.is_none() || it.kill.is_some(), |it| {
-                    it == fault.image
+                    it.0 == fault.image
                 })
         };
         if !self.processes.get(&fault.pid).is_some_and(is_same) {
@@ -132,7 +131,7 @@ impl Memory {
             self.open(fault.pid, fault.ticket, owner, sizes);
         }
         if let Some(followed) = self.processes.get_mut(&fault.pid) {
-            followed.image = Some(fault.image);
+            followed.image.get_or_insert((fault.image, fault.ticket));
             followed.is_due |= fault.flags & flag::GROWN != 0;
             followed.account.add(fault);
             followed.account.ledger.shrink_to(MAX_OF_ONE);
@@ -142,7 +141,9 @@ impl Memory {
 
     fn moved(&mut self, change: &Move) {
         let followed = self.processes.get_mut(&change.pid);
-        if let Some(followed) = followed.filter(|it| it.image == Some(change.image)) {
+        if let Some(followed) =
+            followed.filter(|it| it.image.is_some_and(|it| it.0 == change.image))
+        {
             followed.account.ledger.follow(change);
         }
     }
@@ -182,10 +183,8 @@ impl Memory {
             return;
         }
         for &(time, pid) in ended {
-            let lives_on = || procfs::status(pid).is_some_and(|it| it.has_ended && it.running);
-            let followed = self.processes.get_mut(&pid);
-            if let Some(followed) = followed.filter(|it| it.since < time && !lives_on()) {
-                followed.end(now);
+            if let Some(followed) = self.processes.get_mut(&pid) {
+                followed.exit_or_exec(pid, time, now);
             }
         }
         let is_round = self.recording.is_some() && now >= self.last_round + RECORDING_ROUND;
