@@ -45,6 +45,9 @@ pub struct Args {
     /// In wall mode, keep only time in these states
     #[arg(long, value_delimiter = ',', value_parser = ["running", "runnable", "sleeping", "io"])]
     state: Vec<String>,
+    /// In memory mode, show each process at its peak, in place of its last state
+    #[arg(long)]
+    peak: bool,
     #[command(flatten)]
     output: OutputArgs,
     /// Write counts and the profiler's own cost to FILE, as JSON
@@ -66,6 +69,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.state.is_empty() || args.mode == Measured::Wall,
         "--state needs --mode wall"
     );
+    ensure!(
+        !args.peak || args.mode == Measured::Memory,
+        "--peak needs --mode memory"
+    );
     let mut outputs = args.output.open()?;
     // Its arguments may be secrets, and a page gets passed around.
     let words = args.command.iter().take(1).map(|it| it.to_string_lossy());
@@ -83,6 +90,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .sampling
         .wall_budget
         .unwrap_or(sampling::WATCHED_WALL_BUDGET);
+    options.memory_peak = args.peak;
     options.measure_cost = args.stats.is_some();
     let identity = launch::prepare(&args.command, &args.user, &mut options)?;
     let sources = args.source.open(&options)?;

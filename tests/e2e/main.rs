@@ -25,6 +25,8 @@ mod labels;
 mod libraries;
 mod live;
 mod measures;
+mod memory;
+mod memory_guest;
 mod names;
 mod networks;
 mod node;

@@ -5,6 +5,7 @@ mod cost;
 mod fleet;
 mod host;
 mod intrusion;
+mod memory;
 mod perf;
 mod python;
 mod rivals;
@@ -44,6 +45,10 @@ enum Benchmark {
     Frame,
     /// The agent on a host that is busy with services, and its bytes on the wire
     Services,
+    /// The same with --mode cpu,memory
+    ServicesMemory,
+    /// The throughput that programs which fault a lot lose to memory mode
+    Faults,
     /// The agent on one process, beside lightswitch and profile-bee
     Rivals,
     /// The agent on an idle host
@@ -90,13 +95,15 @@ pub fn run(options: Options) -> Result<()> {
     for benchmark in chosen {
         println!();
         // Timing slows each program a little, which is not the agent's doing.
-        let _timing = (*benchmark != Benchmark::Throughput)
+        let _timing = (![Benchmark::Throughput, Benchmark::Faults].contains(benchmark))
             .then(meter::time_ebpf)
             .transpose()?;
         match benchmark {
             Benchmark::Cost => cost::run(&binary),
             Benchmark::Frame => cost::frame(&binary),
-            Benchmark::Services => host::services(&binary),
+            Benchmark::Services => host::services(&binary, "cpu"),
+            Benchmark::ServicesMemory => host::services(&binary, "cpu,memory"),
+            Benchmark::Faults => memory::throughput_lost(&binary),
             Benchmark::Rivals => rivals::run(&binary),
             Benchmark::Idle => host::idle(&binary),
             Benchmark::Build => host::build(&binary),

@@ -2,12 +2,14 @@
 
 mod calls;
 mod cursor;
+mod faults;
 mod registers;
 mod rule;
 mod threads;
 
 pub use calls::FiberStart;
 pub use cursor::{Arrival, Cursor};
+pub use faults::{FAULT_TRACEPOINTS, FaultCause};
 pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};
 pub use threads::{
