@@ -13,6 +13,7 @@ pub mod memory;
 pub mod record;
 pub mod registered;
 pub mod request;
+pub mod resident;
 pub mod runtime;
 pub mod stop;
 pub mod table;

@@ -28,6 +28,8 @@ mod libraries;
 mod live;
 mod measures;
 mod memory_queries;
+mod memory;
+mod memory_guest;
 mod names;
 mod networks;
 mod node;

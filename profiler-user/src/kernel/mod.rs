@@ -23,6 +23,8 @@ pub(crate) struct Settings {
     pub has_wall: bool,
     pub wait_targets: bool,
     pub request_labels: bool,
+    /// With memory: the mean nanoseconds between two sampled faults of a process that keeps faulting.
+    pub fault_period: Option<u64>,
     pub event: perf::Event,
     pub frequency: u32,
     pub cpus: CpuChoice,

@@ -13,6 +13,7 @@ mod cause;
 pub(crate) mod extra;
 pub(crate) mod generated;
 mod governor;
+pub(crate) mod memory;
 pub(crate) mod monitor;
 pub(crate) mod naming;
 pub(crate) mod options;

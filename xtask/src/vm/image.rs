@@ -25,6 +25,7 @@ fn workloads() -> Vec<PathBuf> {
         "labelled.c",
         "moved.c",
         "packets.c",
+        "pages.c",
         "same_pid.c",
         "waits.c",
     ];

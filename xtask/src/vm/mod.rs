@@ -24,6 +24,8 @@ const TESTS: &[&str] = &[
     "containers::an_agent_in_a_pid_namespace",
     "fibers::a_stack_ends",
     "huge_pages::a_program",
+    "memory::pages_follow",
+    "memory::pages_may",
     "processes::a_fork_without_exec",
     "requests::the_headers_labels",
     "runtimes::step_of_",

@@ -7,12 +7,14 @@ use bytemuck::Pod;
 use profiler_unwind::record::{
     Handover, Sample, SchedulerSnapshot, StackHeader, StackPage, TextHeader, tag,
 };
+use profiler_unwind::resident;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::wait::{Holding, Wait};
 use rustc_hash::FxHashMap;
 
 use super::copy::StackCopy;
 use super::stacks::Stacks;
+use crate::pipeline::memory::Notice;
 use crate::pipeline::raw::RawStack;
 
 /// The part of a walk that the kernel left to the agent.
@@ -27,6 +29,7 @@ pub(super) enum Arrival {
     Snapshot(SchedulerSnapshot),
     Wait(Wait, Box<[u8]>),
     Holding(Holding),
+    Memory(Notice),
 }
 
 impl Arrival {
@@ -36,6 +39,7 @@ impl Arrival {
             Self::Snapshot(snapshot) => snapshot.time,
             Self::Wait(wait, _) => wait.time,
             Self::Holding(holding) => holding.time,
+            Self::Memory(notice) => notice.time(),
         }
     }
 }
@@ -104,6 +108,9 @@ fn accept(
         tag::SNAPSHOT => return Some(Arrival::Snapshot(split(record)?.0)),
         tag::WAIT => return split(record).map(|(wait, rest)| Arrival::Wait(wait, rest.into())),
         tag::HOLDING => return Some(Arrival::Holding(split(record)?.0)),
+        resident::tag::FAULT => return Some(Arrival::Memory(Notice::Fault(split(record)?.0))),
+        resident::tag::MOVE => return Some(Arrival::Memory(Notice::Move(split(record)?.0))),
+        resident::tag::OOM_KILL => return Some(Arrival::Memory(Notice::Kill(split(record)?.0))),
         tag::TEXT => {
             let (TextHeader { key, .. }, bytes) = split(record)?;
             stacks.insert_text(key, bytes);

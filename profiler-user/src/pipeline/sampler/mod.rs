@@ -3,6 +3,7 @@
 //! It never waits for a binary to be read or a frame to be named.
 
 mod builds;
+mod census;
 mod claims;
 mod copy;
 mod environments;
@@ -15,6 +16,7 @@ mod join;
 mod known;
 mod label;
 mod limiter;
+mod memory;
 mod scripts;
 mod stacks;
 mod stages;
@@ -31,8 +33,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use profiler_unwind::kernel::{Counters, counters};
+use profiler_unwind::resident;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
+use self::census::Census;
 use self::environments::Environments;
 use self::gate::Gate;
 use self::history::History;
@@ -52,6 +56,7 @@ use crate::kernel::perf::Cpus;
 use crate::pipeline::binaries::Binaries;
 use crate::pipeline::generated;
 use crate::pipeline::governor::Governor;
+use crate::pipeline::memory::Memory;
 use crate::pipeline::naming::{Outbox, Reply};
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::{Batch, LOST_IN_SCAN};
@@ -100,8 +105,9 @@ pub(crate) struct Sampler {
     waker: Waker,
     outbox: Outbox,
     scanner: Option<Scanner>,
-    /// By the keys of [`counters`].
-    buffer_full: [u64; 2],
+    census: Census,
+    /// By the keys of [`counters`], and [`resident::COUNTERS`].
+    buffer_full: [u64; 3],
     missed: u64,
     hotplug_checked: Instant,
     renewed: Instant,
@@ -178,7 +184,12 @@ impl Sampler {
             waker,
             outbox,
             scanner: None,
-            buffer_full: [0; 2],
+            census: Census::new(
+                options.target.clone(),
+                loaded.selection.clone(),
+                loaded.membership,
+            ),
+            buffer_full: [0; 3],
             missed: 0,
             hotplug_checked: Instant::now(),
             renewed: Instant::now(),
@@ -194,7 +205,11 @@ impl Sampler {
             sampler.round(false)?;
         }
         sampler.outbox.begin();
-        sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
+        if !options.modes.is_empty() || options.tasks {
+            sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
+        }
+        sampler.stages.memory = options.memory.then(|| Memory::new(options));
+        sampler.stages.count_processes(&mut sampler.census);
         if options.has_wall() {
             let iterator = sampler.programs.iterator()?;
             sampler.scanner = Some(Scanner::start(
@@ -222,6 +237,7 @@ impl Sampler {
             }
             self.round(matches!(request, Ok(Request::Cut(_))))?;
             if let Ok(Request::Cut(reply)) = request {
+                self.report_memory();
                 self.outbox.cut(reply);
             }
         }
@@ -229,9 +245,11 @@ impl Sampler {
 
     fn stop(mut self) -> Result<Totals> {
         self.cpus.stop_sampling();
+        self.programs.stop_following_memory();
         self.outbox.tally.is_sampling.store(false, Relaxed);
         self.scanner = None;
         self.round(true)?;
+        self.stop_memory();
         let deadline = Instant::now() + LAST_WAIT;
         while self.stages.finisher.is_waiting() && Instant::now() < deadline {
             self.wait();
@@ -239,8 +257,10 @@ impl Sampler {
         }
         self.outbox
             .send(self.stages.give_up(host::time::monotonic()));
+        self.report_memory();
         let taken = self.programs.counters(counters::CLOCKS)?.taken
-            + self.programs.counters(counters::WALL)?.taken;
+            + self.programs.counters(counters::WALL)?.taken
+            + self.programs.counters(resident::COUNTERS)?.taken;
         Ok(Totals {
             taken: taken.saturating_add_signed(self.stages.tasks.map_or(0, |it| it.taken)),
             with_user_stack: self.stages.with_user_stack,
@@ -250,6 +270,7 @@ impl Sampler {
     }
 
     fn read_counters(&mut self, batch: &mut Batch) -> Result<()> {
+        let fault_nanos = self.read_fault_counters()?;
         for (key, reason) in [
             (counters::CLOCKS, "buffer full"),
             (counters::WALL, LOST_IN_SCAN),
@@ -260,7 +281,10 @@ impl Sampler {
                 nanos,
                 ..
             } = self.programs.counters(key)?;
-            self.outbox.tally.bpf_nanos.fetch_max(nanos, Relaxed);
+            self.outbox
+                .tally
+                .bpf_nanos
+                .fetch_max(nanos + fault_nanos, Relaxed);
             if missed > self.missed {
                 let new = missed - std::mem::replace(&mut self.missed, missed);
                 batch.lose("timer fell behind", new);
@@ -293,6 +317,8 @@ impl Sampler {
         } else {
             ROUND
         };
+        let patience =
+            (self.stages.memory.as_ref()).map_or(patience, |it| it.patience().min(patience));
         // An interrupted wait only makes for an early round.
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(patience).ok().as_ref());
         if !sources[0].revents().is_empty() {
@@ -325,6 +351,9 @@ impl Sampler {
             self.next_epoch()?;
         }
         self.outbox.send(batch);
+        if let Some(report) = self.stages.memory.as_mut().and_then(|it| it.release(now)) {
+            self.outbox.report(report);
+        }
 
         self.cpus.vary_periods(now);
         if self.hotplug_checked.elapsed() >= if self.is_continuous { DOZE } else { ROUND } {
