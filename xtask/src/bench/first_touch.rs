@@ -15,10 +15,8 @@ use pilotlight_tests::{Process, cmd, run as output_of};
 use rustix::process::Signal;
 
 use crate::apt::PACKAGE_ITSELF;
-use crate::meter::spread;
 use crate::needs;
 
-const ROUNDS: usize = 3;
 const PATTERNS: [&str; 3] = ["alone", "beside", "after"];
 const SIZES: [(&str, &str); 2] = [("1 KiB", "1024"), ("1 MiB", "1048576")];
 const MIB: f64 = (1 << 20) as f64;
@@ -178,9 +176,7 @@ fn charged(stacks: &[(String, f64)]) -> [f64; 3] {
 }
 
 pub fn run(pilotlight: &Path) -> Result<()> {
-    println!(
-        "MiB charged to leak / scratch / all else. The truth is 64 / 0. Medians of {ROUNDS} runs"
-    );
+    println!("MiB charged to leak / scratch / all else. The truth is 64 / 0");
     let heads = PATTERNS.map(|name| format!("{name:>18}")).concat();
     println!("{:<36}{heads}", "");
     let folder = scratch();
@@ -198,13 +194,9 @@ pub fn run(pilotlight: &Path) -> Result<()> {
                 anyhow::Ok(())
             };
             row(format!("{}, {size_name}", subject.name), &|words| {
-                let runs =
-                    (0..ROUNDS).map(|_| Ok(charged(&ours(pilotlight, subject.options, words)?)));
-                let runs = runs.collect::<Result<Vec<_>>>()?;
-                Ok([0, 1, 2].map(|column| spread(runs.iter().map(|run| run[column]))[1]))
+                Ok(charged(&ours(pilotlight, subject.options, words)?))
             })?;
             if let Some((name, peer)) = subject.peer {
-                // It does not sample, so one run is enough.
                 row(format!("  by {name}"), &|words| {
                     Ok(charged(&peer(words, scratch().path())?))
                 })?;
