@@ -177,18 +177,18 @@ fn charged(stacks: &[(String, f64)]) -> [f64; 3] {
 
 pub fn run(pilotlight: &Path) -> Result<()> {
     println!("MiB charged to leak / scratch / all else. The truth is 64 / 0");
-    let heads = PATTERNS.map(|name| format!("{name:>18}")).concat();
-    println!("{:<36}{heads}", "");
+    println!("\n| Heap, and size of objects | {} |", PATTERNS.join(" | "));
+    println!("|---|---|---|---|");
     let folder = scratch();
     for subject in subjects(folder.path()) {
         for (size_name, size) in SIZES {
             let words =
                 |pattern: &str| [&subject.words[..], &[pattern.into(), size.into()]].concat();
             let row = |name: String, measure: &dyn Fn(&Words) -> Result<[f64; 3]>| {
-                print!("{name:<36}");
+                print!("| {name} |");
                 for pattern in PATTERNS {
                     let [leak, scratch, rest] = measure(&words(pattern))?;
-                    print!("{:>18}", format!("{leak:.0} / {scratch:.0} / {rest:.0}"));
+                    print!(" {leak:.0} / {scratch:.0} / {rest:.0} |");
                 }
                 println!();
                 anyhow::Ok(())
@@ -197,7 +197,7 @@ pub fn run(pilotlight: &Path) -> Result<()> {
                 Ok(charged(&ours(pilotlight, subject.options, words)?))
             })?;
             if let Some((name, peer)) = subject.peer {
-                row(format!("  by {name}"), &|words| {
+                row(format!("The same by {name}"), &|words| {
                     Ok(charged(&peer(words, scratch().path())?))
                 })?;
             }

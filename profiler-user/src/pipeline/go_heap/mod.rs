@@ -6,6 +6,7 @@
 //! A process cannot be read once it is gone. So a recording reads it all the time, and an agent
 //! reads it for each profile and whenever it has grown, in case the OOM killer is next.
 
+mod followed;
 mod frames;
 mod program;
 mod reader;

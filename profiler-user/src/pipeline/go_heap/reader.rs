@@ -6,20 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lru::LruCache;
-use profiler_unwind::resident::OomKill;
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
 
+use super::followed::{Followed, Room, State};
 use super::frames::Frames;
-use super::program::{Program, Programs, Run};
-use super::reading::{Covered, Reading};
+use super::program::{Programs, Run};
+use super::reading::Covered;
 use super::{Notice, Report, Snapshot};
-use crate::binary::golang::{Heap, HeapError, MAX_BUCKETS};
-use crate::binary::source::InMemory;
+use crate::binary::golang::MAX_BUCKETS;
 use crate::host::time::{self, MILLISECOND, SECOND};
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::RawSample;
-use crate::process::Remote;
 use crate::process::target::Target;
 
 const MAX_PROCESSES: usize = 1024;
@@ -32,86 +30,6 @@ const RECORDING_ROUND: u64 = 20 * MILLISECOND;
 /// agent, once they have used up their credit.
 const SHARES: [u64; 2] = [20, 1000];
 const CREDIT: u64 = 100 * MILLISECOND;
-
-enum State {
-    Unread,
-    Read(Arc<Reading>),
-    SwitchedOff,
-    Failed(HeapError),
-}
-
-struct Followed {
-    sample: RawSample,
-    run: Run,
-    program: Arc<Program>,
-    /// `None` until the first reading of a process that ran before profiling began.
-    covered: Option<Covered>,
-    state: State,
-    is_due: bool,
-    has_ended: bool,
-    kill: Option<OomKill>,
-}
-
-impl Followed {
-    fn weight(&self) -> usize {
-        match &self.state {
-            State::Read(reading) => reading.weight,
-            _ => 0,
-        }
-    }
-
-    /// If the process has ended meanwhile, the reading before stands.
-    fn read(&mut self, frames: &mut Frames, room: usize) {
-        self.is_due = false;
-        let state = self.state_now(frames, room);
-        self.has_ended = Run::of(self.sample.sample.pid).as_ref() != Some(&self.run);
-        let is_dying = self.kill.is_some() && state.is_err();
-        if !self.has_ended && !is_dying {
-            self.state = state.unwrap_or_else(State::Failed);
-        }
-    }
-
-    fn state_now(&mut self, frames: &mut Frames, room: usize) -> Result<State, HeapError> {
-        let (pid, program) = (self.sample.sample.pid, &self.program);
-        let Some((places, bias)) = program.places.zip(self.run.bias(program)) else {
-            return Ok(State::Unread);
-        };
-        let memory = Remote(pid);
-        let heap = Heap::open(InMemory::at(&memory, 0), places, bias);
-        let heap = heap.ok_or(HeapError::Unreadable)?;
-        if heap.rate == 0 {
-            return Ok(State::SwitchedOff);
-        }
-        let buckets = heap.buckets()?;
-        let covered = self.covered.get_or_insert_with(|| {
-            Covered::from_iter(buckets.iter().map(|it| (it.address, it.current.allocated)))
-        });
-        if covered.len() > MAX_BUCKETS {
-            return Err(HeapError::TooLong);
-        }
-        let mut namer = frames.of(program, pid);
-        let reading = Reading::take(&heap, &buckets, covered, (program, bias), &mut namer, room)?;
-        Ok(State::Read(Arc::new(reading)))
-    }
-
-    fn note(&self) -> Option<String> {
-        let why = match self.state {
-            State::Read(_) => return None,
-            State::Unread if self.program.places.is_some() => return None,
-            State::Unread => "this Pilotlight knows it in Go 1.18 to 1.27".into(),
-            State::SwitchedOff => "it is switched off, as Go's linker does unless the program can \
-                read it. Importing net/http/pprof switches it on"
-                .into(),
-            State::Failed(HeapError::TooLong) => format!("it has over {MAX_BUCKETS} records"),
-            State::Failed(HeapError::Unreadable) => "it is not readable".into(),
-        };
-        Some(format!(
-            "Go's heap profile of {:?} is missing: {why}. Page faults stand in, but Go reuses \
-             pages, so they may charge a leak to code whose objects were freed.",
-            self.program.name()
-        ))
-    }
-}
 
 pub(super) struct Reader {
     processes: FxHashMap<u32, Followed>,
@@ -216,6 +134,7 @@ impl Reader {
             run,
             program,
             state: State::Unread,
+            buckets: 0,
             is_due: true,
             has_ended: false,
             kill: None,
@@ -235,11 +154,18 @@ impl Reader {
 
     fn read(&mut self, is_wanted: impl Fn(&Followed) -> bool) {
         let all = self.processes.values().chain(&self.replaced);
-        let mut weight: usize = all.map(Followed::weight).sum();
+        let mut weight: usize = all.clone().map(Followed::weight).sum();
+        let mut buckets: usize = all.map(|it| it.buckets).sum();
         for followed in self.processes.values_mut() {
             if !followed.has_ended && is_wanted(followed) {
                 weight -= followed.weight();
-                followed.read(&mut self.frames, MAX_WEIGHT.saturating_sub(weight));
+                buckets -= followed.buckets;
+                let room = Room {
+                    weight: MAX_WEIGHT.saturating_sub(weight),
+                    buckets: MAX_BUCKETS.saturating_sub(buckets),
+                };
+                followed.read(&mut self.frames, room);
+                buckets += followed.buckets;
                 weight += followed.weight();
             }
         }
