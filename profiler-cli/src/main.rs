@@ -12,6 +12,7 @@ mod diff;
 mod diff_files;
 mod doctor;
 mod dump;
+mod heap;
 mod import;
 mod input;
 mod launch;

@@ -13,6 +13,7 @@ use profiler_user::{Profiler, Summary, Target};
 use tokio::time::sleep;
 
 use crate::breakdown::{self, By};
+use crate::heap::{self, Heap};
 use crate::modes::{self, Measured};
 use crate::output::{self, OutputArgs};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
@@ -45,6 +46,12 @@ pub struct Args {
     /// In wall mode, keep only time in these states
     #[arg(long, value_delimiter = ',', value_parser = ["running", "runnable", "sleeping", "io"])]
     state: Vec<String>,
+    /// In memory mode, show each process at its peak, in place of its last state
+    #[arg(long)]
+    peak: bool,
+    /// In memory mode, what to show of a Go program's own heap profile [default: its live objects]
+    #[arg(long, value_name = "WHAT", conflicts_with = "peak")]
+    heap: Option<Heap>,
     #[command(flatten)]
     output: OutputArgs,
     /// Write counts and the profiler's own cost to FILE, as JSON
@@ -66,6 +73,14 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         args.state.is_empty() || args.mode == Measured::Wall,
         "--state needs --mode wall"
     );
+    ensure!(
+        !args.peak || args.mode == Measured::Memory,
+        "--peak needs --mode memory"
+    );
+    ensure!(
+        args.heap.is_none() || args.mode == Measured::Memory,
+        "--heap needs --mode memory"
+    );
     let mut outputs = args.output.open()?;
     // Its arguments may be secrets, and a page gets passed around.
     let words = args.command.iter().take(1).map(|it| it.to_string_lossy());
@@ -83,6 +98,7 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .sampling
         .wall_budget
         .unwrap_or(sampling::WATCHED_WALL_BUDGET);
+    options.memory_peak = args.peak;
     options.measure_cost = args.stats.is_some();
     let identity = launch::prepare(&args.command, &args.user, &mut options)?;
     let sources = args.source.open(&options)?;
@@ -114,6 +130,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let (mut profiles, summary) = stopped?;
     let mut profile = profiles.pop().context("the profiler gave no profile")?;
+    if args.mode == Measured::Memory && !args.peak {
+        profile = heap::choose(args.heap, profile, profiles)?;
+    }
     profile.set_whole_run(has_ended && child.is_some());
     let (quality, shown) = (profile.quality(), outputs.quality(&profile));
     if !args.state.is_empty() {

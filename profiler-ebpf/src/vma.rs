@@ -136,6 +136,16 @@ impl Vma<'_> {
     }
 
     #[inline(always)]
+    pub fn flags(&self) -> u64 {
+        self.search.vma.get(Field::VmaFlags)
+    }
+
+    #[inline(always)]
+    pub fn file(&self) -> Option<Pointer> {
+        Some(Pointer(self.search.vma.get(Field::VmaFile))).filter(|file| file.0 != 0)
+    }
+
+    #[inline(always)]
     pub fn is_in_huge_pages(&self) -> bool {
         self.search.vma.get::<u64>(Field::VmaFlags) & VM_HUGETLB != 0
     }

@@ -78,7 +78,7 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
 }
 
 #[inline(always)]
-fn is_chosen(cpu: u32) -> bool {
+pub fn is_chosen(cpu: u32) -> bool {
     let word = opaque(cpu as usize / 64);
     word >= CPU_WORDS || config!(spared_cpus[word]) >> (cpu % 64) & 1 == 0
 }

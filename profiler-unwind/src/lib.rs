@@ -12,6 +12,7 @@ pub mod kernel;
 pub mod memory;
 pub mod record;
 pub mod registered;
+pub mod resident;
 pub mod runtime;
 pub mod stop;
 pub mod table;

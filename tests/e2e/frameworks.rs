@@ -14,7 +14,7 @@ use serde_json::Value;
 
 /// The five rows under the first header that holds `column`.
 #[track_caller]
-fn first_rows<'a>(text: &'a str, column: &str) -> Vec<&'a str> {
+pub fn first_rows<'a>(text: &'a str, column: &str) -> Vec<&'a str> {
     let rows = text
         .lines()
         .skip_while(|line| !line.contains(column))
@@ -24,7 +24,7 @@ fn first_rows<'a>(text: &'a str, column: &str) -> Vec<&'a str> {
     rows
 }
 
-fn line_of(file: &str, text: &str) -> usize {
+pub fn line_of(file: &str, text: &str) -> usize {
     let source = fs::read_to_string(source(file)).unwrap();
     1 + source.lines().position(|line| line.contains(text)).unwrap()
 }
@@ -35,7 +35,7 @@ fn ask(words: &[&dyn AsRef<OsStr>]) -> Finished {
     Process::start(command).finish()
 }
 
-fn listening(port: u16, server: &Process) -> String {
+pub fn listening(port: u16, server: &Process) -> String {
     let is_up = || TcpStream::connect(("127.0.0.1", port)).is_ok();
     wait_until(|| (is_up() || server.stderr().contains("Err")).then_some(()));
     assert!(is_up(), "{}", server.stderr());
@@ -43,7 +43,7 @@ fn listening(port: u16, server: &Process) -> String {
 }
 
 /// Asks `count` times, one after the other.
-fn request(url: &str, count: usize) {
+pub fn request(url: &str, count: usize) {
     let mut curl = cmd!(
         tool("curl"),
         "--disable",

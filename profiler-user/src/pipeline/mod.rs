@@ -9,8 +9,11 @@
 //! Between the threads it is a [`raw`] sample. The other modules hold what those stages draw on.
 
 pub(crate) mod binaries;
+pub(crate) mod extra;
 pub(crate) mod generated;
+pub(crate) mod go_heap;
 mod governor;
+pub(crate) mod memory;
 pub(crate) mod monitor;
 pub(crate) mod naming;
 pub(crate) mod options;

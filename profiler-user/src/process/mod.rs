@@ -3,6 +3,7 @@
 pub(crate) mod environment;
 mod memory;
 pub(crate) mod procfs;
+pub(crate) mod resident;
 pub(crate) mod rules;
 pub(crate) mod target;
 mod tracker;

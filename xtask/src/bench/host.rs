@@ -36,6 +36,10 @@ struct Host {
 
 impl Host {
     fn start(pilotlight: &Path, workloads: Vec<Command>) -> Result<Self> {
+        Self::in_mode(pilotlight, "cpu", workloads)
+    }
+
+    fn in_mode(pilotlight: &Path, mode: &str, workloads: Vec<Command>) -> Result<Self> {
         let (folder, sandbox) = (scratch(), Sandbox::create());
         let collector = Collector::with(cmd!(pilotlight, "collector"), &folder.path().join("data"));
         let relay = Relay::start(std::net::TcpListener::bind(ANY_PORT)?, &collector.grpc);
@@ -48,6 +52,8 @@ impl Host {
             "agent",
             "--collector",
             relay.url,
+            "--mode",
+            mode,
             "--state-dir",
             folder.path().join("state")
         );
@@ -108,10 +114,11 @@ fn print_completeness(stacks: &Stacks) {
     );
 }
 
-pub fn services(pilotlight: &Path) -> Result<()> {
+pub fn services(pilotlight: &Path, mode: &str) -> Result<()> {
     let site = scratch();
-    let host = Host::start(
+    let host = Host::in_mode(
         pilotlight,
+        mode,
         vec![
             real::NGINX.command(site.path(), 3600),
             cmd!(

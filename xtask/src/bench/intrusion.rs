@@ -21,7 +21,12 @@ const MEASURE: Duration = Duration::from_secs(3);
 const IDLE_MEASURE: Duration = Duration::from_secs(20);
 
 /// An agent on one process.
-fn agent(pilotlight: &Path, collector: &Collector, target: &Process, options: &[&str]) -> Process {
+pub fn agent(
+    pilotlight: &Path,
+    collector: &Collector,
+    target: &Process,
+    options: &[&str],
+) -> Process {
     let mut command = cmd!(pilotlight, "agent", "--collector", collector.grpc);
     command.args(["--pid", &target.pid()]).args(options);
     let mut agent = Process::start(command);
@@ -30,7 +35,7 @@ fn agent(pilotlight: &Path, collector: &Collector, target: &Process, options: &[
 }
 
 /// The mean of the rates that a workload prints, after `prefix`, in the next few seconds.
-fn throughput(workload: &Process, prefix: &str) -> f64 {
+pub fn throughput(workload: &Process, prefix: &str) -> f64 {
     thread::sleep(SETTLE);
     let before = workload.stdout().len();
     thread::sleep(MEASURE);

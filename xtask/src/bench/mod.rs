@@ -2,9 +2,11 @@
 
 mod completeness;
 mod cost;
+mod first_touch;
 mod fleet;
 mod host;
 mod intrusion;
+mod memory;
 mod perf;
 mod python;
 mod rivals;
@@ -44,6 +46,10 @@ enum Benchmark {
     Frame,
     /// The agent on a host that is busy with services, and its bytes on the wire
     Services,
+    /// The same with --mode cpu,memory
+    ServicesMemory,
+    /// The throughput that programs which fault a lot lose to memory mode
+    Faults,
     /// The agent on one process, beside lightswitch and profile-bee
     Rivals,
     /// The agent on an idle host
@@ -68,6 +74,8 @@ enum Benchmark {
     Fleet,
     /// The CPU time of one more Python sample, beside py-spy
     Python,
+    /// The memory that each allocator's reuse of pages charges to the wrong function
+    FirstTouch,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -90,13 +98,15 @@ pub fn run(options: Options) -> Result<()> {
     for benchmark in chosen {
         println!();
         // Timing slows each program a little, which is not the agent's doing.
-        let _timing = (*benchmark != Benchmark::Throughput)
+        let _timing = (![Benchmark::Throughput, Benchmark::Faults].contains(benchmark))
             .then(meter::time_ebpf)
             .transpose()?;
         match benchmark {
             Benchmark::Cost => cost::run(&binary),
             Benchmark::Frame => cost::frame(&binary),
-            Benchmark::Services => host::services(&binary),
+            Benchmark::Services => host::services(&binary, "cpu"),
+            Benchmark::ServicesMemory => host::services(&binary, "cpu,memory"),
+            Benchmark::Faults => memory::throughput_lost(&binary),
             Benchmark::Rivals => rivals::run(&binary),
             Benchmark::Idle => host::idle(&binary),
             Benchmark::Build => host::build(&binary),
@@ -109,6 +119,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Viewer => viewer::run(&binary),
             Benchmark::Fleet => fleet::run(&binary, &examples.join("fleet"), options.fleet_samples),
             Benchmark::Python => python::run(&binary),
+            Benchmark::FirstTouch => first_touch::run(&binary),
         }?;
     }
     Ok(())
@@ -132,6 +143,7 @@ fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
             Benchmark::Viewer => viewer::install(),
             Benchmark::Fleet => needs::python().and_then(|()| example("fleet")),
             Benchmark::Python => needs::python(),
+            Benchmark::FirstTouch => first_touch::install(),
             _ => Ok(()),
         }?;
     }

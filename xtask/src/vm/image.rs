@@ -19,6 +19,7 @@ fn workloads() -> Vec<PathBuf> {
         "deep.c",
         "family.c",
         "fibers.c",
+        "heap.go",
         "i386.c",
         "kernel_code.c",
         "moved.c",

@@ -23,6 +23,7 @@ const TESTS: &[&str] = &[
     "containers::a_file_on_an_overlay",
     "containers::an_agent_in_a_pid_namespace",
     "fibers::a_stack_ends",
+    "go_heap::the_last_heap",
     "huge_pages::a_program",
     "memory::pages_follow",
     "memory::pages_may",

@@ -2,6 +2,7 @@
 
 mod calls;
 mod cursor;
+mod faults;
 mod registers;
 mod rule;
 mod threads;
@@ -9,6 +10,7 @@ mod threads;
 pub use calls::FiberStart;
 pub(crate) use calls::ends_in_call;
 pub use cursor::{Arrival, Cursor};
+pub use faults::{FAULT_TRACEPOINTS, FaultCause};
 pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};
 pub use threads::{

@@ -24,6 +24,7 @@ pub(crate) use self::notice::Notice;
 use self::recording::Recording;
 use self::report::{Owner, Report, Snapshot};
 use crate::host::time::{self, MILLISECOND, SECOND};
+use crate::pipeline::go_heap::GoHeaps;
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::RawSample;
 use crate::process::procfs;
@@ -49,6 +50,7 @@ pub(crate) struct Memory {
     /// The last snapshots of processes that the OOM killer has ended, until they are reported.
     killed: Vec<Snapshot>,
     recording: Option<Recording>,
+    go_heaps: GoHeaps,
     keep: Keep,
     /// When the time that checks have taken will have been made up for.
     rested: u64,
@@ -61,8 +63,9 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub fn new(options: &Options) -> Self {
+    pub fn new(options: &Options, go_heaps: GoHeaps) -> Self {
         Self {
+            go_heaps,
             processes: FxHashMap::default(),
             killed: Vec::new(),
             recording: (!options.is_continuous).then(|| Recording::new(options)),
@@ -99,6 +102,7 @@ impl Memory {
 
     /// Starts on a process that the kernel has not sampled, with a sample that was made up for it.
     pub fn introduce(&mut self, sample: RawSample, owner: Owner, sizes: Sizes) {
+        self.go_heaps.observe(&sample, true);
         let followed = self.open(sample.sample.pid, sample.sample.time, owner, sizes);
         followed.sample = Some(sample);
     }
@@ -134,6 +138,9 @@ impl Memory {
         if let Some(followed) = self.processes.get_mut(&fault.pid) {
             followed.image = Some(fault.image);
             followed.is_due |= fault.flags & flag::GROWN != 0;
+            if fault.flags & flag::GROWN != 0 {
+                self.go_heaps.has_grown(fault.pid);
+            }
             followed.account.add(fault);
             followed.account.ledger.shrink_to(MAX_OF_ONE);
             self.unreported += 1;
@@ -148,6 +155,7 @@ impl Memory {
     }
 
     fn kill(&mut self, kill: &OomKill) {
+        self.go_heaps.is_killed(kill);
         if let Some(followed) = self.processes.get_mut(&kill.pid) {
             if kill.resident != [0; 4] {
                 followed.account.notice(in_bytes(kill.resident), kill.time);
@@ -172,6 +180,11 @@ impl Memory {
             }
             if let Some(followed) = self.processes.get_mut(&pid) {
                 followed.observe(raw);
+                if let Some(sample) = &followed.sample
+                    && sample.sample.time == raw.sample.time
+                {
+                    self.go_heaps.observe(sample, false);
+                }
             }
         }
     }
@@ -287,6 +300,7 @@ impl Memory {
         snapshots.extend((self.killed).extract_if(.., |it| is_complete || is_overdue(it)));
         Report {
             snapshots: Some(snapshots),
+            go_heaps: Some(self.go_heaps.cut()),
             since: std::mem::replace(&mut self.reported, now),
             lost: self.lost.drain().collect(),
             notes,

@@ -2,6 +2,7 @@
 
 use profiler_unwind::resident::OomKill;
 
+use crate::pipeline::go_heap::Pending;
 use crate::pipeline::raw::RawSample;
 
 /// In the order of [`Sizes`](crate::process::resident::Sizes).
@@ -52,6 +53,7 @@ pub(crate) struct Snapshot {
 pub(crate) struct Report {
     /// `None` if this only says which stacks may be forgotten.
     pub snapshots: Option<Vec<Snapshot>>,
+    pub go_heaps: Option<Pending>,
     /// The tickets that later reports may hold.
     pub live: Vec<u64>,
     /// Monotonic times: of the last report with snapshots, and of this one.

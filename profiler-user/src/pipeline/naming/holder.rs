@@ -40,6 +40,7 @@ impl Holder {
         held.samples.extend(batch.samples);
         held.lost.extend(batch.lost);
         held.notes.extend(batch.notes);
+        held.remarks.extend(batch.remarks);
         held.shed |= batch.shed;
         held.renew |= batch.renew;
         let may_wait = self.is_enabled

@@ -1,15 +1,18 @@
 //! The thread that gives raw samples their names and labels, and builds the profile.
 
+mod allocators;
 mod builder;
 mod caveats;
 mod functions;
 mod generated;
+mod go_heap;
 mod holder;
 mod labels;
 mod locations;
 mod names;
 mod recent;
 mod relay;
+mod resident;
 
 use std::io;
 use std::sync::Arc;
@@ -22,7 +25,9 @@ use profiler_model::{Measure, Profile};
 
 use self::builder::Builder;
 use self::names::Names;
+use self::resident::Resident;
 use crate::host;
+use crate::pipeline::memory::report::Report;
 use crate::pipeline::monitor::Tally;
 use crate::pipeline::options::Options;
 use crate::pipeline::raw::Batch;
@@ -34,6 +39,7 @@ pub(crate) type Reply = tokio::sync::oneshot::Sender<Vec<Profile>>;
 
 enum Message {
     Batch(Box<Batch>),
+    Memory(Box<Report>),
     Cut(Reply),
 }
 
@@ -73,6 +79,11 @@ impl Outbox {
     /// Starts the first profile's window now.
     pub fn begin(&self) {
         self.cut(tokio::sync::oneshot::channel().0);
+    }
+
+    /// Its profiles come with the next cut.
+    pub fn report(&self, report: Report) {
+        let _ = self.queue.send(Message::Memory(report.into()));
     }
 
     pub fn cut(&self, reply: Reply) {
@@ -115,6 +126,11 @@ pub(crate) fn start(
     let of_threads = (options.modes.iter()).map(|&mode| Builder::new(options, mode, note));
     let of_events = (own_events(options).into_iter()).map(|it| Builder::of_event(options, it));
     let mut builders: Vec<_> = of_threads.chain(of_events).collect();
+    let mut resident = options.memory.then(|| Resident::new(options));
+    let cut = |builders: &mut [Builder], resident: &mut Option<Resident>| -> Vec<Profile> {
+        let of_memory = resident.iter_mut().flat_map(Resident::cut);
+        (builders.iter_mut().map(Builder::cut).chain(of_memory)).collect()
+    };
     let cpus = options.cpus.clone();
     let thread = std::thread::Builder::new()
         .name("naming".into())
@@ -124,16 +140,26 @@ pub(crate) fn start(
             for message in messages {
                 match message {
                     Message::Cut(reply) => {
-                        drop(reply.send(builders.iter_mut().map(Builder::cut).collect()));
+                        drop(reply.send(cut(&mut builders, &mut resident)));
                         if std::mem::take(&mut has_read_binaries) {
                             host::release_memory();
                         }
                     }
-                    Message::Batch(batch) => {
+                    Message::Memory(report) => {
+                        if let Some(resident) = &mut resident {
+                            resident.settle(*report);
+                        }
+                    }
+                    Message::Batch(mut batch) => {
+                        let count = batch.samples.len() as u64;
                         has_read_binaries |= !batch.before.is_empty();
                         names.apply(batch.before);
                         if names.refresh() {
                             builders.iter_mut().for_each(Builder::forget_stacks);
+                            resident.iter_mut().for_each(Resident::forget_stacks);
+                        }
+                        if let Some(resident) = &mut resident {
+                            resident.take_from(&mut batch.samples, &mut names);
                         }
                         for builder in &mut builders {
                             let added = builder.add(&batch.samples, &batch.lost, &mut names);
@@ -149,13 +175,13 @@ pub(crate) fn start(
                             names.renew();
                         }
                         names.account(&tally);
-                        tally.named.fetch_add(batch.samples.len() as u64, Relaxed);
+                        tally.named.fetch_add(count, Relaxed);
                     }
                 }
             }
             let (helper_time, helper_memory) = names.helper_cost();
             Last {
-                profiles: builders.iter_mut().map(Builder::cut).collect(),
+                profiles: cut(&mut builders, &mut resident),
                 helper_time,
                 helper_memory,
             }

@@ -9,6 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators;
 use super::builder::Builder;
+use super::go_heap;
 use super::labels::Labels;
 use super::names::Names;
 use crate::host;
@@ -109,13 +110,19 @@ impl Resident {
         }
     }
 
-    fn finish(&mut self, snapshots: &[Snapshot], report: Report) {
+    fn finish(&mut self, snapshots: &[Snapshot], mut report: Report) {
         let to_unix = host::time::unix_offset();
         let window = |start: u64, end: u64| Window {
             start: start.wrapping_add(to_unix),
             end: end.wrapping_add(to_unix),
         };
         let whole = window(report.since, report.until);
+        if let Some(go) = report.go_heaps.take().map(|pending| pending.wait()) {
+            let labels = &mut self.labels;
+            let profiles = go_heap::profiles(&go.snapshots, whole, self.is_continuous, labels);
+            self.finished.extend(profiles);
+            report.notes.extend(go.notes);
+        }
         let is_new = |owner| matches!(owner, Owner::Fault(ticket) if ticket >= report.since);
         let growth = self.profile(GROWTH, whole, snapshots.iter(), is_new);
         let mut held = if self.is_continuous {

@@ -7,11 +7,13 @@ use bytemuck::Pod;
 use profiler_unwind::record::{
     Handover, Sample, SchedulerSnapshot, StackHeader, StackPage, TextHeader, tag,
 };
+use profiler_unwind::resident;
 use profiler_unwind::stop::Stop;
 use rustc_hash::FxHashMap;
 
 use super::copy::StackCopy;
 use super::stacks::Stacks;
+use crate::pipeline::memory::Notice;
 use crate::pipeline::raw::RawStack;
 
 /// The part of a walk that the kernel left to the agent.
@@ -23,6 +25,7 @@ pub(super) struct Rest {
 pub(super) enum Arrival {
     Sample(Sample, Option<Box<Rest>>),
     Snapshot(SchedulerSnapshot),
+    Memory(Notice),
 }
 
 impl Arrival {
@@ -30,6 +33,7 @@ impl Arrival {
         match self {
             Self::Sample(sample, _) => sample.time,
             Self::Snapshot(snapshot) => snapshot.time,
+            Self::Memory(notice) => notice.time(),
         }
     }
 }
@@ -95,6 +99,9 @@ fn accept(
             });
         }
         tag::SNAPSHOT => return Some(Arrival::Snapshot(split(record)?.0)),
+        resident::tag::FAULT => return Some(Arrival::Memory(Notice::Fault(split(record)?.0))),
+        resident::tag::MOVE => return Some(Arrival::Memory(Notice::Move(split(record)?.0))),
+        resident::tag::OOM_KILL => return Some(Arrival::Memory(Notice::Kill(split(record)?.0))),
         tag::TEXT => {
             let (TextHeader { key, .. }, bytes) = split(record)?;
             stacks.insert_text(key, bytes);

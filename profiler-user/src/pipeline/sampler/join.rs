@@ -103,6 +103,7 @@ impl Joiner {
             count: 1,
             weight: 0,
             wall_time: 0,
+            extra: Default::default(),
         };
         Ok((raw, handed_over))
     }

@@ -53,6 +53,7 @@ use crate::kernel::bpf::{self, Programs, Selection};
 use crate::kernel::perf::Cpus;
 use crate::pipeline::binaries::Binaries;
 use crate::pipeline::generated;
+use crate::pipeline::go_heap::GoHeaps;
 use crate::pipeline::governor::Governor;
 use crate::pipeline::memory::Memory;
 use crate::pipeline::naming::{Outbox, Reply};
@@ -201,7 +202,9 @@ impl Sampler {
         if !options.modes.is_empty() || options.tasks {
             sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
         }
-        sampler.stages.memory = options.memory.then(|| Memory::new(options));
+        if options.memory {
+            sampler.stages.memory = Some(Memory::new(options, GoHeaps::start(options)?));
+        }
         sampler.stages.count_processes(&mut sampler.census);
         if options.has_wall() {
             let iterator = sampler.programs.iterator()?;
