@@ -13,6 +13,7 @@ use profiler_user::{Profiler, Summary, Target};
 use tokio::time::sleep;
 
 use crate::breakdown::{self, By};
+use crate::heap::{self, Heap};
 use crate::modes::{self, Measured};
 use crate::output::{self, OutputArgs};
 use crate::sampling::{self, SamplingArgs, TargetArgs};
@@ -50,6 +51,9 @@ pub struct Args {
     /// In memory mode, show each process at its peak, in place of its last state
     #[arg(long)]
     peak: bool,
+    /// In memory mode, what to show of a Go program's own heap profile [default: its live objects]
+    #[arg(long, value_name = "WHAT", conflicts_with = "peak")]
+    heap: Option<Heap>,
     #[command(flatten)]
     output: OutputArgs,
     /// Write counts and the profiler's own cost to FILE, as JSON
@@ -79,6 +83,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     ensure!(
         !args.peak || args.mode == Measured::Memory,
         "--peak needs --mode memory"
+    );
+    ensure!(
+        args.heap.is_none() || args.mode == Measured::Memory,
+        "--heap needs --mode memory"
     );
     let mut outputs = args.output.open()?;
     // Its arguments may be secrets, and a page gets passed around.
@@ -130,6 +138,9 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let (mut profiles, summary) = stopped?;
     let mut profile = profiles.pop().context("the profiler gave no profile")?;
+    if args.mode == Measured::Memory && !args.peak {
+        profile = heap::choose(args.heap, profile, profiles)?;
+    }
     profile.set_whole_run(has_ended && child.is_some());
     if args.mode == Measured::Tasks && profile.samples.is_empty() {
         profile.add_note(NO_TASKS);

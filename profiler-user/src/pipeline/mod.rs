@@ -12,6 +12,7 @@ pub(crate) mod binaries;
 mod cause;
 pub(crate) mod extra;
 pub(crate) mod generated;
+pub(crate) mod go_heap;
 mod governor;
 pub(crate) mod memory;
 pub(crate) mod monitor;

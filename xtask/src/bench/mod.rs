@@ -2,6 +2,7 @@
 
 mod completeness;
 mod cost;
+mod first_touch;
 mod fleet;
 mod host;
 mod intrusion;
@@ -80,6 +81,8 @@ enum Benchmark {
     Java,
     /// What request labels add to a sample, and take from MediaWiki
     Requests,
+    /// The memory that each allocator's reuse of pages charges to the wrong function
+    FirstTouch,
 }
 
 pub fn run(options: Options) -> Result<()> {
@@ -125,6 +128,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Python => python::run(&binary),
             Benchmark::Java => java::run(&binary),
             Benchmark::Requests => requests::run(&binary),
+            Benchmark::FirstTouch => first_touch::run(&binary),
         }?;
     }
     Ok(())
@@ -150,6 +154,7 @@ fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
             Benchmark::Python => needs::python(),
             Benchmark::Java => java::install(),
             Benchmark::Requests => needs::apt(needs::TESTS).and_then(|()| needs::python()),
+            Benchmark::FirstTouch => first_touch::install(),
             _ => Ok(()),
         }?;
     }

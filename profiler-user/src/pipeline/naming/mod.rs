@@ -5,6 +5,7 @@ mod builder;
 mod caveats;
 mod functions;
 mod generated;
+mod go_heap;
 mod holder;
 mod labels;
 mod locations;
