@@ -8,7 +8,7 @@ use pilotlight_tests::machine::{conda, scratch, tool};
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, recorder, run};
 
-use crate::jit::{assert_note, doctor};
+use crate::jit::doctor;
 
 /// Removes what a process leaves in `/tmp`.
 pub struct Leftovers(pub String);
@@ -201,46 +201,4 @@ fn the_jvm_with_a_map_that_is_asked_for_at_the_end() {
         ));
     });
     assert_calls(&recording.stacks, "Hot.outer(long)", "Hot.inner(long)");
-}
-
-fn dotnet(home: &Path) -> Command {
-    let pwsh = conda("powershell-7", "pwsh");
-    let mut command = cmd!(
-        pwsh,
-        "-NoProfile",
-        "-NonInteractive",
-        "-File",
-        source("jit/hot.ps1")
-    );
-    command.envs([
-        ("POWERSHELL_TELEMETRY_OPTOUT", "1"),
-        ("POWERSHELL_UPDATECHECK", "Off"),
-        ("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1"),
-    ]);
-    // Its caches and sockets.
-    command.env("HOME", home).env("TMPDIR", home);
-    command
-}
-
-#[test]
-fn dotnet_with_its_map_and_without() {
-    needs_root!();
-    let home = scratch();
-    let mut command = dotnet(home.path());
-    command.env("DOTNET_PerfMapEnabled", "1");
-    // A loop that is entered by on-stack replacement hides its caller.
-    command.env("DOTNET_TC_QuickJitForLoops", "0");
-    let stacks = record_between_gates(command, |_| {}).stacks;
-    let hot = stacks.assert_often("Inner", |stack| stack.leaf().contains("Hot::Inner(int64)"));
-    assert_rooted(&hot);
-    hot.assert_never("another caller", |stack| {
-        stack.stop.is_none()
-            && !stack
-                .user
-                .iter()
-                .any(|frame| frame.contains("Hot::Outer(int64)"))
-    });
-
-    let recording = record_between_gates(dotnet(home.path()), |_| {});
-    assert_note(&recording, "pwsh", "DOTNET_PerfMapEnabled=1");
 }

@@ -36,7 +36,7 @@ impl Source for Watched<'_> {
 }
 
 impl<'a> Watched<'a> {
-    fn new(source: &'a dyn Source, size: u64) -> Self {
+    pub fn new(source: &'a dyn Source, size: u64) -> Self {
         Self {
             source,
             size,

@@ -9,6 +9,7 @@ mod cfi;
 mod encode;
 mod gaps;
 mod go;
+mod precompiled;
 mod rows;
 mod switches;
 #[cfg(test)]
@@ -23,9 +24,10 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::table::{Block, Table};
 use serde::{Deserialize, Serialize};
 
-use self::binary::Binary;
+use self::binary::{Binary, Watched};
 pub(crate) use self::rows::Rows;
-use super::source::InMemory;
+use super::dotnet::precompiled_images;
+use super::source::{self, InMemory};
 
 /// Gives the rows of one kind of unwind information. It is shown the rows known so far.
 type Source = fn(&Binary, &Rows) -> Result<Rows, CompileError>;
@@ -50,6 +52,9 @@ pub struct Compiled {
     /// The sources that gave rows or failed, most trusted first.
     pub sources: Vec<Contribution>,
 }
+
+/// The name of the [`Contribution`] of .NET's precompiled code.
+const PRECOMPILED: &str = "ReadyToRun";
 
 /// What one kind of unwind information added to a table.
 #[derive(Debug)]
@@ -97,11 +102,25 @@ impl Compiled {
     }
 }
 
-/// Builds the table for an executable or a shared library.
+/// Builds the table for an executable, a shared library or a precompiled .NET assembly.
 ///
 /// A source that is malformed or too large costs only its own rows: see [`Compiled::sources`].
 pub fn compile(file: &File, marks: &[Mark]) -> Result<Compiled, CompileError> {
-    compile_from(&open(file)?, SOURCES, marks)
+    compile_any(file, file.metadata()?.len(), marks)
+}
+
+fn compile_any(
+    source: &dyn source::Source,
+    size: u64,
+    marks: &[Mark],
+) -> Result<Compiled, CompileError> {
+    match Binary::parse(source, size) {
+        Err(CompileError::NotElf) => {
+            let compiled = finish(&Watched::new(source, size), Rows::new(0), 0, Vec::new())?;
+            (Some(compiled).filter(|it| !it.sources.is_empty())).ok_or(CompileError::NotElf)
+        }
+        binary => compile_from(&binary?, SOURCES, marks),
+    }
 }
 
 fn open(file: &File) -> Result<Binary<'_>, CompileError> {
@@ -111,7 +130,7 @@ fn open(file: &File) -> Result<Binary<'_>, CompileError> {
 /// [`compile`] for a file in memory, for fuzzers.
 #[doc(hidden)]
 pub fn compile_bytes(bytes: &[u8], marks: &[Mark]) -> Result<Compiled, CompileError> {
-    compile_from(&Binary::parse(&bytes, bytes.len() as u64)?, SOURCES, marks)
+    compile_any(&bytes, bytes.len() as u64, marks)
 }
 
 /// The link-time addresses of each function that has an unwind entry, in ascending order.
@@ -167,12 +186,36 @@ fn compile_from(
 ) -> Result<Compiled, CompileError> {
     let (known, contributions) = gather(binary, sources)?;
     let placed = by_file_offset(binary, known, marks)?;
+    let code_bytes = binary.code().iter().map(|code| code.end - code.start).sum();
+    finish(&binary.source, placed, code_bytes, contributions)
+}
+
+/// Adds the rows of the file's .NET assemblies, which follow any ELF code, and encodes all.
+fn finish(
+    source: &Watched,
+    mut placed: Rows,
+    mut code_bytes: u64,
+    mut contributions: Vec<Contribution>,
+) -> Result<Compiled, CompileError> {
+    let images = precompiled_images(source);
+    if !images.is_empty() {
+        let (name, mut bytes, mut error) = (PRECOMPILED, 0, None);
+        for image in &images {
+            match precompiled::add(source, image, &mut placed) {
+                Ok(covered) => bytes += covered,
+                Err(why) => error = Some(why),
+            }
+        }
+        code_bytes += bytes;
+        contributions.push(Contribution { name, bytes, error });
+    }
+    source.check()?;
     let (table, blocks, rows) = encode::encode(&placed);
     Ok(Compiled {
         table,
         blocks,
         rows,
-        code_bytes: binary.code().iter().map(|code| code.end - code.start).sum(),
+        code_bytes,
         sources: contributions,
     })
 }

@@ -7,10 +7,13 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use profiler_unwind::frame::FileOffset;
 use profiler_unwind::kernel::FileKey;
+use profiler_unwind::runtime::RuntimeInfo;
 use xxhash_rust::xxh3::Xxh3;
 
 use super::open::Opened;
+use crate::binary::dotnet::precompiled_images;
 use crate::binary::elf::Elf;
 use crate::binary::golang::BuildInfo;
 use crate::binary::symbols::ObjectRef;
@@ -37,8 +40,12 @@ pub(crate) struct BinaryFile {
     /// `None` if the file could not be opened.
     pub held: Option<Held>,
     pub runtime: Option<Arc<dyn Runtime>>,
+    /// Its layout, if the agent may take its steps.
+    pub late: Option<&'static RuntimeInfo>,
     pub caveat: Option<Arc<Caveat>>,
     pub build: Option<Arc<BuildInfo>>,
+    /// Where its first precompiled .NET assembly starts.
+    pub managed_from: Option<u64>,
 }
 
 pub(crate) struct Held {
@@ -64,8 +71,10 @@ impl BinaryFile {
             build_id: None,
             held: None,
             runtime: None,
+            late: None,
             caveat: None,
             build: None,
+            managed_from: None,
         }
     }
 
@@ -79,6 +88,7 @@ impl BinaryFile {
         let elf = Elf::parse(&file);
         let build = elf.as_ref().and_then(|elf| BuildInfo::read(&file, elf));
         let build_id = elf.and_then(|elf| elf.build_id);
+        let managed_from = precompiled_images(&file).first().map(|image| image.start);
         let identity = stamp(&file)
             .and_then(|stamp| Ok((stamp, content(&file, stamp.0, build_id.as_deref(), key)?)));
         let held = identity.ok().map(|(stamp, content)| {
@@ -96,9 +106,16 @@ impl BinaryFile {
             build_id,
             held,
             runtime: None,
+            late: None,
             caveat: None,
             build: build.map(Arc::new),
+            managed_from,
         }
+    }
+
+    /// Whether some code is a .NET method's, and not the runtime's or a library's.
+    pub fn is_managed(&self, offset: FileOffset) -> bool {
+        self.managed_from.is_some_and(|start| start <= offset.0)
     }
 
     /// What the symbolizer needs, unless the file has been written to since it was identified.

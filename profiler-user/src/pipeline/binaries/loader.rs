@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use profiler_unwind::kernel::FileKey;
 
 use super::file::{BinaryFile, Lease};
+use super::late;
 use super::open::Opened;
 use crate::binary::tables::{self, CompileError, Compiled};
 use crate::host::waker::Waker;
@@ -28,7 +29,7 @@ pub(super) enum Outcome {
     Compiled(Compiled),
     /// Another file with the same content had been compiled already.
     Known,
-    /// It is no ELF file, so its code is like a JIT's.
+    /// It is no ELF file or precompiled assembly, so its code is like a JIT's.
     Data,
     Failed(String),
 }
@@ -116,6 +117,7 @@ fn compile(file: &mut BinaryFile, known: &Contents) -> Outcome {
     match std::panic::catch_unwind(AssertUnwindSafe(read)) {
         Ok(_) if file.object().is_none() => Outcome::Failed("it changed while being read".into()),
         Ok(Ok((compiled, runtime, caveat))) => {
+            file.late = runtime.as_deref().and_then(late::layout);
             (file.runtime, file.caveat) = (runtime, caveat);
             Outcome::Compiled(compiled)
         }

@@ -4,6 +4,7 @@
 //! It is dropped whole, least recently sampled first, when tables or descriptors run short.
 
 mod file;
+mod late;
 mod loader;
 mod needed;
 pub(crate) mod open;
@@ -237,6 +238,7 @@ impl Binaries {
             self.descriptors = self.descriptors + file.descriptors() - entry.file.descriptors();
             entry.file = Arc::new(BinaryFile {
                 runtime: entry.file.runtime.clone(),
+                late: entry.file.late,
                 caveat: entry.file.caveat.clone(),
                 ..file
             });

@@ -1,0 +1,167 @@
+//! .NET: recognises CoreCLR, in `libcoreclr.so` or in a single-file program.
+
+mod instance;
+mod service;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod versions;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use memchr::memmem;
+use profiler_model::Language;
+use profiler_unwind::runtime::dotnet::{Dotnet, arch, mark};
+use profiler_unwind::runtime::{OWNER_MARK, RuntimeInfo};
+use serde::{Deserialize, Serialize};
+
+use self::instance::Attached;
+pub(crate) use self::statement::Statement;
+use self::versions::Build;
+use super::{Candidate, Instance, Recognised, Runtime, Unread};
+use crate::binary::elf::Segment;
+use crate::binary::source::Source;
+use crate::binary::tables::Mark;
+
+/// A single-file program has 8 MiB of code.
+const MAX_SEGMENT_BYTES: u64 = 32 << 20;
+const MAX_TRIP_BYTES: usize = 128;
+/// As in `@(#)Version 8.0.1525.16413`, which is 8.0.15.
+const VERSION: &[u8] = b"@(#)Version ";
+/// From .NET 9, the library describes some of its structs in JSON.
+const CONTRACT: &[u8] = br#"{"version":0,"baseline":"empty","types":"#;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Facts {
+    version: [u32; 3],
+    /// `g_dacTable`, from the base.
+    globals: u64,
+    /// The offsets of the members of `Module` that it describes.
+    module: BTreeMap<String, u16>,
+    marks: Vec<Mark>,
+}
+
+/// The text in the binary's data that starts so, without that start.
+fn text_after(binary: &Candidate, start: &[u8]) -> Option<String> {
+    let mut data = binary.elf.segments.iter().rev().filter(|it| !it.is_code());
+    data.find_map(|segment| {
+        let bytes = contents(binary, segment)?;
+        let rest = &bytes[memmem::find(&bytes, start)? + start.len()..];
+        Some(String::from_utf8_lossy(&rest[..memchr::memchr(0, rest)?]).into())
+    })
+}
+
+fn contents(binary: &Candidate, segment: &Segment) -> Option<Vec<u8>> {
+    Source::bytes(binary.file, segment.offset, segment.size, MAX_SEGMENT_BYTES)
+}
+
+fn version(text: &str) -> Option<[u32; 3]> {
+    let mut numbers = text
+        .split(['.', ' '])
+        .map(|number| number.parse::<u32>().ok());
+    // The third number ends in the year of the build.
+    Some([numbers.next()??, numbers.next()??, numbers.next()?? / 100])
+}
+
+/// `types` starts with an object of structs, and goes on with the rest of the contract.
+fn module_members(types: &str) -> Option<BTreeMap<String, u16>> {
+    let mut values = serde_json::Deserializer::from_str(types).into_iter::<serde_json::Value>();
+    let types = values.next()?.ok()?;
+    let members = types.get("Module")?.as_object()?.iter();
+    let offset = |value: &serde_json::Value| u16::try_from(value.as_u64()?).ok();
+    Some(
+        members
+            .filter_map(|(name, at)| Some((name.clone(), offset(at)?)))
+            .collect(),
+    )
+}
+
+/// The file offsets of `OnHijackTripThread`, which has no symbol.
+fn trip(binary: &Candidate) -> Option<Range<u64>> {
+    binary.code().find_map(|segment| {
+        let code = contents(binary, segment)?;
+        let start = memmem::find(&code, arch::TRIP_START).filter(|&start| start > 0)?;
+        let size =
+            memmem::find(&code[start..], arch::TRIP_END).filter(|&it| it < MAX_TRIP_BYTES)?;
+        let start = segment.offset + start as u64;
+        Some(start..start + (size + arch::TRIP_END.len()) as u64)
+    })
+}
+
+fn marks(binary: &Candidate) -> Option<Vec<Mark>> {
+    let (code, trip) = (binary.code().next()?, trip(binary)?);
+    let marks = [
+        (code.offset..trip.start - 1, OWNER_MARK),
+        (trip.start - 1..trip.start, mark::HIJACKED),
+        (trip.clone(), mark::TRIPPED),
+        (trip.end..code.offset.saturating_add(code.size), OWNER_MARK),
+    ];
+    Some(marks.map(|(range, mark)| Mark { range, mark }).into())
+}
+
+pub(super) struct CoreClr {
+    version: [u32; 3],
+    build: Build,
+    marks: Vec<Mark>,
+}
+
+impl Recognised for CoreClr {
+    const UNREAD: Unread = Unread::compiled(".NET");
+    const LIBRARIES: &[&str] = &["libcoreclr.so"];
+    type Facts = Facts;
+
+    fn examine(binary: &Candidate) -> Option<Result<Facts, String>> {
+        let globals = binary.export("g_dacTable")?.start;
+        let read = || {
+            let version = text_after(binary, VERSION).and_then(|text| version(&text));
+            let version = version.ok_or("this .NET does not say which version it is")?;
+            Build::row(version)?;
+            let unknown = "this build of .NET has code that is not known";
+            let module = text_after(binary, CONTRACT).and_then(|types| module_members(&types));
+            Ok(Facts {
+                version,
+                globals: binary.elf.relative(globals).ok_or(unknown)?,
+                module: module.unwrap_or_default(),
+                marks: marks(binary).ok_or(unknown)?,
+            })
+        };
+        Some(read())
+    }
+
+    fn new(facts: Facts) -> Result<Self, String> {
+        Ok(Self {
+            version: facts.version,
+            build: Build::row(facts.version)?.described(facts.globals, &facts.module),
+            marks: facts.marks,
+        })
+    }
+}
+
+impl Runtime for CoreClr {
+    fn description(&self) -> String {
+        let [major, minor, patch] = self.version;
+        format!(".NET {major}.{minor}.{patch}")
+    }
+
+    fn language(&self) -> Language {
+        Language::Dotnet
+    }
+
+    fn info(&self) -> RuntimeInfo {
+        RuntimeInfo::new::<Dotnet>(&self.build.layout)
+    }
+
+    fn marks(&self) -> Vec<Mark> {
+        self.marks.clone()
+    }
+
+    fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance> {
+        Box::new(Attached::new(pid, self.build))
+    }
+
+    fn can_walk_late(&self) -> bool {
+        true
+    }
+}
