@@ -5,6 +5,7 @@ use std::process::Command;
 
 use pilotlight_tests::dotnet::{self, NEWEST, assembly, dotnet};
 use pilotlight_tests::machine::scratch;
+use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, record, recorder, run};
 
 use crate::jit::doctor;
@@ -106,22 +107,63 @@ fn freed_code_never_gets_the_name_of_what_takes_its_place() {
 }
 
 #[test]
-fn a_sleeping_thread_in_wall_mode_under_its_assemblys_name() {
+fn a_sleeping_thread_in_wall_mode() {
     needs_root!();
     for version in dotnet::versions() {
         let workload = Process::gated(shop(version, &["nap", "400"]));
-        let options = ["--mode", "wall", "--by", "service_name"];
         let stacks = recorder()
             .rate(99)
-            .options(&options)
+            .options(&["--mode", "wall"])
             .follow(workload)
             .stacks;
         let naps = stacks.assert_often("the nap", |stack| stack.has("Shop.Program.Naps"));
-        naps.assert_complete(0.9)
-            .assert_never("another way or name", |stack| {
-                let is_named = stack.user[0].contains("shop");
-                stack.stop.is_none() && !(is_named && stack.has("System.Threading.Thread.Sleep"))
-            });
+        naps.assert_never("another stack", |stack| {
+            stack.stop.is_some() || !stack.has("System.Threading.Thread.Sleep")
+        });
+    }
+}
+
+#[test]
+fn the_service_is_named_after_the_assembly() {
+    needs_root!();
+    let data = scratch();
+    let collector = Collector::start(data.path());
+    let mut target = Process::gated(shop(NEWEST, &["calls", "400"]));
+    let agent = agent(
+        &collector.grpc,
+        &["--pid", &target.pid(), "--interval", "1h"],
+    );
+    target.release();
+    target.finish().succeeded();
+    agent.stop();
+    assert_calls(&collector.query(r#"{service_name="shop"}"#));
+}
+
+/// The runtime stops threads for the collector by signals, and by replacing a return address.
+#[test]
+fn collections_and_exceptions_leave_no_false_root() {
+    needs_root!();
+    for version in dotnet::versions() {
+        let workload = Process::gated(shop(version, &["disturbed", "700"]));
+        let stacks = recorder()
+            .options(&["--mode", "wall"])
+            .rate(499)
+            .follow(workload)
+            .stacks;
+        let managed = stacks.filter(|stack| stack.user.iter().any(|it| it.starts_with("Shop.")));
+        assert_calls(managed.assert_complete(0.8));
+        // A null reference is thrown from the handler of a signal.
+        stacks.assert_never("a walk that ends there", |stack| {
+            (stack.stop.as_ref()).is_some_and(|stop| stop.contains("unsupported"))
+        });
+        stacks.assert_never("a false root", |stack| {
+            let is_start = |it: &String| {
+                it.starts_with("__libc_start") || it.starts_with("libc.so") || it == "start_thread"
+            };
+            stack.stop.is_none()
+                && !stack.user.is_empty()
+                && !stack.user.iter().take(3).any(is_start)
+        });
     }
 }
 
@@ -149,6 +191,7 @@ fn a_pdb_of_another_build_gives_no_lines() {
         "{report}"
     );
     assert!(report.contains("from ReadyToRun"), "{report}");
+    assert!(report.contains("unwind and names: from .NET"), "{report}");
     let stacks = recorder().options(&["--lines"]).follow(workload).stacks;
     assert_calls(&stacks);
     stacks.assert_never("a line", |stack| {

@@ -21,18 +21,9 @@ fn name(frame: &str) -> &str {
     frame.split(" (").next().unwrap()
 }
 
-/// In code that belongs to no statement the runtime gives the method's first line, and we give none.
+/// The line of a frame that ends in `!` may be only the first of its method.
 fn agree((ours, theirs): (&&str, &&str)) -> bool {
-    let file = |frame: &str| {
-        frame
-            .trim_end_matches(|c| "0123456789:)".contains(c))
-            .to_owned()
-    };
-    let has_no_line = !ours
-        .trim_end_matches(')')
-        .ends_with(|c: char| c.is_ascii_digit())
-        || ours.ends_with(":0)");
-    ours == theirs || (has_no_line && ours.contains(" (") && file(ours) == file(theirs))
+    ours == theirs || (theirs.ends_with('!') && name(ours) == name(theirs))
 }
 
 /// What a workload has printed.
@@ -196,7 +187,9 @@ fn powershell() {
     let home = scratch();
     let mut command = dotnet::powershell("shell.ps1", home.path());
     command.arg(assembly("probe")).arg(POINTS);
-    compare("PowerShell", command);
+    let has_line = |frame: &String| frame.starts_with("Humanizer.") && frame.contains(".cs:");
+    let samples = compare("PowerShell", command);
+    assert!(samples.iter().any(|stack| stack.user.iter().any(has_line)));
 }
 
 #[test]

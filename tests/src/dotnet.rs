@@ -57,6 +57,7 @@ pub fn quiet(program: impl AsRef<OsStr>) -> Command {
         ("DOTNET_EnableDiagnostics_Debugger", "0"),
         ("DOTNET_EnableDiagnostics_IPC", "0"),
         ("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1"),
+        ("DOTNET_SYSTEM_GLOBALIZATION_PREDEFINED_CULTURES_ONLY", "0"),
         ("POWERSHELL_DIAGNOSTICS_OPTOUT", "1"),
         ("POWERSHELL_TELEMETRY_OPTOUT", "1"),
         ("POWERSHELL_UPDATECHECK", "Off"),

@@ -93,8 +93,7 @@ impl Writer {
                  once the code is hot and before the recording ends"
             }
             Self::Dotnet => {
-                "its first samples come before .NET is known to run in it; for a version that is \
-                 not read, start it with DOTNET_PerfMapEnabled=1"
+                "if its version of .NET is not read, start it with DOTNET_PerfMapEnabled=1"
             }
             Self::V8 => {
                 "start Node.js with --perf-basic-prof, or with --perf-prof to get lines too"

@@ -52,12 +52,14 @@ public static class Probe {
     }
 
     /// From the root. A method that has no IL is marked with `?`, as it need not have a frame of its own.
+    /// `!` marks the IL offset 0, which the runtime also gives for code that belongs to no statement.
     public static string Describe(StackTrace trace) => string.Join(';', Enumerable.Reverse(trace.GetFrames()).Select(frame => {
         var method = frame.GetMethod();
         var isExtern = method.Attributes.HasFlag(MethodAttributes.PinvokeImpl)
             || method.MethodImplementationFlags.HasFlag(MethodImplAttributes.InternalCall);
         var place = frame.GetFileName() is string file ? $" ({file}:{frame.GetFileLineNumber()})" : "";
-        return (isExtern ? "?" : "") + names.GetOrAdd(method, Name) + place;
+        var isVague = place != "" && frame.GetILOffset() == 0;
+        return (isExtern ? "?" : "") + names.GetOrAdd(method, Name) + place + (isVague ? "!" : "");
     }));
 
     static string Name(MethodBase method) {
@@ -78,4 +80,9 @@ public static class Probe {
 
     static MethodBase Starter(Type machine) => machine.DeclaringType?.GetMethods(Declared).FirstOrDefault(method =>
         method.GetCustomAttributes<StateMachineAttribute>().Any(it => it.StateMachineType == machine));
+}
+
+/// For libraries that take no callback.
+public class Printed {
+    public override string ToString() => $"point {Probe.Here()}";
 }

@@ -172,9 +172,18 @@ public static class Churn {
 public static class Program {
     [MethodImpl(NoInlining)] static void Naps() { Thread.Sleep(Timeout.Infinite); throw new Exception(); }
 
+    [MethodImpl(NoInlining)] static int Length(string text) => text.Length;
+
+    static void Disturbs() {
+        for (; ; Thread.Sleep(1)) {
+            GC.Collect();
+            try { Length(null); } catch (NullReferenceException) { }
+        }
+    }
+
     [MethodImpl(NoInlining)]
     static int Show() {
-        Console.WriteLine("stack " + Probe.Describe(new StackTrace(1, true)));
+        Console.WriteLine("stack " + Probe.Describe(new StackTrace(1, true)).Replace("!", ""));
         return 1;
     }
 
@@ -183,8 +192,9 @@ public static class Program {
         for (int n = 0; ; n = (n == 0 ? Show() : n) | 1) { }
     }
 
-    static IEnumerable<int> Stays() {
-        yield return Points.Dynamic("MadeAtRunTime", ((Func<int>)Stay<string>).Method)();
+    static IEnumerable<int> Stays(bool isDynamic) {
+        Func<int> stay = Stay<string>;
+        yield return (isDynamic ? Points.Dynamic("MadeAtRunTime", stay.Method) : stay)();
     }
 
     public static void Main(string[] arguments) {
@@ -195,7 +205,8 @@ public static class Program {
             case "calls": Calls.Run(1); Probe.Gate(1); Calls.Run(amount); break;
             case "churn": Churn.Run(2); Probe.Gate(1); Churn.Run(amount); break;
             case "nap": new Thread(Naps) { IsBackground = true }.Start(); Probe.Gate(1); Calls.Run(amount); break;
-            case "stay": foreach (var _ in Stays()) { } break;
+            case "disturbed": Probe.Gate(1); new Thread(Disturbs) { IsBackground = true }.Start(); Calls.Run(amount); break;
+            case "stay" or "dynamic": foreach (var _ in Stays(arguments[0] == "dynamic")) { } break;
         }
     }
 }

@@ -21,6 +21,9 @@ const CHUNK_TOKENS: u64 = 18;
 const TOKEN_BITS: u32 = 12;
 /// `MethodTable::m_pModule`
 const MODULE: u64 = 24;
+/// From an image's signature.
+const TIME_STAMP: u64 = 8;
+const CODE_SIZE: u64 = 28;
 
 /// The offsets of up to four pointers to follow, each in what the last one led to. Zero ends it.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -93,9 +96,13 @@ impl Method {
         let image = layout.image.follow(module, memory).unwrap_or(0);
         let signature = pe_signature(image, memory).unwrap_or(0);
         // Two builds in one second may have one time stamp. The size of the code tells more apart.
-        match memory.read::<[u32; 6]>(signature.wrapping_add(8)) {
-            Some([time, .., code]) => mix(mix(row.into(), time.into()), code.into()) | 1,
-            None => Self::NO_IMAGE,
+        let mut stamp = u64::from(row);
+        for offset in [TIME_STAMP, CODE_SIZE] {
+            let Some(number) = memory.read::<u32>(signature.wrapping_add(offset)) else {
+                return Self::NO_IMAGE;
+            };
+            stamp = mix(stamp.rotate_left(32), number.into());
         }
+        stamp | 1
     }
 }

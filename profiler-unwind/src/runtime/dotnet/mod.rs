@@ -12,14 +12,14 @@
     path = "x86_64.rs"
 )]
 pub mod arch;
+mod locate;
 pub mod method;
 pub mod nibbles;
 
 use bytemuck::{Pod, Zeroable};
 
 use self::arch::Record;
-use self::method::{Method, Path, header};
-use self::nibbles::Found;
+use self::method::{Method, Path};
 use super::{Next, Runtime, Visit};
 use crate::arch::Rule;
 use crate::mix;
@@ -30,8 +30,6 @@ use crate::walk::Process;
 const MAX_STEPS_AT_FRAME: u32 = 2048;
 /// A longer name of a dynamic method is cut.
 const MAX_NAME_BYTES: u64 = 256;
-/// Where a code header's address would be, a number up to this is the kind of a block of stubs.
-const LAST_STUB_KIND: u64 = 0xff;
 /// The kinds of stub that serve calls through interfaces and virtual methods.
 pub const DISPATCH_STUBS: core::ops::RangeInclusive<u64> = 6..=9;
 
@@ -48,12 +46,16 @@ pub struct Layout {
     pub dynamic_name: u64,
 }
 
-/// To stop a thread, the runtime replaces a return address with that of `OnHijackTripThread`.
+/// The runtime's own code that unwind rows do not lead out of.
 pub mod mark {
-    /// The byte before that function, where such a return address is looked up.
+    /// To stop a thread, the runtime replaces a return address with that of `OnHijackTripThread`.
+    /// This is the byte before that function, where such a return address is looked up.
     pub const HIJACKED: u8 = 1;
     /// The function, whose own unwind rows are off by a word.
     pub const TRIPPED: u8 = 2;
+    /// The calls that handle a fault, such as a null reference, on the stack of the code that faulted.
+    pub const FAULTED: u8 = 3;
+    pub const FAULTED_OFF_ALIGNMENT: u8 = 4;
 }
 
 /// What a frame's words are. This lies above the 32 bits of its offset.
@@ -86,7 +88,7 @@ impl Section {
     const STUBS: u32 = 4;
 }
 
-/// A `RUNTIME_FUNCTION`: a method's body or one of its handlers. All three count from a base.
+/// A `RUNTIME_FUNCTION`: a method's body or one of its handlers. All three count from its section's start.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Function {
@@ -100,8 +102,8 @@ pub struct Function {
 pub struct State {
     /// The last one that this walk has met.
     section: Section,
-    /// What functions count from, and the heap's nibble map.
-    base: u64,
+    /// What its heap's nibble map counts from, and that map.
+    map_base: u64,
     map: u64,
     /// The next fragment of the range map, or how far the nibble map has been searched.
     at: u64,
@@ -122,6 +124,7 @@ pub struct State {
     /// If the last frame was a handler's: its method's header, and its caller's stack pointer.
     handler: [u64; 2],
     rule: Rule,
+    fragment: [u64; 4],
     window: nibbles::Window,
     record: Record,
 }
@@ -182,116 +185,22 @@ impl State {
         if site.mark == mark::TRIPPED.into() {
             let rule = arch::tripped(cursor, site.end, &*visit.process);
             return rule.map(Next::Replace).ok_or(Stop::RuntimeUnreadable);
+        } else if site.mark >= mark::FAULTED.into() {
+            let is_off = site.mark == mark::FAULTED_OFF_ALIGNMENT.into();
+            return arch::faulted(cursor, is_off, &*visit.process).ok_or(Stop::UnreadableStack);
         } else if site.mark != 0 {
             // Only the runtime knows the true return address.
             return (cursor.is_interrupted().then_some(Next::Native))
                 .ok_or(Stop::RuntimeUnreadable);
         }
-        let address = cursor.code_address();
         self.key = 0;
-        if (self.section.start..self.section.end).contains(&address) {
-            return self.enter_section(visit);
-        }
-        self.at = visit.field(site.base, layout.globals)?;
-        for shift in arch::RANGE_MAP_SHIFTS {
-            if self.at != 0 {
-                // The lowest bit says that the code can be unloaded.
-                self.at = visit.field::<u64>(self.at, (address >> shift & 0xff) * 8)? & !1;
-            }
-        }
-        self.go(phase::FRAGMENT)
-    }
-
-    /// The range map leads to a list of the sections that share 128 KiB of addresses.
-    #[inline(always)]
-    fn try_fragment(&mut self, visit: &Visit<impl Process>) -> Result<Next, Stop> {
-        if self.at == 0 {
-            return self.go(phase::STUB);
-        }
-        let [next, start, end, section]: [u64; 4] = visit.read(self.at)?;
-        self.at = next & !1;
-        if !(start..end).contains(&visit.cursor.code_address()) {
-            return Ok(Next::Again);
-        }
-        let place = bytemuck::bytes_of_mut(&mut self.section);
-        if !visit.process.read_bytes(section, place) {
-            return Err(Stop::RuntimeUnreadable);
-        }
-        if self.section.flags & Section::CODE_HEAP != 0 {
-            /// `HeapList::mapBase`, which `pHdrMap` follows.
-            const MAP_BASE: u64 = 32;
-            [self.base, self.map] = visit.field(self.section.heap, MAP_BASE)?;
-        }
-        self.enter_section(visit)
-    }
-
-    #[inline(always)]
-    fn enter_section(&mut self, visit: &Visit<impl Process>) -> Result<Next, Stop> {
-        if self.section.flags & Section::CODE_HEAP != 0 {
-            self.at = visit.cursor.code_address().wrapping_sub(self.base);
-            return self.go(phase::START);
-        } else if self.section.flags & Section::STUBS != 0 {
-            return self.go(phase::STUB);
-        }
-        /// The exception directory, from the PE signature.
-        const FUNCTIONS: u64 = 160;
-        (self.base, self.start, self.header) = (self.section.start, self.section.start, 0);
-        let signature = method::pe_signature(self.base, &*visit.process);
-        let [table, bytes]: [u32; 2] =
-            visit.field(signature.ok_or(Stop::RuntimeUnreadable)?, FUNCTIONS)?;
-        self.functions = self.base.wrapping_add(table.into());
-        (self.low, self.high) = (0, bytes / size_of::<Function>() as u32);
-        self.go(phase::FUNCTION)
-    }
-
-    #[inline(always)]
-    fn find_start(&mut self, visit: &Visit<impl Process>) -> Result<Next, Stop> {
-        let found = nibbles::search(self.map, self.at, &mut self.window, &*visit.process);
-        match found.ok_or(Stop::RuntimeUnreadable)? {
-            Found::Before(offset) => self.at = offset,
-            Found::Start(offset) => {
-                self.start = self.base.wrapping_add(offset);
-                self.header = visit.read(self.start.wrapping_sub(8))?;
-                if self.header <= LAST_STUB_KIND {
-                    self.key = self.header;
-                    return self.go(phase::STUB);
-                }
-                (self.low, self.high) = (0, visit.field(self.header, header::COUNT)?);
-                self.functions = self.header.wrapping_add(header::FUNCTIONS);
-                self.phase = phase::FUNCTION;
-            }
-        }
-        Ok(Next::Again)
-    }
-
-    /// One round of a binary search.
-    #[inline(always)]
-    fn try_function(&mut self, visit: &Visit<impl Process>) -> Result<Next, Stop> {
-        if self.low >= self.high {
-            return Err(Stop::RuntimeUnreadable);
-        }
-        let middle = self.low + (self.high - self.low - 1) / 2;
-        let place = u64::from(middle) * size_of::<Function>() as u64;
-        self.function = visit.field(self.functions, place)?;
-        let offset = visit.cursor.code_address().wrapping_sub(self.base);
-        if offset < self.function.start.into() {
-            self.high = middle;
-        } else if offset >= self.function.end.into() {
-            self.low = middle + 1;
-        } else {
-            self.low = middle;
-            let record = self.base.wrapping_add(self.function.record.into());
-            let is_read = self.record.read(record, &*visit.process);
-            is_read.ok_or(Stop::RuntimeUnreadable)?;
-            self.phase = phase::RECORD;
-        }
-        Ok(Next::Again)
+        self.find_section(layout, visit)
     }
 
     /// How far into its function the frame is.
     #[inline(always)]
     fn offset(&self, visit: &Visit<impl Process>) -> u32 {
-        let offset = visit.cursor.code_address().wrapping_sub(self.base) as u32;
+        let offset = visit.cursor.code_address().wrapping_sub(self.section.start) as u32;
         offset.wrapping_sub(self.function.start)
     }
 
@@ -321,7 +230,7 @@ impl State {
     fn identify(&mut self, layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
         let offset = u64::from(visit.cursor.code_address().wrapping_sub(self.start) as u32);
         if self.header == 0 {
-            visit.push(kind::UNPACKED << 32 | offset, [self.base])?;
+            visit.push(kind::UNPACKED << 32 | offset, [self.section.start])?;
             return Ok(Next::Replace(self.rule));
         }
         // A method calls its own `finally` block, and the two are one frame of the program.

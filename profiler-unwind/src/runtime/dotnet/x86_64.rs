@@ -11,19 +11,15 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{Cfa, Cursor, Register, Rule, Saved, ends_in_call};
+use crate::arch::{Cfa, Cursor, RED_ZONE, Register, Rule, Saved, ends_in_call};
 use crate::memory::Memory;
 use crate::opaque;
+use crate::runtime::Next;
 
 /// The `Machine` of a precompiled image for Linux.
 pub const PRECOMPILED_MACHINE: u16 = 0x8664 ^ 0x7b79;
 /// Each level of the range map goes by eight bits of the address, from these on.
 pub(super) const RANGE_MAP_SHIFTS: [u32; 5] = [49, 41, 33, 25, 17];
-
-/// How `OnHijackTripThread` starts and ends: it pushes a place for the return address, and then
-/// `rbp`, `rbx` and `r15` to `r12`.
-pub const TRIP_START: &[u8] = b"\x50\x55\x53\x41\x57\x41\x56\x41\x55\x41\x54";
-pub const TRIP_END: &[u8] = b"\x5b\x5d\xc3";
 
 /// The JIT writes at most 25.
 const MAX_CODES: usize = 32;
@@ -231,4 +227,15 @@ pub(super) fn tripped(cursor: &Cursor, end: u64, memory: &impl Memory) -> Option
     let cfa = above_sp(end.wrapping_sub(8).wrapping_sub(cursor.sp()) as u32);
     (!cursor.is_interrupted() && holds_return_address(end.wrapping_sub(16), memory))
         .then(|| Rule::new(cfa, Saved::Slot(2), Saved::Slot(3)))
+}
+
+/// The frame that has faulted. Below its red zone the runtime has put the faulting instruction's
+/// address and `rbp`, after one more word if the stack was off its alignment.
+#[inline(always)]
+pub(super) fn faulted(cursor: &Cursor, is_off: bool, memory: &impl Memory) -> Option<Next> {
+    let [fp, pc]: [u64; 2] = memory.read(cursor.sp())?;
+    let sp = (cursor.sp()).wrapping_add(16 + 8 * u64::from(is_off) + RED_ZONE);
+    // The walk takes it for a return address, and looks at the byte before.
+    let pc = pc.wrapping_add(1);
+    Some(Next::Caller { pc, sp, fp })
 }

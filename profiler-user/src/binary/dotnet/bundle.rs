@@ -2,6 +2,8 @@
 //!
 //! Such a program is an ELF file with its assemblies appended, and a manifest that lists them.
 
+use object::elf::SHT_NOBITS;
+
 use super::{Image, read};
 use crate::binary::elf::Elf;
 use crate::binary::source::Source;
@@ -32,6 +34,9 @@ fn manifest(file: &dyn Source) -> Option<u64> {
         headers.checked_add(SECTION_HEADER_BYTES * u64::from(count))?,
     )?;
     let elf = Elf::parse(file)?;
+    let stored = elf.sections.iter().filter(|it| it.kind != SHT_NOBITS);
+    let end = stored.map(|it| it.offset.saturating_add(it.size)).max();
+    read::<u8>(file, end.unwrap_or(0))?;
     elf.segments.iter().rev().take(4).find_map(|segment| {
         let data = file.bytes(segment.offset, segment.size, MAX_DATA_BYTES)?;
         let before = &data[..memchr::memmem::find(&data, MARKER)?];

@@ -1,5 +1,7 @@
 //! .NET: recognises CoreCLR, in `libcoreclr.so` or in a single-file program.
 
+#[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod instance;
 mod service;
 mod statement;
@@ -8,12 +10,11 @@ mod tests;
 mod versions;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use memchr::memmem;
 use profiler_model::Language;
-use profiler_unwind::runtime::dotnet::{Dotnet, arch, mark};
+use profiler_unwind::runtime::dotnet::Dotnet;
 use profiler_unwind::runtime::{OWNER_MARK, RuntimeInfo};
 use serde::{Deserialize, Serialize};
 
@@ -27,7 +28,6 @@ use crate::binary::tables::Mark;
 
 /// A single-file program has 8 MiB of code.
 const MAX_SEGMENT_BYTES: u64 = 32 << 20;
-const MAX_TRIP_BYTES: usize = 128;
 /// As in `@(#)Version 8.0.1525.16413`, which is 8.0.15.
 const VERSION: &[u8] = b"@(#)Version ";
 /// From .NET 9, the library describes some of its structs in JSON.
@@ -78,27 +78,25 @@ fn module_members(types: &str) -> Option<BTreeMap<String, u16>> {
     )
 }
 
-/// The file offsets of `OnHijackTripThread`, which has no symbol.
-fn trip(binary: &Candidate) -> Option<Range<u64>> {
-    binary.code().find_map(|segment| {
-        let code = contents(binary, segment)?;
-        let start = memmem::find(&code, arch::TRIP_START).filter(|&start| start > 0)?;
-        let size =
-            memmem::find(&code[start..], arch::TRIP_END).filter(|&it| it < MAX_TRIP_BYTES)?;
-        let start = segment.offset + start as u64;
-        Some(start..start + (size + arch::TRIP_END.len()) as u64)
-    })
-}
-
+/// All of the code that is not special says whose the process's generated code is.
 fn marks(binary: &Candidate) -> Option<Vec<Mark>> {
-    let (code, trip) = (binary.code().next()?, trip(binary)?);
-    let marks = [
-        (code.offset..trip.start - 1, OWNER_MARK),
-        (trip.start - 1..trip.start, mark::HIJACKED),
-        (trip.clone(), mark::TRIPPED),
-        (trip.end..code.offset.saturating_add(code.size), OWNER_MARK),
-    ];
-    Some(marks.map(|(range, mark)| Mark { range, mark }).into())
+    let segment = binary.code().next()?;
+    let code = contents(binary, segment)?;
+    let mut special = arch::special_code(&code)?;
+    special.sort_by_key(|(range, _)| range.start);
+    let (mut marks, mut done) = (Vec::new(), 0);
+    for (range, mark) in special {
+        marks.push((done..range.start, OWNER_MARK));
+        done = range.end;
+        marks.push((range, mark));
+    }
+    marks.push((done..code.len(), OWNER_MARK));
+    let offset = |at: usize| segment.offset + at as u64;
+    let placed = marks.into_iter().map(|(range, mark)| Mark {
+        range: offset(range.start)..offset(range.end),
+        mark,
+    });
+    Some(placed.collect())
 }
 
 pub(super) struct CoreClr {
