@@ -134,7 +134,7 @@ public static class Calls {
         return words[0] + n;
     }
 
-    [MethodImpl(NoInlining)] static long Parses(long n) => long.Parse(n.ToString());
+    [MethodImpl(NoInlining)] static long Parses(long n) => long.Parse(n.ToString()) + 1;
     [MethodImpl(NoInlining)] static long Round(long n) => Dispatches(n) + saves(n) + Grows(n) + (n % 16 == 0 ? Parses(n) : 0);
 
     [MethodImpl(NoInlining)]

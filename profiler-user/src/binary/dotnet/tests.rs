@@ -1,14 +1,11 @@
 use std::fs;
 
-use iced_x86::{Decoder, Mnemonic, OpKind, Register};
 use pilotlight_tests::dotnet::{assembly, libraries, versions};
-use profiler_unwind::arch::{self, Cfa};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::native_format::Section;
 use super::*;
-use crate::binary::tables::compile_bytes;
 
 fn library(version: &str, name: &str) -> (Vec<u8>, Image) {
     let bytes = fs::read(libraries(version).join(name)).unwrap();
@@ -40,39 +37,6 @@ fn the_core_librarys_functions_have_names() {
             .iter()
             .filter(|it| code.il_offset(&bytes, it) == Some(0));
         assert!(starts.count() * 10 > found.len() * 8, ".NET {version}");
-    }
-}
-
-/// The records and the instructions are two accounts of one frame.
-#[test]
-fn each_push_pop_and_change_of_the_stack_pointer_moves_the_rule_by_as_much() {
-    for version in versions() {
-        let (bytes, image) = library(version, "System.Private.CoreLib.dll");
-        let (table, mut checked) = (compile_bytes(&bytes, &[]).unwrap(), 0);
-        let height = |offset| match table.find(offset).cfa() {
-            Cfa::Offset { base, offset } => (base == arch::Register::SP).then_some(offset),
-            other => panic!("{other:?} at {offset:#x} in .NET {version}"),
-        };
-        for function in image.functions(&bytes).unwrap() {
-            let start = image.offset(function.start).unwrap();
-            let end = start + u64::from(function.end - function.start);
-            for op in Decoder::with_ip(64, &bytes[start as usize..end as usize], start, 0) {
-                let is_constant =
-                    op.op0_register() == Register::RSP && op.op1_kind() != OpKind::Register;
-                let change = match op.mnemonic() {
-                    Mnemonic::Push => 8,
-                    Mnemonic::Pop => -8,
-                    Mnemonic::Sub if is_constant => op.immediate(1) as i32,
-                    Mnemonic::Add if is_constant => -(op.immediate(1) as i32),
-                    _ => continue,
-                };
-                if let (Some(before), Some(after)) = (height(op.ip()), height(op.next_ip())) {
-                    assert_eq!(after - before, change, "{:#x} in .NET {version}", op.ip());
-                    checked += 1;
-                }
-            }
-        }
-        assert!(checked > 100_000, "{checked}");
     }
 }
 
@@ -113,7 +77,6 @@ fn damaged_files_are_read_without_a_panic() {
                 damaged[random.usize(..reach)] = [0, 0xff, random.u8(..)][random.usize(..3)];
             }
             changed += usize::from(fuzz(&damaged) != whole);
-            let _ = compile_bytes(&damaged, &[]);
         }
         assert!(changed > 0);
     }
@@ -133,7 +96,7 @@ fn nibbles(numbers: impl IntoIterator<Item = u32>) -> Vec<u8> {
 }
 
 fn varying(number: u32) -> Vec<u8> {
-    match (1..5).find(|length| number >> (7 * length) == 0) {
+    match (1..5usize).find(|&length| number >> (7 * length) == 0) {
         Some(length) => {
             (number << length | ((1 << (length - 1)) - 1)).to_le_bytes()[..length].into()
         }

@@ -1,6 +1,7 @@
 //! Tests against real compilers, linkers and libraries.
 
 mod inference;
+mod precompiled;
 mod programs;
 mod properties;
 mod readelf;
