@@ -17,6 +17,8 @@ mod profiler;
 mod runtimes;
 
 #[doc(hidden)]
+pub use binary::dotnet::fuzz as fuzz_assembly;
+#[doc(hidden)]
 pub use binary::golang;
 pub use binary::{symbols, tables};
 pub use host::cpus::CpuChoice;

@@ -7,6 +7,8 @@ mod budgets;
 mod cluster;
 mod containers;
 mod doctor;
+mod dotnet;
+mod dotnet_truth;
 mod dump;
 mod errors;
 mod events;

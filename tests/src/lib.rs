@@ -6,6 +6,7 @@ pub mod browser;
 pub mod certificates;
 pub mod cgroup;
 pub mod clickhouse;
+pub mod dotnet;
 pub mod kubernetes;
 pub mod machine;
 mod process;

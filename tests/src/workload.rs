@@ -81,36 +81,44 @@ impl Build {
 
     /// Returns the path of the program. Other tests share the file: copy it to change it.
     pub fn finish(self) -> PathBuf {
-        let folder = cache().unwrap().join("workloads").join(self.key());
-        let program = folder.join(&self.name);
-        fs::create_dir_all(&folder).unwrap();
-        let lock = fs::File::create(folder.join(".lock")).unwrap();
-        lock.lock().unwrap();
-        if !program.exists() {
-            let partial = folder.join("partial");
+        once(&self.content(), &self.name, |partial| {
             let mut compile = cmd!(tool(self.compiler));
             compile
                 .args(&self.flags)
                 .arg("-o")
-                .arg(&partial)
+                .arg(partial)
                 .arg(&self.source);
             // Stable rustc cannot be asked for the legacy mangling by name.
             compile.env("RUSTC_BOOTSTRAP", "1");
             run(compile);
-            fs::rename(partial, &program).unwrap();
-        }
-        program
+        })
     }
 
-    fn key(&self) -> String {
+    fn content(&self) -> Vec<u8> {
         // Debug information holds the source's path, which differs between checkouts.
         let (name, path) = (&self.name, self.source.display());
         let mut content = format!("{name} {path} {} {:?}", self.compiler, self.flags).into_bytes();
         for path in [&self.source, &source("workload.h")] {
             content.extend(fs::read(path).unwrap());
         }
-        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(&content))
+        content
     }
+}
+
+/// The path of a file or folder in the cache, which `make` writes unless it has for this `content`.
+pub(crate) fn once(content: &[u8], name: &str, make: impl FnOnce(&Path)) -> PathBuf {
+    let key = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(content));
+    let folder = cache().unwrap().join("workloads").join(key);
+    let made = folder.join(name);
+    fs::create_dir_all(&folder).unwrap();
+    let lock = fs::File::create(folder.join(".lock")).unwrap();
+    lock.lock().unwrap();
+    if !made.exists() {
+        let partial = folder.join("partial");
+        make(&partial);
+        fs::rename(partial, &made).unwrap();
+    }
+    made
 }
 
 /// Writes a program with this content.

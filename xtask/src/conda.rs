@@ -19,6 +19,8 @@ type Environment = (&'static str, &'static [&'static str]);
 
 const ENVIRONMENTS: &[Environment] = &[
     ("deno", &["deno=2"]),
+    ("dotnet-8", &["dotnet-runtime=8"]),
+    ("dotnet-10", &["dotnet-runtime=10"]),
     ("go", &["go-nocgo=1.26"]),
     (
         "kubernetes",
@@ -47,6 +49,8 @@ const ENVIRONMENTS: &[Environment] = &[
 
 /// Those that only `cargo xtask test --full` runs, and captures come from.
 const MATRIX: &[Environment] = &[
+    ("dotnet-9", &["dotnet-runtime=9"]),
+    ("dotnet-sdk", &["dotnet-sdk=10", "dotnet-aspnetcore=10"]),
     ("openjdk-11", &["openjdk=11"]),
     ("openjdk-17", &["openjdk=17"]),
     ("openjdk-21", &["openjdk=21"]),

@@ -45,6 +45,9 @@ const LINKED_IN: &[&str] = &[
     "start_thread",
     "std::",
 ];
+/// A method does not say which package it came from, so libraries are known by their namespaces.
+const DOTNET_LIBRARIES: &str = "Amazon AutoMapper Azure CallSite Castle Dapper Google Grpc Internal Interop \
+    MediatR Microsoft MongoDB Newtonsoft Npgsql OpenTelemetry Polly Serilog StackExchange System";
 const GO_STANDARD: &str = "archive bufio bytes cmp compress container context crypto database debug embed \
     encoding errors expvar flag fmt go hash html image index internal io iter log maps math mime net os path \
     plugin reflect regexp runtime slices sort strconv strings sync syscall testing text time unicode unique \
@@ -85,6 +88,10 @@ fn is_usually_mine(frame: &Frame<'_>, module: &str) -> bool {
     }
     match frame.language {
         Language::Kernel => false,
+        // A dynamic method, such as a stub, has no type.
+        Language::Dotnet => (name.split_once('.')).is_some_and(|(first, _)| {
+            !DOTNET_LIBRARIES.split(' ').any(|it| it == first) && !first.starts_with("InvokeStub_")
+        }),
         Language::Go => {
             let package = name.split(['.', '/']).next().unwrap_or_default();
             let is_domain = name.split_once('/').is_some_and(|it| it.0.contains('.'));

@@ -5,6 +5,7 @@
 //! also gets the generated code that none has claimed. The frames that the runtime pushes land on
 //! the leaf side of that native frame.
 
+pub mod dotnet;
 pub mod hotspot;
 pub mod php;
 pub mod published;
@@ -271,6 +272,7 @@ macro_rules! with_runtimes {
             php::Php,
             v8::V8,
             hotspot::HotSpot,
+            dotnet::Dotnet,
         }
     };
 }

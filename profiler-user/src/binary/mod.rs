@@ -1,5 +1,6 @@
 //! What an executable file says: how to unwind its code, and what that code is called.
 
+pub(crate) mod dotnet;
 pub(crate) mod elf;
 pub mod golang;
 pub(crate) mod source;

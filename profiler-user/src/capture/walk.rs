@@ -167,6 +167,8 @@ pub(super) fn run(
     for frame in stack.frames(Some(&**runtime)) {
         match (frame, instance.name(frame, &sources)) {
             (_, Some(named)) => functions.extend(named.iter().map(|frame| {
+                let located = frame.statement.as_ref().map(|at| at.locate(frame));
+                let frame = located.as_ref().unwrap_or(frame);
                 Some(Function {
                     name: frame.function.clone(),
                     file: frame.file.clone(),

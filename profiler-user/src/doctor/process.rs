@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
+use profiler_model::Language;
 
 use super::{Finding, Verdict};
 use crate::binary::symbols::{ObjectRef, Symbolizer};
@@ -24,9 +25,10 @@ const INSTALL_SYMBOLS: &str =
 const GRANT_CAPABILITY: &str =
     "if these files have been deleted or replaced, opening them takes CAP_CHECKPOINT_RESTORE";
 
-/// Each remedy, and the names of the files that it would mend.
+/// Each remedy, and the names of the files that it would mend. Then the runtime, if any, that
+/// needs none for its generated code.
 #[derive(Default)]
-struct Advice(BTreeMap<&'static str, Vec<String>>);
+struct Advice(BTreeMap<&'static str, Vec<String>>, Option<String>);
 
 impl Advice {
     fn add(&mut self, remedy: &'static str, file: &MappedFile) {
@@ -75,13 +77,13 @@ pub(super) fn examine(pid: u32, prober: &Prober, options: &Options) -> Result<Ve
             unfiled.push(mapping);
         }
     }
-    findings.extend(examine_generated(pid, &unfiled));
+    findings.extend(examine_generated(pid, &unfiled, advice.1.as_deref()));
     findings.extend(advice.findings());
     Ok(findings)
 }
 
 /// One finding for all of them, since a JIT may have thousands.
-fn examine_generated(pid: u32, mappings: &[&Mapping]) -> Option<Finding> {
+fn examine_generated(pid: u32, mappings: &[&Mapping], runtime: Option<&str>) -> Option<Finding> {
     let subject = match mappings {
         [] => return None,
         [only] => format!(
@@ -90,6 +92,10 @@ fn examine_generated(pid: u32, mappings: &[&Mapping]) -> Option<Finding> {
         ),
         _ => format!("[anonymous] {} mappings", mappings.len()),
     };
+    if let Some(runtime) = runtime {
+        let text = format!("unwind and names: from {runtime}");
+        return Some(Finding::new(Verdict::Fine, subject, text));
+    }
     let (verdict, names) = match generated::examine(pid) {
         (true, names) => (Verdict::Fine, names),
         (false, names) => (Verdict::Limited, names),
@@ -130,11 +136,13 @@ fn examine_mapping(
     Some(
         match Candidate::new(object.file).and_then(|binary| runtimes::detect(&binary)) {
             None => Finding::new(verdict, subject, text),
-            Some(Ok(runtime)) => Finding::new(
-                verdict,
-                subject,
-                format!("{text}\nruntime: {}", runtime.description()),
-            ),
+            Some(Ok(runtime)) => {
+                let description = runtime.description();
+                if runtime.language() == Language::Dotnet {
+                    advice.1 = Some(description.clone());
+                }
+                Finding::new(verdict, subject, format!("{text}\nruntime: {description}"))
+            }
             Some(Err(Caveat { why, .. })) => Finding::new(
                 Verdict::Limited,
                 subject,

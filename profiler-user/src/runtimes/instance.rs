@@ -9,6 +9,7 @@ use profiler_unwind::frame::Frame;
 use profiler_unwind::instance::InstanceData;
 use profiler_unwind::record::Sample;
 
+use super::dotnet::Statement;
 use super::source_maps::Position;
 use super::{JitSample, Recall, Sources};
 use crate::binary::symbols::demangle;
@@ -142,6 +143,8 @@ pub(crate) struct NamedFrame {
     pub language: Language,
     /// If the rest is that of compiled code, which a source map may lead back from.
     pub position: Option<Position>,
+    /// In .NET, what a PDB may give the file and the line of.
+    pub statement: Option<Statement>,
 }
 
 impl NamedFrame {
@@ -153,6 +156,7 @@ impl NamedFrame {
             start_line: 0,
             language,
             position: None,
+            statement: None,
         }
     }
 

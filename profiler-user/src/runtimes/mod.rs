@@ -6,6 +6,7 @@
 mod cache;
 mod candidate;
 mod caveat;
+mod dotnet;
 mod generator;
 mod hotspot;
 mod instance;
@@ -51,6 +52,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<python::Interpreter>()),
     Listed::InBinary(InBinary::of::<v8::Node>()),
     Listed::InBinary(InBinary::of::<hotspot::Jvm>()),
+    Listed::InBinary(InBinary::of::<dotnet::CoreClr>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),

@@ -28,6 +28,12 @@ pub(crate) trait Runtime: Send + Sync {
     /// ended by then. Neither this nor the instance may block.
     fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance>;
 
+    /// Whether its step reads only the stack and what lasts as long as the code, so that the agent
+    /// may take it over a copy of the stack.
+    fn can_walk_late(&self) -> bool {
+        false
+    }
+
     /// Whether a native function of this binary only passes calls on. Such frames, and those with
     /// no name, are hidden by default when they lead to an interpreted frame.
     fn is_dispatch(&self, _function: &str) -> bool {

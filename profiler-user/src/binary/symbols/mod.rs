@@ -27,6 +27,7 @@ use connection::{Connection, Failure};
 use debuginfod::Debuginfod;
 #[doc(hidden)]
 pub use helper::fuzz_binary;
+pub(crate) use helper::open_regular;
 pub use helper::run_helper_if_asked;
 use kernel::Kernel;
 pub use kernel::KernelSymbol;

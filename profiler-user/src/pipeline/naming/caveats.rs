@@ -102,7 +102,8 @@ fn add_notes(profile: &mut Profile, notes: &BTreeSet<impl AsRef<str>>, rest: &st
 fn ending(stack: &Stack, unread: Unread, tables: &mut Tables) -> Ending {
     let has_named_code = stack.locations.iter().any(|&id| {
         let location = &tables[id];
-        location.module.is_none() && location.language != Language::Kernel && tables.is_named(id)
+        let is_generated = location.module.is_none() && location.address == 0;
+        is_generated && location.language != Language::Kernel && tables.is_named(id)
     });
     let lack = Quality::unread_reason(unread.name);
     let reason = match stack.ending {

@@ -118,6 +118,7 @@ impl Locations {
                     offset,
                     dispatch,
                 } => {
+                    leads_to_script |= names.file(binary).is_some_and(|it| it.is_managed(offset));
                     let frame = NativeFrame {
                         binary,
                         offset,
@@ -209,6 +210,12 @@ fn native_location(
         if symbol.is_go {
             location.language = Language::Go;
         }
+    }
+    if file.is_managed(frame.offset) {
+        // With no module, a method is one function whether it was precompiled or not.
+        location.module = location.module.filter(|_| symbols.is_empty());
+        location.language = Language::Dotnet;
+        return tables.add_location(location);
     }
     let is_plumbing = |runtime: &Arc<dyn Runtime>| {
         !tables.has_name(&location)

@@ -7,14 +7,17 @@ use profiler_unwind::arch::Rule;
 use profiler_unwind::frame::{BinaryId, CodeWord};
 use profiler_unwind::kernel::FileKey;
 use profiler_unwind::memory::Memory;
+use profiler_unwind::record::MAX_TEXT_BYTES;
+use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::stop::Stop;
-use profiler_unwind::walk::{self, Code, MAX_WORDS};
+use profiler_unwind::walk::{self, Code, MAX_STEPS, MAX_WORDS};
 
 use super::copy::{PagePool, StackCopy};
 use super::inbox::Rest;
+use crate::binary::source::{InMemory, Source};
 use crate::pipeline::binaries::Binaries;
 use crate::pipeline::raw::{Batch, RawSample, RawStack};
-use crate::process::Process;
+use crate::process::{Process, read_memory};
 use crate::runtimes::JitSample;
 
 /// The most memory for stack copies that wait for a binary.
@@ -31,6 +34,8 @@ pub(super) struct HandedOver {
 pub(super) struct Finisher {
     waiting: Vec<Unfinished>,
     pages: PagePool,
+    /// What runtimes' steps have described, by key.
+    pub texts: Vec<(u64, Vec<u8>)>,
     /// How many it has been given.
     pub count: u64,
 }
@@ -69,7 +74,7 @@ impl Finisher {
     }
 
     fn advance(&mut self, mut unfinished: Unfinished, binaries: &mut Binaries, batch: &mut Batch) {
-        match unfinished.advance(binaries) {
+        match unfinished.advance(binaries, &mut self.texts) {
             Stop::Handover if self.pages.bytes() < MAX_WAITING_BYTES => {
                 let other_bytes = size_of::<Unfinished>() + size_of::<Rest>();
                 self.pages.share(&mut unfinished.rest.copy, other_bytes);
@@ -110,15 +115,19 @@ impl Unfinished {
     }
 
     /// Walks as far as the loaded binaries allow. [`Stop::Handover`] means "not yet".
-    fn advance(&mut self, binaries: &mut Binaries) -> Stop {
+    fn advance(&mut self, binaries: &mut Binaries, texts: &mut Vec<(u64, Vec<u8>)>) -> Stop {
         let mut copied = Copied {
             copy: &self.rest.copy,
             process: &self.process,
             words: &mut self.words,
             expected: &mut self.expected,
             binaries,
+            texts,
+            image: self.sample.sample.image,
+            is_visiting: false,
         };
-        loop {
+        for _ in 0..MAX_STEPS {
+            copied.is_visiting = self.rest.handover.walk.visiting() != 0;
             match self.rest.handover.walk.step(&mut copied) {
                 Ok(()) => {}
                 Err(Stop::UnreadableStack) => return Stop::BeyondCopy,
@@ -127,6 +136,7 @@ impl Unfinished {
                 }
             }
         }
+        Stop::Truncated
     }
 
     fn end(self, stop: Stop) -> RawSample {
@@ -154,11 +164,17 @@ struct Copied<'a> {
     words: &'a mut Vec<u64>,
     expected: &'a mut Option<FileKey>,
     binaries: &'a mut Binaries,
+    texts: &'a mut Vec<(u64, Vec<u8>)>,
+    image: u64,
+    /// Only a runtime's step may read the process as it is now.
+    is_visiting: bool,
 }
 
 impl Memory for Copied<'_> {
     fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
-        self.copy.read_bytes(address, out) || self.read_code(address, out).is_some()
+        self.copy.read_bytes(address, out)
+            || (self.is_visiting && read_memory(self.process.pid, address, out))
+            || self.read_code(address, out).is_some()
     }
 }
 
@@ -200,5 +216,19 @@ impl walk::Process for Copied<'_> {
         (self.words.len() < MAX_WORDS)
             .then(|| self.words.push(word))
             .ok_or(Stop::Truncated)
+    }
+
+    fn runtime(&self, binary: BinaryId) -> Option<&'static RuntimeInfo> {
+        self.binaries.late_runtime(binary)
+    }
+
+    fn recall(&self, key: u64) -> Option<u64> {
+        (key == walk::owner_key(self.image)).then_some(())?;
+        self.binaries.late_owner(self.process).map(bytemuck::cast)
+    }
+
+    fn describe(&mut self, key: u64, address: u64, length: u64) {
+        let text = InMemory::at(&*self, 0).bytes(address, length, MAX_TEXT_BYTES as u64);
+        self.texts.extend(text.map(|text| (key, text)));
     }
 }

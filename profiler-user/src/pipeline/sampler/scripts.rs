@@ -29,6 +29,16 @@ pub(super) fn read(
     scripts
 }
 
+/// Reads a stack again if the agent has added script frames in finishing its walk.
+pub(super) fn read_added(raw: &mut RawSample, stacks: &mut Stacks, instances: &mut Instances) {
+    let finished = raw.user.iter().filter(|it| it.id != raw.sample.user_stack);
+    let is_new = |words| !(raw.scripts.iter()).any(|it| it.names.contains_key(&words));
+    let frames = finished.flat_map(|user| frame::decode(&user.words));
+    if frames.filter_map(Frame::script).any(is_new) {
+        raw.scripts = read(raw, stacks, instances);
+    }
+}
+
 fn name_frames(
     raw: &RawSample,
     user: &RawStack,

@@ -123,6 +123,12 @@ impl Stages {
     }
 
     fn label(&mut self, now: u64, batch: &mut Batch) {
+        for (key, text) in self.finisher.texts.drain(..) {
+            self.known.stacks.insert_text(key, &text);
+        }
+        for raw in &mut batch.samples {
+            scripts::read_added(raw, &mut self.known.stacks, &mut self.known.instances);
+        }
         self.labeller
             .label(&mut batch.samples, now, &mut self.known);
         let with_stack = batch.samples.iter().filter(|raw| raw.user.is_some());

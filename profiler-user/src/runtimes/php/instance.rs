@@ -55,6 +55,7 @@ impl Instance for Attached {
             start_line: (lines >> 32) as u32,
             language: Language::Php,
             position: None,
+            statement: None,
         }]))
     }
 }

@@ -105,5 +105,6 @@ pub(super) fn decode<'a>(
         start_line: details.first_line(),
         language: Language::Python,
         position: None,
+        statement: None,
     })
 }

@@ -102,6 +102,7 @@ impl Position {
                 .map_or(0, |start| start.1),
             language: frame.language,
             position: None,
+            statement: None,
         })
     }
 }

@@ -79,6 +79,7 @@ impl Function {
             start_line: line,
             language: Language::JavaScript,
             position: (self.mapped.clone()).map(|function| Position { function, column }),
+            statement: None,
         }
     }
 

@@ -117,8 +117,12 @@ impl Finder {
     }
 }
 
-/// Opens a regular file. `O_PATH` comes first, because opening a FIFO or a device has effects.
 fn open(root: Option<&OwnedFd>, path: &Path) -> Option<ElfFile> {
+    ElfFile::new(open_regular(root, path)?, path.to_owned())
+}
+
+/// Opens a regular file. `O_PATH` comes first, because opening a FIFO or a device has effects.
+pub(crate) fn open_regular(root: Option<&OwnedFd>, path: &Path) -> Option<File> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
     let handle = match root {
         None => fs::open(path, flags, Mode::empty()),
@@ -138,7 +142,7 @@ fn open(root: Option<&OwnedFd>, path: &Path) -> Option<ElfFile> {
     }
     let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = fs::open(descriptor_path(&handle), flags, Mode::empty()).ok()?;
-    ElfFile::new(file.into(), path.to_owned())
+    Some(file.into())
 }
 
 pub fn descriptor_path(fd: &impl AsRawFd) -> String {

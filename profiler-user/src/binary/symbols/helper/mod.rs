@@ -1,5 +1,6 @@
 //! The helper process: answers questions about binaries until the agent hangs up.
 
+mod assemblies;
 mod binary;
 mod coverage;
 mod debug_file;
@@ -16,9 +17,11 @@ use lru::LruCache;
 
 use super::Naming;
 use super::protocol::{self, Answer, Effort, Question, Request};
+use assemblies::Assemblies;
 use binary::Binary;
 #[doc(hidden)]
 pub use binary::fuzz_binary;
+pub(crate) use debug_file::open_regular;
 use limits::Limits;
 
 /// Serves as the symbol helper and exits, if this process was started as one. A program that uses
@@ -44,13 +47,15 @@ fn serve(memory_limit: u64) -> io::Result<()> {
         limits: Limits::impose(memory_limit, socket.try_clone()?)?,
         binaries: LruCache::unbounded(),
     };
+    let mut assemblies = Assemblies::new();
     protocol::send(&socket, &protocol::GREETING, &[])?;
     loop {
         match protocol::receive(&socket)? {
             (Request::Forget(id), _) => drop(cache.binaries.pop(&id)),
             (Request::Name(question), fds) => {
                 cache.limits.watch(true);
-                protocol::send(&socket, &cache.answer(&question, fds), &[])?;
+                let answer = assemblies.answer(&question, fds, |fds| cache.answer(&question, fds));
+                protocol::send(&socket, &answer, &[])?;
                 cache.limits.watch(false);
             }
         }
