@@ -31,6 +31,8 @@ pub struct Scratch {
     pub switches: u64,
     /// What the scan will leave in the `OFF_CPU` map.
     pub stamp: u64,
+    /// What may still spoil that stamp.
+    pub retry: u64,
     /// See [`admit`](crate::rules::admit).
     pub undecided: u64,
     pub budget: Budget,

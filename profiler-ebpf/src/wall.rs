@@ -21,6 +21,8 @@ const TASK_NOLOAD: u32 = 0x400;
 const REFRESH_BITS: u32 = 36;
 /// Added to the stamp of a thread that waits for a lock, whose owner is read at every scan.
 const AWAITS_LOCK: u64 = 1;
+/// Spoils a stamp, so that its thread is walked once more.
+const RETRY: u64 = 1 << 32;
 
 /// `scan` is the same for all threads of one pass.
 ///
@@ -64,6 +66,7 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
         return Some(());
     }
     scratch.stamp = stamp;
+    scratch.retry = RETRY * u64::from((stamp ^ last_seen) & !AWAITS_LOCK != RETRY);
     if scratch.undecided == 0 {
         let (image, snapshot) = (task.image(ids.pid)?, &scratch.snapshot);
         let may_differ = snapshot.unchanged == 0 || last_seen & AWAITS_LOCK != 0;
@@ -92,7 +95,9 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
     sample::take(scratch, subject, ids, counters)?;
     let stop = scratch.user.header.stop;
     if stop != Stop::Handover as u32 && stop != Stop::Woke as u32 && scratch.undecided == 0 {
-        known.set(scratch.stamp);
+        // By the next scan, another thread or the agent has said whose generated code that was.
+        let has_lacked_owner = scratch.handover.walk.has_lacked_owner();
+        known.set(scratch.stamp ^ (scratch.retry * u64::from(has_lacked_owner)));
     }
     Some(())
 }

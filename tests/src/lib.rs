@@ -7,6 +7,7 @@ pub mod certificates;
 pub mod cgroup;
 pub mod clickhouse;
 pub mod java;
+pub mod dotnet;
 pub mod kubernetes;
 pub mod machine;
 mod process;

@@ -93,8 +93,7 @@ impl Writer {
                  once the code is hot and before the recording ends"
             }
             Self::Dotnet => {
-                "start .NET with DOTNET_PerfMapEnabled=1, and with DOTNET_ReadyToRun=0 to name \
-                 its precompiled libraries too"
+                "if its version of .NET is not read, start it with DOTNET_PerfMapEnabled=1"
             }
             Self::V8 => {
                 "start Node.js with --perf-basic-prof, or with --perf-prof to get lines too"
