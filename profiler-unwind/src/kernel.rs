@@ -98,7 +98,6 @@ fields! {
     FileEntry: "file.f_path.dentry", "";
     FileMount: "file.f_path.mnt", "";
     InodeMode: "inode.i_mode", "";
-    SuperMagic: "super_block.s_magic", "";
     EntryName: "dentry.d_name.name", "";
     EntryParent: "dentry.d_parent", "";
     RootEntry: "fs_struct.root.dentry", "";

@@ -8,7 +8,6 @@ use pilotlight_tests::machine::{conda, scratch, tool};
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, recorder, run};
 
-
 /// Removes what a process leaves in `/tmp`.
 pub struct Leftovers(pub String);
 

@@ -27,8 +27,8 @@ use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
 use profiler_unwind::kernel::{Config, Control, Counters, OFF_CPU_SLOTS, select, selected};
-use profiler_unwind::wait::HOLDER_SLOTS;
 use profiler_unwind::resident;
+use profiler_unwind::wait::HOLDER_SLOTS;
 
 pub(crate) use btf::offsets;
 pub(crate) use granules::Granules;

@@ -12,10 +12,10 @@ mod locations;
 mod names;
 mod recent;
 mod relay;
+mod resident;
 mod schedulers;
 mod wait_kinds;
 mod waits;
-mod resident;
 
 use std::io;
 use std::sync::Arc;

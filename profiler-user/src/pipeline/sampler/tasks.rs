@@ -226,6 +226,7 @@ impl Watched {
 /// A sample with all that another has of its process, and nothing of its thread.
 fn of_process(other: &RawSample, time: u64, count: u64) -> RawSample {
     RawSample {
+        wait: None,
         sample: Sample {
             time,
             tid: 0,
