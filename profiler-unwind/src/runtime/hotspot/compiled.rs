@@ -76,7 +76,7 @@ impl State {
         let whole = self.blob.frame_bytes.wrapping_sub(8);
         let building = match self.count {
             0 => Building::Done,
-            ..=MAX_PROLOGUE_BYTES => arch::building(self.at, self.at == self.pc, &*visit.process),
+            1..=MAX_PROLOGUE_BYTES => arch::building(self.at, self.at == self.pc, &*visit.process),
             _ => Building::NotBegun,
         };
         let (above, is_saved) = match building {
