@@ -1,6 +1,7 @@
 //! Has a profile of wall time say which tasks it does not show, since a parked one has no thread.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use profiler_model::{Language, Profile};
 use profiler_unwind::frame::Frame;
@@ -31,12 +32,21 @@ const FILES: &[(&str, &str)] = &[
     ("/uvloop/__init__.py", ASYNCIO),
 ];
 
+/// The agent runs tokio itself, and is in every profile of a whole host.
+fn is_own(raw: &RawSample) -> bool {
+    static PID: LazyLock<u32> = LazyLock::new(std::process::id);
+    raw.sample.pid == *PID
+}
+
 #[derive(Default)]
 pub(super) struct Schedulers(BTreeSet<&'static str>);
 
 impl Schedulers {
     /// What can be told with no names of frames: only of tasks that no mode reads.
     pub fn see_thread(&mut self, raw: &RawSample, names: &Names) {
+        if is_own(raw) {
+            return;
+        }
         let name = &raw.sample.thread_name;
         self.add(THREADS, |start| name.starts_with(start.as_bytes()));
         let outermost = raw.scripts.as_ref().and_then(|scripts| scripts.outermost);
@@ -48,6 +58,9 @@ impl Schedulers {
 
     /// Call this once for each stack of a thread.
     pub fn see_stack(&mut self, raw: &RawSample, user: &[Frame], names: &Names) {
+        if is_own(raw) {
+            return;
+        }
         for &frame in user {
             if let Frame::Native { binary, offset, .. } = frame
                 && let Some((file, symbols)) = names.get(binary, offset)

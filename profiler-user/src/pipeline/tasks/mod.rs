@@ -24,7 +24,7 @@ use crate::runtimes::tasks::{Census, Chain, Starts, Wait};
 /// How many tasks of a process one reading takes. Where the budget would keep readings further
 /// apart than the longer gap they take fewer, since many moments tell more than many tasks.
 const LIMITS: (usize, usize) = (8, 256);
-const FIRST_LIMIT: usize = 64;
+const FIRST_LIMIT: usize = 32;
 const GAPS: (f64, f64) = (0.05, 0.2);
 /// For someone who is watching, how soon the sampler notices a new process.
 const PROMPT: Duration = Duration::from_millis(50);
@@ -158,7 +158,7 @@ impl Worker {
                     Err(RecvTimeoutError::Disconnected) => return None,
                 }
             }
-            spent += readers.read(limit, gap, |image, census, time, elapsed| {
+            let setting_up = readers.read(limit, gap, |image, census, time, elapsed| {
                 let mut findings = self.findings.lock();
                 (findings.entry(image).or_default()).add(census, time, elapsed);
             });
@@ -167,10 +167,11 @@ impl Worker {
                 woken = Instant::now();
             }
             let before = std::mem::replace(&mut spent, host::time::thread_cpu());
-            let last = spent.saturating_sub(before) as f64 / 1e9;
+            let last = spent.saturating_sub(before + setting_up) as f64 / 1e9;
             cost += (last - cost) / 4.0;
             limit = match last / self.budget {
                 gap if gap > GAPS.1.max(self.period) => limit / 2,
+                _ if readers.is_empty() || setting_up > 0 => limit,
                 gap if gap < GAPS.0.max(self.period / 4.0) => limit * 2,
                 _ => limit,
             }
