@@ -170,8 +170,8 @@ impl Worker {
             let last = spent.saturating_sub(before + setting_up) as f64 / 1e9;
             cost += (last - cost) / 4.0;
             limit = match last / self.budget {
-                _ if readers.is_empty() || setting_up > 0 => limit,
                 gap if gap > GAPS.1.max(self.period) => limit / 2,
+                _ if readers.is_empty() || setting_up > 0 => limit,
                 gap if gap < GAPS.0.max(self.period / 4.0) => limit * 2,
                 _ => limit,
             }
