@@ -28,12 +28,11 @@ struct pilotlight_frame {
     uint32_t reserved;
 };
 
-/* One label of a thread. It and its texts must stay unchanged from its push to its pop. */
+/* One label of a thread. It must stay unchanged from its push to its pop. */
 struct pilotlight_label {
-    const char *name; /* UTF-8, like the value. Neither needs a terminating zero. */
-    uint64_t name_length; /* At most 63. */
-    const char *value;
-    uint64_t value_length; /* At most 255. */
+    char text[246]; /* The name and then the value, in UTF-8. Held here, they cost a sample one read. */
+    uint8_t name_length; /* From 1 to 63, or the label is left out. */
+    uint8_t value_length; /* 255 for a value that does not fit. */
     const struct pilotlight_label *outer;
 };
 
@@ -132,13 +131,17 @@ static inline void pilotlight_leave(const struct pilotlight_frame *frame) {
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
 }
 
-/* Labels this thread's samples. It hides an outer label of the same name. */
+/* Labels this thread's samples. The texts are copied. It hides an outer label of the same name. */
 static inline void pilotlight_push_label(struct pilotlight_label *label, const char *name,
                                          const char *value) {
-    label->name = name;
-    label->name_length = strlen(name);
-    label->value = value;
-    label->value_length = strlen(value);
+    size_t name_length = strlen(name), value_length = strlen(value);
+    label->name_length = (uint8_t)(name_length <= 63 ? name_length : 0);
+    label->value_length = 255;
+    memcpy(label->text, name, label->name_length);
+    if (value_length <= sizeof label->text - label->name_length) {
+        label->value_length = (uint8_t)value_length;
+        memcpy(label->text + label->name_length, value, value_length);
+    }
     label->outer = pilotlight_labels;
     __atomic_signal_fence(__ATOMIC_SEQ_CST);
     pilotlight_labels = label;

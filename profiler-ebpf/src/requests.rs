@@ -67,9 +67,12 @@ pub unsafe extern "C" fn open_request(scratch: *mut Scratch) -> i32 {
         });
         return 0;
     };
-    let copied = Pointer(core::ptr::from_ref(plan) as u64).read_into(&mut scratch.request.plan);
+    // A CPU's last sample was often of the same process, or of a fork.
+    let own = &mut scratch.request.plan;
+    let is_there = own.stamp == plan.stamp
+        || (Pointer(core::ptr::from_ref(plan) as u64).read_into(own)).is_some();
     scratch.request.start(scratch.sample.thread_pointer);
-    copied.is_some().into()
+    is_there.into()
 }
 
 /// Takes one step, and returns 1 if there are more.
@@ -110,11 +113,11 @@ pub unsafe extern "C" fn request_off_cpu(
     (!request.is_done()).into()
 }
 
-/// The [stamp](Plan::stamp) of a process's plan, or 0.
+/// Some of the [stamp](Plan::stamp) of a process's plan, or 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn request_stamp(image: u64) -> i32 {
-    maps::lookup(&REQUEST_PLANS, &image).map_or(0, |plan| plan.stamp as i32)
+    maps::lookup(&REQUEST_PLANS, &image).map_or(0, |plan| (plan.stamp >> 32) as i32 | 1)
 }
 
 /// What changes when a process gets a new plan, so that its sleeping threads are read again.

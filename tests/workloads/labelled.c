@@ -1,4 +1,5 @@
-// Publishes labels through the header, as a program or as a library.
+// Publishes labels through the header, as a program or as a library. Its last argument is how many
+// rounds of 10 ms to run.
 // Flags: -pthread
 #include "workload.h"
 

@@ -39,9 +39,8 @@ func main() {
 		fmt.Println("gate 1")
 		bufio.NewReader(os.Stdin).ReadString('\n')
 	}
-	// With any more arguments, both have as few labels as a server's requests do.
 	many := []string{"tenant", "zürich", "sql", strings.Repeat("x", 300), "state", "mine"}
-	for n := 0; n < 9 && len(os.Args) == 2; n++ {
+	for n := 0; n < 9; n++ {
 		many = append(many, fmt.Sprint("key", n), fmt.Sprint(n))
 	}
 	var group sync.WaitGroup

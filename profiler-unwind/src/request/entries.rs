@@ -53,7 +53,7 @@ impl Entries {
         self.length > LAST_START as u64
     }
 
-    /// Some bytes of the next entry, which is unfinished. `offset` counts from the start of its name.
+    /// 256 bytes of the next entry, which is unfinished. `offset` counts from the start of its name.
     #[inline(always)]
     pub(super) fn rest(&mut self, offset: u64) -> &mut [u8] {
         let start = self.start() + HEAD_BYTES + (opaque(offset as usize) & 255);

@@ -39,20 +39,21 @@ mod phase {
     pub const PUBLISHED: u32 = 3;
     pub const GOROUTINE: u32 = 4;
     pub const GO_LABELS: u32 = 5;
-    pub const GO_SLICE: u32 = 6;
-    pub const GO_BUCKET: u32 = 7;
+    pub const GO_SET: u32 = 6;
+    pub const GO_SLICE: u32 = 7;
+    pub const GO_BUCKET: u32 = 8;
     /// Copy the label that `words` describe, and go on with `after`.
-    pub const LABEL: u32 = 8;
+    pub const LABEL: u32 = 9;
     /// Copy more of `text`, and at its end go on with `after`.
-    pub const TEXT: u32 = 9;
-    pub const PHP: u32 = 10;
-    pub const PHP_PATH: u32 = 11;
-    pub const FAST_CGI: u32 = 12;
-    pub const CALL: u32 = 13;
-    pub const ARGUMENT: u32 = 14;
-    pub const KEY: u32 = 15;
+    pub const TEXT: u32 = 10;
+    pub const PHP: u32 = 11;
+    pub const PHP_PATH: u32 = 12;
+    pub const FAST_CGI: u32 = 13;
+    pub const CALL: u32 = 14;
+    pub const ARGUMENT: u32 = 15;
+    pub const KEY: u32 = 16;
     /// Go on with the source that this is added to, from its thread-local.
-    pub const VARIABLE: u32 = 16;
+    pub const VARIABLE: u32 = 17;
 }
 
 /// A reading in progress.
@@ -76,7 +77,7 @@ pub struct Reader {
     /// The struct that was read last.
     words: [u64; 5],
     text: text::Text,
-    bucket: go::Bucket,
+    go: go::State,
     search: python::Search,
 }
 
@@ -86,7 +87,7 @@ impl Reader {
     pub fn start(&mut self, thread_pointer: u64) {
         self.entries.clear();
         (self.thread_pointer, self.phase) = (thread_pointer, phase::SOURCE);
-        self.sources = self.plan.sources.into();
+        self.sources = self.plan.sources;
     }
 
     /// Starts on nothing but the labels of a goroutine, which need not be running.
@@ -109,8 +110,9 @@ impl Reader {
             phase::ATTRIBUTE => self.read_attribute(memory),
             phase::PUBLISHED => self.read_published(memory),
             phase::GOROUTINE => self.find_goroutine(memory),
-            phase::GO_LABELS => self.open_go_labels(memory),
-            phase::GO_SLICE => self.read_go_slice(memory),
+            phase::GO_LABELS => self.find_go_labels(memory),
+            phase::GO_SET => self.open_go_labels(memory),
+            phase::GO_SLICE => self.next_go_label(),
             phase::GO_BUCKET => self.read_go_bucket(memory),
             phase::LABEL => self.copy_label(memory),
             phase::TEXT => self.copy_text(memory),

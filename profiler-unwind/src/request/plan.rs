@@ -30,9 +30,9 @@ pub mod server {
 #[repr(C)]
 pub struct Plan {
     /// Bits, by [`source`].
-    pub sources: u32,
-    /// A hash of the rest.
-    pub stamp: u32,
+    pub sources: u64,
+    /// A hash of the rest, with a random seed.
+    pub stamp: u64,
     pub library: CLibrary,
     pub variables: [Variable; 3],
     pub keys: Keys,

@@ -1,7 +1,7 @@
 //! What a program publishes for profilers: OpenTelemetry's thread context (OTEP 4947), and the
 //! labels of `include/pilotlight_frames.h`.
 
-use super::entries::kind;
+use super::entries::{MAX_NAME_BYTES, kind};
 use super::{MAX_LABELS, Reader, copy, phase};
 use crate::memory::Memory;
 use crate::opaque;
@@ -10,6 +10,8 @@ use crate::opaque;
 /// size of its attributes. Each of those is the number of a key, a length and a text.
 const IDS_BYTES: u8 = 24;
 const CONTEXT_BYTES: u8 = 28;
+/// `struct pilotlight_label` has this much text, then two lengths and a pointer: 256 bytes in all.
+const TEXT_BYTES: usize = 246;
 
 impl Reader {
     #[inline(always)]
@@ -45,13 +47,22 @@ impl Reader {
         Some(())
     }
 
-    /// `struct pilotlight_label`
     #[inline(always)]
     pub(super) fn read_published(&mut self, memory: &impl Memory) -> Option<()> {
         (self.at != 0 && self.index < MAX_LABELS).then_some(())?;
-        self.load(memory, self.at, 0..5)?;
-        (self.at, self.after) = (self.words[4], phase::PUBLISHED);
+        let label = self.entries.rest(0);
+        copy(memory, self.at, label)?;
+        let (&mut [name_bytes, value_bytes], outer) =
+            label[TEXT_BYTES..].split_first_chunk_mut()?;
+        self.at = u64::from_ne_bytes(*outer.first_chunk()?);
         self.index += 1;
-        self.go_to(phase::LABEL)
+        match usize::from(name_bytes) {
+            name if name > MAX_NAME_BYTES => {}
+            name if name + usize::from(value_bytes) > TEXT_BYTES => {
+                self.entries.commit(kind::LONG_LABEL, name_bytes, 0);
+            }
+            _ => self.entries.commit(kind::LABEL, name_bytes, value_bytes),
+        }
+        Some(())
     }
 }

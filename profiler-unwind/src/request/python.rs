@@ -108,7 +108,7 @@ impl Reader {
     pub(super) fn examine_call(&mut self, memory: &impl Memory) -> Option<()> {
         (self.index < self.end).then_some(())?;
         let call = self.calls.outermost(self.index);
-        let key = mix(call[2], self.plan.stamp.into());
+        let key = mix(call[2], self.plan.stamp);
         self.search.signature = key;
         if self.search.signature().key != key {
             let (protocol, argument) = self.read_signature(call[1], memory)?;

@@ -69,7 +69,8 @@ fn read(image: &Image, plan: Plan) -> Vec<u8> {
 }
 
 fn texts(bytes: &[u8]) -> Vec<String> {
-    let text = |(_, name, value)| String::from_utf8_lossy(&[name, value].concat()).into();
+    let text =
+        |(_, name, value): (u8, &[u8], &[u8])| String::from_utf8([name, value].concat()).unwrap();
     entries::decode(bytes).map(text).collect()
 }
 
@@ -109,22 +110,36 @@ fn a_map_of_labels_is_followed_through_its_overflow() {
     image.words(1024 + 264, &[1024 + 2 * 272]);
     let map = image.words(512, &[3, 1 << 8, 1024]);
     let labels = image.words(256, &[map]);
-    // The thread-local, and one struct that is both `g` and `m`.
-    image.words(8, &[16, 16, labels]);
+    // The thread-local, and one struct that is the system's `g`, its `m` and the goroutine.
+    image.words(8, &[16, 16, 0, 0, 0, labels]);
     plan.sources = 1 << source::GO;
     plan.variables[source::GO as usize].place = ThreadLocal::fixed(8);
-    (plan.go.labels, plan.go.has_map) = (8, 1);
+    (plan.go.labels, plan.go.has_map) = (32, 1);
     assert_eq!(texts(&read(&image, plan)), ["a1", "b2", "c3"]);
+
+    let mut parked = Box::new(Reader::zeroed());
+    parked.plan.go = plan.go;
+    parked.start_at_goroutine(16);
+    assert_eq!(parked.finish(&&image.0[..]), read(&image, plan));
 }
 
 #[test]
 fn labels_that_go_round_in_a_circle_fill_the_entries_and_no_more() {
     let (mut image, mut plan) = (Image::new(), Plan::zeroed());
-    image.words(8, &[16, 4096, 63, 4096, 255, 16]);
+    image.words(8, &[16]);
+    image.put(16 + 246, &[63, 183]);
+    image.words(16 + 248, &[16]);
     plan.sources = 1 << source::PUBLISHED;
     plan.variables[source::PUBLISHED as usize].place = ThreadLocal::fixed(8);
     let found = read(&image, plan);
-    assert!(entries::decode(&found).map(|it| it.0).eq([kind::LABEL; 4]));
+    assert!(entries::decode(&found).map(|it| it.0).eq([kind::LABEL; 5]));
+    image.put(16 + 246, &[63, 184]);
+    let found = read(&image, plan);
+    assert!(
+        entries::decode(&found)
+            .map(|it| it.0)
+            .eq([kind::LONG_LABEL; 16])
+    );
 }
 
 proptest! {

@@ -52,6 +52,8 @@ def main() -> None:
 
     print("gate 1", flush=True)
     sys.stdin.readline()
+    # Meanwhile the agent examines the process.
+    work(500)
     for function in (first, second):
         with tracer.trace("request"), tracer.trace("step") as span:
             print(

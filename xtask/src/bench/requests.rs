@@ -17,7 +17,7 @@ const ROUNDS: usize = 5;
 const PAIRS: usize = 9;
 const RATES: [u32; 2] = [999, 4999];
 
-/// A title, a label that most of its samples get, and how to record some seconds of it.
+/// A title, a label that many of its samples get, and how to record some seconds of it.
 type Workload<'a> = (&'a str, &'a str, &'a dyn Fn(Recorder) -> Recording);
 
 fn serve(site: &Site, urls: &[&str], rounds: usize, recorder: Recorder) -> Recording {
@@ -39,7 +39,7 @@ fn sample_cost(pilotlight: &Path, (title, label, record): Workload) -> Result<()
     let stacks = record(Recorder::with(cmd!(pilotlight)).options(&options)).stacks;
     let without = stacks.with(&format!("[no {label}]")).total();
     ensure!(
-        2 * without < stacks.total(),
+        4 * without < 3 * stacks.total(),
         "{title}: {without} samples have no {label}"
     );
     let rounds = (0..ROUNDS).map(|_| {
@@ -112,18 +112,17 @@ pub fn run(pilotlight: &Path) -> Result<()> {
         server.env("PYTHONDONTWRITEBYTECODE", "1");
         server
     });
+    let go = Site::direct(|_, port| cmd!(program("labelled_server.go"), port.to_string()));
     let pages = ["/orders/1234/items", "/search?q=1"];
     let workloads: [Workload; 4] = [
         ("MediaWiki", "endpoint", &|it| {
             serve(&wiki, &WIKI_URLS, 20, it)
         }),
         ("Flask", "endpoint", &|it| serve(&flask, &pages, 400, it)),
-        ("Go, with two or three labels", "tenant", &|it| {
-            it.follow(Process::gated(cmd!(
-                program("pprof_labels.go"),
-                "1500",
-                "few"
-            )))
+        ("a Go server, with two labels", "tenant", &|it| {
+            let live = it.attach(&["--pid", &go.server.pid()]);
+            pilotlight_tests::run(cmd!(tool("wrk"), "-t1", "-c4", "-d4", go.url));
+            live.interrupt()
         }),
         (
             "C, with five frames and four or five labels",

@@ -10,7 +10,7 @@ use std::sync::mpsc::{Receiver, Sender, SyncSender, channel, sync_channel};
 use bytemuck::Zeroable;
 use lru::LruCache;
 use profiler_unwind::request::plan::{Keys, Plan, source};
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::names;
 use crate::kernel::bpf::Plans;
@@ -19,6 +19,8 @@ use crate::process::context::{self, Context};
 use crate::process::{Mapping, Process, Remote, procfs};
 use crate::runtimes::{Candidate, RequestSources};
 
+/// Until a process has its plan, its samples have no labels. So a busy host must not starve this thread.
+const NICENESS: i32 = -5;
 const QUEUE: usize = 256;
 const REMEMBERED_FILES: NonZeroUsize = NonZeroUsize::new(2048).unwrap();
 const REMEMBERED_PROCESSES: NonZeroUsize = NonZeroUsize::new(Plan::CAPACITY as usize).unwrap();
@@ -53,6 +55,7 @@ struct Known {
 struct Finder {
     plans: Plans,
     found: Sender<Found>,
+    seed: u64,
     /// By device, inode, size and change time.
     files: LruCache<[u64; 5], RequestSources>,
     /// By image. Every plan in the kernel is one of these processes'.
@@ -64,12 +67,15 @@ pub(super) fn start(plans: Plans) -> io::Result<(SyncSender<Job>, Receiver<Found
     let mut finder = Finder {
         plans,
         found,
+        seed: fastrand::u64(..),
         files: LruCache::unbounded(),
         processes: LruCache::unbounded(),
     };
     finder.files.resize(REMEMBERED_FILES);
     finder.processes.resize(REMEMBERED_PROCESSES);
     let run = move || {
+        // It takes CAP_SYS_NICE, and is only a help.
+        let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
         for job in queue {
             finder.examine(job);
         }
@@ -95,7 +101,7 @@ impl Finder {
             .unzip();
         // The process may have ended, or be in the middle of a change.
         let context = context.or(old_context);
-        let (whole, unread) = with_context(plan, context.as_ref());
+        let (whole, unread) = with_context(plan, context.as_ref(), self.seed);
         let _ = self.found.send(Found {
             job,
             context: context.clone(),
@@ -154,7 +160,11 @@ impl Finder {
 }
 
 /// The plan for the kernel, if there is anything to read, and why a thread's context is left out.
-fn with_context(mut plan: Plan, context: Option<&Context>) -> (Option<Plan>, Option<String>) {
+fn with_context(
+    mut plan: Plan,
+    context: Option<&Context>,
+    seed: u64,
+) -> (Option<Plan>, Option<String>) {
     let keys = context.map_or(&[][..], |it| &it.keys);
     plan.keys = Keys {
         count: keys.len() as u64,
@@ -171,6 +181,6 @@ fn with_context(mut plan: Plan, context: Option<&Context>) -> (Option<Plan>, Opt
                 "A process's trace ids are not read: its thread context has the schema {schema:?}."
             )
         });
-    plan.stamp = xxh3_64(bytemuck::bytes_of(&plan)) as u32 | 1;
+    plan.stamp = xxh3_64_with_seed(bytemuck::bytes_of(&plan), seed);
     ((plan.sources != 0).then_some(plan), unread)
 }

@@ -190,7 +190,7 @@ mod tests {
     fn values_are_capped_and_ids_are_not() {
         let mut service = Service::new();
         let mut count = |name| {
-            let each = |n| labels(&mut service, &[(kind::LABEL, name, &format!("{n:016x}"))]);
+            let each = |n| labels(&mut service, &[(kind::LABEL, name, &*format!("{n:016x}"))]);
             BTreeSet::from_iter((0..3000).map(|n| n / 3).map(each)).len()
         };
         assert_eq!([count("user"), count("span_id")], [VALUES.most + 1, 1000]);
