@@ -158,7 +158,7 @@ fn collections_and_exceptions_leave_no_false_root() {
         });
         stacks.assert_never("a false root", |stack| {
             let is_start = |it: &String| {
-                it.starts_with("__libc_start") || it.starts_with("libc.so") || it == "start_thread"
+                it.starts_with("__libc_start") || it.starts_with("libc.so") || it.contains("clone")
             };
             stack.stop.is_none()
                 && !stack.user.is_empty()

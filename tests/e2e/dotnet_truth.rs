@@ -109,8 +109,9 @@ fn compare(title: &str, workload: Command) -> Stacks {
         .options(&["--lines", "--by", "thread"])
         .attach(&["--pid", &workload.pid()]);
     workload.release();
-    let printed = workload.finish().succeeded().stdout;
-    let (backtraces, all) = (Backtraces::parse(&printed), live.finish().stacks);
+    workload.wait_for_line("gate 2");
+    let printed = workload.stdout();
+    let (backtraces, all) = (Backtraces::parse(&printed), live.interrupt().stacks);
 
     let samples = all.filter(|stack| backtraces.of(stack).is_some());
     let complete = samples.filter(|stack| stack.stop.is_none());

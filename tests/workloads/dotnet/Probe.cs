@@ -49,6 +49,7 @@ public static class Probe {
     public static void Print() {
         Every = 0;
         Console.WriteLine(string.Join('\n', lines));
+        Gate(2);
     }
 
     /// From the root. A method that has no IL is marked with `?`, as it need not have a frame of its own.

@@ -230,6 +230,8 @@ impl State {
     fn identify(&mut self, layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
         let offset = u64::from(visit.cursor.code_address().wrapping_sub(self.start) as u32);
         if self.header == 0 {
+            let code = mix(visit.thread.image, visit.cursor.code_address());
+            visit.process.announce(code);
             visit.push(kind::UNPACKED << 32 | offset, [self.section.start])?;
             return Ok(Next::Replace(self.rule));
         }
