@@ -66,7 +66,7 @@ pub fn witness(key: u64, block: u64) -> u64 {
 pub fn losses<const ROUNDS: u64>(key: u64, block: u64) -> u64 {
     (0..ROUNDS).fold(0, |lost, round| {
         let draw = mix(key ^ (round + 1) << 36, block >> (round + 1)) >> 63;
-        lost | (block >> round ^ draw) % 2 << round
+        lost | ((block >> round ^ draw) & 1) << round
     })
 }
 
