@@ -20,7 +20,9 @@ const KEPT_LABELS: &[&str] = &[
     label::PROCESS_NAME,
     label::STATE,
     label::WAIT_KIND,
+    label::WAIT_TARGET,
     label::WAIT_REASON,
+    label::WAIT_HOLDER,
 ];
 
 pub struct Table {
