@@ -211,7 +211,7 @@ fn examine(scratch: &mut Scratch, pending: &mut Pending) -> Option<()> {
     (lost == 0 && (own == page || maps_witness())).then_some(())?;
     fault.page = own;
     if let Some(file) = file {
-        fault.flags |= flag::FILE | u32::from(is_in_memory(file) == Some(true)) * flag::SHARED;
+        fault.flags |= flag::FILE | (u32::from(is_in_memory(file) == Some(true)) * flag::SHARED);
     }
     Some(())
 }
