@@ -18,7 +18,7 @@ fn captures() -> Vec<(String, Capture)> {
         )
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
-    for runtime in ["java-", "node-", "php-", "python-"] {
+    for runtime in ["dotnet-", "java-", "node-", "php-", "python-"] {
         assert!(
             all.iter().any(|(name, _)| name.starts_with(runtime)),
             "{runtime}"

@@ -160,6 +160,7 @@ fn a_leak_in_c() {
     let held = assert_leak_is_first(cmd!(built.finish()), ["leak", "scratch"]);
     held.stacks.assert_path("main;leak");
     assert_line(&held, "leak.c", "malloc(BLOCK)");
+    assert!(!held.messages.contains("keep freed pages"));
 }
 
 #[test]
@@ -208,6 +209,7 @@ fn a_leak_in_php() {
     let workload = cmd!(tool("php8.2"), "-n", source("leaks/leak.php"));
     let held = assert_leak_is_first(workload, ["leak", "scratch"]);
     assert_line(&held, "leak.php", "$kept[] =");
+    assert!(held.messages.contains("keep freed pages"));
 }
 
 #[test]
@@ -216,6 +218,7 @@ fn a_leak_in_node() {
     let workload = cmd!(tool("node"), "--expose-gc", source("leaks/leak.js"));
     let held = assert_leak_is_first(workload, ["leak", "scratch"]);
     assert_line(&held, "leak.js", "kept.push");
+    assert!(held.messages.contains("move objects and reuse pages"));
 }
 
 #[test]

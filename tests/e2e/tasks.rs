@@ -114,6 +114,34 @@ fn assert_heads(output: &str, file: &str, function: &str) {
     assert!(share > 60.0, "{output}");
 }
 
+/// Asserts that the tasks which queue in `function` have an endpoint, and that idle ones have none.
+#[track_caller]
+fn assert_endpoint(server: &Process, function: &str, endpoint: &str) {
+    let options = [
+        "--mode",
+        "tasks",
+        "--request-labels",
+        "--by",
+        "endpoint",
+        "-d",
+        "600ms",
+    ];
+    let live = recorder()
+        .rate(99)
+        .options(&options)
+        .attach(&["--pid", &server.pid()]);
+    let stacks = live.finish().stacks;
+    let label = format!("[endpoint {endpoint}]");
+    let (queued, labelled) = (stacks.with(function), stacks.with(&label));
+    assert!(
+        labelled.with(function).total() * 10 > queued.total() * 9,
+        "{stacks}"
+    );
+    labelled.assert_never("a worker", |it| {
+        it.user.iter().any(|it| it.ends_with("mailer"))
+    });
+}
+
 #[test]
 fn a_mutex_heads_the_output_of_each_command() {
     needs_root!();
@@ -125,6 +153,7 @@ fn a_mutex_heads_the_output_of_each_command() {
         let output = pilotlight_on(&server, &[command, "--mode=tasks", "-d", "900ms"]);
         assert_heads(&output.stdout, "ledger.go", "main.post");
     }
+    assert_endpoint(&server, "main.post", "/entries");
     let wall = pilotlight_on(&server, &["record", "--mode=wall", "-d", "300ms"]);
     assert!(wall.stderr.contains("--mode tasks shows them"), "{wall:#?}");
 
@@ -160,6 +189,7 @@ fn a_starved_pool_heads_the_output() {
     let load = load(port, &server);
     let output = pilotlight_on(&server, &["record", "--mode=tasks", "-d", "1500ms"]);
     assert_heads(&output.stdout, "pool.py", "load_order");
+    assert_endpoint(&server, "load_order", "/");
     let wall = pilotlight_on(&server, &["record", "--mode=wall", "-d", "300ms"]);
     assert!(wall.stderr.contains("asyncio tasks have no"), "{wall:#?}");
     drop((load, server));

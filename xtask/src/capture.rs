@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use pilotlight_tests::{java, machine, workload};
+use pilotlight_tests::{dotnet, java, machine, workload};
 
 use crate::shell::{self, Run, command};
 use crate::{conda, needs};
@@ -44,7 +44,7 @@ struct Scene {
     environment: Option<String>,
     program: &'static str,
     options: String,
-    /// Or a main class.
+    /// Or a main class, or the argument of the .NET workload.
     script: &'static str,
 }
 
@@ -100,6 +100,17 @@ fn scenes() -> Vec<Scene> {
             script: "Stack",
         }));
     }
+    for version in dotnet::ALL {
+        scenes.extend(
+            [("", "stay"), ("-dynamic", "dynamic")].map(|(suffix, scene)| Scene {
+                name: format!("dotnet-{version}{suffix}"),
+                environment: Some(format!("dotnet-{version}")),
+                program: "../lib/dotnet/dotnet",
+                options: String::new(),
+                script: scene,
+            }),
+        );
+    }
     scenes
 }
 
@@ -141,6 +152,23 @@ pub fn run(options: Options) -> Result<()> {
         if scene.program == "java" {
             conda::install("openjdk-8")?;
             capture.arg("-cp").arg(java::classes()).arg(scene.script);
+        } else if scene.name.starts_with("dotnet") {
+            ["dotnet-8", "powershell-7"]
+                .into_iter()
+                .try_for_each(conda::install)?;
+            for name in ["embedded.dll", "embedded.runtimeconfig.json"] {
+                let built = dotnet::assembly("embedded").with_file_name(name);
+                fs::copy(built, neutral.path().join(name))?;
+            }
+            let quiet = dotnet::quiet("");
+            capture.envs(
+                quiet
+                    .get_envs()
+                    .filter_map(|(name, value)| Some((name, value?))),
+            );
+            capture
+                .arg(neutral.path().join("embedded.dll"))
+                .arg(scene.script);
         } else {
             let script = neutral.path().join(scene.script);
             fs::copy(workload::source("stacks").join(scene.script), &script)?;

@@ -1,5 +1,6 @@
 //! What a binary can tell of the request that a thread is serving.
 
+use bytemuck::Zeroable;
 use profiler_unwind::request::plan::{self, Plan, Variable, source};
 use profiler_unwind::thread_local::ThreadLocal;
 
@@ -42,6 +43,16 @@ impl RequestSources {
             python: python::request_source(binary),
             trouble: trouble.into_iter().flatten().next(),
         }
+    }
+
+    /// A plan for the parked tasks of this binary's runtime, which have no thread-locals.
+    pub fn for_tasks(&self) -> Option<Plan> {
+        let mut plan = Plan::zeroed();
+        match (self.go, self.python) {
+            (Some(go), _) => plan.go = go,
+            (_, python) => (plan.python, plan.sources) = (python?, 1 << source::PYTHON),
+        }
+        Some(plan)
     }
 
     /// Adds those that the plan has not got from another binary.

@@ -3,14 +3,16 @@
 //! A task that has a thread is sampled with that thread, and a [`Starts`] tells which of the
 //! thread's frames are the task's. Any other is parked in memory, where a [`TaskReader`] finds it.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use profiler_unwind::frame::{Frame, ScriptWords};
-use profiler_unwind::mix;
+use profiler_unwind::memory::Memory;
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_FRAMES;
+use profiler_unwind::{mix, request};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Functions, NamedFrame};
@@ -29,6 +31,34 @@ pub(crate) struct Subject<'a> {
     pub limit: usize,
     /// Opens the binary that has code at an address.
     pub open: &'a dyn Fn(u64) -> Option<File>,
+    /// Under `--request-labels`, with the plan of the runtime's binary.
+    pub requests: Option<&'a RefCell<request::Reader>>,
+}
+
+impl Subject<'_> {
+    /// For bytes that stand for a process's memory.
+    pub fn example() -> Self {
+        Self {
+            pid: 0,
+            base: 0,
+            limit: 16,
+            open: &|_| None,
+            requests: None,
+        }
+    }
+
+    /// The [entries](request::entries) of a task's request. `start` says where that is.
+    pub fn request(
+        &self,
+        memory: &impl Memory,
+        start: impl FnOnce(&mut request::Reader),
+    ) -> Box<[u8]> {
+        self.requests.map_or_else(Box::default, |reader| {
+            let mut reader = reader.borrow_mut();
+            start(&mut reader);
+            reader.finish(memory).into()
+        })
+    }
 }
 
 /// What one reading found.
@@ -47,6 +77,8 @@ pub(crate) struct Parked {
     pub chain: Chain,
     /// `None` if it only waits for its turn to run.
     pub wait: Option<Wait>,
+    /// See [`Subject::request`].
+    pub request: Box<[u8]>,
     /// How many tasks it stands for.
     pub weight: f64,
 }

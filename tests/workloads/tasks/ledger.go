@@ -4,13 +4,15 @@ package main
 import (
 	"net/http"
 	"os"
+	"runtime/pprof"
 	"sync"
 	"time"
 )
 
 var lock sync.Mutex
 
-func post(writer http.ResponseWriter, _ *http.Request) {
+func post(writer http.ResponseWriter, request *http.Request) {
+	pprof.SetGoroutineLabels(pprof.WithLabels(request.Context(), pprof.Labels("endpoint", "/entries")))
 	lock.Lock() // the queue
 	defer lock.Unlock()
 	time.Sleep(5 * time.Millisecond)

@@ -2,7 +2,10 @@
 //!
 //! Nearly every page is first touched by `malloc`, `memset` or the like. The reader wants their caller.
 
-use profiler_model::{Language, Line, Location, StackId, Tables};
+use std::collections::BTreeSet;
+
+use profiler_model::{Language, Line, Location, Profile, StackId, Tables};
+use rustc_hash::FxHashSet;
 
 /// How the names of their files start, and those of their functions in a program that holds them.
 const LIBRARIES: &[&str] = &[
@@ -38,9 +41,18 @@ const FUNCTIONS: &[&str] = &[
     "memmove",
 ];
 
-fn is_library(location: &Location, tables: &Tables) -> bool {
+const REUSING: &str = "PHP's allocator and jemalloc keep freed pages, so a leak may be charged to code \
+    that has freed objects of the same size. The total is right.";
+const MOVING: &str = "The collectors of JavaScript, Java and .NET move objects and reuse pages, so most of a \
+    leak in their heaps is charged to the collector or to short-lived objects. A heap snapshot shows what holds it.";
+
+fn file_name<'a>(location: &Location, tables: &'a Tables) -> &'a str {
     let path = location.module.map_or("", |it| &tables[tables[it].path]);
-    let name = path.rsplit('/').next().unwrap_or_default();
+    path.rsplit('/').next().unwrap_or_default()
+}
+
+fn is_library(location: &Location, tables: &Tables) -> bool {
+    let name = file_name(location, tables);
     LIBRARIES.iter().any(|it| name.starts_with(it))
 }
 
@@ -105,4 +117,21 @@ pub(super) fn hide(id: StackId, tables: &mut Tables) -> StackId {
         .chain(stack.locations[depth + 1..].iter().copied())
         .collect();
     tables.add_stack(locations, stack.ending)
+}
+
+/// What to say where a heap is known to reuse pages: see `docs/first-touch.md`.
+pub(super) fn cautions(profile: &Profile) -> BTreeSet<&'static str> {
+    let tables = &profile.tables;
+    let stacks = FxHashSet::from_iter(profile.samples.iter().map(|sample| sample.stack));
+    let locations = stacks
+        .into_iter()
+        .flat_map(|stack| &tables[stack].locations);
+    let caution = |location: &Location| match location.language {
+        Language::JavaScript | Language::Java | Language::Dotnet => Some(MOVING),
+        Language::Php => Some(REUSING),
+        _ => file_name(location, tables)
+            .starts_with("libjemalloc")
+            .then_some(REUSING),
+    };
+    locations.filter_map(|&id| caution(&tables[id])).collect()
 }

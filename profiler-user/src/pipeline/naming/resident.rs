@@ -187,6 +187,9 @@ impl Resident {
         }
         let mut copier = Copier::new(&self.tables, &mut profile.tables);
         (profile.samples.iter_mut()).for_each(|it| it.stack = copier.stack(it.stack));
+        for note in allocators::cautions(&profile) {
+            profile.add_note(note);
+        }
         profile
     }
 

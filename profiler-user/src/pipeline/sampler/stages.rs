@@ -104,7 +104,7 @@ impl Stages {
         self.label(now, &mut batch);
         self.tend(now, &mut batch);
         if let Some(tasks) = &mut self.tasks {
-            tasks.run(&mut batch, now, flush, &mut self.known);
+            tasks.run(&mut batch, now, flush, &mut self.known, &mut self.labeller);
         }
         batch
     }
@@ -115,7 +115,7 @@ impl Stages {
         self.finisher.give_up(&mut batch);
         self.label(now, &mut batch);
         if let Some(tasks) = &mut self.tasks {
-            tasks.run(&mut batch, now, true, &mut self.known);
+            tasks.run(&mut batch, now, true, &mut self.known, &mut self.labeller);
         }
         batch
     }

@@ -13,6 +13,7 @@ use profiler_unwind::record::{Sample, state};
 use rustc_hash::FxHashMap;
 
 use super::known::Known;
+use super::label::Labeller;
 use crate::host::time::SECOND;
 use crate::host::waker::Waker;
 use crate::pipeline::binaries::{BinaryFile, Change};
@@ -75,7 +76,14 @@ impl Tasks {
     }
 
     /// The batch's samples have their labels. With `flush`, nothing is held back.
-    pub fn run(&mut self, batch: &mut Batch, now: u64, flush: bool, known: &mut Known) {
+    pub fn run(
+        &mut self,
+        batch: &mut Batch,
+        now: u64,
+        flush: bool,
+        known: &mut Known,
+        labeller: &mut Labeller,
+    ) {
         for change in &batch.before {
             match change {
                 Change::Added(id, file) if Target::suits(file) => {
@@ -91,7 +99,7 @@ impl Tasks {
         }
         let is_due = now - self.released_at >= HOLD;
         if is_due || flush || self.held.len() > MAX_HELD || !batch.after.is_empty() {
-            self.release(batch);
+            self.release(batch, labeller);
         }
         if is_due {
             self.released_at = now;
@@ -171,12 +179,12 @@ impl Tasks {
         }
     }
 
-    fn release(&mut self, batch: &mut Batch) {
+    fn release(&mut self, batch: &mut Batch, labeller: &mut Labeller) {
         let first = batch.samples.len();
         for (image, findings) in self.parking.take() {
             if let Some(process) = self.processes.get_mut(&image) {
                 self.taken += findings.moved as i64;
-                process.add(findings, batch);
+                process.add(findings, batch, labeller);
             }
         }
         let in_tasks = self.held.drain(..).filter_map(|mut raw| {
@@ -196,20 +204,21 @@ impl Tasks {
 }
 
 impl Watched {
-    fn add(&mut self, findings: Findings, batch: &mut Batch) {
+    fn add(&mut self, findings: Findings, batch: &mut Batch, labeller: &mut Labeller) {
         self.starts = findings.starts.or(self.starts.take());
         let moved = (findings.moved > 0).then_some(Remark::Lost(MOVED, findings.moved));
         let remarks = moved.into_iter().chain(findings.trouble.map(Remark::Note));
         batch
             .remarks
             .extend(remarks.map(|remark| (Measure::TASKS, remark)));
-        for ((_, wait), sum) in findings.parked {
+        for ((_, wait, request), sum) in findings.parked {
             let mut raw = of_process(&self.last, sum.time, sum.count);
             raw.extra.amount = Some((Measure::TASKS, sum.nanos as u64));
             raw.extra.task = Some(TaskStack {
                 kept: 0,
                 outer: sum.chain,
             });
+            labeller.add_request(&mut raw, &request);
             match wait {
                 None => (raw.extra).add_labels([(label::STATE, state_name(state::RUNNABLE))]),
                 Some(wait) => raw.extra.add_labels([

@@ -34,7 +34,10 @@ enum Order {
     Forget(u32),
 }
 
-/// The time of the tasks that had one stack and one wait.
+/// The id of a stack, its wait, and the entries of its request.
+type Key = (u64, Option<Wait>, Box<[u8]>);
+
+/// The time of the tasks that had one [`Key`].
 pub(crate) struct Sum {
     pub chain: Arc<Chain>,
     pub nanos: f64,
@@ -46,7 +49,7 @@ pub(crate) struct Sum {
 /// What has been read of one process.
 #[derive(Default)]
 pub(crate) struct Findings {
-    pub parked: FxHashMap<(u64, Option<Wait>), Sum>,
+    pub parked: FxHashMap<Key, Sum>,
     pub moved: u64,
     pub trouble: Option<String>,
     pub starts: Option<Arc<dyn Starts>>,
@@ -55,7 +58,7 @@ pub(crate) struct Findings {
 impl Findings {
     fn add(&mut self, census: Census, time: u64, elapsed: u64) {
         for task in census.parked {
-            let key = (task.chain.id, task.wait);
+            let key = (task.chain.id, task.wait, task.request);
             let sum = self.parked.entry(key).or_insert_with(|| Sum {
                 chain: task.chain.into(),
                 nanos: 0.0,
@@ -96,6 +99,7 @@ impl Parking {
             findings: findings.clone(),
             period: 1.0 / f64::from(options.frequency),
             budget: options.scan_budget(),
+            with_requests: options.request_labels,
             sampler: (!options.is_continuous).then_some(waker),
             tally,
         };
@@ -131,6 +135,7 @@ struct Worker {
     /// In seconds.
     period: f64,
     budget: f64,
+    with_requests: bool,
     sampler: Option<Waker>,
     tally: Arc<Tally>,
 }
@@ -152,7 +157,7 @@ impl Worker {
                     false => due.saturating_duration_since(Instant::now()),
                 };
                 match orders.recv_timeout(patience) {
-                    Ok(Order::Watch(target)) => spent += readers.watch(target),
+                    Ok(Order::Watch(target)) => spent += readers.watch(target, self.with_requests),
                     Ok(Order::Forget(pid)) => readers.forget(pid),
                     Err(RecvTimeoutError::Timeout) => break,
                     Err(RecvTimeoutError::Disconnected) => return None,

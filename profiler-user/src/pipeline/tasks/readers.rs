@@ -1,11 +1,14 @@
 //! The reader of each process that has tasks.
 
+use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytemuck::Zeroable;
 use profiler_unwind::frame::BinaryId;
+use profiler_unwind::request;
 use rustc_hash::FxHashMap;
 
 use crate::binary::source::Source;
@@ -14,6 +17,7 @@ use crate::pipeline::binaries::{BinaryFile, open};
 use crate::process::procfs;
 use crate::runtimes::goroutines::{self, Program};
 use crate::runtimes::tasks::{Census, Subject, TaskReader};
+use crate::runtimes::{Candidate, RequestSources};
 
 /// A process, and the binary of its runtime.
 pub(crate) struct Target {
@@ -41,10 +45,21 @@ impl Source for Content {
     }
 }
 
+fn request_reader(file: &BinaryFile) -> Option<Box<RefCell<request::Reader>>> {
+    let binary = Candidate::new(&file.held.as_ref()?.file)?;
+    let mut reader = request::Reader::zeroed();
+    reader.plan = catch_unwind(AssertUnwindSafe(|| {
+        RequestSources::examine(&binary).for_tasks()
+    }))
+    .ok()??;
+    Some(Box::new(reader.into()))
+}
+
 struct Watched {
     target: Target,
     /// Or what to say instead.
     reader: Result<Box<dyn TaskReader>, String>,
+    requests: Option<Box<RefCell<request::Reader>>>,
     read_at: u64,
     /// When it was last known to run.
     alive_at: u64,
@@ -63,11 +78,14 @@ impl Readers {
     }
 
     /// Returns the CPU time that it took.
-    pub fn watch(&mut self, target: Target) -> u64 {
+    pub fn watch(&mut self, target: Target, with_requests: bool) -> u64 {
         let start = time::thread_cpu();
         let own = target.file.runtime.as_ref().and_then(|it| it.tasks());
         let watched = Watched {
             reader: own.map_or_else(|| self.of_go(&target), Ok),
+            requests: with_requests
+                .then(|| request_reader(&target.file))
+                .flatten(),
             read_at: target.since,
             alive_at: 0,
             target,
@@ -121,6 +139,7 @@ impl Readers {
                 base: watched.target.base,
                 limit,
                 open: &open,
+                requests: watched.requests.as_deref(),
             };
             let (now, mut census) = (time::monotonic(), Census::default());
             let start = (watched.read_at == watched.target.since).then(time::thread_cpu);

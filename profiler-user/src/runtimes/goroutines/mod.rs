@@ -55,7 +55,7 @@ pub(crate) struct Reader {
 
 impl TaskReader for Reader {
     fn read(&mut self, subject: &Subject, census: &mut Census) {
-        self.read_from(&Remote(subject.pid), subject.base, subject.limit, census);
+        self.read_from(&Remote(subject.pid), subject, census);
         if std::mem::take(&mut self.has_news) {
             census.starts = Some(Arc::new(self.creators.clone()));
         }
@@ -74,16 +74,15 @@ impl Reader {
     fn read_from(
         &mut self,
         memory: &impl Memory,
-        base: u64,
-        limit: usize,
+        subject: &Subject,
         census: &mut Census,
     ) -> Option<()> {
         let program = &*self.program;
-        let bias = base.wrapping_add(program.landmarks.to_offset);
+        let bias = subject.base.wrapping_add(program.landmarks.to_offset);
         // The list only grows, and the runtime publishes a new array before its length.
         let count: u64 = memory.read(program.list.allglen.wrapping_add(bias))?;
         let array: u64 = memory.read(program.list.allgptr.wrapping_add(bias))?;
-        let (drawn, weight) = draw((count <= MAX_GOROUTINES).then_some(count)?, limit);
+        let (drawn, weight) = draw((count <= MAX_GOROUTINES).then_some(count)?, subject.limit);
         let mut stack = Stack::default();
         for index in drawn {
             let address = memory.read(array.wrapping_add(8 * index));
@@ -112,6 +111,7 @@ impl Reader {
             }
             let mut chain = Chain::default();
             let walked = stack.walk(memory, program, &g, bias, &mut chain);
+            let request = subject.request(memory, |it| it.start_at_goroutine(address.unwrap_or(0)));
             if read() != Some(g) {
                 census.moved += 1;
                 continue;
@@ -122,6 +122,7 @@ impl Reader {
             census.parked.push(Parked {
                 wait: wait(program, &g, &chain),
                 chain,
+                request,
                 weight,
             });
         }
@@ -190,6 +191,6 @@ impl Stack {
 /// Reads any bytes as a Go program, and then as the memory of a process that runs it.
 pub(super) fn fuzz(bytes: &[u8]) {
     if let Ok(program) = Program::read(bytes.to_vec(), BinaryId::NONE) {
-        Reader::new(program.into()).read_from(&bytes, 0, 64, &mut Census::default());
+        Reader::new(program.into()).read_from(&bytes, &Subject::example(), &mut Census::default());
     }
 }

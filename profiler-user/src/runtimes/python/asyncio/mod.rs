@@ -25,7 +25,7 @@ use self::module::{Module, Search};
 use self::places::Places;
 use self::registry::{Drawn, Listed};
 use self::starts::Roots;
-use self::trace::{State, Trace, Tracer};
+use self::trace::{Link, State, Trace, Tracer};
 use super::objects::Objects;
 use super::versions::{Build, Version};
 use crate::process::Remote;
@@ -131,6 +131,20 @@ impl Reader {
             } else {
                 1
             };
+            let request = subject.request(memory, |reader| {
+                reader.calls.clear();
+                for (link, place) in trace
+                    .own
+                    .iter()
+                    .chain(&trace.above)
+                    .zip(places.iter().flatten())
+                {
+                    if let &Link::Frame { address, code, .. } = link {
+                        reader.calls.push(address, code, place.id);
+                    }
+                }
+                reader.start(0);
+            });
             let is_still = (0..repeats).all(|_| tracer.trace(task).as_ref() == Some(&trace));
             let Some(places) = places.filter(|_| is_still) else {
                 census.moved += u64::from(is_counted);
@@ -150,6 +164,7 @@ impl Reader {
                 census.parked.push(Parked {
                     chain,
                     wait,
+                    request,
                     weight,
                 });
             }
@@ -211,12 +226,7 @@ fn chain(places: &[Place], trace: &Trace) -> Chain {
 
 /// Reads any bytes as the memory of a process whose asyncio has been found.
 pub(in crate::runtimes) fn fuzz(bytes: &[u8]) {
-    let subject = Subject {
-        pid: 0,
-        base: 0,
-        limit: 16,
-        open: &|_| None,
-    };
+    let subject = Subject::example();
     let lists = layout::Lists {
         node: 152,
         interpreter_head: 0,

@@ -31,6 +31,7 @@ impl Places {
                 code,
                 position,
                 copy,
+                ..
             } => (code, position, copy),
             Link::Opaque(class) => {
                 let name = format!("[awaiting {class}]");

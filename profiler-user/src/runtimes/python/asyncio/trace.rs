@@ -25,6 +25,7 @@ const MAX_AWAITERS: usize = 64;
 #[derive(Clone, PartialEq, Eq)]
 pub(super) enum Link {
     Frame {
+        address: u64,
         code: u64,
         /// The address of an instruction. Zero while it runs.
         position: u64,
@@ -129,6 +130,7 @@ impl<M: Memory> Tracer<'_, M> {
                     };
                     let position = word(self.frame.position.into())?;
                     links.push(Link::Frame {
+                        address: object.wrapping_add(frame_at),
                         code: word(self.frame.code.into())? & !TAG,
                         position: if status == EXECUTING { 0 } else { position },
                         copy: match self.frame.tlbc_index {
