@@ -147,8 +147,8 @@ pub trait Serving {
 impl Serving for CurrentTask {
     #[inline(always)]
     fn take_request_steps(self, scratch: &mut Scratch) {
-        // SAFETY: it comes from a reference.
         repeat(MAX_STEPS, move |_| {
+            // SAFETY: it comes from a reference.
             goes_on(unsafe { request_on_cpu(scratch) })
         });
     }

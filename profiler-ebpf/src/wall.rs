@@ -70,9 +70,9 @@ pub unsafe fn scan(subject: OffCpuTask, scan: u64) -> Option<()> {
     if scratch.undecided == 0 {
         let (image, snapshot) = (task.image(ids.pid)?, &scratch.snapshot);
         let may_differ = snapshot.unchanged == 0 || last_seen & AWAITS_LOCK != 0;
-        // SAFETY: no other scan runs.
         if may_differ
             && snapshot.state != state::RUNNABLE
+            // SAFETY: no other scan runs.
             && unsafe { wait::report(subject, snapshot, image) }
         {
             scratch.stamp |= AWAITS_LOCK;

@@ -89,8 +89,8 @@ impl Writer {
     pub fn advice(self) -> &'static str {
         match self {
             Self::Jvm => {
-                "start the JVM with -XX:+PreserveFramePointer, and run `jcmd PID Compiler.perfmap` \
-                 once the code is hot and before the recording ends"
+                "if its release of Java is not read, start it with -XX:+PreserveFramePointer, and \
+                 run `jcmd PID Compiler.perfmap` once the code is hot and before the recording ends"
             }
             Self::Dotnet => {
                 "if its version of .NET is not read, start it with DOTNET_PerfMapEnabled=1"
