@@ -50,6 +50,19 @@ fn total(holdings: &[Holding], kind: Kind) -> u64 {
     of_kind.map(|it| it.bytes).sum()
 }
 
+/// Makes the holdings of one kind add up to no more than `size`.
+fn scale_down(holdings: &mut [Holding], kind: Kind, size: u64) {
+    let claimed = total(holdings, kind);
+    if claimed > size {
+        let (mut sum, mut given) = (0, 0);
+        for holding in holdings.iter_mut().filter(|it| it.kind == kind) {
+            sum += u128::from(holding.bytes);
+            let due = (sum * u128::from(size) / u128::from(claimed)) as u64;
+            holding.bytes = due - std::mem::replace(&mut given, due);
+        }
+    }
+}
+
 impl Account {
     pub fn new(owner: Owner, sizes: Sizes, keep: Keep) -> Self {
         Self {
@@ -151,6 +164,14 @@ impl Account {
         if self.freed[0] != self.freed[1] && is_too_much(&new) {
             // Much of what was checked is gone. What had outlasted an earlier fall is likely not.
             holdings.retain(|it| it.kind != Kind::Anonymous || is_before(it, self.freed[1]));
+            let room = sizes[ANONYMOUS].saturating_sub(total(&new, Kind::Anonymous));
+            // If most of that is gone too, nothing tells which part is left.
+            let is_known = total(&holdings, Kind::Anonymous) <= 2 * room;
+            scale_down(
+                &mut holdings,
+                Kind::Anonymous,
+                if is_known { room } else { 0 },
+            );
         }
         holdings.extend(new);
         self.square(holdings, sizes, Owner::Unchecked)
@@ -168,16 +189,8 @@ impl Account {
     fn square(&self, mut holdings: Vec<Holding>, sizes: Sizes, rest: Owner) -> Vec<Holding> {
         let (first, mut old) = self.start;
         for (kind, size) in Kind::ALL.into_iter().zip(sizes) {
-            let claimed = total(&holdings, kind);
-            if claimed > size {
-                let (mut sum, mut given) = (0, 0);
-                for holding in holdings.iter_mut().filter(|it| it.kind == kind) {
-                    sum += u128::from(holding.bytes);
-                    let due = (sum * u128::from(size) / u128::from(claimed)) as u64;
-                    holding.bytes = due - std::mem::replace(&mut given, due);
-                }
-            }
-            let left = size.saturating_sub(claimed);
+            scale_down(&mut holdings, kind, size);
+            let left = size - total(&holdings, kind);
             let before = left.min(old[kind as usize]);
             if kind == Kind::Anonymous {
                 old[Kind::Swapped as usize] += old[ANONYMOUS] - before;

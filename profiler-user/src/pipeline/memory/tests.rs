@@ -56,10 +56,15 @@ impl Simulated {
     }
 
     fn check(&mut self) {
+        self.check_at(0);
+    }
+
+    fn check_at(&mut self, now: u64) {
         let page =
             |number| Page(Page::PRESENT * u64::from(self.blocks.contains_key(&(number / BLOCK))));
         let pages = Vec::from_iter(self.account.ledger.pages().map(page));
-        self.account.check([0, self.bytes(), 0, 0], Some(&pages), 0);
+        self.account
+            .check([0, self.bytes(), 0, 0], Some(&pages), now);
     }
 
     fn held_by(&self, owner: u64) -> u64 {
@@ -92,6 +97,21 @@ fn after_the_last_check_only_faults_that_no_fall_has_followed_count() {
     process.touch(100..200, 3);
     let share = |owner| process.held_by(owner) * 100 / process.bytes();
     assert_eq!([1, 2, 3].map(share), [49, 0, 49]);
+}
+
+#[test]
+fn a_check_in_the_middle_of_a_fall_does_not_save_what_goes_after_it() {
+    for checked in [3000, 2000, 1000, 0] {
+        let mut process = Simulated::new(7);
+        process.touch(0..3000, 1);
+        process.check_at(2);
+        process.blocks.retain(|&block, _| block < checked);
+        process.check_at(3);
+        process.blocks.clear();
+        process.touch(5000..6000, 4);
+        let share = |owner| process.held_by(owner) * 100 / process.bytes();
+        assert_eq!([1, 4].map(share), [0, 99], "{checked}");
+    }
 }
 
 #[test]
