@@ -69,14 +69,22 @@ impl Code<'_> {
             vec![0; self.steps.len() + 1],
             vec![None; self.steps.len() + 1],
         );
+        // The first instruction that any from this one on leads back to.
+        let mut back = vec![usize::MAX; self.steps.len() + 1];
         for (index, &(end, flow)) in self.steps.iter().enumerate().rev() {
+            back[index] = back[index + 1];
             after[index] = match flow {
                 Flow::Branch(target) | Flow::Jump(target) if target < end => {
                     let (head, past) = (self.at(target), first_from(index + 1));
                     let (outside, inside) = landmarks[..past].split_at(first_from(head));
                     let lone = self.poll_after(index).or(outside.last().map(|it| it.1));
+                    back[index] = back[index].min(head);
                     heads[head] = inside.last().map(|it| it.1).or(lone);
                     inside.first().map(|it| it.1).or(lone).unwrap_or(0)
+                }
+                // The way out of a loop lies in the middle of it.
+                Flow::Branch(target) if after[index + 1] == 0 && back[self.at(target)] <= index => {
+                    after[self.at(target)]
                 }
                 Flow::Jump(target) => after[self.at(target)],
                 Flow::End => 0,

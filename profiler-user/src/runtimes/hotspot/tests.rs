@@ -119,6 +119,16 @@ fn code_lies_between_the_checks_around_it_and_a_loop_follows_the_last() {
     );
 }
 
+#[test]
+fn a_loop_that_branches_over_its_way_out_goes_by_its_poll() {
+    use Flow::{Branch, End, Next};
+    let code = [Next, Branch(4), Next, End, Next, Branch(0), End];
+    assert_eq!(
+        scopes(&code, &[(5, 100)])[..5],
+        [[100; 2], [100; 2], [100, 0], [100, 0], [100; 2]]
+    );
+}
+
 fn encode(mut number: u32, excluded: u32, out: &mut Vec<u8>) {
     let last_below = 192 - excluded;
     for _ in 0..4 {
