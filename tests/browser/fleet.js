@@ -154,7 +154,7 @@ async function showsWallTime(page) {
     const names = await functionNames(page);
     assert.ok(names.includes("doze") && !names.includes("descend"), String(names));
   });
-  await page.locator(".waits tbody tr").first().filter({ hasText: "sleeping" }).getByRole("link", { name: "doze" }).click();
+  await page.locator(".waits tbody tr").first().filter({ hasText: "timer" }).getByRole("link", { name: "doze" }).click();
   await eventually(async () => assert.match(stateOf(page).get("function") ?? "", /doze/));
 }
 

@@ -164,7 +164,14 @@ fn invocations(javap: &str) -> HashSet<(&str, &str, u32, &str)> {
 fn every_call_in_a_whole_run_of_javac_is_in_the_bytecode() {
     needs_root!();
     for version in java::versions() {
-        let mut command = java(version, &[]);
+        // After each marking of the heap, a compiled method's first call runs into a barrier.
+        let marks_often = [
+            "-XX:+UseG1GC",
+            "-XX:-G1UseAdaptiveIHOP",
+            "-XX:InitiatingHeapOccupancyPercent=0",
+            "-Xmn16m",
+        ];
+        let mut command = java(version, if version > 8 { &marks_often } else { &[] });
         command.args(["Compile", "2000"]);
         let stacks = recorder()
             .options(&["--lines"])

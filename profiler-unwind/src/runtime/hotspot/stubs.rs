@@ -13,6 +13,9 @@ use crate::walk::Process;
 const MAX_SCAN: u64 = 96;
 /// The stub through which native code calls Java lies this close to its return address.
 const CALL_STUB_BYTES: u64 = 192;
+/// The barrier at a method's entry pushes this between its return address and its frame.
+const ENTRY_BARRIER_MARK: u64 = u64::MAX;
+const MAX_BARRIER_BYTES: u64 = 4096;
 
 /// The starts of blobs' names.
 const ADAPTERS: u32 = u32::from_le_bytes(*b"I2C/");
@@ -63,6 +66,13 @@ impl State {
             DISPATCH => return self.return_by(self.sp, false, visit),
             UPCALL if !is_interrupted => return self.leave_java(visit),
             _ => {}
+        }
+        // Its frame has gaps, in which the return addresses of earlier calls to it linger.
+        if self.fp.wrapping_sub(self.sp) < MAX_BARRIER_BYTES
+            && let Some([fp, ENTRY_BARRIER_MARK]) = visit.process.read::<[u64; 2]>(self.fp)
+        {
+            (self.at, self.fp) = (self.fp.wrapping_add(16), fp);
+            return self.then(phase::SCAN);
         }
         let (framed, sized) = (
             self.fp.wrapping_add(8),

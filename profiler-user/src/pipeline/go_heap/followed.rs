@@ -35,6 +35,8 @@ pub(super) struct Followed {
     pub state: State,
     /// The most that it has had. They bound its rows and `covered`.
     pub buckets: usize,
+    /// Its size in pages when it was last read for being larger than ever.
+    pub peak: u64,
     pub is_due: bool,
     pub has_ended: bool,
     pub kill: Option<OomKill>,

@@ -52,7 +52,8 @@ pub(crate) struct Report {
 #[derive(Default)]
 struct Notice {
     sample: Option<RawSample>,
-    has_grown: bool,
+    /// In anonymous pages, if it has grown.
+    size: Option<u64>,
     kill: Option<OomKill>,
 }
 
@@ -107,8 +108,8 @@ impl GoHeaps {
         });
     }
 
-    pub fn has_grown(&self, pid: u32) {
-        self.post(pid, true, |notice| notice.has_grown = true);
+    pub fn has_grown(&self, pid: u32, pages: u64) {
+        self.post(pid, true, |notice| notice.size = Some(pages));
     }
 
     pub fn is_killed(&self, kill: &OomKill) {

@@ -93,10 +93,14 @@ impl Reader {
             let Some(followed) = self.processes.get_mut(&pid) else {
                 continue;
             };
-            followed.is_due |= notice.has_grown;
-            if notice.kill.is_some() && followed.kill.is_none() {
-                followed.kill = notice.kill;
-                // With luck it has not run since.
+            followed.is_due |= notice.size.is_some();
+            // A process can be a sixteenth larger than ever only so often, so this needs no budget.
+            let peak = (notice.size).filter(|&size| size > followed.peak + followed.peak / 16);
+            followed.peak = peak.unwrap_or(followed.peak);
+            // With luck, one that was killed has not run since.
+            let is_killed = notice.kill.is_some() && followed.kill.is_none();
+            followed.kill = followed.kill.or(notice.kill);
+            if is_killed || peak.is_some() {
                 self.read(|it| it.sample.sample.pid == pid);
             }
         }
@@ -135,6 +139,7 @@ impl Reader {
             program,
             state: State::Unread,
             buckets: 0,
+            peak: 0,
             is_due: true,
             has_ended: false,
             kill: None,

@@ -15,7 +15,7 @@ mod tests;
 
 use std::time::Duration;
 
-use profiler_unwind::resident::{Fault, Move, OomKill, flag};
+use profiler_unwind::resident::{ANONYMOUS, Fault, Move, OomKill, flag};
 use rustc_hash::FxHashMap;
 
 use self::account::{Account, Keep, in_bytes};
@@ -138,7 +138,8 @@ impl Memory {
             followed.image.get_or_insert((fault.image, fault.ticket));
             followed.is_due |= fault.flags & flag::GROWN != 0;
             if fault.flags & flag::GROWN != 0 {
-                self.go_heaps.has_grown(fault.pid);
+                self.go_heaps
+                    .has_grown(fault.pid, fault.resident[ANONYMOUS]);
             }
             followed.account.add(fault);
             followed.account.ledger.shrink_to(MAX_OF_ONE);

@@ -49,18 +49,26 @@ impl<M: Memory> Vm<'_, M> {
             let is_used = self.read::<u8>(block, "HeapBlock::Header::_used")? != 0;
             (is_used && self.field(blob, Field::CompileId) == Some(id)).then_some(())?;
             self.read::<u64>(blob, "nmethod::_method")
-                .filter(|&it| it != 0)
+                .filter(|&it| it != 0 && !self.is_purged(blob))
         };
         let root = own()?;
         let parts = self.parts(blob)?;
         let scopes = self.scopes(blob, id, &parts, position, inferred)?;
         let chain = self.shared(&parts, root, scopes)?;
+        (chain.last()?.0 == root).then_some(())?;
         let mut frames = Vec::new();
         for (method, offset) in chain {
             let described = self.method(method, None, methods)?;
             frames.extend((!described.is_continuation_entry()).then(|| described.at(offset)));
         }
         (own() == Some(root)).then_some(frames)
+    }
+
+    /// Records that lie outside the blob are freed before it is. Their address is then its end.
+    fn is_purged(&self, blob: u64) -> bool {
+        let size = self.field::<u32>(blob, Field::BlobSize).unwrap_or(0);
+        self.read(blob, "nmethod::_immutable_data") == Some(blob.wrapping_add(size.into()))
+            && self.read::<u32>(blob, "nmethod::_scopes_data_offset") != Some(0)
     }
 
     fn parts(&self, blob: u64) -> Option<Parts> {
