@@ -121,7 +121,7 @@ pub fn run(options: Options) -> Result<()> {
         report.stage(Stage::Vm, || {
             let built = build_end_to_end()?;
             vm::run_with(
-                &vm::Options::default(),
+                &vm::Options::of_stage(options.full),
                 installed.unwrap_or(built.executable("pilotlight")?),
                 built.executable("e2e")?,
             )

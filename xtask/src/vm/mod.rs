@@ -20,26 +20,30 @@ pub use kernel::{can_fetch as can_fetch_kernels, fetch_all as fetch_kernels};
 const TESTS: &[&str] = &[
     "guest::",
     "containers::a_file_in_a_crun",
-    "containers::a_file_on_an_overlay",
-    "containers::an_agent_in_a_pid_namespace",
-    "fibers::a_stack_ends",
     "go_heap::the_last_heap",
-    "huge_pages::a_program",
     "memory::pages_follow",
-    "memory::pages_may",
-    "processes::a_fork_without_exec",
     "requests::the_headers_labels",
     "runtimes::step_of_",
     "selection::a_cgroup",
-    "selection::a_pid_brings",
-    "unwinding::a_32_bit",
     "unwinding::c_at_depth_500",
-    "unwinding::frame_pointers",
     "unwinding::kernel_frames",
-    "unwinding::through_a_signal",
-    "unwinding::through_the_vdso",
     "waits::each_way_to_wait",
     "wall::threads_that_never_wake",
+];
+
+/// These run on the host's kernel too, so `cargo xtask test` takes them to a guest only with `--full`.
+const MORE_TESTS: &[&str] = &[
+    "containers::a_file_on_an_overlay",
+    "containers::an_agent_in_a_pid_namespace",
+    "fibers::a_stack_ends",
+    "huge_pages::a_program",
+    "memory::pages_may",
+    "processes::a_fork_without_exec",
+    "selection::a_pid_brings",
+    "unwinding::a_32_bit",
+    "unwinding::frame_pointers",
+    "unwinding::through_a_signal",
+    "unwinding::through_the_vdso",
 ];
 
 /// The line with which `init.sh` reports that its script succeeded.
@@ -57,6 +61,17 @@ pub struct Options {
     filters: Vec<String>,
 }
 
+impl Options {
+    /// Without [`MORE_TESTS`], unless it is `full`.
+    pub fn of_stage(full: bool) -> Self {
+        let filters = if full { &[] } else { TESTS };
+        Self {
+            filters: filters.iter().map(ToString::to_string).collect(),
+            ..Self::default()
+        }
+    }
+}
+
 pub fn run(options: Options) -> Result<()> {
     needs::apt(needs::VM)?;
     conda::install("node-20")?;
@@ -71,7 +86,7 @@ pub fn run(options: Options) -> Result<()> {
 /// Runs the given binaries on each kernel. A guest keeps about one CPU busy, so all run at once.
 pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()> {
     let filters = match options.filters.as_slice() {
-        [] => TESTS.join(" "),
+        [] => [TESTS, MORE_TESTS].concat().join(" "),
         filters => filters.join(" "),
     };
     let script = options.script.clone().unwrap_or(format!(
