@@ -34,6 +34,14 @@ fn amounts(file: &Path, event: &str) -> BTreeMap<Vec<String>, u64> {
         let lines = locations.flat_map(|&id| &tables[id].lines).map(|line| {
             let function = &tables[line.function];
             let (name, file) = (&tables[function.name], &tables[function.file]);
+            // Go writes one file for each function, though the code that sets a package's
+            // variables comes from all of its files. The same holds under `//line`.
+            let is_one_file = name.starts_with("main.") || name.starts_with("runtime.");
+            let file = if is_one_file && !name.ends_with(".init") {
+                file
+            } else {
+                ""
+            };
             // Go's profile has the shapes of a generic function's arguments.
             format!("{} {file}:{}", name.split('[').next().unwrap(), line.line)
         });
