@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use pilotlight_tests::java::{self, NEWEST, OLDEST, home, java};
-use pilotlight_tests::machine::{full_matrix, scratch};
+use pilotlight_tests::machine::{conda, full_matrix, scratch};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
@@ -185,6 +185,35 @@ fn other_vm(folder: &Path, script: &str) -> String {
     let links = r#"mkdir -p "$1"; for file in "$0"/../*; do [ -d "$file" ] || ln -s "$file" "$1/.."; done; ln -s "$0/../../conf" "$1/../.."; "#;
     run(cmd!("sh", "-ec", links.to_owned() + script, server, &copy));
     format!("-XXaltjvm={}", copy.display())
+}
+
+/// Its files have paths that lead nowhere on the host, and it is process 1.
+#[test]
+fn a_vm_in_a_container() {
+    needs_root!();
+    let (place, plain) = (scratch(), shapes(NEWEST, &[]));
+    let environment = conda(&format!("openjdk-{NEWEST}"), "java");
+    let environment = environment
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .canonicalize()
+        .unwrap();
+    let inside = Path::new(plain.get_program()).strip_prefix(&environment);
+    let mut container = cmd!(
+        "unshare",
+        "--mount-proc",
+        "--pid",
+        "--kill-child",
+        "sh",
+        "-ec"
+    );
+    container.arg(r#"mount --bind "$0" "$1"; shift; exec "$@""#);
+    container.args([&environment, place.path()]);
+    container.arg(place.path().join(inside.unwrap()));
+    container.args(plain.get_args());
+    container.env_remove("JAVA_TOOL_OPTIONS");
+    assert_shapes(&record_lines(container));
 }
 
 #[test]
