@@ -10,6 +10,9 @@ pub struct Args {
     /// Also say whether each mapping of this process can be unwound and named
     #[arg(short, long, value_name = "N")]
     pid: Option<u32>,
+    /// Also check that the kernel takes the eBPF code of every runtime, in every mode. It is otherwise loaded when a runtime is first met
+    #[arg(long)]
+    runtimes: bool,
 }
 
 /// A profiled program chooses its file names, and must not steer the terminal with them.
@@ -18,7 +21,8 @@ fn printable(text: &str) -> String {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let findings = doctor::examine(args.pid)?;
+    let mut findings = doctor::examine(args.pid)?;
+    findings.extend(args.runtimes.then(doctor::examine_runtimes));
     let mut report = String::new();
     for finding in &findings {
         let mark = match finding.verdict {

@@ -1,4 +1,7 @@
 //! The programs' entry points. `cargo xtask build-ebpf` builds this crate.
+//!
+//! The three that walk stacks are plain functions here: [`sample_cpu`], [`scan_task`] and
+//! [`sample_fault`]. The agent makes programs of them, with the steps that it needs.
 
 #![no_std]
 #![no_main]
@@ -29,6 +32,8 @@ mod vma;
 mod wait;
 mod wall;
 
+use core::ffi::c_void;
+
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::task_struct;
 use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_get_stack, bpf_ktime_get_ns};
@@ -45,10 +50,17 @@ use crate::memory::{CurrentTask, OffCpuTask, Subject};
 use crate::scratch::Scratch;
 use crate::task::{Ids, Task};
 
-/// Takes one sample of the running task.
 #[perf_event]
 pub fn on_cpu(context: PerfEventContext) -> u32 {
-    let _ = sample_current(&context);
+    // SAFETY: the call is the last thing that this program does.
+    unsafe { maps::CPU_WALKER.tail_call(&context, 0) };
+    0
+}
+
+/// Takes one sample of the running task.
+#[unsafe(no_mangle)]
+pub extern "C" fn sample_cpu(context: *mut c_void) -> u32 {
+    let _ = sample_current(&PerfEventContext::new(context.cast()));
     0
 }
 
@@ -127,8 +139,7 @@ struct IteratorMeta {
 /// # Safety
 /// The context is the kernel's, and the agent runs one scan at a time.
 #[unsafe(no_mangle)]
-#[unsafe(link_section = "iter.s/task")]
-pub unsafe extern "C" fn off_cpu(context: &IteratorContext) -> i32 {
+pub unsafe extern "C" fn scan_task(context: &IteratorContext) -> i32 {
     if !context.task.is_null() {
         // SAFETY: the iterator holds the task until this returns, and no other scan runs.
         let _ = unsafe { wall::scan(OffCpuTask::new(context.task), context.meta.session) };
@@ -163,6 +174,15 @@ pub fn on_exec(_: RawTracePointContext) -> u32 {
 /// For each of [`FAULT_TRACEPOINTS`](profiler_unwind::arch::FAULT_TRACEPOINTS).
 #[raw_tracepoint]
 pub fn on_fault(context: RawTracePointContext) -> u32 {
+    // SAFETY: the call is the last thing that this program does.
+    unsafe { maps::FAULT_WALKER.tail_call(&context, 0) };
+    0
+}
+
+/// Takes a sample of a page fault, if it is one of those chosen.
+#[unsafe(no_mangle)]
+pub extern "C" fn sample_fault(context: *mut c_void) -> u32 {
+    let context = RawTracePointContext::new(context);
     let _ = faults::notice(context.arg(0), FaultCause(context.arg(2)));
     0
 }

@@ -4,7 +4,7 @@ use core::cell::UnsafeCell;
 
 use aya_ebpf::bindings::{BPF_F_MMAPABLE, BPF_F_NO_PREALLOC};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, HashMap, LruHashMap, PerCpuArray, ProgramArray, RingBuf};
 use profiler_unwind::frame::BinaryId;
 use profiler_unwind::instance::{self, CodeRanges, InstanceData};
 use profiler_unwind::kernel::{
@@ -37,6 +37,11 @@ pub(crate) use config;
 pub static CONTROL: Array<Control> = Array::with_max_entries(1, 0);
 #[map]
 pub static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(3, 0);
+/// Each holds the program that is the agent's latest for its event.
+#[map]
+pub static CPU_WALKER: ProgramArray = ProgramArray::with_max_entries(1, 0);
+#[map]
+pub static FAULT_WALKER: ProgramArray = ProgramArray::with_max_entries(1, 0);
 #[map]
 pub static RECORDS: RingBuf = RingBuf::with_byte_size(1, 0);
 #[map]

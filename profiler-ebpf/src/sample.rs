@@ -90,7 +90,6 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable + Serving) -> Option<()> {
         scratch.user.header.stop = Stop::Compat as u32;
         return Some(());
     }
-    scratch.handover.walk.cursor.start(&scratch.registers);
     scratch.handover.walk.thread = Thread {
         image: scratch.sample.image,
         pointer: scratch.sample.thread_pointer,
@@ -102,11 +101,14 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable + Serving) -> Option<()> {
         executable,
         id: scratch.sample.tid.into(),
     };
-    scratch.handover.walk.restart();
     let mm = Pointer(mm.as_number(&mut scratch.code.mm.0));
     scratch.code.enter(mm);
-    scratch.user.header.stop = Stop::Truncated as u32;
-    subject.take_steps(scratch);
+    walk_from_leaf(scratch, subject);
+    if scratch.handover.walk.is_worth_repeating() {
+        scratch.user.clear();
+        scratch.request.calls.clear();
+        walk_from_leaf(scratch, subject);
+    }
     if requests::are_wanted() {
         subject.read_request(scratch);
     }
@@ -118,6 +120,14 @@ fn walk(scratch: &mut Scratch, subject: impl Walkable + Serving) -> Option<()> {
         announce_generated(scratch, subject);
     }
     Some(())
+}
+
+#[inline(always)]
+fn walk_from_leaf(scratch: &mut Scratch, subject: impl Walkable) {
+    scratch.handover.walk.cursor.start(&scratch.registers);
+    scratch.handover.walk.restart();
+    scratch.user.header.stop = Stop::Truncated as u32;
+    subject.take_steps(scratch);
 }
 
 /// Wakes the agent when a process is first seen in generated code, whose names may not last.

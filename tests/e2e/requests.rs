@@ -92,8 +92,9 @@ fn a_stripped_library_that_is_loaded_late_publishes_labels_too() {
     needs_root!();
     let folder = scratch();
     let (host, text) = (folder.path().join("host"), folder.path().join("host.c"));
-    let code = "#include <dlfcn.h>\n#include <unistd.h>\nint main(int n, char **v) { \
-        for (volatile long i = 0; i < 1 << 26; i++); \
+    // The library comes just after the process has first been examined.
+    let code = "#include <dlfcn.h>\n#include <time.h>\nint main(int n, char **v) { \
+        while (clock() < CLOCKS_PER_SEC / 50); \
         int (*run)(int, char **) = dlsym(dlopen(v[1], RTLD_NOW), \"run\"); run(n, v); }";
     fs::write(&text, code).unwrap();
     run(cmd!(tool("musl-gcc"), "-o", host, text));

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use pilotlight_tests::machine::{scratch, tool};
 use pilotlight_tests::workload::{Build, source};
-use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
+use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, pilotlight, recorder, run};
 
 use crate::node::node;
 use crate::{php, published};
@@ -56,6 +56,36 @@ fn assert_follows(mut command: Command) {
         scripted.iter().any(|stack| stack.kernel.is_empty()),
         "{stacks}"
     );
+}
+
+#[test]
+fn step_of_every_runtime_loads_in_every_mode() {
+    needs_root!();
+    let report = run(cmd!(pilotlight(), "doctor", "--runtimes"));
+    let line = report.lines().last().unwrap();
+    assert!(line.starts_with("ok      runtimes: "), "{report}");
+    assert!(line.contains("python, php, v8, hotspot"), "{report}");
+}
+
+/// Each comes while the sampling goes on, and the programs are replaced for it.
+#[test]
+fn steps_are_added_as_runtimes_turn_up() {
+    needs_root!();
+    let mut shell = cmd!(
+        "sh",
+        "-c",
+        r#""$1" -n -r "$2"; /usr/bin/python3 -ISBc "$3""#,
+        "sh"
+    );
+    shell.arg(php::interpreter("8.2"));
+    shell.arg("function spin() { for ($end = time() + 4; time() < $end;); } spin();");
+    shell.arg("import time\ndef wait(): time.sleep(4)\nwait()");
+    let stacks = recorder()
+        .options(&["--mode", "wall"])
+        .command(shell)
+        .stacks;
+    stacks.assert_often("PHP's function", |stack| stack.has("spin"));
+    stacks.assert_often("Python's function", |stack| stack.has("wait"));
 }
 
 #[test]

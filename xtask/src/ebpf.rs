@@ -150,12 +150,26 @@ fn standard_library() -> Result<PathBuf> {
     }
 }
 
+/// Keeps only the functions of `.BTF.ext`. aya copies a section's lines for each function in it.
+fn cut_lines(section: &mut Vec<u8>) {
+    // `hdr_len` and `line_info_off`. Then come `line_info_len`, and the place of CO-RE's records.
+    let [header, lines] = [4, 16].map(|at| {
+        let word: [u8; 4] = std::array::from_fn(|byte| section[at + byte]);
+        u32::from_le_bytes(word) as usize
+    });
+    section.truncate(header + lines);
+    section[20..header].fill(0);
+}
+
 /// The linker makes BTF from DWARF, which is then dead weight.
 fn without_dwarf(object: &[u8]) -> Result<Vec<u8>> {
     let mut elf = Builder::read(object)?;
     for section in &mut elf.sections {
-        section.delete =
-            section.name.starts_with(b".debug") || section.name.starts_with(b".rel.debug");
+        let unused: [&[u8]; 3] = [b".debug", b".rel.debug", b".rel.BTF.ext"];
+        section.delete = unused.iter().any(|start| section.name.starts_with(start));
+        if let (b".BTF.ext", SectionData::Data(bytes)) = (&*section.name, &mut section.data) {
+            cut_lines(bytes.to_mut());
+        }
     }
     elf.delete_orphans();
     // LLVM keeps section names among the symbols' names, and the writer wants them apart.

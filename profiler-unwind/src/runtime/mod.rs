@@ -186,6 +186,12 @@ impl RuntimeInfo {
         self.kind
     }
 
+    /// One of [`STEPS`].
+    pub fn step_name(&self) -> &'static str {
+        let index = (self.kind as usize).wrapping_sub(1);
+        STEPS.get(index).copied().unwrap_or_default()
+    }
+
     /// A bit that is this runtime's alone.
     #[inline(always)]
     pub(crate) fn bit(&self) -> u32 {
@@ -201,6 +207,9 @@ macro_rules! runtimes {
             Native,
             $($runtime,)*
         }
+
+        /// The names of the runtimes' steps, in the order of their kinds.
+        pub const STEPS: &[&str] = &[$(stringify!($module)),*];
 
         /// Kinds run from 1 to this. Each has a bit of a `u32`.
         pub const MAX_KIND: u64 = [$(Kind::$runtime),*].len() as u64;

@@ -125,7 +125,14 @@ impl Walk {
     /// Whether the walk has met generated code whose runtime, if it has one, was not known.
     #[inline(always)]
     pub fn has_lacked_owner(&self) -> bool {
-        self.owner == Owner::NONE || self.history & history::UNOWNED != 0
+        self.owner == Owner::NONE || self.is_worth_repeating()
+    }
+
+    /// Whether it has come upon the runtime only after that runtime's generated code. Another walk
+    /// would know of it from the start.
+    #[inline(always)]
+    pub fn is_worth_repeating(&self) -> bool {
+        self.history & history::UNOWNED != 0
     }
 
     /// The code of the [`Stop`] to report for a walk whose last step failed with `stop`.

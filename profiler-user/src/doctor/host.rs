@@ -21,7 +21,7 @@ pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
         ),
         Finding::of(
             "BTF",
-            bpf::offsets().map(|_| "has every struct that is needed".into()),
+            bpf::kernel_types().map(|_| "has every struct that is needed".into()),
         ),
         Finding::of(
             "/proc",

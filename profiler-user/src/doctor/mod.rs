@@ -3,6 +3,10 @@
 mod host;
 mod process;
 
+use profiler_model::Mode;
+use profiler_unwind::runtime::STEPS;
+
+use crate::kernel::{Filter, bpf};
 use crate::pipeline::options::Options;
 use crate::process::target::Target;
 
@@ -51,4 +55,20 @@ pub fn examine(pid: Option<u32>) -> anyhow::Result<Vec<Finding>> {
         findings.extend(process::examine(pid, &loaded.prober, &options)?);
     }
     Ok(findings)
+}
+
+/// Loads the eBPF programs of every mode, with the steps of all runtimes at once.
+pub fn examine_runtimes() -> Finding {
+    let mut options = Options::new(Target::Commands, 1);
+    (options.modes, options.memory) = (vec![Mode::Cpu, Mode::Wall], true);
+    (options.request_labels, options.wait_targets) = (true, true);
+    let load = || {
+        let mut loaded = bpf::load(&options.for_kernel(Filter::Processes)?)?;
+        loaded.walkers.add(STEPS, || ())?;
+        Ok(format!(
+            "the kernel takes the steps of {}",
+            STEPS.join(", ")
+        ))
+    };
+    Finding::of("runtimes", load())
 }

@@ -51,6 +51,12 @@ impl Caveat {
         }
     }
 
+    /// Of a runtime whose step this kernel does not take.
+    pub fn of_refusal(step: &'static str, why: &str) -> Self {
+        let why = format!("the kernel has refused the code that reads them: {why}");
+        Self::new(Some(Unread::interpreted(step)), why)
+    }
+
     pub(super) fn of_go(binary: &Candidate) -> Option<Self> {
         Some(match golang::doubt(binary.file, &binary.elf)? {
             Doubt::Unchecked(why) => Self::new(

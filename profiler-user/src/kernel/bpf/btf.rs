@@ -6,8 +6,14 @@ use profiler_unwind::kernel::Field;
 
 const PATH: &str = "/sys/kernel/btf/vmlinux";
 
-/// One offset for each [`Field`], in order.
-pub(crate) fn offsets() -> Result<Vec<u32>> {
+pub(crate) struct KernelTypes {
+    /// One for each [`Field`], in order.
+    pub offsets: Vec<u32>,
+    /// The id of the function that an iterator over tasks is attached to.
+    pub task_iterator: Option<u32>,
+}
+
+pub(crate) fn kernel_types() -> Result<KernelTypes> {
     let btf = std::fs::read(PATH).map_err(anyhow::Error::from);
     let btf = btf.and_then(|bytes| Ok(Btf::from_bytes(&bytes)?)).map_err(|error| {
         anyhow!(
@@ -20,7 +26,12 @@ pub(crate) fn offsets() -> Result<Vec<u32>> {
             format!("this kernel's BTF has no {}: Pilotlight needs Linux 6.1 or later, or an update for this kernel", paths[0])
         })
     };
-    Field::PATHS.iter().map(field).collect()
+    let ids = btf.resolve_ids_by_name("bpf_iter_task").unwrap_or_default();
+    let is_function = |&id: &u32| matches!(btf.resolve_type_by_id(id), Ok(Type::Func(_)));
+    Ok(KernelTypes {
+        offsets: Field::PATHS.iter().map(field).collect::<Result<_>>()?,
+        task_iterator: ids.into_iter().find(is_function),
+    })
 }
 
 fn offset(btf: &Btf, path: &str) -> Option<u32> {

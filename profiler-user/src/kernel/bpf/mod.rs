@@ -8,11 +8,14 @@ mod granules;
 mod hints;
 mod instances;
 mod iterator;
+mod linker;
 mod plans;
 mod probe;
 mod selection;
+mod syscall;
 mod tables;
 mod verdicts;
+mod walkers;
 
 use std::io::ErrorKind;
 use std::os::fd::{AsFd, OwnedFd};
@@ -22,7 +25,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use aya::maps::{Array, Map, MapData, PerCpuArray, RingBuf};
 use aya::programs::raw_trace_point::RawTracePointLink;
-use aya::programs::{Iter, PerfEvent, Program, ProgramError, RawTracePoint};
+use aya::programs::{PerfEvent, Program, ProgramError, RawTracePoint};
 use aya::{Ebpf, EbpfLoader, VerifierLogLevel};
 use aya_log::EbpfLogger;
 use bytemuck::Zeroable;
@@ -30,7 +33,7 @@ use profiler_unwind::kernel::{Config, Control, Counters, OFF_CPU_SLOTS, select, 
 use profiler_unwind::resident;
 use profiler_unwind::wait::HOLDER_SLOTS;
 
-pub(crate) use btf::offsets;
+pub(crate) use btf::kernel_types;
 pub(crate) use granules::Granules;
 pub(crate) use hints::Hints;
 pub(crate) use instances::InstanceMaps;
@@ -40,7 +43,10 @@ pub(crate) use probe::Prober;
 pub(crate) use selection::Selection;
 pub(crate) use tables::Tables;
 pub(crate) use verdicts::Verdicts;
+pub(crate) use walkers::Walkers;
 
+use self::btf::KernelTypes;
+use self::linker::Linker;
 use crate::host;
 use crate::kernel::perf::Event;
 use crate::kernel::{Filter, Settings};
@@ -63,6 +69,8 @@ pub(crate) struct Programs {
     control: Array<MapData, Plain<Control>>,
     counters: PerCpuArray<MapData, Plain<Counters>>,
     memory_hooks: Vec<RawTracePointLink>,
+    /// It has a program only in wall mode.
+    pub iterator: TaskIterator,
     /// While this is open, the kernel times every eBPF program on the host.
     _timing: Option<OwnedFd>,
 }
@@ -71,6 +79,7 @@ pub(crate) struct Loaded {
     pub programs: Programs,
     pub records: RingBuf<MapData>,
     pub tables: Tables,
+    pub walkers: Walkers,
     pub prober: Prober,
     pub verdicts: Verdicts,
     pub hints: Hints,
@@ -84,7 +93,7 @@ pub(crate) struct Loaded {
 }
 
 pub(crate) fn load(settings: &Settings) -> Result<Loaded> {
-    load_object(settings, &offsets()?).map_err(|error| {
+    load_object(settings, &kernel_types()?).map_err(|error| {
         let cause = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>());
         let advice = match cause.map(std::io::Error::kind) {
             Some(ErrorKind::OutOfMemory) => {
@@ -101,7 +110,7 @@ pub(crate) fn load(settings: &Settings) -> Result<Loaded> {
     })
 }
 
-fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
+fn load_object(settings: &Settings, kernel: &KernelTypes) -> Result<Loaded> {
     let cpus = host::cpus::limit()?;
     let mut config = Config::zeroed();
     config.seed = fastrand::u64(..);
@@ -120,7 +129,7 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
             *word |= 1 << (cpu % 64);
         }
     }
-    config.offsets[..offsets.len()].copy_from_slice(offsets);
+    config.offsets[..kernel.offsets.len()].copy_from_slice(&kernel.offsets);
     (config.select, config.cgroup) = match filter {
         Filter::All => (select::ALL, 0),
         Filter::Processes => (select::PROCESSES, 0),
@@ -157,9 +166,12 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         .load(OBJECT)?;
     program_mut::<PerfEvent>(&mut ebpf, "on_cpu")?.load()?;
     program_mut::<RawTracePoint>(&mut ebpf, "probe")?.load()?;
-    if settings.has_wall {
-        program_mut::<Iter>(&mut ebpf, "off_cpu")?.load("task", &aya::Btf::from_sys_fs()?)?;
-    }
+    let iterator = TaskIterator::default();
+    let scanned = settings.has_wall.then(|| {
+        let id = (kernel.task_iterator).context("this kernel has no iterator over tasks")?;
+        anyhow::Ok((iterator.clone(), id))
+    });
+    let walkers = Walkers::load(Linker::new(&ebpf)?, settings, scanned.transpose()?)?;
     let hooks = [
         ("on_fork", "sched_process_fork"),
         ("on_exec", "sched_process_exec"),
@@ -213,12 +225,14 @@ fn load_object(settings: &Settings, offsets: &[u32]) -> Result<Loaded> {
         control,
         counters,
         memory_hooks,
+        iterator,
         _timing,
     };
     Ok(Loaded {
         programs,
         records,
         tables,
+        walkers,
         prober,
         verdicts,
         hints,
@@ -240,10 +254,7 @@ pub(crate) fn fixed_map_bytes() -> u64 {
         .flatten();
     let maps = files.filter_map(|file| {
         let text = std::fs::read_to_string(file.path()).ok()?;
-        let field = |name| {
-            text.lines()
-                .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
-        };
+        let field = |name| descriptor_field(&text, name);
         KINDS
             .contains(&field("map_type:")?)
             .then(|| field("map_id:").zip(field("memlock:")))?
@@ -251,6 +262,12 @@ pub(crate) fn fixed_map_bytes() -> u64 {
     std::collections::HashMap::<u64, u64>::from_iter(maps)
         .values()
         .sum()
+}
+
+/// A number in the text of one of `/proc/self/fdinfo`.
+fn descriptor_field(text: &str, name: &str) -> Option<u64> {
+    text.lines()
+        .find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
 }
 
 fn program<'a, P>(ebpf: &'a Ebpf, name: &str) -> Result<&'a P>
@@ -287,13 +304,6 @@ impl Programs {
             .fd()?
             .as_fd()
             .try_clone_to_owned()?)
-    }
-
-    /// The program for wall mode.
-    pub fn iterator(&self) -> Result<TaskIterator> {
-        Ok(TaskIterator::new(
-            program::<Iter>(&self.ebpf, "off_cpu")?.fd()?.as_fd(),
-        )?)
     }
 
     pub fn stop_following_memory(&mut self) {
@@ -337,6 +347,6 @@ impl Programs {
             .ebpf
             .programs()
             .filter_map(|(_, program)| program.info().ok());
-        loaded.map(|info| info.run_time()).sum()
+        loaded.map(|info| info.run_time()).sum::<Duration>() + self.iterator.run_time()
     }
 }

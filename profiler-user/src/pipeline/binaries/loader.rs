@@ -13,7 +13,8 @@ use super::late;
 use super::open::Opened;
 use crate::binary::tables::{self, CompileError, Compiled};
 use crate::host::waker::Waker;
-use crate::runtimes::{self, Candidate};
+use crate::kernel::bpf::Walkers;
+use crate::runtimes::{self, Candidate, Caveat};
 
 /// Until a table is ready, each sample in its binary is a copy of a stack that has to wait. So a busy
 /// host must not starve this thread. It stays behind the sampling thread.
@@ -43,7 +44,7 @@ impl Contents {
     }
 }
 
-pub(super) struct Loader {
+pub(crate) struct Loader {
     jobs: Sender<(Opened, Lease)>,
     done: Receiver<Loaded>,
     compiled: Contents,
@@ -51,7 +52,7 @@ pub(super) struct Loader {
 
 impl Loader {
     /// The waker rings for each result.
-    pub fn start(waker: Waker) -> io::Result<Self> {
+    pub fn start(mut walkers: Walkers, waker: Waker) -> io::Result<Self> {
         let (jobs, queue) = channel::<(Opened, Lease)>();
         // One table at a time waits to be installed, which bounds memory.
         let (results, done) = std::sync::mpsc::sync_channel(1);
@@ -66,7 +67,7 @@ impl Loader {
                 for (opened, lease) in queue {
                     let key = opened.key;
                     let mut file = BinaryFile::read(opened, lease);
-                    let outcome = compile(&mut file, &known);
+                    let outcome = compile(&mut file, &known, &mut walkers);
                     if results.send(Loaded { key, file, outcome }).is_err() {
                         return;
                     }
@@ -80,22 +81,22 @@ impl Loader {
         })
     }
 
-    pub fn submit(&self, opened: Opened, lease: Lease) {
+    pub(super) fn submit(&self, opened: Opened, lease: Lease) {
         // The thread ends only when `self` is dropped.
         let _ = self.jobs.send((opened, lease));
     }
 
-    pub fn next_result(&self) -> Option<Loaded> {
+    pub(super) fn next_result(&self) -> Option<Loaded> {
         self.done.try_recv().ok()
     }
 
     /// This content is to be compiled again if it comes back.
-    pub fn forget(&self, content: u128) {
+    pub(super) fn forget(&self, content: u128) {
         self.compiled.lock().remove(&content);
     }
 }
 
-fn compile(file: &mut BinaryFile, known: &Contents) -> Outcome {
+fn compile(file: &mut BinaryFile, known: &Contents, walkers: &mut Walkers) -> Outcome {
     let Some(held) = &file.held else {
         return Outcome::Failed("cannot read the file".into());
     };
@@ -104,15 +105,19 @@ fn compile(file: &mut BinaryFile, known: &Contents) -> Outcome {
     }
     let read = || {
         let detected = Candidate::new(&held.file).and_then(|binary| runtimes::detect(&binary));
-        let (runtime, caveat) = match detected.transpose() {
-            Ok(runtime) => (runtime, None),
-            Err(caveat) => (None, Some(Arc::new(caveat))),
+        let caveat = match detected {
+            Some(Ok(runtime)) => {
+                let step = runtime.info().step_name();
+                let compile = || tables::compile(&held.file, &runtime.marks());
+                match walkers.require_beside(step, compile) {
+                    Ok(compiled) => return Ok((compiled?, Some(runtime), None)),
+                    Err(why) => Some(Caveat::of_refusal(step, &why)),
+                }
+            }
+            Some(Err(caveat)) => Some(caveat),
+            None => None,
         };
-        let marks = runtime
-            .as_ref()
-            .map(|runtime| runtime.marks())
-            .unwrap_or_default();
-        tables::compile(&held.file, &marks).map(|compiled| (compiled, runtime, caveat))
+        tables::compile(&held.file, &[]).map(|compiled| (compiled, None, caveat.map(Arc::new)))
     };
     match std::panic::catch_unwind(AssertUnwindSafe(read)) {
         Ok(_) if file.object().is_none() => Outcome::Failed("it changed while being read".into()),

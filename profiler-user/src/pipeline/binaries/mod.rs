@@ -21,9 +21,9 @@ use profiler_unwind::table::Table;
 use rustc_hash::FxHashMap;
 
 pub(crate) use self::file::{BinaryFile, Lease};
-use self::loader::{Loaded, Loader, Outcome};
+pub(crate) use self::loader::Loader;
+use self::loader::{Loaded, Outcome};
 use crate::binary::tables::Compiled;
-use crate::host::waker::Waker;
 use crate::kernel::bpf::{Prober, Tables};
 use crate::pipeline::options::BLOCK_COST;
 use crate::process::{MappedFile, Mapping, Process, procfs};
@@ -74,14 +74,14 @@ impl Binaries {
     pub fn new(
         tables: Tables,
         prober: Prober,
-        waker: Waker,
+        loader: Loader,
         block_limit: u32,
         descriptor_limit: usize,
-    ) -> std::io::Result<Self> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             tables,
             prober,
-            loader: Loader::start(waker)?,
+            loader,
             files: FxHashMap::default(),
             entries: LruCache::unbounded(),
             by_content: FxHashMap::default(),
@@ -93,7 +93,7 @@ impl Binaries {
             descriptor_limit,
             descriptors: 0,
             changes: Vec::new(),
-        })
+        }
     }
 
     /// The binary behind a mapping, or `None` until it has been loaded.

@@ -13,6 +13,7 @@ use std::hash::BuildHasher;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
+use std::time::Duration;
 
 use lru::LruCache;
 use profiler_model::{Link, label};
@@ -178,6 +179,11 @@ impl Requests {
             });
             raw.declared = Some(merged.clone());
         }
+    }
+
+    /// How soon the next round has to come, if a process waits to be examined.
+    pub fn patience(&self) -> Option<Duration> {
+        (!self.due.is_empty()).then_some(Duration::from_nanos(PAUSE_FOR_CODE))
     }
 
     /// Call this at the end of a round.

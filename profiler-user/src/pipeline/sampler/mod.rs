@@ -53,7 +53,7 @@ use crate::host::cpus::CpuChoice;
 use crate::host::waker::Waker;
 use crate::kernel::bpf::{self, Programs, Selection};
 use crate::kernel::perf::Cpus;
-use crate::pipeline::binaries::Binaries;
+use crate::pipeline::binaries::{Binaries, Loader};
 use crate::pipeline::generated;
 use crate::pipeline::go_heap::GoHeaps;
 use crate::pipeline::governor::Governor;
@@ -137,10 +137,10 @@ impl Sampler {
         let binaries = Binaries::new(
             loaded.tables,
             loaded.prober,
-            waker.clone(),
+            Loader::start(loaded.walkers, waker.clone())?,
             options.table_blocks(),
             descriptors.max(16),
-        )?;
+        );
         let wall = || {
             Wall::new(
                 options.period(),
@@ -214,9 +214,8 @@ impl Sampler {
         }
         sampler.stages.count_processes(&mut sampler.census);
         if options.has_wall() {
-            let iterator = sampler.programs.iterator()?;
             sampler.scanner = Some(Scanner::start(
-                iterator,
+                sampler.programs.iterator.clone(),
                 options.frequency,
                 options.scan_budget(),
                 sampler.outbox.tally.clone(),
@@ -320,8 +319,11 @@ impl Sampler {
         } else {
             ROUND
         };
-        let patience =
-            (self.stages.memory.as_ref()).map_or(patience, |it| it.patience().min(patience));
+        let others = [
+            self.stages.memory.as_ref().map(Memory::patience),
+            (self.stages.labeller.requests.as_ref()).and_then(Requests::patience),
+        ];
+        let patience = others.into_iter().flatten().fold(patience, Duration::min);
         // An interrupted wait only makes for an early round.
         let _ = rustix::event::poll(&mut sources, Timespec::try_from(patience).ok().as_ref());
         if !sources[0].revents().is_empty() {
