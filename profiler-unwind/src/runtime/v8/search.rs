@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::heap::Tagged;
 use super::layout::Layout;
+use crate::memory::Memory;
 use crate::mix;
 use crate::walk::Process;
 
@@ -43,6 +44,17 @@ impl Search {
         (self.hint, self.resume) = (0, 0);
     }
 
+    /// Whether the instructions that a `Code` has at `start` are those here, which follow `map`.
+    ///
+    /// A collection copies them, and leaves the address of the copy in place of the old one's map.
+    /// Then it updates the stack, and only later the `Code`. So either of the two may be behind.
+    #[inline(always)]
+    fn is_at(&self, start: u64, map: Tagged, layout: &Layout, memory: &impl Memory) -> bool {
+        let header = u64::from(layout.stream_start);
+        let (here, there) = (self.start.wrapping_sub(header), start.wrapping_sub(header));
+        here == there || map.0 == there || memory.read(there) == Some(here)
+    }
+
     /// Tries one place.
     #[inline(always)]
     pub fn step(
@@ -54,13 +66,11 @@ impl Search {
     ) -> Progress {
         let header = self.start.wrapping_sub(layout.stream_start.into());
         let header = process.read::<[Tagged; 2]>(header);
-        // A collection moves code before it updates the stack, and leaves the new address in
-        // place of the map.
         if let Some([map, code]) = header
             && code.is_object()
             && let Some(code) = code.follow(process)
             && let Some(start) = code.field::<u64>(CODE_START, process)
-            && (start == self.start || start == map.0.wrapping_add(layout.stream_start.into()))
+            && self.is_at(start, map, layout, process)
         {
             let size: u32 = code.field(layout.code_size, process).unwrap_or(0);
             if address.wrapping_sub(self.start) < size.into() {
@@ -89,5 +99,72 @@ impl Search {
             }
         }
         Progress::Searching
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stop::Stop;
+    use crate::walk::Code;
+
+    const MAP: u64 = 1;
+    const CODE: u64 = 9;
+    /// The first instructions of a function's code, and of its copy.
+    const OLD: u64 = 192;
+    const NEW: u64 = 448;
+    const HEADER: u64 = 32;
+
+    struct Heap([u64; 96]);
+
+    impl Memory for Heap {
+        fn read_bytes(&self, address: u64, out: &mut [u8]) -> bool {
+            bytemuck::cast_slice::<_, u8>(&self.0).read_bytes(address, out)
+        }
+    }
+
+    impl Process for Heap {
+        fn code_at(&mut self, _: u64) -> Result<Code, Stop> {
+            Err(Stop::NotCode)
+        }
+
+        fn push(&mut self, _: u64) -> Result<(), Stop> {
+            Ok(())
+        }
+    }
+
+    /// Where the search ends for an instruction past `running`, if the `Code` points to `known`.
+    fn found(running: u64, known: u64, old_map: u64) -> Option<u64> {
+        let layout = Layout {
+            stream_start: HEADER as u16,
+            code_size: 56,
+            ..Layout::default()
+        };
+        let mut heap = Heap([0; 96]);
+        heap.0[1..9].copy_from_slice(&[MAP, 0, 0, 0, 0, known, 0, 128]);
+        for (start, map) in [(OLD, old_map), (NEW, MAP)] {
+            heap.0[(start - HEADER) as usize / 8..][..2].copy_from_slice(&[map, CODE]);
+        }
+        let (mut search, address) = (Search::zeroed(), running + 100);
+        search.begin(address, 512);
+        loop {
+            match search.step(&layout, address, 1, &mut heap) {
+                Progress::Found(code) => return (code == Tagged(CODE)).then_some(search.start),
+                Progress::Searching => {}
+                Progress::Failed => return None,
+            }
+        }
+    }
+
+    #[test]
+    fn code_is_found_at_each_stage_of_a_move() {
+        for (running, known) in [(OLD, OLD), (NEW, OLD), (OLD, NEW), (NEW, NEW)] {
+            assert_eq!(found(running, known, NEW - HEADER), Some(running));
+        }
+    }
+
+    #[test]
+    fn a_header_that_nothing_points_back_to_is_passed_over() {
+        assert_eq!(found(NEW, OLD, MAP), None);
     }
 }

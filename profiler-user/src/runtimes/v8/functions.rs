@@ -225,15 +225,9 @@ impl<M: Memory> Heap<'_, M> {
     fn script(&mut self, script: Tagged) -> Option<Script> {
         let name = self.through(script, SCRIPT_NAME, |name| strings::text(name, self.memory))?;
         let [line, column]: [Tagged; 2] = script.field(SCRIPT_OFFSETS, self.memory)?;
-        let lines = |source| {
-            let starts = strings::line_starts(source, self.memory);
-            let lines = starts
-                .map(Arc::from)
-                .zip(strings::length_of(source, self.memory));
-            // A source that is being moved has its new address in place of its map. To go on
-            // without it would leave the function without lines for as long as it is cached.
-            (!source.is_object() || intact::has_map(source, self.memory)).then_some(lines)
-        };
+        // To go on without a source that is being moved would leave the function without lines
+        // for as long as it is cached.
+        let lines = |source| strings::lines(source, self.memory);
         let mut found = Script {
             file: path_of(&name).into(),
             offset: [line.integer()?, column.integer()?],
@@ -246,7 +240,7 @@ impl<M: Memory> Heap<'_, M> {
                 file: found.file.clone(),
                 url: self.through(script, self.build.version.script_map_url, url)?,
                 length,
-                line_starts,
+                line_starts: line_starts.into(),
             };
             if let Some(url) = request.url.as_mut().filter(|url| url.is_empty()) {
                 *url = source_maps::beside(self.pid, &found.file).unwrap_or_default();

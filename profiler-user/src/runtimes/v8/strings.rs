@@ -168,6 +168,30 @@ pub(super) fn url(string: Tagged, limit: usize, memory: &impl Memory) -> Option<
     Some(Some(url))
 }
 
+/// What holds the characters of a string that V8 has flattened, as it has any source. `None` while
+/// that, or anything on the way to it, has its new address in place of its map.
+fn holder(mut string: Tagged, memory: &impl Memory) -> Option<Tagged> {
+    for _ in 0..MAX_PARTS {
+        if !string.is_object() {
+            break;
+        }
+        intact::has_map(string, memory).then_some(())?;
+        match string.kind(memory)? & (NOT_A_STRING | SHAPE) {
+            CONCATENATED | SLICED | THIN => string = string.field(FIRST, memory)?,
+            _ => break,
+        }
+    }
+    Some(string)
+}
+
+/// A source's [`line_starts`] and its length. The inner `None` is for one that cannot be read. The
+/// outer is for one that a collection was moving, which can be read later.
+pub(super) fn lines(source: Tagged, memory: &impl Memory) -> Option<Option<(Vec<u32>, u32)>> {
+    let before = holder(source, memory)?;
+    let lines = line_starts(source, memory).zip(length_of(source, memory));
+    (holder(source, memory)? == before).then_some(lines)
+}
+
 /// Where each line but the first starts, by the line terminators of ECMAScript.
 pub(super) fn line_starts(source: Tagged, memory: &impl Memory) -> Option<Vec<u32>> {
     const CR: u16 = b'\r' as u16;

@@ -99,8 +99,19 @@ fn a_part_that_moves_while_it_is_read_is_refused() {
     };
     let ((before, old, source), (after, ..)) = (heap(false), heap(true));
     let moving = Moving([before, after], old.address(16), Cell::new(false));
-    assert_eq!(strings::line_starts(source, &moving), None);
-    assert_eq!(strings::line_starts(source, &moving), Some(vec![2]));
+    assert_eq!(strings::lines(source, &moving), None);
+    assert_eq!(strings::lines(source, &moving), Some(Some((vec![2], 3))));
+}
+
+#[test]
+fn a_source_whose_part_has_moved_ahead_of_it_is_left_for_later() {
+    let mut heap = Arena::default();
+    let [old, new, empty] = [&b"a\nb"[..], b"a\nb", b""].map(|it| heap.string(8, it.len(), it));
+    let source = heap.pair(1, 3, [old.0, empty.0]);
+    heap.0[old.address(0) as usize..][..8].copy_from_slice(&new.address(0).to_le_bytes());
+    assert_eq!(strings::lines(source, &heap), None);
+    let undefined = heap.string(131, 0, &[]);
+    assert_eq!(strings::lines(undefined, &heap), Some(None));
 }
 
 #[test]
