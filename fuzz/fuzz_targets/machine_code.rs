@@ -21,4 +21,5 @@ fn program(code: &[u8]) -> Vec<u8> {
 libfuzzer_sys::fuzz_target!(|code: &[u8]| {
     let compiled = profiler_user::tables::compile_bytes(&program(code), &[]).unwrap();
     assert_eq!(compiled.code_bytes, code.len() as u64);
+    profiler_user::tables::sweep_bytes(code).unwrap();
 });

@@ -145,6 +145,7 @@ fn own_code_is_what_no_package_manager_or_runtime_brought() {
         "run|vendor/slim/App.php",
         "next|/srv/node_modules/router/index.js",
         "emit|node:events",
+        "readSync|ext:deno_io/12_io.js",
         "preg_match",
         "net/http.(*conn).serve|/usr/local/go/src/net/http/server.go|/bin/shop",
         "github.com/a/b.F|github.com/a/b@v1.2.3/f.go|/bin/shop",

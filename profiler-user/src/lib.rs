@@ -43,6 +43,8 @@ pub use runtimes::fuzz_hotspot;
 #[doc(hidden)]
 pub use runtimes::fuzz_tasks;
 #[doc(hidden)]
+pub use runtimes::fuzz_v8;
+#[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;
 
 #[doc(hidden)]

@@ -18,7 +18,7 @@ fn captures() -> Vec<(String, Capture)> {
         )
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
-    for runtime in ["dotnet-", "java-", "node-", "php-", "python-"] {
+    for runtime in ["deno-", "dotnet-", "java-", "node-", "php-", "python-"] {
         assert!(
             all.iter().any(|(name, _)| name.starts_with(runtime)),
             "{runtime}"
@@ -38,6 +38,11 @@ fn frames(stack: &Stack) -> Vec<String> {
 fn each_capture_gives_its_runtimes_own_backtrace() {
     for (name, capture) in captures() {
         let (stack, mut expected) = (capture.replay().unwrap(), capture.backtrace);
+        // Without its flag, Deno has lines only for calls: see docs/node.md.
+        if name.starts_with("deno-") && name.ends_with("-default") {
+            let leaf = expected.last_mut().unwrap();
+            leaf.replace_range(leaf.rfind(':').unwrap().., ":0)");
+        }
         // The innermost frame of compiled PHP has no line: see docs/php.md.
         if name.starts_with("php-") && name.ends_with("-jit") {
             let leaf = expected.last_mut().unwrap();

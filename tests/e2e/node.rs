@@ -23,12 +23,12 @@ pub fn is_unnamed_script(frame: &str) -> bool {
     frame.starts_with("[v8js]")
 }
 
-fn workload(file: &str) -> PathBuf {
+pub fn workload(file: &str) -> PathBuf {
     source(&format!("node/{file}"))
 }
 
 /// The frame of a function at the line that ends in this comment.
-fn at(file: &str, function: &str, comment: &str) -> String {
+pub fn at(file: &str, function: &str, comment: &str) -> String {
     let (path, comment) = (workload(file), format!("// {comment}"));
     let text = fs::read_to_string(&path).unwrap();
     let index = text.lines().position(|line| line.ends_with(&comment));
@@ -36,30 +36,31 @@ fn at(file: &str, function: &str, comment: &str) -> String {
 }
 
 /// The frames that lie in one workload.
-fn frames_in<'a>(stack: &'a Stack, file: &str) -> Vec<&'a str> {
+pub fn frames_in<'a>(stack: &'a Stack, file: &str) -> Vec<&'a str> {
     let frames = stack.user.iter().map(String::as_str);
     frames
         .filter(|frame| frame.contains(&format!("/node/{file}")))
         .collect()
 }
 
-fn name(frame: &str) -> &str {
-    parts(frame).map_or(frame, |(name, ..)| name)
+pub fn name(frame: &str) -> &str {
+    let with_file = frame.strip_suffix(')').and_then(|it| it.rsplit_once(" ("));
+    with_file.map_or(frame, |(name, _)| name)
 }
 
-fn has(stack: &Stack, function: &str) -> bool {
+pub fn has(stack: &Stack, function: &str) -> bool {
     stack.user.iter().any(|frame| name(frame) == function)
 }
 
 /// A scene's samples, but for those that are known to be a helper thread's.
-fn scene(stacks: &Stacks, title: &str) -> Stacks {
+pub fn scene(stacks: &Stacks, title: &str) -> Stacks {
     let samples = stacks.of(title).with_user_stack();
-    samples.filter(|stack| stack.stop.is_some() || has(stack, "node::Start"))
+    samples.filter(|stack| stack.stop.is_some() || has(stack, "__libc_start_main"))
 }
 
 /// Asserts that 98% of the samples reach the root, have names and are right.
 #[track_caller]
-fn assert_right(samples: &Stacks, title: &str, is_right: impl Fn(&Stack) -> bool) {
+pub fn assert_right(samples: &Stacks, title: &str, is_right: impl Fn(&Stack) -> bool) {
     let bad = samples.filter(|stack| {
         let is_named = !stack.user.iter().any(|frame| is_unnamed_script(frame));
         !(stack.stop.is_none() && is_named && is_right(stack))
@@ -74,7 +75,7 @@ fn assert_right(samples: &Stacks, title: &str, is_right: impl Fn(&Stack) -> bool
 
 /// Asserts that a function runs below these callers, and spends its time 3:1 on two lines.
 #[track_caller]
-fn assert_split(stacks: &Stacks, title: &str, file: &str, callers: &[String], function: &str) {
+pub fn assert_split(stacks: &Stacks, title: &str, file: &str, callers: &[String], function: &str) {
     let samples = scene(stacks, title);
     assert_right(&samples, title, |stack| {
         let frames = frames_in(stack, file);
@@ -99,7 +100,7 @@ fn assert_split(stacks: &Stacks, title: &str, file: &str, callers: &[String], fu
 }
 
 /// In `calls.js`, each function's name is its caller's with one more letter.
-fn assert_calls(stacks: &Stacks) {
+pub fn assert_calls(stacks: &Stacks) {
     let samples = scene(stacks, "Calls");
     let names = |stack: &Stack| -> Vec<String> {
         let frames = frames_in(stack, "calls.js").into_iter().skip(1);
@@ -117,9 +118,9 @@ fn assert_calls(stacks: &Stacks) {
     samples.assert_often("a function three calls down", |stack| has(stack, "faaa"));
 }
 
-fn assert_native_frames_between(stacks: &Stacks) {
+pub fn assert_native_frames_between(stacks: &Stacks) {
     let order = [
-        "node::Start",
+        "__libc_start_main",
         "callsAddon",
         "addon_outer",
         "addon_inner",

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use crate::node::{node, parts};
 
 /// Outermost first.
-const CALLS: [(&str, &str); 6] = [
+pub const CALLS: [(&str, &str); 6] = [
     ("main.ts", "checkout"),
     ("main.ts", "Order"),
     ("main.ts", "settle"),

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use pilotlight_tests::machine::{conda, node_module, scratch, tool};
+use pilotlight_tests::machine::{node_module, scratch, tool};
 use pilotlight_tests::workload::{Build, copy, source};
 use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, record, recorder, run};
 
@@ -128,30 +128,6 @@ fn beam() {
 }
 
 const WAIT: &str = "console.log('gate 1'); setTimeout(() => {}, 1e6)";
-
-#[test]
-fn deno() {
-    needs_root!();
-    let (cache, script) = (scratch(), source("unread/spin.js"));
-    let deno = |arguments: [&str; 2]| {
-        let mut command = cmd!(
-            conda("deno", "deno"),
-            arguments[0],
-            "--no-config",
-            arguments[1]
-        );
-        command
-            .env("DENO_DIR", cache.path())
-            .env("DENO_NO_UPDATE_CHECK", "1")
-            .env("DENO_NO_PACKAGE_JSON", "1");
-        command
-    };
-    check(
-        "Deno",
-        deno(["run", script.to_str().unwrap()]),
-        deno(["eval", WAIT]),
-    );
-}
 
 #[test]
 fn bun_without_a_jitdump() {

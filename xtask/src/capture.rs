@@ -91,6 +91,17 @@ fn scenes() -> Vec<Scene> {
             });
         }
     }
+    for release in ["2.8", "2.9"] {
+        let with_lines = (TIERS.iter().enumerate()).map(|it| (it, "", ",--detailed-line-info"));
+        let without = (TIERS.iter().enumerate().skip(2)).map(|it| (it, "-default", ""));
+        scenes.extend(with_lines.chain(without).map(|((level, tier), suffix, flag)| Scene {
+            name: format!("deno-{release}-{tier}{suffix}"),
+            environment: (release == "2.8").then(|| "deno".into()),
+            program: "deno",
+            options: format!("run -A --no-config --v8-flags=--allow-natives-syntax,--no-concurrent-recompilation,--max-opt={level}{flag}"),
+            script: "stack.mjs",
+        }));
+    }
     for version in java::ALL {
         scenes.extend(JAVA_TIERS.map(|(tier, options)| Scene {
             name: format!("java-{version}-{tier}"),
@@ -141,6 +152,8 @@ pub fn run(options: Options) -> Result<()> {
     for scene in scenes {
         let program = match &scene.environment {
             Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
+            None if scene.program == "deno" => needs::node_modules()
+                .map(|()| machine::node_module("@deno/linux-x64-glibc/deno"))?,
             None => needs::apt(&[(scene.program, "php8.2-cli")])
                 .map(|()| machine::tool(scene.program))?,
         };
@@ -149,6 +162,7 @@ pub fn run(options: Options) -> Result<()> {
             .arg(folder.join(format!("{}.json", scene.name)))
             .arg(program);
         capture.args(scene.options.split_whitespace());
+        (capture.env("DENO_DIR", neutral.path())).env("DENO_NO_UPDATE_CHECK", "1");
         if scene.program == "java" {
             conda::install("openjdk-8")?;
             capture.arg("-cp").arg(java::classes()).arg(scene.script);

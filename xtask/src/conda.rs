@@ -18,7 +18,7 @@ const CLIENT: &str = "py-rattler==0.28.*";
 type Environment = (&'static str, &'static [&'static str]);
 
 const ENVIRONMENTS: &[Environment] = &[
-    ("deno", &["deno=2"]),
+    ("deno", &["deno=2.8"]),
     ("dotnet-8", &["dotnet-runtime=8"]),
     ("dotnet-10", &["dotnet-runtime=10"]),
     ("go", &["go-nocgo=1.26"]),

@@ -46,6 +46,11 @@ impl Generator {
         self.writer.unread()
     }
 
+    /// What a profile with its code has to say.
+    pub fn remark(&self) -> Option<&'static str> {
+        self.writer.remark()
+    }
+
     /// What to do about frames that have no name.
     pub fn remedy(&self, has_log: bool) -> &'static str {
         match self.writer {

@@ -9,6 +9,7 @@ mod caveat;
 mod dotnet;
 mod generator;
 pub(crate) mod goroutines;
+mod hhvm;
 mod hotspot;
 mod instance;
 mod jitdump;
@@ -42,6 +43,7 @@ pub(crate) use self::requests::RequestSources;
 use self::runtime::{InBinary, Recognised};
 pub(crate) use self::runtime::{Runtime, SavedFacts};
 pub(crate) use self::sources::{Recall, Sources, Texts};
+pub use self::v8::fuzz as fuzz_v8;
 
 enum Listed {
     InBinary(InBinary),

@@ -40,6 +40,12 @@ pub(crate) trait Runtime: Send + Sync {
         false
     }
 
+    /// The name of the native function at a file offset, if the runtime's own tables have one. It is
+    /// asked where the binary's symbols have none.
+    fn function_at(&self, _offset: u64) -> Option<&str> {
+        None
+    }
+
     /// Whether a native function of this binary only passes calls on. Such frames, and those with
     /// no name, are hidden by default when they lead to an interpreted frame.
     fn is_dispatch(&self, _function: &str) -> bool {

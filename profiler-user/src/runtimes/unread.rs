@@ -16,7 +16,8 @@ const MAX_CONSTANTS_BYTES: u64 = 64 << 20;
 const CHUNK_BYTES: usize = 1 << 20;
 
 pub(super) const BUN: Unread = Unread::compiled("Bun");
-pub(super) const DENO: Unread = Unread::compiled("Deno");
+/// Those that are too old to say which V8 they have.
+const DENO: Unread = Unread::compiled("Deno");
 pub(super) const BEAM: Unread = Unread::compiled("BEAM");
 pub(super) const LUAJIT: Unread = Unread::interpreted("LuaJIT");
 pub(super) const RUBY: Unread = Unread::interpreted("Ruby");

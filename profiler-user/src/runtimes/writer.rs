@@ -6,7 +6,7 @@ use std::path::Path;
 
 use profiler_model::Language;
 
-use super::{Unread, unread};
+use super::{NamedFrame, Unread, hhvm, unread};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Writer {
@@ -20,6 +20,7 @@ pub(super) enum Writer {
     Erlang,
     LuaJit,
     Ruby,
+    Hhvm,
     Unknown,
 }
 
@@ -45,13 +46,20 @@ impl Writer {
             "deno" => Some(Self::Deno),
             "bun" | "bun.exe" => Some(Self::Bun),
             "ruby" => Some(Self::Ruby),
+            "hhvm" => Some(Self::Hhvm),
             name => (FILES.iter())
                 .find(|(start, _)| name.starts_with(start))
                 .map(|(_, writer)| *writer),
         }
     }
 
-    pub fn language(self, name: &[u8]) -> Language {
+    /// The function that a perf map or a jitdump has this name for.
+    pub fn frame(self, name: &[u8]) -> NamedFrame {
+        hhvm::frame(&String::from_utf8_lossy(name))
+            .unwrap_or_else(|| NamedFrame::demangled(name, self.language(name)))
+    }
+
+    fn language(self, name: &[u8]) -> Language {
         let ends_in_tier = [&b"-liftoff"[..], b"-turbofan"].map(|tier| name.ends_with(tier));
         match self {
             _ if name.starts_with(b"wasm[") => Language::Wasm,
@@ -62,20 +70,27 @@ impl Writer {
             Self::Dotnet => Language::Dotnet,
             Self::Wasmtime => Language::Wasm,
             Self::Ruby => Language::Ruby,
-            Self::Erlang | Self::LuaJit | Self::Unknown => Language::Jit,
+            Self::Erlang | Self::LuaJit | Self::Hhvm | Self::Unknown => Language::Jit,
         }
     }
 
     /// The frames that a stack in its code lacks.
     pub fn unread(self) -> Option<Unread> {
         match self {
-            Self::Deno => Some(unread::DENO),
             Self::Bun => Some(unread::BUN),
             Self::Erlang => Some(unread::BEAM),
             Self::LuaJit => Some(unread::LUAJIT),
             Self::Ruby => Some(unread::RUBY),
             _ => None,
         }
+    }
+
+    /// What a profile with its code has to say, though all of that may have names.
+    pub fn remark(self) -> Option<&'static str> {
+        (self == Self::Hhvm).then_some(
+            "HHVM is untested: only its compiled functions have names, and most stacks end at the \
+             innermost of them",
+        )
     }
 
     /// How far the addresses in a jitdump's line table lie above the code's own. V8 adds the size
@@ -111,6 +126,7 @@ impl Writer {
                 "Wasmtime's modules need no flag unless they are gone before they can be read; \
                  for those, use --profile=jitdump"
             }
+            Self::Hhvm => "start HHVM with -vEval.PerfPidMap=true",
             Self::Erlang => "start Erlang with +JPperf true",
             Self::Unknown => {
                 "have its runtime write a perf map or a jitdump; if it reports to VTune, set \

@@ -1,4 +1,4 @@
-// What the Node.js workloads share.
+// What the workloads of Node.js and Deno share.
 const fs = require("node:fs");
 
 exports.cpuMs = () => {

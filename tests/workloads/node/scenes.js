@@ -19,6 +19,11 @@ function callsAddon() {
 }
 
 function child(...options) {
+  const isFlag = (option) => option.startsWith("--");
+  if (globalThis.Deno) {
+    const flags = options.some(isFlag) ? [`--v8-flags=${options.filter(isFlag).join()}`] : [];
+    options = ["run", "-A", "--no-lock", ...flags, ...options.filter((option) => !isFlag(option))];
+  }
   execFileSync(process.execPath, options, { cwd: __dirname, stdio: "inherit" });
 }
 
@@ -33,7 +38,7 @@ const flags = {
   Sparkplug: ["--max-opt=1"],
   Turbofan: [],
 };
-if (process.config.variables.v8_enable_maglev) flags.Maglev = ["--max-opt=2"];
+if (globalThis.Deno || process.config.variables.v8_enable_maglev) flags.Maglev = ["--max-opt=2"];
 for (const [tier, options] of Object.entries(flags)) {
   child("--allow-natives-syntax", "--no-use-osr", ...options, "tiers.js", tier);
   child(...options, "calls.js");

@@ -39,6 +39,7 @@ const SOURCES: &[(&str, Source)] = &[
     (".eh_frame", cfi::eh_frame),
     (".debug_frame", cfi::debug_frame),
     ("PLT stubs", arch::plt_rows),
+    ("frame pointers", arch::swept_rows),
     ("machine code", arch::inferred_rows),
 ];
 
@@ -131,6 +132,12 @@ fn open(file: &File) -> Result<Binary<'_>, CompileError> {
 #[doc(hidden)]
 pub fn compile_bytes(bytes: &[u8], marks: &[Mark]) -> Result<Compiled, CompileError> {
     compile_any(&bytes, bytes.len() as u64, marks)
+}
+
+/// Reads any bytes as if they were part of some code that is too large to trace, for fuzzers.
+#[doc(hidden)]
+pub fn sweep_bytes(code: &[u8]) -> Result<(), CompileError> {
+    arch::sweep(code, 0, &mut Rows::new(0))
 }
 
 /// The link-time addresses of each function that has an unwind entry, in ascending order.

@@ -200,11 +200,16 @@ impl Process {
         self.waiting_bytes = 0;
         let frames = std::mem::take(&mut self.frames);
         let unnamed = std::mem::take(&mut self.unnamed);
-        (unnamed >= NOTEWORTHY.max(frames / NOTEWORTHY)).then(|| {
+        let note = (unnamed >= NOTEWORTHY.max(frames / NOTEWORTHY)).then(|| {
             let name = self.executable.as_deref().unwrap_or("a process");
             let (name, remedy) = (name.escape_debug(), self.remedy());
             format!("generated code in {name} has frames without names: {remedy}")
-        })
+        });
+        let remark = self.generator.remark().filter(|_| frames > 0);
+        [remark.map(String::from), note]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| format!("{a}; {b}"))
     }
 
     fn statuses(&self) -> impl Iterator<Item = Status> {

@@ -66,7 +66,7 @@ fn is_plumbing(line: &Line, language: Language, tables: &Tables) -> bool {
         Language::Go => name.starts_with("runtime."),
         Language::Native => FUNCTIONS.contains(&name) || PREFIXES.iter().any(starts),
         Language::Php => file.is_empty(),
-        Language::JavaScript => file.starts_with("node:"),
+        Language::JavaScript => file.starts_with("node:") || file.starts_with("ext:"),
         _ => false,
     }
 }

@@ -147,8 +147,13 @@ impl Names {
                 } else if !place.wrappers.is_empty() {
                     known.wrappers.insert(FileOffset(offset));
                 }
-                symbols.extend(place.start.map(|start| Symbol {
-                    name: format!("{module}+{start:#x}"),
+                let runtime = known.file.runtime.as_ref().filter(|_| symbols.is_empty());
+                let name = (runtime
+                    .and_then(|it| it.function_at(offset))
+                    .map(String::from))
+                .or_else(|| place.start.map(|start| format!("{module}+{start:#x}")));
+                symbols.extend(name.map(|name| Symbol {
+                    name,
                     ..Symbol::default()
                 }));
                 self.bytes += known.symbols.insert(FileOffset(offset), symbols);

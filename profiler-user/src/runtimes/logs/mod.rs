@@ -221,7 +221,7 @@ impl Log {
         if written.is_empty() || hash(written) != entry.hash {
             return None;
         }
-        let mut name = NamedFrame::demangled(written, self.writer.language(written));
+        let mut name = self.writer.frame(written);
         if entry.lines_at != 0 {
             let offset = offset + self.writer.line_table_shift(written);
             let (file, line) = (self.format.line(file, entry.lines_at, offset)).unwrap_or_default();

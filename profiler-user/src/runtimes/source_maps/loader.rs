@@ -1,9 +1,9 @@
 //! The thread that reads maps. It starts with the first script that needs it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
@@ -11,9 +11,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128_with_seed};
 
 use super::budget::Share;
 use super::files::{self, Root};
-use super::is_compiled;
 use super::on_disk::{OnDisk, compare};
 use super::table::Table;
+use super::{emitted, is_built_in, is_compiled};
 use crate::host;
 
 pub(in crate::runtimes) const MAX_MAP_BYTES: usize = 64 << 20;
@@ -51,6 +51,20 @@ pub(in crate::runtimes) struct Pending {
 }
 
 impl Pending {
+    pub(super) fn needless() -> Self {
+        let loaded = Loaded {
+            has_own_lines: true,
+            ..Loaded::default()
+        };
+        Self {
+            id: 0,
+            file: Arc::default(),
+            deadline: Instant::now(),
+            loaded: Mutex::new(Some(loaded)),
+            is_loaded: Condvar::new(),
+        }
+    }
+
     pub(super) fn wait(&self) -> Loaded {
         let loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
         let patience = self.deadline.saturating_duration_since(Instant::now());
@@ -75,6 +89,8 @@ fn refused(file: &str, why: &str) -> Loaded {
 
 struct Job {
     request: Request,
+    /// Where Deno has put the script with its map.
+    emitted: Option<PathBuf>,
     root: Option<Arc<Root>>,
     pending: Arc<Pending>,
     _share: Share,
@@ -88,7 +104,14 @@ static QUEUE: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
         let mut tables = Tables::default();
         while let Ok(first) = jobs.recv() {
             for job in [first].into_iter().chain(jobs.try_iter()) {
-                let load = || load(&job.request, job.root.as_deref(), &mut tables);
+                let load = || {
+                    load(
+                        &job.request,
+                        job.emitted.as_deref(),
+                        job.root.as_deref(),
+                        &mut tables,
+                    )
+                };
                 let loaded = catch_unwind(AssertUnwindSafe(load));
                 let damaged = |_| refused(&job.request.file, "it is damaged");
                 job.pending.finish(loaded.unwrap_or_else(damaged));
@@ -107,9 +130,24 @@ static QUEUE: LazyLock<SyncSender<Job>> = LazyLock::new(|| {
 pub(in crate::runtimes) struct Loader {
     /// It stays open only while it has jobs, which may outlast its process.
     root: Weak<Root>,
+    /// If the process is Deno: its cache, once that has been sought.
+    cache: Option<OnceLock<Option<PathBuf>>>,
 }
 
 impl Loader {
+    pub fn for_deno() -> Self {
+        Self {
+            cache: Some(OnceLock::new()),
+            ..Self::default()
+        }
+    }
+
+    fn emitted(&self, pid: u32, request: &Request) -> Option<PathBuf> {
+        (request.url.as_deref() == Some("") && is_compiled(&request.file)).then_some(())?;
+        let cache = self.cache.as_ref()?.get_or_init(|| emitted::cache_of(pid));
+        emitted::path_in(cache.as_deref()?, &request.file)
+    }
+
     pub fn submit(&mut self, pid: u32, request: Request) -> Arc<Pending> {
         let root = self.root.upgrade().or_else(|| Root::of(pid).map(Arc::new));
         self.root = root.as_ref().map(Arc::downgrade).unwrap_or_default();
@@ -122,6 +160,7 @@ impl Loader {
         });
         let queued = Share::take(request.url.as_ref().map_or(0, String::len)).and_then(|share| {
             let job = Job {
+                emitted: self.emitted(pid, &request),
                 request,
                 root,
                 pending: pending.clone(),
@@ -141,7 +180,12 @@ impl Loader {
 /// By content and folder, so that a service's workers share one.
 type Tables = FxHashMap<u128, Weak<Table>>;
 
-fn load(request: &Request, root: Option<&Root>, tables: &mut Tables) -> Loaded {
+fn load(
+    request: &Request,
+    emitted: Option<&Path>,
+    root: Option<&Root>,
+    tables: &mut Tables,
+) -> Loaded {
     // A loader may add a query to a module's URL.
     let file = request.file.split('?').next().unwrap_or_default();
     let on_disk = match root
@@ -158,11 +202,16 @@ fn load(request: &Request, root: Option<&Root>, tables: &mut Tables) -> Loaded {
         OnDisk::Unknown => !is_inline && !is_compiled(file),
     };
     let folder = Path::new(file).parent().unwrap_or("".as_ref());
-    let table = match request.url.as_deref() {
-        None => Err(files::too_large()),
-        Some("") if has_own_lines => Ok(None),
-        Some("") => Err("it was compiled without one, so its frames have no lines".into()),
-        Some(url) => read(url, folder, root, on_disk, tables).map(Some),
+    let table = match (request.url.as_deref(), emitted.zip(root)) {
+        (None, _) => Err(files::too_large()),
+        (Some(""), _) if has_own_lines || is_built_in(file) => Ok(None),
+        (Some(""), None) => Err("it was compiled without one, so its frames have no lines".into()),
+        (Some(""), Some((path, root))) => {
+            emitted::map_url(root, path, &request.line_starts, request.length)
+                .and_then(|url| read(&url, folder, None, on_disk, tables))
+                .map(Some)
+        }
+        (Some(url), _) => read(url, folder, root, on_disk, tables).map(Some),
     };
     let loaded = match table {
         Ok(table) => Loaded {

@@ -6,6 +6,7 @@
 
 mod budget;
 mod declaration;
+mod emitted;
 mod files;
 mod loader;
 mod on_disk;
@@ -14,7 +15,7 @@ mod table;
 mod tests;
 
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 pub(super) use self::declaration::{Declaration, WINDOW_AFTER, window_before};
 pub(super) use self::files::beside;
@@ -26,11 +27,34 @@ use super::NamedFrame;
 const COMPILED: &[&str] = &["ts", "mts", "cts", "tsx", "jsx", "coffee", "vue", "svelte"];
 
 pub(super) fn is_compiled(file: &str) -> bool {
-    (file.rsplit_once('.')).is_some_and(|(_, extension)| COMPILED.contains(&extension))
+    // A module's URL may have a query.
+    let paths = [file, file.split(['?', '#']).next().unwrap_or(file)];
+    let mut extensions = paths.iter().filter_map(|path| path.rsplit_once('.'));
+    extensions.any(|(_, extension)| COMPILED.contains(&extension))
+}
+
+/// Whether a script is a part of Deno, which has neither a map nor positions for it.
+pub(super) fn is_built_in(file: &str) -> bool {
+    file.starts_with("ext:") || file.starts_with("node:")
 }
 
 /// A line, from 1, and a column in UTF-16 units, from 0. The line is 0 if it is unknown.
 pub(super) type Point = (u32, u32);
+
+/// Any place in code that V8 has kept no positions of.
+pub(super) const UNRECORDED: Point = (0, u32::MAX);
+const NO_POSITIONS: &str = "Deno keeps no lines for most of its code; for them, start it with \
+                            DENO_V8_FLAGS=--detailed-line-info";
+
+/// Stands for each function of a script that has no use for a map.
+static UNMAPPED: LazyLock<Arc<Function>> = LazyLock::new(|| {
+    Arc::new(Function {
+        script: Arc::new(Pending::needless()),
+        start: (0, 0),
+        declaration: Declaration::default(),
+        name: None,
+    })
+});
 
 /// A function in a script that has a map, or may not be the text of its file.
 #[derive(Debug)]
@@ -50,6 +74,15 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    /// That of a point in the function that starts at `start`, if there is anything to keep of it.
+    pub(super) fn within(start: Option<&Self>, point: Point) -> Option<Self> {
+        let unmapped = || (point == UNRECORDED).then(|| UNMAPPED.clone());
+        Some(Self {
+            function: start.map(|it| it.function.clone()).or_else(unmapped)?,
+            column: point.1,
+        })
+    }
+
     fn key(&self) -> (u64, Point, u32) {
         (self.function.script.id, self.function.start, self.column)
     }
@@ -70,9 +103,10 @@ impl Position {
         })
     }
 
-    /// Why the script's map is not used, if that is worth a note. This waits for the map.
+    /// Why the frame has not its original's line, if that is worth a note. This waits for the map.
     pub fn trouble(&self) -> Option<Arc<str>> {
-        self.function.script.wait().note
+        let unrecorded = || (self.column == UNRECORDED.1).then(|| NO_POSITIONS.into());
+        self.function.script.wait().note.or_else(unrecorded)
     }
 
     fn look_up(&self, frame: &NamedFrame, table: &Table, indent: u32) -> Option<NamedFrame> {
@@ -125,6 +159,7 @@ impl Hash for Position {
 #[doc(hidden)]
 pub fn fuzz(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
+    std::hint::black_box((emitted::split(bytes), emitted::path_in("/".as_ref(), &text)));
     let inline = files::inline(&text).and_then(Result::ok);
     if let Ok(table) = Table::parse(inline.as_deref().unwrap_or(bytes), "/app".as_ref()) {
         for at in (0..8).flat_map(|line| (0..64).map(move |column| (line, column))) {

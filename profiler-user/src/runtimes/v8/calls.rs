@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use profiler_unwind::memory::Memory;
-use profiler_unwind::runtime::v8::heap::{self, Tagged};
+use profiler_unwind::runtime::v8::heap::Tagged;
 
 use super::exits;
 use super::functions::Heap;
@@ -50,6 +50,49 @@ pub(super) fn with_parts<T>(
     })
 }
 
+/// An exit: its offset in the code, that of its bytecode, where its translation starts, and for a
+/// call another offset in the code.
+type Entry = (u32, [Tagged; 3]);
+
+fn number(word: Tagged) -> Option<u32> {
+    u32::try_from(word.integer()?).ok()
+}
+
+/// Those of the calls, from a `DeoptimizationData`. On request those of the checks come first.
+fn entries(heap: &Heap<impl Memory>, data: Tagged, with_checks: bool) -> Option<Vec<Entry>> {
+    // After the inlined functions: where the exits start, and how many are for checks and for calls.
+    let at = u64::from(heap.build.data_inlinings) + 8;
+    let [start, checks, calls] = data.field::<[Tagged; 3]>(at, heap.memory)?.map(number);
+    let length = heap.length(data)?;
+    let Some(((start, checks), calls)) = start.zip(checks).zip(calls) else {
+        return Some(Vec::new());
+    };
+    let place = |index: u32| at + 24 + 24 * u64::from(index);
+    let wanted = if with_checks { 0 } else { checks }..checks + calls;
+    if place(wanted.end) != 16 + 8 * u64::from(length) || wanted.end as usize > MAX_CODE_BYTES / 4 {
+        return Some(Vec::new());
+    }
+    let mut entries = vec![[Tagged::NONE; 3]; wanted.len()];
+    let (first, bytes) = (
+        data.address(place(wanted.start)),
+        bytemuck::cast_slice_mut(&mut entries),
+    );
+    (wanted.is_empty() || heap.memory.read_bytes(first, bytes)).then_some(())?;
+    Some(
+        wanted
+            .map(|index| start + index * EXIT_BYTES)
+            .zip(entries)
+            .collect(),
+    )
+}
+
+/// The offset of each exit, in ascending order, and where its translation starts.
+pub(super) fn exits(heap: &Heap<impl Memory>, data: Tagged) -> Option<Vec<(u32, usize)>> {
+    let all = entries(heap, data, true)?.into_iter();
+    all.map(|(exit, [_, translation, _])| Some((exit, number(translation)? as usize)))
+        .collect()
+}
+
 /// The calls of some code, whose `DeoptimizationData` is `data`.
 pub(super) fn read(
     heap: &Heap<impl Memory>,
@@ -57,25 +100,8 @@ pub(super) fn read(
     data: Tagged,
     is_maglev: bool,
 ) -> Option<Vec<Call>> {
-    let number = |word: Tagged| u32::try_from(word.integer()?).ok();
-    // After the inlined functions: where the exits start, and how many are for checks and for calls.
-    let at = u64::from(heap.build.data_inlinings) + 8;
-    let [start, checks, calls] = data.field::<[Tagged; 3]>(at, heap.memory)?.map(number);
-    let length = number(data.field(heap::ARRAY_LENGTH, heap.memory)?)?;
-    let Some(((start, checks), calls)) = start.zip(checks).zip(calls) else {
-        return Some(Vec::new());
-    };
-    let first = at + 24 + 24 * u64::from(checks);
-    if first + 24 * u64::from(calls) != 16 + 8 * u64::from(length)
-        || calls as usize > MAX_CODE_BYTES / 4
-    {
-        return Some(Vec::new());
-    }
-    // Each has the offset of a bytecode, the index of a translation, and an offset in the code.
-    let mut entries = vec![[Tagged::NONE; 3]; calls as usize];
-    let bytes = bytemuck::cast_slice_mut(&mut entries);
-    (calls == 0 || heap.memory.read_bytes(data.address(first), bytes)).then_some(())?;
-    // That is where TurboFan's calls return to. Maglev says so only in its safepoints.
+    let entries = entries(heap, data, false)?;
+    // The last offset is where TurboFan's calls return to. Maglev says so only in its safepoints.
     let mut by_exit = BTreeMap::new();
     if is_maglev {
         let exits = with_parts(heap, code, |(_, _, table)| {
@@ -87,15 +113,12 @@ pub(super) fn read(
                 .map(|(returns_to, exit)| (exit, returns_to)),
         );
     }
-    let calls = (checks..)
-        .zip(entries)
-        .filter_map(|(index, [bytecode, _, offset])| {
+    let calls = entries
+        .into_iter()
+        .filter_map(|(exit, [bytecode, _, offset])| {
             let (returns_to, exit) = match is_maglev {
                 true => (*by_exit.get(&number(offset)?)?, number(offset)?),
-                false => (
-                    number(offset)?,
-                    start.checked_add(index.checked_mul(EXIT_BYTES)?)?,
-                ),
+                false => (number(offset)?, exit),
             };
             Some(Call {
                 returns_to,

@@ -10,7 +10,7 @@ use profiler_model::Language;
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Identity, SCRIPT_NAME, SCRIPT_SOURCE, Tagged};
 
-use super::versions::Build;
+use super::versions::{Build, Length};
 use super::{intact, strings};
 use crate::runtimes::NamedFrame;
 use crate::runtimes::cache::Cache;
@@ -83,6 +83,14 @@ impl Function {
         }
     }
 
+    /// For code that V8 has kept no positions of. No option gives them to what Deno has built in.
+    pub fn unrecorded(&self) -> Point {
+        match source_maps::is_built_in(&self.script.file) {
+            true => (0, 0),
+            false => source_maps::UNRECORDED,
+        }
+    }
+
     /// The line is zero for a position that is unknown or not the function's own.
     pub fn point(&self, position: Option<u32>) -> Point {
         let Some(position) = position.filter(|&position| position <= self.last) else {
@@ -120,9 +128,9 @@ impl<M: Memory> Heap<'_, M> {
     }
 
     /// The bytes of an array that start at `start`.
-    pub fn bytes(&self, array: Tagged, start: u64) -> Option<Vec<u8>> {
-        let header @ [_, length]: [Tagged; 2] = array.field(0u16, self.memory)?;
-        let length = usize::try_from(length.integer()?).ok()?;
+    pub fn bytes(&self, array: Tagged, length: Length, start: u64) -> Option<Vec<u8>> {
+        let header: [Tagged; 2] = array.field(0u16, self.memory)?;
+        let length = length.of(header[1])? as usize;
         let mut bytes = vec![0; (length <= MAX_ARRAY_BYTES).then_some(length)?];
         intact::read_body(array.address(start), &mut bytes, self.memory)?;
         (array.field(0u16, self.memory) == Some(header)).then_some(bytes)
@@ -133,20 +141,27 @@ impl<M: Memory> Heap<'_, M> {
     pub fn table(&self, object: Tagged, offset: u16) -> Option<Vec<u8>> {
         self.through(object, offset, |array| {
             if array.is_object() && self.build.bytes_types.contains(&array.kind(self.memory)?) {
-                self.bytes(array, ARRAY_ELEMENTS)
+                self.bytes(array, self.build.version.array_length, ARRAY_ELEMENTS)
             } else {
                 Some(Vec::new())
             }
         })
     }
 
-    /// An element of an array of strong or weak references.
-    pub fn element(&self, array: Tagged, index: u32) -> Option<Tagged> {
+    /// That of any array but bytecode.
+    pub fn length(&self, array: Tagged) -> Option<u32> {
+        let word = array.field(heap::ARRAY_LENGTH, self.memory)?;
+        self.build.version.array_length.of(word)
+    }
+
+    /// One of the objects that optimised code refers to, from its `DeoptimizationData`.
+    pub fn literal(&self, data: Tagged, index: u32) -> Option<Tagged> {
         const WEAK: u64 = 2;
-        let length: Tagged = array.field(heap::ARRAY_LENGTH, self.memory)?;
-        (i64::from(index) < length.integer()?.into()).then_some(())?;
-        let word: u64 = array.field(ARRAY_ELEMENTS + 8 * u64::from(index), self.memory)?;
-        Some(Tagged(word & !WEAK))
+        self.through(data, self.build.data_literals, |array| {
+            (index < self.length(array)?).then_some(())?;
+            let word: u64 = array.field(ARRAY_ELEMENTS + 8 * u64::from(index), self.memory)?;
+            Some(Tagged(word & !WEAK))
+        })
     }
 
     pub fn identify(&self, shared: Tagged) -> Option<Identity> {
@@ -253,7 +268,7 @@ impl<M: Memory> Heap<'_, M> {
     }
 }
 
-/// Node.js names an ES module by its URL, and any other by its path.
+/// An ES module is named by its URL, and any other by its path.
 fn path_of(name: &str) -> String {
     match name.strip_prefix("file://") {
         Some(path) => percent_encoding::percent_decode_str(path)

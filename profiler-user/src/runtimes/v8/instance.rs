@@ -1,4 +1,4 @@
-//! One Node.js process. The frames that the step has pushed are named from its heap.
+//! One process of Node.js or Deno. The frames that the step has pushed are named from its heap.
 
 use std::fs;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use profiler_unwind::runtime::v8::{CodeStamp, Position, Tier};
 use super::compiled::Compiled;
 use super::functions::{Heap, Scripts};
 use super::service;
-use super::versions::Build;
+use super::versions::{Build, Host};
 use crate::process::procfs;
 use crate::runtimes::cache::Cache;
 use crate::runtimes::source_maps::Loader;
@@ -33,9 +33,12 @@ impl Attached {
     pub fn new(pid: u32, build: Arc<Build>) -> Self {
         Self {
             pid,
-            build,
             scripts: Cache::new(CACHE_BYTES),
-            maps: Loader::default(),
+            maps: match build.version.host {
+                Host::Node => Loader::default(),
+                Host::Deno => Loader::for_deno(),
+            },
+            build,
             compiled: Cache::new(CACHE_BYTES),
         }
     }
@@ -77,6 +80,6 @@ impl Instance for Attached {
         let command = procfs::command_line(self.pid)?;
         let task = procfs::living_thread(self.pid);
         let folder = fs::read_link(format!("/proc/{task}/cwd")).unwrap_or_default();
-        service::name(command.split('\0'), &folder)
+        service::name(self.build.version.host, command.split('\0'), &folder)
     }
 }

@@ -7,8 +7,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 
 use super::tables::{OffsetCoding, SourcePosition, baseline_offsets, positions};
-use super::{service, strings};
+use super::translations::{Frame, Translations};
+use super::versions::{Host, VERSIONS};
+use super::{inlining, service, strings};
 use crate::runtimes::cache::Cache;
+use crate::runtimes::machine::Flow;
 
 /// A heap whose addresses are indices.
 #[derive(Default)]
@@ -194,8 +197,25 @@ fn the_script_names_the_service() {
         ("node -e secret", None),
         ("node", None),
         ("nodemon secret", None),
+        ("deno run -A -c deno.ts billing.ts secret", Some("billing")),
+        ("deno -q serve --port=80 api/mod.tsx", Some("api")),
+        ("deno -A main.ts", Some("shop")),
+        ("deno run -A npm:typescript@5/tsc", Some("tsc")),
+        ("deno x jsr:@shop/cart@1.2", Some("cart")),
+        (
+            "deno run https://me:secret@host/main.ts?secret/a.ts",
+            Some("main"),
+        ),
+        ("deno run --unknown secret a.ts", None),
+        ("deno eval secret.js", None),
+        ("deno task start", None),
     ] {
-        let name = service::name(command.split(' '), Path::new("/srv/shop"));
+        let host = if command.starts_with("deno") {
+            Host::Deno
+        } else {
+            Host::Node
+        };
+        let name = service::name(host, command.split(' '), Path::new("/srv/shop"));
         assert_eq!(name.as_deref(), expected, "{command}");
     }
 }
@@ -244,4 +264,79 @@ fn a_renewal_keeps_only_what_has_been_used_since_the_last() {
     cache.renew();
     assert_eq!([0, 1, 2].map(|key| cache.get(&key)), [Some(0), None, None]);
     assert_eq!(cache.bytes(), each);
+}
+
+#[test]
+fn a_translation_copies_from_its_model_each_operation_to_its_own_place() {
+    let deno = VERSIONS.iter().find(|row| row.v8 == (14, 9)).unwrap();
+    #[rustfmt::skip]
+    let table = [
+        14, 0, 6, 6,    //  0: three frames
+        1, 12, 2, 0, 2, //     function 1, at 6
+        40, 3,          //     a slot of the stack
+        2, 9, 4, 2,     //     a builtin
+        1, 3, 0, 0, 2,  //     function 0, on entry
+        14, 20, 6, 6,   // 20: three frames, after the first
+        1, 20, 2, 0, 2, //     function 1, at 10
+        45 + 1,         //     one copy
+        44, 2,          //     two more
+    ];
+    let mut translations = Translations::new(&table, deno.translation_operands.unwrap());
+    let frames = |at| [(1, at), (0, -1)].map(|(function, bytecode)| Frame { function, bytecode });
+    assert_eq!(translations.frames(20).unwrap(), frames(10));
+    assert_eq!(translations.frames(0).unwrap(), frames(6));
+}
+
+/// Each instruction takes one byte.
+fn spread(code: &[(Flow, Option<Option<u16>>)], callers: &[Option<u16>]) -> Vec<Option<u16>> {
+    let flow = Vec::from_iter((1..).zip(code.iter().map(|(flow, _)| *flow)));
+    let known = Vec::from_iter(code.iter().map(|(_, known)| *known));
+    inlining::spread(&flow, &known, callers)
+}
+
+#[test]
+fn an_inlined_loop_is_its_functions_and_the_loop_around_it_is_not() {
+    let (outer, inner) = (None, Some(0));
+    let code = [
+        (Flow::Next, None),
+        (Flow::Next, None),
+        (Flow::Branch(5), None),
+        (Flow::Branch(8), None),
+        (Flow::Jump(1), None),
+        (Flow::Next, None),
+        (Flow::Branch(10), None),
+        (Flow::Jump(0), None),
+        // The checks for interrupts.
+        (Flow::Call, Some(inner)),
+        (Flow::Jump(4), None),
+        (Flow::Call, Some(outer)),
+        (Flow::Jump(7), None),
+    ];
+    let found = spread(&code, &[outer]);
+    assert_eq!(
+        found[..8],
+        [outer, inner, inner, inner, inner, outer, outer, outer]
+    );
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_bytes_are_read_as_translations(table in vec(0..60u8, 0..200)) {
+        super::fuzz(&table);
+    }
+
+    #[test]
+    fn code_between_two_checks_is_in_the_functions_that_both_are_in(
+        callers in vec(any::<u16>(), 1..200),
+        (first, last) in any::<(u16, u16)>(),
+    ) {
+        let callers = Vec::from_iter((1..).zip(callers).map(|(n, any)| (any % n).checked_sub(1)));
+        let [first, last] = [first, last].map(|any| Some(any % callers.len() as u16));
+        let chain = |from| std::iter::successors(from, |&at: &u16| callers[usize::from(at)]);
+        let shared = chain(first).find(|&at| at < 128 && chain(last).any(|other| other == at));
+        let code = [(Flow::Call, Some(first)), (Flow::Next, None), (Flow::Call, Some(last))];
+        prop_assert_eq!(spread(&code, &callers), [first, shared, last]);
+    }
 }

@@ -1,13 +1,68 @@
 //! What each version of V8 does not say about itself in its `v8dbg_` symbols.
 
 use profiler_unwind::runtime::v8::Layout;
+use profiler_unwind::runtime::v8::heap::Tagged;
+use serde::{Deserialize, Serialize};
 
 use super::tables::OffsetCoding;
+
+/// The program that V8 is built into.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Host {
+    #[default]
+    Node,
+    Deno,
+}
+
+impl Host {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Node => "Node.js",
+            Self::Deno => "Deno",
+        }
+    }
+}
+
+/// How the second word of an array holds its length.
+#[derive(Clone, Copy)]
+pub(super) enum Length {
+    Tagged,
+    /// In its lower half. The other may hold anything.
+    Plain,
+}
+
+impl Length {
+    pub fn of(self, word: Tagged) -> Option<u32> {
+        match self {
+            Self::Tagged => word.integer()?.try_into().ok(),
+            Self::Plain => Some(word.0 as u32),
+        }
+    }
+}
+
+/// What a build with no symbols does not say.
+pub(super) struct Stripped {
+    /// By the names of their `v8dbg_` symbols.
+    constants: &'static [(&'static str, u16)],
+    /// The length of `DeoptimizationEntry_Eager`, by which the table of builtins is found.
+    pub first_builtin_bytes: u32,
+    /// `Bytecodes::kBytecodeCount`
+    pub bytecodes: usize,
+}
+
+impl Stripped {
+    pub fn constant(&self, name: &str) -> Option<u16> {
+        let mut all = self.constants.iter().chain(COMMON_CONSTANTS);
+        all.find_map(|&(known, value)| (known == name).then_some(value))
+    }
+}
 
 /// Offsets that [`Layout`] has too are explained there.
 pub(super) struct Version {
     pub v8: (u32, u32),
-    pub node: u32,
+    pub host: Host,
+    pub release: &'static str,
+    pub stripped: Option<Stripped>,
     shared_script: u16,
     shared_scope: u16,
     scope_flags: u16,
@@ -26,11 +81,20 @@ pub(super) struct Version {
     pub maglev_by_exits: bool,
     /// How far past the start of an exit its position is recorded.
     pub exit_positions_at: u32,
+    /// How many more modes of relocation come before those of exits than in V8 13.
+    pub added_modes: u8,
+    /// That of all arrays but bytecode.
+    pub array_length: Length,
+    /// If V8 keeps positions only on demand: how many numbers each operation of a
+    /// [translation](super::translations) has.
+    pub translation_operands: Option<&'static [u8]>,
 }
 
 const NODE_20: Version = Version {
     v8: (11, 3),
-    node: 20,
+    host: Host::Node,
+    release: "20",
+    stripped: None,
     shared_scope: 16,
     shared_script: 32,
     scope_flags: 12,
@@ -44,11 +108,14 @@ const NODE_20: Version = Version {
     offset_coding: OffsetCoding::FlagInSign,
     maglev_by_exits: false,
     exit_positions_at: 0,
+    added_modes: 0,
+    array_length: Length::Tagged,
+    translation_operands: None,
 };
 
 const NODE_22: Version = Version {
     v8: (12, 4),
-    node: 22,
+    release: "22",
     scope_with_count: 3,
     code_size: 52,
     code_data: 8,
@@ -58,7 +125,7 @@ const NODE_22: Version = Version {
 
 const NODE_24: Version = Version {
     v8: (13, 6),
-    node: 24,
+    release: "24",
     shared_scope: 24,
     shared_script: 40,
     scope_flags: 8,
@@ -72,14 +139,76 @@ const NODE_24: Version = Version {
 
 const NODE_26: Version = Version {
     v8: (14, 6),
-    node: 26,
+    release: "26",
     offset_coding: OffsetCoding::TwoLowFlags,
     maglev_by_exits: false,
     exit_positions_at: 4,
     ..NODE_24
 };
 
-pub(super) const VERSIONS: &[Version] = &[NODE_20, NODE_22, NODE_24, NODE_26];
+/// Those that hold unless a row has its own.
+const COMMON_CONSTANTS: &[(&str, u16)] = &[
+    ("CodeKindBaseline", 11),
+    ("DeoptimizationDataInliningPositionsIndex", 8),
+    ("DeoptimizationDataLiteralArrayIndex", 3),
+    ("DeoptimizationDataOptimizationIdIndex", 6),
+    ("DeoptimizationDataWrappedSharedFunctionInfoIndex", 7),
+    ("class_BytecodeArray__data__uintptr_t", 64),
+    ("class_InstructionStream__instruction_start__uintptr_t", 32),
+    ("class_JSFunction__shared__SharedFunctionInfo", 32),
+    ("class_SharedFunctionInfo__flags__int", 56),
+    ("scopeinfo_idx_first_vars", 5),
+    ("type_BytecodeArray__BYTECODE_ARRAY_TYPE", 185),
+    ("type_Code__CODE_TYPE", 186),
+    ("type_Script__SCRIPT_TYPE", 167),
+];
+
+const DENO_2_8: Version = Version {
+    v8: (14, 9),
+    host: Host::Deno,
+    release: "2.8",
+    stripped: Some(Stripped {
+        constants: &[
+            ("type_ScopeInfo__SCOPE_INFO_TYPE", 276),
+            ("type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE", 278),
+            ("type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE", 196),
+        ],
+        first_builtin_bytes: 0x3f8,
+        bytecodes: 214,
+    }),
+    scope_with_count: 3,
+    script_map_url: 128,
+    array_length: Length::Plain,
+    #[rustfmt::skip]
+    translation_operands: Some(&[
+        6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 1, 1, 1,
+        1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2, 1,
+    ]),
+    ..NODE_26
+};
+
+const DENO_2_9: Version = Version {
+    v8: (15, 8),
+    release: "2.9",
+    stripped: Some(Stripped {
+        constants: &[
+            ("type_ScopeInfo__SCOPE_INFO_TYPE", 280),
+            ("type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE", 282),
+            ("type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE", 195),
+        ],
+        first_builtin_bytes: 0x3f8,
+        bytecodes: 217,
+    }),
+    added_modes: 1,
+    #[rustfmt::skip]
+    translation_operands: Some(&[
+        6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 2, 1, 1, 1,
+        2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2, 1,
+    ]),
+    ..DENO_2_8
+};
+
+pub(super) const VERSIONS: &[Version] = &[NODE_20, NODE_22, NODE_24, NODE_26, DENO_2_8, DENO_2_9];
 
 /// Everything that the agent has to know to read one binary's heap.
 #[derive(Clone)]
@@ -109,8 +238,9 @@ impl Build {
         let wrapped = constant("DeoptimizationDataWrappedSharedFunctionInfoIndex");
         let data_shared =
             wrapped.map_or_else(|| get("DeoptimizationDataSharedFunctionInfoIndex"), Ok)?;
-        let bytes_type = get("type_ByteArray__BYTE_ARRAY_TYPE")?;
         let trusted_bytes_type = constant("type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE");
+        let bytes_type = get("type_ByteArray__BYTE_ARRAY_TYPE")
+            .or_else(|name| trusted_bytes_type.ok_or(name))?;
         let layout = Layout {
             script_type: get("type_Script__SCRIPT_TYPE")?,
             scope_type: get("type_ScopeInfo__SCOPE_INFO_TYPE")?,

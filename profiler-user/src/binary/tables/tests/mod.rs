@@ -5,6 +5,7 @@ mod precompiled;
 mod programs;
 mod properties;
 mod readelf;
+mod sweep;
 
 use std::fs;
 use std::path::Path;

@@ -11,8 +11,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::tables::{SourcePosition, row_at, unsigned};
+use super::versions::Version;
 
-/// `RelocInfo::Mode`
+/// `RelocInfo::Mode`, in V8 13.
 mod mode {
     pub const DEOPT_SCRIPT_OFFSET: u8 = 17;
     pub const DEOPT_INLINING_ID: u8 = 18;
@@ -34,13 +35,13 @@ enum Flow {
 }
 
 /// The positions of the exits, by their offsets. `RelocInfoWriter` writes from the end.
-fn exits(relocations: &[u8]) -> Option<BTreeMap<u32, SourcePosition>> {
+fn exits(relocations: &[u8], added_modes: u8) -> Option<BTreeMap<u32, SourcePosition>> {
     const LONG: u8 = 3;
     let reversed: Vec<u8> = relocations.iter().rev().copied().collect();
     let (mut bytes, mut exits) = (&reversed[..], BTreeMap::new());
     let (mut offset, mut in_script) = (0u32, -1);
     while let Some(&first) = bytes.split_off_first() {
-        let mode = Some(first >> 2).filter(|_| first & 3 == LONG);
+        let mode = Some((first >> 2).saturating_sub(added_modes)).filter(|_| first & 3 == LONG);
         offset = offset.checked_add(match mode {
             None => (first >> 2).into(),
             Some(mode::PC_JUMP) => u32::try_from(unsigned(&mut bytes)?).ok()?.checked_mul(64)?,
@@ -64,9 +65,12 @@ fn exits(relocations: &[u8]) -> Option<BTreeMap<u32, SourcePosition>> {
 pub(super) fn positions_of_calls(
     relocations: &[u8],
     safepoints: &[u8],
-    past_exit: u32,
+    version: &Version,
 ) -> Option<Vec<(u32, SourcePosition)>> {
-    let exits = exits(relocations)?;
+    let (exits, past_exit) = (
+        exits(relocations, version.added_modes)?,
+        version.exit_positions_at,
+    );
     let calls = exits_of_calls(safepoints)?.into_iter();
     calls
         .map(|(returns_to, exit)| Some((returns_to, *exits.get(&exit.checked_add(past_exit)?)?)))
@@ -100,7 +104,7 @@ pub(super) fn places<P: Copy>(
     place: impl Fn(SourcePosition) -> Option<P>,
     between: impl Fn(P, Option<P>) -> P,
 ) -> Option<Vec<(u32, P)>> {
-    let (exits, calls) = (exits(relocations)?, exits_of_calls(safepoints)?);
+    let (exits, calls) = (exits(relocations, 0)?, exits_of_calls(safepoints)?);
     let Some(&end) = exits.keys().next() else {
         return Some(Vec::new());
     };

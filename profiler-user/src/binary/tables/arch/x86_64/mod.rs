@@ -5,6 +5,7 @@ mod frame;
 mod infer;
 mod plt;
 mod precompiled;
+mod sweep;
 
 use profiler_unwind::arch::{Cfa, Rule, Saved};
 
@@ -12,6 +13,7 @@ pub(crate) use frame::Frame;
 pub(crate) use infer::inferred_rows;
 pub(crate) use plt::plt_rows;
 pub(crate) use precompiled::{precompiled_rows, thunk_rows};
+pub(crate) use sweep::{sweep, swept_rows};
 
 pub(crate) const NAME: &str = "x86-64";
 pub(crate) const ELF_MACHINE: u16 = object::elf::EM_X86_64;

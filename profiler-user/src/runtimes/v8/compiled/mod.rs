@@ -1,5 +1,7 @@
 //! One compilation of a function, as a table from its offsets to lines and inlined calls.
 
+mod translated;
+
 use bytemuck::{Pod, Zeroable};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::{self, Tagged};
@@ -8,6 +10,7 @@ use profiler_unwind::runtime::v8::{self, CodeStamp, Tier};
 use super::calls::{self, with_parts};
 use super::functions::{Function, Heap};
 use super::tables::{self, SourcePosition, row_at};
+use super::versions::Length;
 use super::{exits, peeled};
 use crate::runtimes::NamedFrame;
 use crate::runtimes::source_maps::{Point, Position};
@@ -66,7 +69,16 @@ impl Compiled {
                 let rows = heap.through(shared, SHARED_DATA, |data| {
                     unoptimized(heap, data, tier, stamp)
                 })?;
-                compiled.rows = rows.into_iter().map(|(at, row)| (at, place(row))).collect();
+                compiled.rows = match rows {
+                    Some(rows) => rows.into_iter().map(|(at, row)| (at, place(row))).collect(),
+                    None => vec![(
+                        0,
+                        Place {
+                            point: function.unrecorded(),
+                            inlining: None,
+                        },
+                    )],
+                };
             }
         }
         compiled.rows.dedup_by_key(|(_, place)| *place);
@@ -91,13 +103,22 @@ impl Compiled {
         };
         let data = data_of(heap)?;
         let table = heap.table(code, build.code_table())?;
+        let kind = code.field::<u16>(build.layout.code_flags, heap.memory)? & 15;
+        let is_maglev = kind == build.layout.baseline_kind + 1;
+        let made = calls::read(heap, code, data, is_maglev)?;
+        if let Some(operands) = build
+            .version
+            .translation_operands
+            .filter(|_| table.is_empty())
+        {
+            self.read_translated(heap, (code, data), (outer, &made), operands)?;
+            calls::place_exits(&mut self.rows, &made);
+            return (data_of(heap)? == data).then_some(());
+        }
         let inlinings = heap.table(data, build.data_inlinings)?;
         let inlinings: Vec<Inlining> = (inlinings.chunks_exact(size_of::<Inlining>()))
             .map(bytemuck::pod_read_unaligned)
             .collect();
-        let literal = |heap: &Heap<_>, index| {
-            heap.through(data, build.data_literals, |all| heap.element(all, index))
-        };
         let mut functions: Vec<Function> = Vec::new();
         for (index, inlining) in inlinings.iter().enumerate() {
             let same = |earlier: &Inlining| earlier.function == inlining.function;
@@ -106,9 +127,9 @@ impl Compiled {
                 Ok(number) => match inlinings[..index].iter().position(same) {
                     Some(earlier) => functions[earlier].clone(),
                     None => {
-                        let shared = literal(heap, number)?;
+                        let shared = heap.literal(data, number)?;
                         let function = heap.function(shared)?;
-                        (literal(heap, number)? == shared).then_some(function)?
+                        (heap.literal(data, number)? == shared).then_some(function)?
                     }
                 },
             };
@@ -126,14 +147,11 @@ impl Compiled {
                 .iter()
                 .map(|it| (SourcePosition(it.call), it.function)),
         );
-        let kind = code.field::<u16>(build.layout.code_flags, heap.memory)? & 15;
-        let is_maglev = kind == build.layout.baseline_kind + 1;
-        let made = calls::read(heap, code, data, is_maglev)?;
         let (mut placed, mut stuck) = (Vec::new(), peeled::Stuck::default());
         if is_maglev {
             // The table, if there is one, leaves out slow paths, such as a loop's check for interrupts.
             placed = with_parts(heap, code, |(_, relocations, safepoints)| {
-                exits::positions_of_calls(relocations, safepoints, build.version.exit_positions_at)
+                exits::positions_of_calls(relocations, safepoints, build.version)
             })?;
             calls::place(&mut rows, &placed);
             let made = Vec::from_iter(
@@ -143,7 +161,7 @@ impl Compiled {
             let bytecode_of = |inlining: Option<u16>| {
                 let inlined = inlining.and_then(|index| inlinings.get(usize::from(index)));
                 let number = inlined.and_then(|inlined| u32::try_from(inlined.function).ok());
-                let function = number.map_or(Some(shared), |number| literal(heap, number));
+                let function = number.map_or(Some(shared), |number| heap.literal(data, number));
                 let read = |function| {
                     heap.through(function, SHARED_DATA, |data| bytecode_positions(heap, data))
                 };
@@ -206,10 +224,9 @@ impl Compiled {
         for _ in 0..=self.inlined.len() {
             let inlined = place.inlining.map(|at| &self.inlined[usize::from(at)]);
             let function = inlined.map_or(&self.function, |(function, _)| function);
-            let (line, column) = place.point;
             frames.push(NamedFrame {
-                line,
-                position: (function.position.clone()).map(|start| Position { column, ..start }),
+                line: place.point.0,
+                position: Position::within(function.position.as_ref(), place.point),
                 ..function.clone()
             });
             match inlined {
@@ -245,21 +262,24 @@ fn bytecode_positions(
 }
 
 /// The positions of bytecode or of baseline code. There are none if a debugger has put other code
-/// in its place.
+/// in its place. The inner `None` is for a table that V8 would make only on demand.
 fn unoptimized(
     heap: &Heap<impl Memory>,
     data: Tagged,
     tier: Tier,
     stamp: CodeStamp,
-) -> Option<Vec<(u32, SourcePosition)>> {
+) -> Option<Option<Vec<(u32, SourcePosition)>>> {
     let (build, layout) = (heap.build, &heap.build.layout);
     let baseline = Some(data).filter(|&data| heap.is(data, build.code_type));
     let bytecode = baseline.map_or(Some(data), |code| code.field(layout.code_data, heap.memory))?;
     if !heap.is(bytecode, layout.bytecode_type) {
-        return Some(Vec::new());
+        return Some(Some(Vec::new()));
     }
     let positions = bytecode_positions(heap, bytecode)?;
-    let bytes = heap.bytes(bytecode, layout.bytecode_start.into())?;
+    if positions.is_empty() && build.version.translation_operands.is_some() {
+        return Some(None);
+    }
+    let bytes = heap.bytes(bytecode, Length::Tagged, layout.bytecode_start.into())?;
     let is_stamped = |length| CodeStamp::new(0, length) == stamp;
     let mut rows = Vec::new();
     if tier == Tier::Interpreted {
@@ -275,5 +295,5 @@ fn unoptimized(
         rows.extend(offsets.into_iter().flatten().filter_map(position));
     }
     let now = baseline.map_or(Some(data), |code| code.field(layout.code_data, heap.memory))?;
-    (now == bytecode).then_some(rows)
+    (now == bytecode).then_some(Some(rows))
 }

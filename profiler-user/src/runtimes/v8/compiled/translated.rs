@@ -1,0 +1,105 @@
+//! Optimised code that has no positions, as Deno's has none by default.
+//!
+//! Its [translations](crate::runtimes::v8::translations) still name the functions that each check
+//! and call is inlined into, and a call's line if V8 has made that function's table since.
+
+use profiler_unwind::memory::Memory;
+use profiler_unwind::runtime::v8::heap::Tagged;
+use rustc_hash::FxHashMap;
+
+use super::{Compiled, Place, SHARED_DATA, bytecode_positions};
+use crate::runtimes::machine::{self, Flow};
+use crate::runtimes::source_maps::Point;
+use crate::runtimes::v8::calls::{self, Call, with_parts};
+use crate::runtimes::v8::functions::{Function, Heap};
+use crate::runtimes::v8::inlining::{self, Inlining};
+use crate::runtimes::v8::tables::{SourcePosition, row_at};
+use crate::runtimes::v8::translations::{Frame, Translations};
+
+/// In `DeoptimizationData`.
+const DATA_TRANSLATIONS: u16 = 16;
+const MAX_INLINED: usize = 4096;
+
+/// A function, and the positions of its bytecode.
+struct Literal(Function, Vec<(u32, SourcePosition)>);
+
+impl Literal {
+    fn read(heap: &mut Heap<impl Memory>, data: Tagged, index: u32) -> Option<Self> {
+        let shared = heap.literal(data, index)?;
+        let function = heap.function(shared)?;
+        let positions = heap.through(shared, SHARED_DATA, |data| bytecode_positions(heap, data));
+        (heap.literal(data, index)? == shared)
+            .then(|| Self(function, positions.unwrap_or_default()))
+    }
+
+    fn point(&self, bytecode: i32) -> Point {
+        let row = u32::try_from(bytecode)
+            .ok()
+            .and_then(|at| row_at(&self.1, at));
+        row.map_or(self.0.unrecorded(), |row| self.0.point(row.in_script()))
+    }
+}
+
+impl Compiled {
+    pub(super) fn read_translated(
+        &mut self,
+        heap: &mut Heap<impl Memory>,
+        (code, data): (Tagged, Tagged),
+        (outer, made): (&Function, &[Call]),
+        operands: &[u8],
+    ) -> Option<()> {
+        let table = heap.table(data, DATA_TRANSLATIONS)?;
+        let mut translations = Translations::new(&table, operands);
+        let mut literals: FxHashMap<u32, Literal> = FxHashMap::default();
+        let mut inlinings = FxHashMap::default();
+        let mut by_exit = FxHashMap::default();
+        let exits = calls::exits(heap, data)?;
+        for &(exit, start) in &exits {
+            let mut place: Option<(Place, i32)> = None;
+            for Frame { function, bytecode } in translations.frames(start)? {
+                if !literals.contains_key(&function) {
+                    literals.insert(function, Literal::read(heap, data, function)?);
+                }
+                let literal = &literals[&function];
+                let inlining = place.map(|(call, at)| {
+                    *inlinings
+                        .entry((call.inlining, at, function))
+                        .or_insert_with(|| {
+                            self.inlined.push((literal.0.frame(), call));
+                            self.inlined.len() as u16 - 1
+                        })
+                });
+                let is_sound = inlining.is_some() || literal.0.key == outer.key;
+                (is_sound && self.inlined.len() <= MAX_INLINED).then_some(())?;
+                let point = literal.point(bytecode);
+                place = Some((Place { point, inlining }, bytecode));
+            }
+            by_exit.extend(place.map(|(place, _)| (exit, place)));
+        }
+
+        let end = exits.first().map_or(0, |&(exit, _)| exit);
+        let flow = with_parts(heap, code, |(bytes, ..)| {
+            Some(machine::flow(bytes.get(..end as usize)?))
+        })?;
+        let by_return: FxHashMap<_, _> = (made.iter())
+            .filter_map(|call| Some((call.returns_to, *by_exit.get(&call.exit)?)))
+            .collect();
+        let known = Vec::from_iter(flow.iter().map(|&(end, flow)| match flow {
+            Flow::Call => by_return.get(&end).map(|place| place.inlining),
+            Flow::Branch(to) | Flow::Jump(to) => by_exit.get(&to).map(|place| place.inlining),
+            Flow::Next | Flow::End => None,
+        }));
+        let callers = Vec::from_iter(self.inlined.iter().map(|(_, call)| call.inlining));
+        // A check goes back to the last effect before it, which may be lines away.
+        let vague = |inlining: Inlining| Place {
+            point: outer.unrecorded(),
+            inlining,
+        };
+        let starts = [0].into_iter().chain(flow.iter().map(|&(end, _)| end));
+        let places = inlining::spread(&flow, &known, &callers).into_iter();
+        self.rows = starts.zip(places.chain([None]).map(vague)).collect();
+        self.rows.dedup_by_key(|(_, place)| *place);
+        calls::place(&mut self.rows, &Vec::from_iter(by_return));
+        Some(())
+    }
+}
