@@ -41,6 +41,8 @@ pub use profiler::{Profiler, Progress, Summary};
 #[doc(hidden)]
 pub use runtimes::fuzz_hotspot;
 #[doc(hidden)]
+pub use runtimes::fuzz_ruby;
+#[doc(hidden)]
 pub use runtimes::fuzz_tasks;
 #[doc(hidden)]
 pub use runtimes::fuzz_v8;

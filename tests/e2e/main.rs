@@ -59,6 +59,8 @@ mod real_programs;
 mod request_queries;
 mod requests;
 mod requests_web;
+mod ruby;
+mod ruby_truth;
 mod runtimes;
 mod selection;
 mod self_limits;

@@ -213,6 +213,14 @@ fn a_leak_in_php() {
 }
 
 #[test]
+fn a_leak_in_ruby() {
+    needs_root!();
+    let workload = cmd!(tool("ruby"), source("leaks/leak.rb"));
+    let held = assert_leak_is_first(workload, ["Object#leak", "Object#scratch"]);
+    assert_line(&held, "leak.rb", "kept <<");
+}
+
+#[test]
 fn a_leak_in_node() {
     needs_root!();
     let workload = cmd!(tool("node"), "--expose-gc", source("leaks/leak.js"));

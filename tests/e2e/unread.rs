@@ -64,17 +64,6 @@ fn check(runtime: &str, busy: Command, waiting: Command) {
 }
 
 #[test]
-fn ruby() {
-    needs_root!();
-    let ruby = |script| cmd!(tool("ruby"), "-e", script);
-    check(
-        "Ruby",
-        ruby("10000.times { |i| i * i } while Process.times.utime < 0.4"),
-        ruby("warn 'gate 1'; gets"),
-    );
-}
-
-#[test]
 fn perl_under_another_name() {
     needs_root!();
     let folder = scratch();

@@ -14,6 +14,7 @@ mod process;
 pub mod real;
 mod record;
 pub mod relay;
+pub mod ruby;
 pub mod sandbox;
 pub mod servers;
 pub mod sites;

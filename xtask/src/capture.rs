@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use pilotlight_tests::{dotnet, java, machine, workload};
+use pilotlight_tests::{dotnet, java, machine, ruby, workload};
 
 use crate::shell::{self, Run, command};
 use crate::{conda, needs};
@@ -79,6 +79,22 @@ fn scenes() -> Vec<Scene> {
         options: "-ISB".into(),
         script: "stack.py",
     }));
+    for version in ruby::ALL {
+        let modes = [("", ""), ("-yjit", "--yjit --yjit-call-threshold=1")];
+        let count = 1 + usize::from(ruby::has_yjit(version));
+        scenes.extend(
+            modes
+                .into_iter()
+                .take(count)
+                .map(|(suffix, options)| Scene {
+                    name: format!("ruby-{version}{suffix}"),
+                    environment: (version != ruby::DEBIAN).then(|| format!("ruby-{version}")),
+                    program: "ruby",
+                    options: format!("--disable-gems {options}"),
+                    script: "stack.rb",
+                }),
+        );
+    }
     for version in NODE {
         let tiers = TIERS.iter().enumerate();
         for (level, tier) in tiers.filter(|(_, tier)| **tier != "maglev" || version >= 24) {
@@ -154,7 +170,7 @@ pub fn run(options: Options) -> Result<()> {
             Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
             None if scene.program == "deno" => needs::node_modules()
                 .map(|()| machine::node_module("@deno/linux-x64-glibc/deno"))?,
-            None => needs::apt(&[(scene.program, "php8.2-cli")])
+            None => needs::apt(&[("php8.2", "php8.2-cli"), ("ruby", "ruby")])
                 .map(|()| machine::tool(scene.program))?,
         };
         let mut capture = command(tool);

@@ -45,6 +45,7 @@ const ENVIRONMENTS: &[Environment] = &[
     ("python-3.13t", &["python-freethreading=3.13"]),
     ("python-3.14", &["python=3.14"]),
     ("python-3.14t", &["python-freethreading=3.14"]),
+    ("ruby-4.0", &["ruby=4.0"]),
 ];
 
 /// Those that only `cargo xtask test --full` runs, and captures come from.
@@ -54,6 +55,10 @@ const MATRIX: &[Environment] = &[
     ("openjdk-11", &["openjdk=11"]),
     ("openjdk-17", &["openjdk=17"]),
     ("openjdk-21", &["openjdk=21"]),
+    ("ruby-3.1", &["ruby=3.1"]),
+    ("ruby-3.2", &["ruby=3.2"]),
+    ("ruby-3.3", &["ruby=3.3"]),
+    ("ruby-3.4", &["ruby=3.4"]),
 ];
 
 /// Creates the environments whose names start with `prefix`, unless the cache has them.

@@ -57,6 +57,8 @@ pub const TESTS: &[Package] = &[
     ("php-fpm8.2", "php8.2-fpm"),
     ("php8.2", "php8.2-cli"),
     ("prometheus", "prometheus"),
+    ("puma", "puma"),
+    ("rubocop", "rubocop"),
     ("ruby", "ruby"),
     ("script", "bsdutils"),
     ("setpriv", "util-linux"),
@@ -76,6 +78,7 @@ pub const TESTS: &[Package] = &[
     (PACKAGE_ITSELF, "php-slim"),
     (PACKAGE_ITSELF, "php-twig"),
     (PACKAGE_ITSELF, "php8.2-sqlite3"),
+    (PACKAGE_ITSELF, "ruby-sinatra"),
 ];
 
 /// What brings the packages of PyPI, and through one of them those of conda-forge.

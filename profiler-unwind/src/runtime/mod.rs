@@ -10,6 +10,7 @@ pub mod hotspot;
 pub mod php;
 pub mod published;
 pub mod python;
+pub mod ruby;
 pub mod v8;
 
 use bytemuck::{Pod, Zeroable};
@@ -282,6 +283,7 @@ macro_rules! with_runtimes {
             v8::V8,
             hotspot::HotSpot,
             dotnet::Dotnet,
+            ruby::Ruby,
         }
     };
 }

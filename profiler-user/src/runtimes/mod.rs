@@ -20,6 +20,7 @@ mod php;
 mod published;
 mod python;
 mod requests;
+mod ruby;
 mod runtime;
 pub(crate) mod source_maps;
 mod sources;
@@ -40,6 +41,7 @@ pub(crate) use self::generator::{Generator, JitSample, generated_address};
 pub use self::hotspot::fuzz as fuzz_hotspot;
 pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
 pub(crate) use self::requests::RequestSources;
+pub use self::ruby::fuzz as fuzz_ruby;
 use self::runtime::{InBinary, Recognised};
 pub(crate) use self::runtime::{Runtime, SavedFacts};
 pub(crate) use self::sources::{Recall, Sources, Texts};
@@ -59,6 +61,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<v8::Node>()),
     Listed::InBinary(InBinary::of::<hotspot::Jvm>()),
     Listed::InBinary(InBinary::of::<dotnet::CoreClr>()),
+    Listed::InBinary(InBinary::of::<ruby::Vm>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),

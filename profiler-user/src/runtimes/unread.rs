@@ -20,7 +20,6 @@ pub(super) const BUN: Unread = Unread::compiled("Bun");
 const DENO: Unread = Unread::compiled("Deno");
 pub(super) const BEAM: Unread = Unread::compiled("BEAM");
 pub(super) const LUAJIT: Unread = Unread::interpreted("LuaJIT");
-pub(super) const RUBY: Unread = Unread::interpreted("Ruby");
 
 struct Row {
     unread: Unread,
@@ -59,7 +58,6 @@ const LUA_ENTRIES: &[&str] = &[
 
 /// The first row that fits is taken.
 const ROWS: &[Row] = &[
-    row(RUBY, &["ruby_init"]),
     row(Unread::interpreted("Perl"), &["Perl_runops_standard"]),
     Row {
         remark: "(Erlang, Elixir)",

@@ -80,7 +80,6 @@ impl Writer {
             Self::Bun => Some(unread::BUN),
             Self::Erlang => Some(unread::BEAM),
             Self::LuaJit => Some(unread::LUAJIT),
-            Self::Ruby => Some(unread::RUBY),
             _ => None,
         }
     }
@@ -121,7 +120,7 @@ impl Writer {
             Self::LuaJit => {
                 "LuaJIT names its traces only if it was built with LUAJIT_USE_PERFTOOLS"
             }
-            Self::Ruby => "start Ruby 3.3 or later with --yjit-perf",
+            Self::Ruby => "if its version of Ruby is not read, start it with --yjit-perf",
             Self::Wasmtime => {
                 "Wasmtime's modules need no flag unless they are gone before they can be read; \
                  for those, use --profile=jitdump"

@@ -4,7 +4,7 @@
 //! Where the call leaves a record on the C stack, the record's address tells. Elsewhere the agent
 //! leaves those instructions unmarked.
 
-mod buffer;
+pub(super) mod buffer;
 mod chains;
 mod function;
 pub mod layout;

@@ -66,6 +66,7 @@ fn is_plumbing(line: &Line, language: Language, tables: &Tables) -> bool {
         Language::Go => name.starts_with("runtime."),
         Language::Native => FUNCTIONS.contains(&name) || PREFIXES.iter().any(starts),
         Language::Php => file.is_empty(),
+        Language::Ruby => file.is_empty() || file.starts_with("<internal:"),
         Language::JavaScript => file.starts_with("node:") || file.starts_with("ext:"),
         _ => false,
     }
@@ -87,8 +88,12 @@ pub(super) fn hide(id: StackId, tables: &mut Tables) -> StackId {
     let mut all = stack.locations.iter().map(|&id| &tables[id]).enumerate();
     let own = |(depth, location)| Some((depth, own_line(location, tables)?));
     // A script's built-in functions go with all the native code that they call.
-    let is_script =
-        |it: &(_, &Location)| matches!(it.1.language, Language::Php | Language::JavaScript);
+    let is_script = |it: &(_, &Location)| {
+        matches!(
+            it.1.language,
+            Language::Php | Language::JavaScript | Language::Ruby
+        )
+    };
     let scripts = all.clone().filter(is_script);
     let is_built_in = scripts
         .clone()

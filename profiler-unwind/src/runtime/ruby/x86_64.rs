@@ -1,0 +1,93 @@
+//! The native frames of compiled Ruby on x86-64.
+//!
+//! YJIT's code pushes three registers where C enters it, and goes from method to method by jumps.
+//! Its stubs push a few more. So the frame holds nothing but live values, and the first word that is
+//! a return address in Ruby's own binary ends it:
+//!
+//! ```text
+//! rsp -> (a stub's registers) rbx r12 r13 (rbp, with --yjit-perf) return address
+//! ```
+
+use bytemuck::{Pod, Zeroable};
+
+use super::flag;
+use super::layout::Layout;
+use crate::arch::{Cfa, Register, Rule, Saved, ends_in_call};
+use crate::runtime::{Next, Visit};
+use crate::stop::Stop;
+use crate::walk::Process;
+
+/// Compiled code keeps its execution context and its control frame in these.
+const CONTEXT: Register = Register(12);
+const FRAME: Register = Register(13);
+/// `rb_execution_context_t.cfp`
+const FRAME_IN_CONTEXT: u64 = 16;
+
+/// From the stack pointer to the CFA.
+const USUAL_HEIGHT: u64 = 32;
+const MAX_HEIGHT: u64 = 144;
+
+/// A search for the end of one native frame.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Compiled {
+    /// The last that was tried, or 0.
+    height: u64,
+}
+
+impl Compiled {
+    #[inline(always)]
+    pub fn arrive(&mut self) {
+        self.height = 0;
+    }
+
+    /// Tries one more height. `tag` is the address of the context's innermost tag.
+    #[inline(always)]
+    pub fn leave(
+        &mut self,
+        tag: u64,
+        layout: &Layout,
+        visit: &mut Visit<impl Process>,
+    ) -> Result<Next, Stop> {
+        let (cursor, sp) = (visit.cursor, visit.cursor.sp());
+        self.height = match cursor.is_interrupted() {
+            true => self.height + 8,
+            false => (self.height + 16).max(USUAL_HEIGHT),
+        };
+        let fp = cursor.register(Register::RBP, &*visit.process).unwrap_or(0);
+        if self.height > MAX_HEIGHT || (self.height == USUAL_HEIGHT + 24 && is_foreign(visit)) {
+            // It is another compiler's. A frame pointer beyond the tag is that of some caller.
+            let skips = sp <= tag && tag < fp;
+            return Ok(match skips {
+                true => Next::End(Stop::NoFramePointer),
+                false => Next::Native,
+            });
+        }
+        let cfa = sp.wrapping_add(self.height);
+        let address: u64 = visit.read(cfa.wrapping_sub(8))?;
+        let [start, size] = layout.code;
+        if address.wrapping_sub(visit.site.base).wrapping_sub(start) >= size {
+            return Ok(Next::Again);
+        }
+        // A forked process has not all the pages of the code that called it.
+        let before = visit.process.read(address.wrapping_sub(8));
+        if !before.map_or(self.height == USUAL_HEIGHT, ends_in_call) {
+            return Ok(Next::Again);
+        }
+        visit.push(flag::COMPILED, [])?;
+        let fp = match fp == cfa.wrapping_sub(16) {
+            true => Saved::Slot(2),
+            false => Saved::Unchanged,
+        };
+        let (base, offset) = (Register::RSP, self.height as u8 as i32);
+        let rule = Rule::new(Cfa::Offset { base, offset }, fp, Saved::Lost);
+        Ok(Next::Replace(rule))
+    }
+}
+
+/// Whether the registers show that the code is not Ruby's. They do not, while it starts and ends.
+#[inline(always)]
+fn is_foreign(visit: &Visit<impl Process>) -> bool {
+    let [context, frame] = [CONTEXT, FRAME].map(|it| visit.cursor.innermost_register(it));
+    visit.cursor.is_interrupted() && visit.field(context, FRAME_IN_CONTEXT) != Ok(frame)
+}
