@@ -46,6 +46,8 @@ mod outputs;
 mod overload;
 mod packages;
 mod peers;
+mod perl;
+mod perl_detection;
 mod php;
 mod php_faults;
 mod php_servers;

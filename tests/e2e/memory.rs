@@ -204,6 +204,14 @@ fn a_leak_in_python() {
 }
 
 #[test]
+fn a_leak_in_perl() {
+    needs_root!();
+    let workload = cmd!(tool("perl"), source("leaks/leak.pl"));
+    let held = assert_leak_is_first(workload, ["main::leak", "main::scratch"]);
+    assert_line(&held, "leak.pl", "push @kept");
+}
+
+#[test]
 fn a_leak_in_php() {
     needs_root!();
     let workload = cmd!(tool("php8.2"), "-n", source("leaks/leak.php"));

@@ -33,7 +33,8 @@ fn frames_of(stack: &Stack) -> Vec<&str> {
 }
 
 fn is_asleep(stack: &Stack) -> bool {
-    (stack.kernel.iter()).any(|frame| frame.contains("nanosleep") || frame.contains("futex"))
+    let calls = ["nanosleep", "futex", "select"];
+    (stack.kernel.iter()).any(|frame| calls.iter().any(|call| frame.contains(call)))
 }
 
 #[track_caller]
@@ -86,6 +87,12 @@ fn steps_are_added_as_runtimes_turn_up() {
         .stacks;
     stacks.assert_often("PHP's function", |stack| stack.has("spin"));
     stacks.assert_often("Python's function", |stack| stack.has("wait"));
+}
+
+#[test]
+fn step_of_perl() {
+    needs_root!();
+    assert_follows(cmd!("/usr/bin/perl", source("stacks/stack.pl")));
 }
 
 #[test]

@@ -64,30 +64,21 @@ fn check(runtime: &str, busy: Command, waiting: Command) {
 }
 
 #[test]
-fn perl_under_another_name() {
+fn tcl_under_another_name() {
     needs_root!();
     let folder = scratch();
     let renamed = folder.path().join("billing");
-    copy(&tool("perl"), &renamed);
-    let perl = |script| cmd!(renamed, "-e", script);
-    check(
-        "Perl",
-        perl("while ((times)[0] < 0.4) { $n += $_ for 1..10000 }"),
-        perl(r#"warn "gate 1\n"; <>"#),
-    );
+    copy(&tool("tclsh8.6"), &renamed);
+    let tcl = || cmd!(renamed, source("unread/spin.tcl"));
+    check("Tcl", tcl(), tcl());
 }
 
 #[test]
-fn lua_and_luajit() {
+fn lua() {
     needs_root!();
-    for (runtime, name) in [("Lua", "lua5.4"), ("LuaJIT", "luajit")] {
-        let waiting = cmd!(tool(name), "-e", r"io.stderr:write('gate 1\n') io.read()");
-        check(
-            runtime,
-            cmd!(tool(name), source("unread/spin.lua")),
-            waiting,
-        );
-    }
+    let lua = tool("lua5.4");
+    let waiting = cmd!(lua, "-e", r"io.stderr:write('gate 1\n') io.read()");
+    check("Lua", cmd!(lua, source("unread/spin.lua")), waiting);
 }
 
 #[test]

@@ -95,6 +95,15 @@ fn scenes() -> Vec<Scene> {
                 }),
         );
     }
+    scenes.extend(
+        ["5.26", "5.30", "5.32", "5.36", "5.44"].map(|version| Scene {
+            name: format!("perl-{version}"),
+            environment: (version != "5.36").then(|| format!("perl-{version}")),
+            program: "perl",
+            options: String::new(),
+            script: "stack.pl",
+        }),
+    );
     for version in NODE {
         let tiers = TIERS.iter().enumerate();
         for (level, tier) in tiers.filter(|(_, tier)| **tier != "maglev" || version >= 24) {

@@ -29,6 +29,8 @@ const ENVIRONMENTS: &[Environment] = &[
     ("node-22", &["nodejs=22"]),
     ("openjdk-8", &["openjdk=8"]),
     ("openjdk-25", &["openjdk=25"]),
+    ("perl-5.26", &["perl=5.26"]),
+    ("perl-5.44", &["perl=5.44"]),
     ("php-7.4", &["php=7.4"]),
     ("php-8.0", &["php=8.0"]),
     ("php-8.1", &["php=8.1"]),
@@ -59,6 +61,8 @@ const MATRIX: &[Environment] = &[
     ("ruby-3.2", &["ruby=3.2"]),
     ("ruby-3.3", &["ruby=3.3"]),
     ("ruby-3.4", &["ruby=3.4"]),
+    ("perl-5.30", &["perl=5.30"]),
+    ("perl-5.32", &["perl=5.32"]),
 ];
 
 /// Creates the environments whose names start with `prefix`, unless the cache has them.

@@ -7,6 +7,7 @@
 
 pub mod dotnet;
 pub mod hotspot;
+pub mod perl;
 pub mod php;
 pub mod published;
 pub mod python;
@@ -284,6 +285,7 @@ macro_rules! with_runtimes {
             hotspot::HotSpot,
             dotnet::Dotnet,
             ruby::Ruby,
+            perl::Perl,
         }
     };
 }

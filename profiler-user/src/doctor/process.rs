@@ -141,7 +141,11 @@ fn examine_mapping(
                 if runtime.language() == Language::Dotnet {
                     advice.1 = Some(description.clone());
                 }
-                Finding::new(verdict, subject, format!("{text}\nruntime: {description}"))
+                let (verdict, said) = match Caveat::of_runtime(&*runtime) {
+                    Some(Caveat { why, .. }) => (Verdict::Limited, why),
+                    None => (verdict, description),
+                };
+                Finding::new(verdict, subject, format!("{text}\nruntime: {said}"))
             }
             Some(Err(Caveat { why, .. })) => Finding::new(
                 Verdict::Limited,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use profiler_unwind::frame::FileOffset;
 
-use super::Candidate;
+use super::{Candidate, Runtime};
 use crate::binary::golang::{self, Doubt};
 
 /// Why the stacks that pass through a binary say less than the program's own backtrace would.
@@ -20,7 +20,7 @@ pub(crate) struct Caveat {
 /// A kind of frames that is not read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Unread {
-    /// As in "Ruby frames".
+    /// As in "Tcl frames".
     pub name: &'static str,
     /// Its generated code has a frame for each call, so a perf map or a jitdump makes up for them.
     pub is_mended_by_names: bool,
@@ -55,6 +55,15 @@ impl Caveat {
     pub fn of_refusal(step: &'static str, why: &str) -> Self {
         let why = format!("the kernel has refused the code that reads them: {why}");
         Self::new(Some(Unread::interpreted(step)), why)
+    }
+
+    /// See [`Runtime::doubt`].
+    pub fn of_runtime(runtime: &dyn Runtime) -> Option<Self> {
+        let why = runtime.doubt()?;
+        Some(Self::new(
+            None,
+            format!("{why}, so its frames may be wrong or missing"),
+        ))
     }
 
     pub(super) fn of_go(binary: &Candidate) -> Option<Self> {

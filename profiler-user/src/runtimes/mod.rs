@@ -16,6 +16,7 @@ mod jitdump;
 mod logs;
 mod machine;
 mod perf_map;
+mod perl;
 mod php;
 mod published;
 mod python;
@@ -40,6 +41,7 @@ pub(crate) use self::caveat::{Caveat, Unread};
 pub(crate) use self::generator::{Generator, JitSample, generated_address};
 pub use self::hotspot::fuzz as fuzz_hotspot;
 pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
+pub use self::perl::fuzz as fuzz_perl;
 pub(crate) use self::requests::RequestSources;
 pub use self::ruby::fuzz as fuzz_ruby;
 use self::runtime::{InBinary, Recognised};
@@ -62,6 +64,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<hotspot::Jvm>()),
     Listed::InBinary(InBinary::of::<dotnet::CoreClr>()),
     Listed::InBinary(InBinary::of::<ruby::Vm>()),
+    Listed::InBinary(InBinary::of::<perl::Interpreter>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),

@@ -16,6 +16,12 @@ pub(crate) trait Runtime: Send + Sync {
     /// Its name and version, for people.
     fn description(&self) -> String;
 
+    /// Why its frames may be wrong or missing, if it is read by a layout that has not been run:
+    /// "it is Name 1.2, which is untested". It becomes a note of the profile.
+    fn doubt(&self) -> Option<String> {
+        None
+    }
+
     /// That of frames which get no name.
     fn language(&self) -> Language;
 

@@ -58,7 +58,6 @@ const LUA_ENTRIES: &[&str] = &[
 
 /// The first row that fits is taken.
 const ROWS: &[Row] = &[
-    row(Unread::interpreted("Perl"), &["Perl_runops_standard"]),
     Row {
         remark: "(Erlang, Elixir)",
         ..row(BEAM, &["enif_make_atom"])

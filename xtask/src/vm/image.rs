@@ -83,6 +83,7 @@ impl Image {
             self.add_program(&program, in_guest(&program)?)?;
         }
         self.add_program(&machine::tool("php8.2"), "/bin/php8.2")?;
+        self.add_program(Path::new("/usr/bin/perl"), "/usr/bin/perl")?;
         self.add_python()
     }
 

@@ -110,7 +110,10 @@ fn compile(file: &mut BinaryFile, known: &Contents, walkers: &mut Walkers) -> Ou
                 let step = runtime.info().step_name();
                 let compile = || tables::compile(&held.file, &runtime.marks());
                 match walkers.require_beside(step, compile) {
-                    Ok(compiled) => return Ok((compiled?, Some(runtime), None)),
+                    Ok(compiled) => {
+                        let doubt = Caveat::of_runtime(&*runtime).map(Arc::new);
+                        return Ok((compiled?, Some(runtime), doubt));
+                    }
                     Err(why) => Some(Caveat::of_refusal(step, &why)),
                 }
             }

@@ -1,0 +1,2 @@
+main::probe('require');
+1;
