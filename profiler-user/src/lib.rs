@@ -41,7 +41,7 @@ pub use profiler::{Profiler, Progress, Summary};
 #[doc(hidden)]
 pub use runtimes::fuzz_hotspot;
 #[doc(hidden)]
-pub use runtimes::{fuzz_perl, fuzz_ruby};
+pub use runtimes::{fuzz_luajit, fuzz_perl, fuzz_ruby};
 #[doc(hidden)]
 pub use runtimes::fuzz_tasks;
 #[doc(hidden)]

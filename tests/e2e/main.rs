@@ -33,6 +33,8 @@ mod labels;
 mod leaks_in_servers;
 mod libraries;
 mod live;
+mod luajit;
+mod luajit_hosts;
 mod measures;
 mod memory;
 mod memory_guest;

@@ -77,8 +77,8 @@ fn tcl_under_another_name() {
 fn lua() {
     needs_root!();
     let lua = tool("lua5.4");
-    let waiting = cmd!(lua, "-e", r"io.stderr:write('gate 1\n') io.read()");
-    check("Lua", cmd!(lua, source("unread/spin.lua")), waiting);
+    let waiting = cmd!(&lua, "-e", r"io.stderr:write('gate 1\n') io.read()");
+    check("Lua", cmd!(&lua, source("unread/spin.lua")), waiting);
 }
 
 #[test]

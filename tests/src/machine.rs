@@ -83,6 +83,17 @@ pub fn conda(environment: &str, program: &str) -> PathBuf {
     path
 }
 
+/// A file or a folder of the Debian packages that `xtask/src/unpacked.rs` lists.
+pub fn unpacked(path: &str) -> PathBuf {
+    let path = cache().unwrap().join("unpacked").join(path);
+    let name = path.display();
+    assert!(
+        path.exists(),
+        "{name} is missing; `cargo xtask test` unpacks it"
+    );
+    path
+}
+
 /// A file of the packages that `package.json` lists.
 pub fn node_module(file: &str) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_MANIFEST_DIR"))

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use pilotlight_tests::{dotnet, java, machine, ruby, workload};
 
 use crate::shell::{self, Run, command};
-use crate::{conda, needs};
+use crate::{conda, needs, unpacked};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -104,6 +104,15 @@ fn scenes() -> Vec<Scene> {
             script: "stack.pl",
         }),
     );
+    for build in ["debian", "debian2", "2025", "openresty"] {
+        scenes.extend(["off", "on"].map(|jit| Scene {
+            name: format!("luajit-{build}-j{jit}"),
+            environment: (!build.starts_with("debian")).then(|| format!("luajit-{build}")),
+            program: "luajit",
+            options: format!("-j{jit}"),
+            script: "luajit.lua",
+        }));
+    }
     for version in NODE {
         let tiers = TIERS.iter().enumerate();
         for (level, tier) in tiers.filter(|(_, tier)| **tier != "maglev" || version >= 24) {
@@ -179,7 +188,10 @@ pub fn run(options: Options) -> Result<()> {
             Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
             None if scene.program == "deno" => needs::node_modules()
                 .map(|()| machine::node_module("@deno/linux-x64-glibc/deno"))?,
-            None => needs::apt(&[("php8.2", "php8.2-cli"), ("ruby", "ruby")])
+            None if scene.name.starts_with("luajit-debian2") => {
+                unpacked::install().map(|()| machine::unpacked("usr/bin/luajit"))?
+            }
+            None => needs::apt(&[("php8.2", "php8.2-cli"), ("ruby", "ruby"), ("luajit", "luajit")])
                 .map(|()| machine::tool(scene.program))?,
         };
         let mut capture = command(tool);

@@ -13,6 +13,7 @@ mod shell;
 mod soak;
 mod test;
 mod up;
+mod unpacked;
 mod vm;
 
 use clap::Parser;

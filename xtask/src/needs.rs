@@ -73,6 +73,8 @@ pub const TESTS: &[Package] = &[
     (PACKAGE_ITSELF, "libgoogle-perftools4"),
     (PACKAGE_ITSELF, "libh2-java"),
     (PACKAGE_ITSELF, "liblua5.4-dev"),
+    (PACKAGE_ITSELF, "libluajit-5.1-dev"),
+    (PACKAGE_ITSELF, "libpcre3"),
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),
     (PACKAGE_ITSELF, "libtomcat10-java"),
@@ -160,6 +162,9 @@ pub fn for_tests(full: bool) -> Result<()> {
     }
     if vm::can_fetch_kernels() {
         lanes.push(vm::fetch_kernels);
+    }
+    if find("apt-get").is_some() {
+        lanes.push(crate::unpacked::install);
     }
     thread::scope(|scope| {
         let running = Vec::from_iter(lanes.into_iter().map(|lane| scope.spawn(lane)));

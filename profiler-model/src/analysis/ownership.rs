@@ -13,6 +13,8 @@ const PACKAGES: &[&str] = &[
     "/gems/",
     "/usr/share/php/",
     "/usr/share/nodejs/",
+    "/share/lua/",
+    "/openresty/lualib/",
 ];
 /// Standard libraries, system headers and crate registries.
 const SYSTEM: &[&str] = &[
@@ -30,6 +32,7 @@ const SYSTEM: &[&str] = &[
     "/rust/deps/",
     "/rustc/",
     "/rustlib/",
+    "/share/luajit-",
     "/share/perl/",
     "/sysdeps/",
     "/usr/include/",
@@ -125,6 +128,7 @@ fn is_usually_mine(frame: &Frame<'_>, module: &str) -> bool {
         // pip writes a launcher for each command of a package.
         Language::Python if !file.ends_with(".py") && file.contains("/bin/") => false,
         Language::Php | Language::Python | Language::JavaScript => !file.is_empty(),
+        Language::LuaJit => !file.is_empty(),
         _ => true,
     }
 }

@@ -8,6 +8,7 @@
 pub mod dotnet;
 pub mod hotspot;
 pub mod perl;
+pub mod luajit;
 pub mod php;
 pub mod published;
 pub mod python;
@@ -286,6 +287,7 @@ macro_rules! with_runtimes {
             dotnet::Dotnet,
             ruby::Ruby,
             perl::Perl,
+            luajit::LuaJit,
         }
     };
 }

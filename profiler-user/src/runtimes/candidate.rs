@@ -50,16 +50,17 @@ impl<'a> Candidate<'a> {
         (self.elf.symbols(SHT_DYNSYM)).or_else(|| self.elf.symbols(SHT_SYMTAB))
     }
 
+    /// Whether a name that it exports or imports ends in this.
+    pub fn mentions(&self, name: &str) -> bool {
+        let read = || self.exports()?.strings.bytes(self.file, MAX_NAME_BYTES);
+        let names = (self.exported_names).get_or_init(|| read().unwrap_or_default());
+        memchr::memmem::find(names, format!("{name}\0").as_bytes()).is_some()
+    }
+
     /// A symbol that is exported, or that a static program keeps.
     pub fn symbol(&self, name: &str) -> Option<Entry> {
+        self.mentions(name).then_some(())?;
         let (table, whole) = (self.exports()?, format!("{name}\0"));
-        let read = || {
-            table
-                .strings
-                .bytes(self.file, MAX_NAME_BYTES)
-                .unwrap_or_default()
-        };
-        memchr::memmem::find(self.exported_names.get_or_init(read), whole.as_bytes())?;
         let mut found = table.search(self.file, &[&whole]).into_iter();
         found.find_map(|(found, symbol)| (found == name).then_some(symbol))
     }

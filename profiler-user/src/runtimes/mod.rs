@@ -14,6 +14,7 @@ mod hotspot;
 mod instance;
 mod jitdump;
 mod logs;
+mod luajit;
 mod machine;
 mod perf_map;
 mod perl;
@@ -42,6 +43,7 @@ pub(crate) use self::generator::{Generator, JitSample, generated_address};
 pub use self::hotspot::fuzz as fuzz_hotspot;
 pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
 pub use self::perl::fuzz as fuzz_perl;
+pub use self::luajit::fuzz as fuzz_luajit;
 pub(crate) use self::requests::RequestSources;
 pub use self::ruby::fuzz as fuzz_ruby;
 use self::runtime::{InBinary, Recognised};
@@ -65,6 +67,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<dotnet::CoreClr>()),
     Listed::InBinary(InBinary::of::<ruby::Vm>()),
     Listed::InBinary(InBinary::of::<perl::Interpreter>()),
+    Listed::InBinary(InBinary::of::<luajit::Vm>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),

@@ -64,6 +64,7 @@ const ROWS: &[Row] = &[
     },
     Row {
         entries: LUA_ENTRIES,
+        remark: "when it is linked in like this",
         ..row(LUAJIT, &["luaJIT_setmode"])
     },
     Row {

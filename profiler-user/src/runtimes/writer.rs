@@ -79,7 +79,6 @@ impl Writer {
         match self {
             Self::Bun => Some(unread::BUN),
             Self::Erlang => Some(unread::BEAM),
-            Self::LuaJit => Some(unread::LUAJIT),
             _ => None,
         }
     }
@@ -118,7 +117,7 @@ impl Writer {
             Self::Deno => "start Deno with --v8-flags=--perf-basic-prof",
             Self::Bun => "start Bun with BUN_JSC_useJITDump=1",
             Self::LuaJit => {
-                "LuaJIT names its traces only if it was built with LUAJIT_USE_PERFTOOLS"
+                "if its build of LuaJIT is read, they are another library's, such as PCRE's patterns"
             }
             Self::Ruby => "if its version of Ruby is not read, start it with --yjit-perf",
             Self::Wasmtime => {
