@@ -43,11 +43,6 @@ fn each_capture_gives_its_runtimes_own_backtrace() {
             let leaf = expected.last_mut().unwrap();
             leaf.replace_range(leaf.rfind(':').unwrap().., ":0)");
         }
-        // The innermost frame of compiled PHP has no line: see docs/php.md.
-        if name.starts_with("php-") && name.ends_with("-jit") {
-            let leaf = expected.last_mut().unwrap();
-            leaf.replace_range(leaf.rfind(':').unwrap().., ":0)");
-        }
         assert_eq!((frames(&stack), stack.flaw), (expected, None), "{name}");
         assert!(!stack.needs_hints, "{name}");
     }

@@ -3,10 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use pilotlight_tests::machine::{cache, scratch, tool};
+use pilotlight_tests::machine::{cache, full_matrix, scratch, tool};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, program, source};
-use pilotlight_tests::{Process, Stacks, cmd, needs_root, pilotlight, run, wait_until};
+use pilotlight_tests::{Process, Stacks, cmd, needs_root, php, pilotlight, run, wait_until};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -214,10 +214,13 @@ fn a_leak_in_perl() {
 #[test]
 fn a_leak_in_php() {
     needs_root!();
-    let workload = cmd!(tool("php8.2"), "-n", source("leaks/leak.php"));
-    let held = assert_leak_is_first(workload, ["leak", "scratch"]);
-    assert_line(&held, "leak.php", "$kept[] =");
-    assert!(held.messages.contains("keep freed pages"));
+    let more = php::UNPACKED.into_iter().filter(|_| full_matrix());
+    for build in more.chain(["8.2"]) {
+        let workload = cmd!(php::interpreter(build), "-n", source("leaks/leak.php"));
+        let held = assert_leak_is_first(workload, ["leak", "scratch"]);
+        assert_line(&held, "leak.php", "$kept[] =");
+        assert!(held.messages.contains("keep freed pages"));
+    }
 }
 
 #[test]

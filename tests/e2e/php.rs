@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_tests::machine::{conda, tool};
+use pilotlight_tests::machine::full_matrix;
+use pilotlight_tests::php::{THREAD_SAFE, UNPACKED};
+pub use pilotlight_tests::php::{interpreter, opcache};
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder};
 
@@ -17,29 +19,8 @@ const INTERNAL: &[&str] = &[
     "Fiber::resume",
 ];
 
-/// Debian's 8.2 is stripped. The others are from conda-forge.
-pub fn interpreter(version: &str) -> PathBuf {
-    match version {
-        "8.2" => tool("php8.2"),
-        _ => conda(&format!("php-{version}"), "php"),
-    }
-}
-
 pub fn script(name: &str) -> PathBuf {
     source("php").join(name)
-}
-
-/// The options that turn OPcache on, with the JIT in this mode.
-pub fn opcache(version: &str, jit: &str) -> Vec<String> {
-    let settings = [
-        "enable_cli=1",
-        "file_update_protection=0",
-        "jit_buffer_size=16M",
-        &format!("jit={jit}"),
-    ];
-    let settings = settings.map(|setting| format!("-dopcache.{setting}"));
-    let extension = (version != "8.5").then(|| "-dzend_extension=opcache".into());
-    extension.into_iter().chain(settings).collect()
 }
 
 /// The PHP frames of a stack with lines.
@@ -50,7 +31,6 @@ fn php_frames(stack: &Stack) -> Vec<&str> {
         .collect()
 }
 
-/// Optimised code has no line.
 fn is_burn(frame: &str) -> bool {
     name(frame) == "burn"
 }
@@ -73,8 +53,14 @@ pub fn assert_matches_backtraces(
     workload.release();
     let output = workload.finish().succeeded().stdout;
     let stacks = live.finish().stacks;
-    stacks.assert_complete(0.99);
+    assert_agrees(&stacks, &output, "__libc_start");
+    (stacks, output)
+}
 
+/// `root` starts the name of a native frame that every stack has.
+#[track_caller]
+pub fn assert_agrees(stacks: &Stacks, output: &str, root: &str) {
+    stacks.assert_complete(0.99);
     let printed = output
         .lines()
         .filter_map(|line| line.strip_prefix("stack "));
@@ -93,13 +79,41 @@ pub fn assert_matches_backtraces(
     for path in expected {
         stacks.assert_often(path, |stack| {
             callers(stack).is_some_and(|callers| callers == path)
-                && stack
-                    .user
-                    .iter()
-                    .any(|frame| frame.starts_with("__libc_start"))
+                && stack.user.iter().any(|frame| frame.starts_with(root))
         });
     }
-    (stacks, output)
+}
+
+/// The number of the line that ends with this comment.
+pub fn line_marked(file: &str, comment: &str) -> usize {
+    let (text, end) = (
+        std::fs::read_to_string(script(file)),
+        format!("// {comment}"),
+    );
+    1 + text
+        .unwrap()
+        .lines()
+        .position(|line| line.ends_with(&end))
+        .unwrap()
+}
+
+/// Of the two loops in the file's `split`.
+#[track_caller]
+pub fn assert_three_to_one(stacks: &Stacks, file: &str) {
+    let [three, one] = ["three", "one"].map(|comment| {
+        let frame = format!(
+            "split ({}:{})",
+            script(file).display(),
+            line_marked(file, comment)
+        );
+        stacks
+            .assert_often(&frame, |stack| stack.has(&frame))
+            .total() as f64
+    });
+    assert!(
+        (0.65..0.85).contains(&(three / (three + one))),
+        "{three} to {one}"
+    );
 }
 
 pub fn shop(program: &Path, options: &[String]) -> Command {
@@ -149,21 +163,7 @@ fn shapes(version: &str) {
         bounces(stack).is_some_and(|names| names != whole)
     });
 
-    let text = std::fs::read_to_string(script("shapes.php")).unwrap();
-    let [three, one] = ["// three", "// one"].map(|comment| {
-        let line = 1 + text
-            .lines()
-            .position(|line| line.ends_with(comment))
-            .unwrap();
-        let frame = format!("split ({}:{line})", script("shapes.php").display());
-        stacks
-            .assert_often(&frame, |stack| stack.has(&frame))
-            .total() as f64
-    });
-    assert!(
-        (0.65..0.85).contains(&(three / (three + one))),
-        "{three} to {one}"
-    );
+    assert_three_to_one(&stacks, "shapes.php");
 
     // Calls that are just starting or ending must not shift the others.
     let known = [
@@ -196,6 +196,10 @@ fn shapes(version: &str) {
     });
 }
 
+fn is_installed(version: &str) -> bool {
+    full_matrix() || !UNPACKED.contains(&version)
+}
+
 macro_rules! versions {
     ($($module:ident $version:literal)*) => {$(
         mod $module {
@@ -204,22 +208,31 @@ macro_rules! versions {
             #[test]
             fn every_kind_of_call() {
                 needs_root!();
-                super::every_kind_of_call($version);
+                if super::is_installed($version) {
+                    super::every_kind_of_call($version);
+                }
             }
 
             #[test]
             fn depth_callbacks_and_lines() {
                 needs_root!();
-                super::shapes($version);
+                if super::is_installed($version) {
+                    super::shapes($version);
+                }
             }
 
             #[test]
-            fn short_requests_behind_nginx() {
+            fn short_requests_in_a_server() {
                 needs_root!();
-                crate::php_servers::short_requests($version);
+                match $version {
+                    version if !super::is_installed(version) => {}
+                    super::THREAD_SAFE => crate::php_threads::short_requests(),
+                    version => crate::php_servers::short_requests(version),
+                }
             }
         }
     )*};
 }
 
 versions!(v7_4 "7.4" v8_0 "8.0" v8_1 "8.1" v8_2 "8.2" v8_5 "8.5");
+versions!(v8_3 "8.3" v8_4 "8.4" v8_4_zts "8.4-zts");

@@ -91,7 +91,7 @@ impl Site {
     }
 }
 
-fn assert_requests_keep_their_names(stacks: &Stacks) {
+pub fn assert_requests_keep_their_names(stacks: &Stacks) {
     stacks.assert_complete(0.99);
     stacks.assert_never("a frame without a name", |stack: &Stack| {
         stack.user.iter().any(|frame| frame.starts_with("[php]"))

@@ -11,10 +11,10 @@ use pilotlight_tests::{cmd, needs_root};
 use crate::php::interpreter;
 use crate::requests::{SECRET, assert_labelled, assert_secret_stayed, by};
 
-const PARALLEL: [&str; 4] = ["--parallel", "--parallel-immediate", "--parallel-max", "3"];
+pub const PARALLEL: [&str; 4] = ["--parallel", "--parallel-immediate", "--parallel-max", "3"];
 
 /// For a site that serves `requests/index.php` or `requests/shop.py`.
-fn assert_endpoints(site: &Site) {
+pub fn assert_endpoints(site: &Site) {
     let urls = [
         format!("/orders/1234/items?key={SECRET}"),
         format!("/orders/98/items;jsessionid={SECRET}"),
@@ -64,8 +64,8 @@ fn apaches_module_behind_a_rewrite() {
 #[test]
 fn other_versions_and_servers_of_php() {
     needs_root!();
-    let versions = ["7.4", "8.5", "8.0", "8.1"];
-    for version in &versions[..if full_matrix() { 4 } else { 2 }] {
+    let versions = ["7.4", "8.5", "8.0", "8.1", "8.3", "8.4"];
+    for version in &versions[..if full_matrix() { 6 } else { 2 }] {
         let program = interpreter(version).with_file_name("php-cgi");
         assert_endpoints(&Site::cgi(&program, &source("requests")));
     }

@@ -155,7 +155,7 @@ fn two_jits_in_one_process_each_get_their_own_code() {
     command.env("SCRIPT", source("stacks/stack.php"));
 
     let (stacks, backtrace) = record(command, &[]);
-    // The innermost frame of compiled PHP has no line.
+    // The innermost frame of compiled PHP may have no line.
     let callers = own_frames(backtrace.rsplit_once(';').unwrap().0.split(';'));
     let right = stacks.assert_often("PHP under JavaScript", |stack| {
         let place = |name| stack.user.iter().position(|frame| frame.starts_with(name));

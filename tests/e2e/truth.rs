@@ -7,7 +7,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
 
-use pilotlight_tests::machine::tool;
+use pilotlight_tests::machine::{full_matrix, tool};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, cmd, needs_root, recorder};
 
@@ -151,6 +151,26 @@ fn php() {
                 file.contains(".php") || file.ends_with(".inc")
             });
         }
+    }
+}
+
+#[test]
+fn php_8_4() {
+    needs_root!();
+    for build in ["8.4", "8.4-zts"].into_iter().filter(|_| full_matrix()) {
+        let mut command = cmd!(php::interpreter(build), "-n", "-derror_reporting=1");
+        command.arg("-dinclude_path=/usr/share/php");
+        let modules = pilotlight_tests::php::folder(build).join("modules");
+        let files = ["ctype.so", "mbstring.so", "posix.so"].map(|name| modules.join(name));
+        for file in files.iter().filter(|file| file.exists()) {
+            command.arg(format!("-dextension={}", file.display()));
+        }
+        command
+            .arg(source("truth/probe.php"))
+            .args(["slim", POINTS]);
+        compare(&format!("slim on PHP {build}"), command, |file| {
+            file.contains(".php")
+        });
     }
 }
 

@@ -108,19 +108,22 @@ impl Site {
 
     /// Apache with PHP's module. Its workers give up root, so they get a copy of the script.
     pub fn apache(script: &Path) -> Self {
-        Self::direct(|folder, port| {
+        let php = Path::new(APACHE_MODULES).join("libphp8.2.so");
+        Self::apache_with("prefork", &php, |folder| {
             fs::copy(script, folder.join("index.php")).unwrap();
-            let modules = [
-                ("mpm_prefork", "mod_mpm_prefork"),
-                ("authz_core", "mod_authz_core"),
-                ("rewrite", "mod_rewrite"),
-                ("php", "libphp8.2"),
-            ];
-            let load =
-                |(name, file)| format!("LoadModule {name}_module {APACHE_MODULES}/{file}.so\n");
+        })
+    }
+
+    /// With this MPM and this module. `fill` writes `index.php`, and any `php.ini`.
+    pub fn apache_with(mpm: &str, php: &Path, fill: impl FnOnce(&Path)) -> Self {
+        Self::direct(|folder, port| {
+            fill(folder);
+            let modules = [&format!("mpm_{mpm}"), "authz_core", "rewrite"];
+            let load = |name| format!("LoadModule {name}_module {APACHE_MODULES}/mod_{name}.so\n");
             let config = modules.map(load).concat()
                 + &format!(
-                    "Listen 127.0.0.1:{port}\nServerName localhost\nUser nobody\nGroup nogroup\n\
+                    "LoadModule php_module {php:?}\n\
+                     Listen 127.0.0.1:{port}\nServerName localhost\nUser nobody\nGroup nogroup\n\
                      PidFile apache.pid\nErrorLog apache.log\nDocumentRoot {folder:?}\n\
                      PHPIniDir {folder:?}\nKeepAlive Off\nServerLimit 2\nMaxRequestWorkers 2\n\
                      <Directory {folder:?}>\nRewriteEngine On\nRewriteRule ^ index.php [END]\n\

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use pilotlight_tests::{dotnet, java, machine, ruby, workload};
+use pilotlight_tests::{dotnet, java, machine, php, ruby, workload};
 
 use crate::shell::{self, Run, command};
 use crate::{conda, needs, unpacked};
@@ -25,7 +25,7 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-const PHP: [&str; 5] = ["7.4", "8.0", "8.1", "8.2", "8.5"];
+const PHP: [&str; 8] = ["7.4", "8.0", "8.1", "8.2", "8.3", "8.4", "8.4-zts", "8.5"];
 const PYTHON: [&str; 8] = [
     "3.9", "3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t",
 ];
@@ -51,15 +51,7 @@ struct Scene {
 fn scenes() -> Vec<Scene> {
     let mut scenes = Vec::new();
     for version in PHP {
-        let extension = if version == "8.5" {
-            ""
-        } else {
-            "-dzend_extension=opcache"
-        };
-        let jit = format!(
-            "{extension} -dopcache.enable_cli=1 -dopcache.file_update_protection=0 \
-             -dopcache.jit_buffer_size=16M -dopcache.jit=function"
-        );
+        let jit = php::opcache(version, "function").join(" ");
         let modes = [("", ""), ("-jit", &jit)];
         for (suffix, options) in modes.into_iter().take(if version == "7.4" { 1 } else { 2 }) {
             let is_debians = version == "8.2";
@@ -185,6 +177,9 @@ pub fn run(options: Options) -> Result<()> {
         .tempdir_in("/tmp")?;
     for scene in scenes {
         let program = match &scene.environment {
+            Some(name) if let Some(build) = php::unpacked(name) => {
+                crate::php::install(build).map(|()| php::interpreter(build))?
+            }
             Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
             None if scene.program == "deno" => needs::node_modules()
                 .map(|()| machine::node_module("@deno/linux-x64-glibc/deno"))?,

@@ -8,6 +8,7 @@ mod dist;
 mod ebpf;
 mod meter;
 mod needs;
+mod php;
 mod progress;
 mod shell;
 mod soak;

@@ -160,9 +160,9 @@ impl Reader {
         (self.index, self.end) = (0, self.calls.len());
         self.go_to(match bit {
             _ if bit == 1 << source::PYTHON => phase::CALL,
-            _ if bit == 1 << source::PHP => phase::PHP,
-            // The bits 1, 2 and 4 are the sources 0, 1 and 2.
-            _ => phase::VARIABLE + (bit >> 1) as u32,
+            _ if bit == 1 << source::PHP && self.plan.php.is_thread_safe == 0 => phase::PHP,
+            // The bits 1, 2, 4 and 8 are the sources 0, 1, 2 and 3.
+            _ => phase::VARIABLE + ((bit >> 1) - (bit >> 3)) as u32,
         })
     }
 
@@ -174,6 +174,7 @@ impl Reader {
         self.go_to(match source {
             source::THREAD_CONTEXT => phase::CONTEXT,
             source::PUBLISHED => phase::PUBLISHED,
+            source::PHP => phase::PHP,
             _ => phase::GOROUTINE,
         })
     }

@@ -25,16 +25,20 @@ impl Reader {
     #[inline(always)]
     pub(super) fn open_php_request(&mut self, memory: &impl Memory) -> Option<()> {
         let php = self.plan.php;
+        let globals = match php.is_thread_safe {
+            0 => php.globals,
+            _ => self.at.wrapping_add(pointer(memory, php.globals, 0u8)?),
+        };
         // Between two requests, the pointers lead to what is left of the last.
-        (field::<u8>(memory, php.globals, php.started)? == 1).then_some(())?;
-        self.load(memory, php.globals, 0..2)?;
+        (field::<u8>(memory, globals, php.started)? == 1).then_some(())?;
+        self.load(memory, globals, 0..2)?;
         let [context, mut method, ..] = self.words;
         (context != 0 && method != 0).then_some(())?;
         if php.server == server::APACHE {
             let request = pointer(memory, context, APACHE_REQUEST_AT)?;
             method = pointer(memory, request, REQUEST_LINE_AT)?;
         }
-        self.at = context;
+        (self.at, self.end) = (context, globals);
         self.begin_text(kind::METHOD, method, u64::MAX, phase::PHP_PATH);
         Some(())
     }
@@ -47,7 +51,7 @@ impl Reader {
                 return self.go_to(phase::FAST_CGI);
             }
             server::APACHE => self.text.start.wrapping_add(self.text.length + 1),
-            _ => pointer(memory, self.plan.php.globals, REQUEST_URI_AT)?,
+            _ => pointer(memory, self.end, REQUEST_URI_AT)?,
         };
         self.begin_text(kind::PATH, path, u64::MAX, phase::SOURCE);
         Some(())

@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use crate::thread_local::{CLibrary, ThreadLocal};
 
 /// The places that can tell of a request, in the order in which they are read. Each is a bit of
-/// [`Plan::sources`], and the first three are indices into [`Plan::variables`].
+/// [`Plan::sources`], and the first four are indices into [`Plan::variables`].
 pub mod source {
     /// OpenTelemetry's `otel_thread_ctx_v1`.
     pub const THREAD_CONTEXT: u32 = 0;
@@ -13,6 +13,7 @@ pub mod source {
     pub const PUBLISHED: u32 = 1;
     /// The thread's `g`.
     pub const GO: u32 = 2;
+    /// A thread's block of globals, in a thread-safe build.
     pub const PHP: u32 = 3;
     pub const PYTHON: u32 = 4;
 }
@@ -34,7 +35,7 @@ pub struct Plan {
     /// A hash of the rest, with a random seed.
     pub stamp: u64,
     pub library: CLibrary,
-    pub variables: [Variable; 3],
+    pub variables: [Variable; 4],
     pub keys: Keys,
     pub php: Php,
     pub go: Go,
@@ -67,10 +68,11 @@ pub struct Keys {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Php {
-    /// The address of `sapi_globals`.
+    /// The address of `sapi_globals`, or in a thread-safe build of `sapi_globals_offset`.
     pub globals: u64,
     /// `sapi_globals_struct.sapi_started`
-    pub started: u32,
+    pub started: u16,
+    pub is_thread_safe: u16,
     /// One of [`server`].
     pub server: u32,
 }

@@ -85,6 +85,7 @@ fn apache(line: &str, gap: u64, is_started: bool) -> Vec<u8> {
     plan.php = plan::Php {
         globals: image.words(8, &[context, line]),
         started: 436,
+        is_thread_safe: 0,
         server: server::APACHE,
     };
     read(&image, plan)
@@ -95,6 +96,25 @@ fn a_url_with_a_password_and_a_finished_request_give_no_path() {
     let line = "GET http://ada:hunter2@host/ HTTP/1.1";
     assert_eq!(texts(&apache(line, 0, true)), ["GET"]);
     assert_eq!(apache("GET / HTTP/1.1", 0, false), []);
+}
+
+#[test]
+fn a_thread_of_php_has_the_request_in_its_own_block() {
+    let (mut image, mut plan) = (Image::new(), Plan::zeroed());
+    let [method, path] = [(8192, b"GET"), (8200, b"/up")].map(|(at, text)| image.put(at, text));
+    image.words(1024 + 64, &[1, method, 0, 0, 0, 0, path]);
+    image.put(1024 + 64 + 436, &[1]);
+    plan.sources = 1 << source::PHP;
+    plan.variables[source::PHP as usize].place = ThreadLocal::fixed(8);
+    plan.php = plan::Php {
+        globals: image.words(16, &[64]),
+        started: 436,
+        is_thread_safe: 1,
+        server: server::BUILT_IN,
+    };
+    assert_eq!(read(&image, plan), []);
+    image.words(8, &[1024]);
+    assert_eq!(texts(&read(&image, plan)), ["GET", "/up"]);
 }
 
 #[test]

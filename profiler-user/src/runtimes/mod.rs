@@ -133,4 +133,5 @@ pub fn fuzz_generated(bytes: &[u8]) {
     logs::fuzz(Box::new(perf_map::Lines), bytes);
     logs::fuzz(Box::new(jitdump::Records::default()), bytes);
     wasmtime::fuzz(bytes);
+    php::fuzz(bytes);
 }

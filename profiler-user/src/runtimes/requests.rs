@@ -16,7 +16,7 @@ const LAST_GO: u32 = 27;
 #[derive(Default)]
 pub(crate) struct RequestSources {
     /// By [`source`].
-    variables: [Option<ThreadLocal>; 3],
+    variables: [Option<ThreadLocal>; 4],
     go: Option<plan::Go>,
     php: Option<plan::Php>,
     python: Option<plan::Python>,
@@ -32,14 +32,16 @@ impl RequestSources {
             go.clone().and_then(Result::err),
         ];
         let (g, go) = go.and_then(Result::ok).unzip();
+        let (php, block) = php::request_source(binary).unzip();
         Self {
             variables: [
                 thread_local::find(binary, THREAD_CONTEXT),
                 published.and_then(Result::ok),
                 g,
+                block.flatten(),
             ],
             go,
-            php: php::request_source(binary),
+            php,
             python: python::request_source(binary),
             trouble: trouble.into_iter().flatten().next(),
         }

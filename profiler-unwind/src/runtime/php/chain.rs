@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::arch::OPLINE;
-use super::{Layout, flag, mark};
+use super::{Compiled, Layout, flag, mark, runs_in_loop};
 use crate::mix;
 use crate::runtime::Visit;
 use crate::stop::Stop;
@@ -115,11 +115,12 @@ pub(super) struct Chain {
     generator: u64,
     /// Not zero until a frame has been read.
     is_innermost: u64,
-    /// The function to push, with its flags, its instruction and its lines.
+    /// The function to push, with its flags, its instruction, its lines and all its instructions.
     function: u64,
     flags: u64,
     opline: u64,
     lines: u64,
+    opcodes: u64,
     /// A function that waits while the frameless call that it makes is pushed, with its flags.
     caller: u64,
     caller_flags: u64,
@@ -176,7 +177,7 @@ impl Chain {
         }
         let flags = (u64::from(frame.call_info & ZEND_CALL_TOP != 0) * flag::ENTRY)
             | (u64::from(frame.previous == 0) * flag::OUTERMOST)
-            | u64::from(frame.call_info & ZEND_CALL_GENERATOR);
+            | (u64::from(frame.call_info & ZEND_CALL_GENERATOR != 0) * flag::GENERATOR);
         if (frame.function, frame.opline, flags) == (self.function, self.opline, self.repeatable) {
             // Recursion is what makes a stack deep.
             return visit.push(self.flags, [self.key, self.lines]);
@@ -188,7 +189,7 @@ impl Chain {
 
     #[inline(always)]
     fn is_generator(&self) -> bool {
-        self.is_innermost == 0 && self.flags & u64::from(ZEND_CALL_GENERATOR) != 0
+        self.is_innermost == 0 && self.flags & flag::GENERATOR != 0
     }
 
     #[inline(always)]
@@ -248,10 +249,12 @@ impl Chain {
         // The innermost frame stores its instruction only before work that may need it. JIT code
         // keeps it nowhere else; the VM has it in a register, unless a callee has taken that.
         if core::mem::take(&mut self.is_innermost) != 0 {
-            let live = visit.cursor.innermost_register(OPLINE);
             if visit.site.mark == u64::from(mark::JIT) {
-                self.opline = 0;
-            } else if holds(live) {
+                self.place_in_code(opcodes, count, layout, visit);
+                return Ok(());
+            }
+            let live = visit.cursor.innermost_register(OPLINE);
+            if holds(live) {
                 self.opline = live;
             }
         }
@@ -269,6 +272,26 @@ impl Chain {
             (self.flags, self.repeatable, self.phase) = (0, UNIQUE, phase::FUNCTION);
         }
         Ok(())
+    }
+
+    /// Keeps what the agent needs to find a line, if the generated code is OPcache's.
+    #[inline(always)]
+    fn place_in_code(
+        &mut self,
+        opcodes: u64,
+        count: u32,
+        layout: &Layout,
+        visit: &Visit<impl Process>,
+    ) {
+        self.repeatable = UNIQUE;
+        // That code follows the scripts, in one mapping.
+        if let Ok(distance) = u32::try_from(visit.cursor.code_address().wrapping_sub(opcodes))
+            && runs_in_loop(layout, visit) == Ok(true)
+        {
+            let stored = self.opline.wrapping_sub(opcodes) / INSTRUCTION_BYTES;
+            self.flags |= Compiled::small(count.into(), stored);
+            (self.lines, self.opcodes) = (self.lines | u64::from(distance), opcodes);
+        }
     }
 
     /// Adds one string to the function's key. PHP's hash is weak, and the next request puts other
@@ -314,7 +337,10 @@ impl Chain {
                 );
             }
         }
-        visit.push(self.flags, [self.key, self.lines])?;
+        match self.flags & flag::COMPILED {
+            0 => visit.push(self.flags, [self.key, self.lines])?,
+            _ => visit.push(self.flags, [self.key, self.lines, self.opcodes])?,
+        }
         self.phase = phase::FRAME;
         if self.caller != 0 {
             (self.function, self.flags) = (self.caller, self.caller_flags);

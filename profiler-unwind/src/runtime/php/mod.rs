@@ -9,15 +9,18 @@
 )]
 mod arch;
 mod chain;
+mod compiled;
 #[cfg(test)]
 mod tests;
 
 use bytemuck::{Pod, Zeroable};
 
 pub use self::chain::{STRING_HASH_AT, text_keys};
+pub use self::compiled::Compiled;
 use super::{Next, Runtime, Visit};
 use crate::arch::Rule;
 use crate::stop::Stop;
+use crate::thread_local::{CLibrary, ThreadLocal};
 use crate::walk::Process;
 
 pub struct Php;
@@ -47,6 +50,9 @@ pub mod flag {
     pub const DESTRUCTOR: u64 = 1 << 6;
     /// No PHP frame: JIT code that has taken over a frame of `execute_ex`.
     pub const JIT_LOOP: u64 = 1 << 7;
+    pub const GENERATOR: u64 = 1 << 8;
+    /// In place of a line, it has what [`Compiled`](super::Compiled) holds.
+    pub const COMPILED: u64 = 1 << 9;
 }
 
 /// The members that move between versions.
@@ -77,10 +83,13 @@ pub struct Offsets {
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Layout {
-    /// `executor_globals`
+    /// `executor_globals`, or in a thread-safe build the word that says where they lie in `block`.
     pub globals: u64,
     /// Where a library keeps their address, or 0. Its host may have a copy that takes their place.
     pub globals_slot: u64,
+    /// A thread's own globals. `library` is unknown unless the build is thread-safe.
+    pub block: ThreadLocal,
+    pub library: CLibrary,
     /// `zend_flf_functions`, or 0 where every call has a frame.
     pub frameless: u64,
     /// The start and size of each function that calls `execute_ex`.
@@ -116,11 +125,11 @@ impl Runtime for Php {
     ) -> Result<Next, Stop> {
         if visit.is_first {
             state.fiber = 0;
-            state.globals = match layout.globals_slot {
-                0 => visit.site.base.wrapping_add(layout.globals),
-                slot => visit.field(visit.site.base, slot)?,
+            state.globals = find_globals(layout, visit)?;
+            let frame = match state.globals {
+                0 => 0,
+                globals => visit.field(globals, layout.offsets.current_frame)?,
             };
-            let frame = visit.field(state.globals, layout.offsets.current_frame)?;
             state.chain.start(frame);
             return Ok(Next::Again);
         }
@@ -135,14 +144,35 @@ impl Runtime for Php {
     }
 }
 
+/// Zero in a thread that has none, and so runs no PHP.
+#[inline(always)]
+fn find_globals(layout: &Layout, visit: &Visit<impl Process>) -> Result<u64, Stop> {
+    let symbol = match layout.globals_slot {
+        0 => visit.site.base.wrapping_add(layout.globals),
+        slot => visit.field(visit.site.base, slot)?,
+    };
+    if layout.library.key_count == 0 {
+        return Ok(symbol);
+    }
+    Ok(match visit.thread_local(&layout.block, &layout.library)? {
+        0 => 0,
+        block => block.wrapping_add(visit.read(symbol)?),
+    })
+}
+
 /// OPcache's code has no frame of its own: `execute_ex` jumps to it. If that frame's return
 /// address is not where it would be, this is some other code.
 #[inline(always)]
-fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
+fn runs_in_loop(layout: &Layout, visit: &Visit<impl Process>) -> Result<bool, Stop> {
     let caller: u64 = visit.field(visit.cursor.sp(), arch::return_address_at(layout.loop_size))?;
     let caller = caller.wrapping_sub(visit.site.base);
     let is_entry = |&[start, size]: &[u64; 2]| caller.wrapping_sub(start) < size;
-    if !layout.entries.iter().any(is_entry) {
+    Ok(layout.entries.iter().any(is_entry))
+}
+
+#[inline(always)]
+fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
+    if !runs_in_loop(layout, visit)? {
         return Ok(Next::Native);
     }
     visit.push(flag::JIT_LOOP, [])?;

@@ -44,6 +44,24 @@ fn word() -> impl Strategy<Value = u64> {
     ]
 }
 
+#[test]
+fn a_compiled_frame_keeps_its_numbers() {
+    for (count, stored, expected) in [
+        (4095, 4094, (4095, Some(4094))),
+        (9, 0, (9, Some(0))),
+        (9, u64::MAX, (9, None)),
+        (4096, 3, (0, None)),
+    ] {
+        let small = flag::METHOD | Compiled::small(count, stored);
+        let header = crate::frame::ScriptWords::header::<3>(crate::frame::BinaryId(1), small);
+        let words = [header, 0, 7 << 32 | 500, 1000];
+        let frame = crate::frame::decode(&words).find_map(|frame| frame.script());
+        let found = Compiled::of(&frame.unwrap()).unwrap();
+        assert_eq!((found.count, found.stored), expected);
+        assert_eq!((found.opcodes, found.address), (1000, 1500));
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 2000,
@@ -53,9 +71,13 @@ proptest! {
     })]
 
     #[test]
-    fn junk_stays_within_the_limits(words in prop::collection::vec(word(), WORDS as usize), mark in 0..3u64) {
+    fn junk_stays_within_the_limits(words in prop::collection::vec(word(), WORDS as usize), mark in 0..3u64, is_thread_safe: bool) {
         let mut layout = Layout { frameless: 8, ..Layout::zeroed() };
         layout.offsets = Offsets { opcodes: 24, opcode_count: 32, file: 40, ..layout.offsets };
+        if is_thread_safe {
+            layout.block = ThreadLocal::by_key(8);
+            layout.library = CLibrary { key_count: u16::MAX, keys_at: 0, ..crate::arch::GLIBC };
+        }
         let (mut state, mut frames, mut process) = (State::zeroed(), 0, Junk(words));
         for steps in 0..MAX_STEPS {
             let mut visit = Visit {
@@ -70,7 +92,7 @@ proptest! {
             match Php::step(&layout, &mut state, &mut visit) {
                 Ok(Next::Again) => continue,
                 Ok(_) => prop_assert!(state.chain.is_done()),
-                Err(stop) => prop_assert!(matches!(stop, Stop::Truncated | Stop::RuntimeUnreadable)),
+                Err(stop) => prop_assert!(matches!(stop, Stop::Truncated | Stop::RuntimeUnreadable | Stop::RuntimeUnread)),
             }
             break;
         }

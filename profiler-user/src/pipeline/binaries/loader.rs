@@ -109,11 +109,9 @@ fn compile(file: &mut BinaryFile, known: &Contents, walkers: &mut Walkers) -> Ou
             Some(Ok(runtime)) => {
                 let step = runtime.info().step_name();
                 let compile = || tables::compile(&held.file, &runtime.marks());
+                let doubt = Caveat::of_runtime(&*runtime).map(Arc::new);
                 match walkers.require_beside(step, compile) {
-                    Ok(compiled) => {
-                        let doubt = Caveat::of_runtime(&*runtime).map(Arc::new);
-                        return Ok((compiled?, Some(runtime), doubt));
-                    }
+                    Ok(compiled) => return Ok((compiled?, Some(runtime), doubt)),
                     Err(why) => Some(Caveat::of_refusal(step, &why)),
                 }
             }

@@ -3,15 +3,38 @@
 use std::sync::Arc;
 
 use profiler_model::Language;
-use profiler_unwind::frame::Frame;
-use profiler_unwind::runtime::php::{flag, mark, text_keys};
+use profiler_unwind::frame::{Frame, ScriptWords};
+use profiler_unwind::runtime::php::{Compiled, flag, mark, text_keys};
 
-use super::service;
+use super::{jit, service};
+use crate::runtimes::cache::Cache;
 use crate::runtimes::{Changes, Functions, Instance, NamedFrame, Sources, Update};
 
+const CACHE_BYTES: usize = 1 << 20;
+
 pub(super) struct Attached {
-    pub pid: u32,
-    pub is_cli: bool,
+    pid: u32,
+    is_cli: bool,
+    /// Of the frames that were sampled in JIT code.
+    lines: Cache<ScriptWords, u32>,
+}
+
+impl Attached {
+    pub fn new(pid: u32, is_cli: bool) -> Self {
+        let lines = Cache::new(CACHE_BYTES);
+        Self { pid, is_cli, lines }
+    }
+
+    fn line(&mut self, frame: ScriptWords, sources: &Sources) -> u32 {
+        let Some(compiled) = Compiled::of(&frame) else {
+            return frame.words[1] as u32;
+        };
+        self.lines.get(&frame).unwrap_or_else(|| {
+            let line = jit::line(&compiled, sources).unwrap_or(0);
+            self.lines.put(frame, line, 0);
+            line
+        })
+    }
 }
 
 impl Instance for Attached {
@@ -23,6 +46,14 @@ impl Instance for Attached {
             mark: mark::JIT,
         });
         claims.collect()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        self.lines.bytes()
+    }
+
+    fn renew(&mut self) {
+        self.lines.renew();
     }
 
     fn service_name(&self) -> Option<String> {
@@ -51,7 +82,7 @@ impl Instance for Attached {
         Some(Arc::new([NamedFrame {
             function,
             file,
-            line: lines as u32,
+            line: self.line(frame, sources),
             start_line: (lines >> 32) as u32,
             language: Language::Php,
             position: None,

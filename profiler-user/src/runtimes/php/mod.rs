@@ -3,9 +3,11 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod instance;
+mod jit;
 mod order;
 mod requests;
 mod service;
+mod threads;
 mod versions;
 
 use std::ops::Range;
@@ -16,10 +18,13 @@ use profiler_unwind::arch::Rule;
 use profiler_unwind::frame::{BinaryId, Frame};
 use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::php::{Layout, Php, mark};
+use profiler_unwind::thread_local::ThreadLocal;
 use serde::{Deserialize, Serialize};
 
+pub(super) use self::jit::fuzz;
 use self::order::Landmarks;
 pub(super) use self::requests::request_source;
+use self::threads::Threads;
 use super::{Candidate, Instance, Recognised, Runtime, Unread, machine};
 use crate::binary::tables::Mark;
 
@@ -52,6 +57,7 @@ const DISPATCH: &[&str] = &[
 pub(super) struct Facts {
     version: String,
     is_cli: bool,
+    threads: Option<Threads>,
     globals: u64,
     globals_slot: u64,
     frameless: u64,
@@ -68,9 +74,11 @@ impl Facts {
         let version =
             versions::of(binary).ok_or("it is PHP, of a version that it does not tell")?;
         versions::offsets(&version)?;
-        let Some(globals) = binary.symbol("executor_globals") else {
-            return Err(format!("it is a thread-safe build of PHP {version}"));
-        };
+        let threads = (Threads::find(binary).transpose())
+            .map_err(|why| format!("it is a thread-safe build of PHP {version}, but {why}"))?;
+        let name = threads.map_or("executor_globals", |_| "executor_globals_offset");
+        let globals = (binary.symbol(name))
+            .ok_or_else(|| format!("it is PHP {version}, but it has no {name}"))?;
         let unreadable = || format!("it is PHP {version}, but its execute_ex cannot be read");
         let code = machine::decode(binary, main_loop).ok_or_else(unreadable)?;
         let (loop_size, loop_rule) = arch::frame(&code).ok_or_else(unreadable)?;
@@ -89,6 +97,7 @@ impl Facts {
         loops.push(main_loop.clone());
         Ok(Self {
             is_cli: binary.export("php_cli_get_shell_callbacks").is_some(),
+            threads,
             globals: elf.relative(globals.address).ok_or_else(unreadable)?,
             globals_slot: relative(slot.map(|slot| slot.place)),
             frameless: relative(binary.symbol("zend_flf_functions").map(|it| it.address)),
@@ -130,6 +139,8 @@ impl Recognised for Engine {
         let layout = Layout {
             globals: facts.globals,
             globals_slot: facts.globals_slot,
+            block: ThreadLocal::by_key(facts.threads.map_or(0, |threads| threads.key)),
+            library: facts.threads.map(Threads::library).unwrap_or_default(),
             frameless: facts.frameless,
             entries: (facts.entries.each_ref())
                 .map(|code| [code.start, code.end.saturating_sub(code.start)]),
@@ -144,7 +155,16 @@ impl Recognised for Engine {
 
 impl Runtime for Engine {
     fn description(&self) -> String {
-        format!("PHP {}", self.facts.version)
+        let build = self.facts.threads.map_or("", |_| ", thread-safe");
+        format!("PHP {}{build}", self.facts.version)
+    }
+
+    fn doubt(&self) -> Option<String> {
+        let (version, threads) = (&self.facts.version, self.facts.threads?);
+        let library = if threads.has_musl { " for musl" } else { "" };
+        (threads.has_musl || !version.starts_with(versions::TESTED_THREAD_SAFE)).then(|| {
+            format!("it is a thread-safe build of PHP {version}{library}, which is untested")
+        })
     }
 
     fn language(&self) -> Language {
@@ -172,8 +192,7 @@ impl Runtime for Engine {
     }
 
     fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance> {
-        let is_cli = self.facts.is_cli;
-        Box::new(instance::Attached { pid, is_cli })
+        Box::new(instance::Attached::new(pid, self.facts.is_cli))
     }
 
     fn is_dispatch(&self, function: &str) -> bool {

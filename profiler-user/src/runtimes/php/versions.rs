@@ -77,6 +77,9 @@ const ROWS: &[(&str, Offsets)] = &[
     ("8.5", V8_5),
 ];
 
+/// Thread safety moves none of these members, but only this series has been run with it.
+pub(super) const TESTED_THREAD_SAFE: &str = "8.4.";
+
 pub(super) fn offsets(version: &str) -> Result<Offsets, String> {
     let is_release_of =
         |series: &str| (version.strip_prefix(series)).is_some_and(|rest| rest.starts_with('.'));

@@ -8,7 +8,7 @@ use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 pub(super) const ADDRESS_SLOT: u32 = object::elf::R_X86_64_GLOB_DAT;
 
 /// `sapi_globals_struct.sapi_started` in every known version. A `struct stat` comes before it.
-pub(super) const SAPI_STARTED_AT: u32 = 436;
+pub(super) const SAPI_STARTED_AT: u16 = 436;
 
 fn above_sp(size: u64, rbp: Saved, rbx: Saved) -> Option<Rule> {
     let (base, offset) = (Register::RSP, size.try_into().ok()?);
@@ -39,6 +39,13 @@ pub(super) fn frame(function: &[Instruction]) -> Option<(u64, Rule)> {
         }
     }
     Some((size, above_sp(size, rbp, rbx)?))
+}
+
+/// The address of the pthread key that `tsrm_get_ls_cache` passes to `pthread_getspecific`.
+pub(super) fn loaded_key(getter: &[Instruction]) -> Option<u64> {
+    let load = (getter.iter())
+        .find(|step| step.code() == Code::Mov_r32_rm32 && step.is_ip_rel_memory_operand());
+    load.map(Instruction::ip_rel_memory_address)
 }
 
 /// The rule of a stack that `jump_fcontext` has left. It saves `rbp` and `rbx` at the top of an
