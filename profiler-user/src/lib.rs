@@ -41,13 +41,13 @@ pub use profiler::{Profiler, Progress, Summary};
 #[doc(hidden)]
 pub use runtimes::fuzz_hotspot;
 #[doc(hidden)]
-pub use runtimes::{fuzz_luajit, fuzz_perl, fuzz_ruby};
-#[doc(hidden)]
 pub use runtimes::fuzz_tasks;
 #[doc(hidden)]
 pub use runtimes::fuzz_v8;
 #[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;
+#[doc(hidden)]
+pub use runtimes::{fuzz_luajit, fuzz_perl, fuzz_ruby};
 
 #[doc(hidden)]
 pub mod jit {

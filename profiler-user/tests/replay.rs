@@ -18,7 +18,9 @@ fn captures() -> Vec<(String, Capture)> {
         )
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
-    for runtime in ["deno-", "dotnet-", "java-", "node-", "php-", "python-"] {
+    for runtime in [
+        "deno-", "dotnet-", "java-", "luajit-", "node-", "perl-", "php-", "python-", "ruby-",
+    ] {
         assert!(
             all.iter().any(|(name, _)| name.starts_with(runtime)),
             "{runtime}"

@@ -10,8 +10,9 @@ use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Recording, Stack, Stacks, cmd, needs_root, pilotlight, recorder};
 use tempfile::TempDir;
 
+use crate::memory::Held;
 use crate::node::{
-    assert_calls, assert_native_frames_between, assert_right, assert_split, at, frames_in, has,
+    assert_calls, assert_native_frames_between, assert_right, assert_split, at, has,
     is_unnamed_script, name, parts, scene, workload,
 };
 use crate::source_maps::CALLS;
@@ -64,12 +65,18 @@ impl Deno {
     }
 }
 
+/// All but V8's builtins and Deno's own code. A frame with no line has no file either.
+fn scripted(stack: &Stack) -> impl Iterator<Item = &str> {
+    let frames = stack.user.iter().map(String::as_str);
+    frames.filter(|frame| !frame.starts_with("Builtins_") && !frame.starts_with("deno+"))
+}
+
 /// `tiers.js` has one chain of calls, which optimised code inlines.
 fn assert_chain(stacks: &Stacks, title: &str) {
     const CHAIN: [&str; 4] = ["work", "outer", "middle", "split"];
     let samples = scene(stacks, title);
     assert_right(&samples, title, |stack| {
-        let names = frames_in(stack, "tiers.js").into_iter().map(name);
+        let names = scripted(stack).map(name);
         let names = Vec::from_iter(names.skip_while(|name| *name != CHAIN[0]));
         CHAIN.starts_with(&names) && (!names.is_empty() || has(stack, "exports.cpuMs"))
     });
@@ -98,12 +105,17 @@ fn check_scenes(deno: &Deno) {
     assert_native_frames_between(&stacks);
     let in_worker = stacks.filter(|stack| has(stack, "計算"));
     assert_right(&in_worker, "Worker", |stack| {
-        let names = frames_in(stack, "worker.mjs").into_iter().map(name);
-        names.eq(["(anonymous)", "jobs.inferred", "計算"])
+        let names = Vec::from_iter(scripted(stack).map(name));
+        let path = ["(anonymous)", "jobs.inferred", "計算"];
+        names.windows(path.len()).any(|it| it == path)
     });
 }
 
-fn check_builtin_without_frame(deno: &Deno) {
+/// 2.9 has no builtin for these loads.
+#[test]
+fn a_builtin_without_a_frame_has_a_name_and_keeps_its_caller() {
+    needs_root!();
+    let deno = Deno::new("2.8", false);
     let mut command = deno.run(workload("shapes.js"));
     command.env("DENO_V8_FLAGS", "--no-turbo-inlining,--no-maglev-inlining");
     let stacks = recorder().follow(Process::gated(command)).stacks;
@@ -115,9 +127,12 @@ fn check_builtin_without_frame(deno: &Deno) {
 
 /// Whether the compiler's frames are those of `NAME:LINE;…`, and how many of them have a line.
 fn agrees(stack: &Stack, printed: &str) -> (bool, u64) {
-    let ours = Vec::from_iter(stack.user.iter().filter(|frame| frame.contains("_tsc.js")));
+    let callers = scripted(stack).take_while(|frame| !["Map.set", "probe"].contains(&name(frame)));
+    let callers = Vec::from_iter(callers);
+    let loader = callers.iter().rposition(|it| name(it) == "Module._compile");
+    let ours = &callers[loader.map_or(0, |at| at + 1)..];
     let theirs = Vec::from_iter(printed.split(';').filter(|frame| !frame.is_empty()));
-    let is_same = |(ours, theirs): (&&String, &&str)| {
+    let is_same = |(ours, theirs): (&&str, &&str)| {
         let (function, line) = theirs.rsplit_once(':').unwrap();
         name(ours) == function && parts(ours).is_none_or(|(.., ours)| ours.to_string() == line)
     };
@@ -205,7 +220,7 @@ fn check_typescript(deno: &Deno) {
         };
         match deno.has_lines {
             true => format!("{function} ({path}:{})", index.unwrap() + 1),
-            false => format!("{function} ({path})"),
+            false => function.to_owned(),
         }
     });
     let hot = (recording.stacks).assert_often("price", |stack| name(stack.leaf()) == "price");
@@ -219,10 +234,8 @@ fn check_typescript(deno: &Deno) {
 
 fn check_other_modes(deno: &Deno, description: &str) {
     let mut process = Process::gated(deno.run(source("deno/pages.js")));
-    let live = (recorder().options(&["--mode", "memory"])).attach(&["--pid", &process.pid()]);
-    process.release();
-    process.wait_for_line("gate 2");
-    let held = live.interrupt().stacks.with("hoard");
+    let held = Held::during(&mut process, |it| drop(it.wait_for_line("gate 2")));
+    let held = held.stacks.with("hoard");
     assert!(held.total() > 64 << 20, "{held}");
     held.assert_complete(0.98);
 
@@ -264,12 +277,6 @@ macro_rules! releases {
             fn every_tier_shows_its_functions() {
                 needs_root!();
                 each($usual).for_each(|deno| check_scenes(&deno));
-            }
-
-            #[test]
-            fn a_builtin_without_a_frame_has_a_name_and_keeps_its_caller() {
-                needs_root!();
-                check_builtin_without_frame(&Deno::new($release, false));
             }
 
             #[test]

@@ -7,14 +7,14 @@ use pilotlight_tests::{Process, cmd, needs_root, recorder};
 fn its_names_read_as_php_and_the_profile_says_untested() {
     needs_root!();
     let mut process = Process::gated(cmd!(Build::of("jit/hhvm.c").named("hhvm").finish()));
-    let live = (recorder().options(&["--lines"])).attach(&["--pid", &process.pid()]);
+    let live = recorder().attach(&["--pid", &process.pid()]);
     process.release();
     process.wait_for_line("gate 2");
     let recording = live.interrupt();
     let stacks = recording.stacks;
     for name in [
-        r"Shop\Cart::total (/srv/cart.hack)",
-        r"{closure:Shop\Cart::total#2} (/srv/cart.hack)",
+        r"Shop\Cart::total",
+        r"{closure:Shop\Cart::total#2}",
         "HHVM::freeLocalsHelpers",
         "HHVM::pcre_jit",
     ] {

@@ -118,7 +118,7 @@ fn luajits_own_disassemblers_agree_with_getinfo() {
     let count = if full_matrix() { usize::MAX } else { 1 };
     for luajit in commands().into_iter().take(count) {
         for is_compiling in [false, true] {
-            assert!(compare(&luajit, "disassembler", is_compiling).contains("putop"));
+            assert!(compare(&luajit, "disassembler", is_compiling).contains("bcline"));
         }
     }
 }

@@ -16,8 +16,7 @@ fn lua_and_c_are_in_true_order_with_the_library_shared_or_linked_in() {
     needs_root!();
     let shared = "-Wl,--no-as-needed -lluajit-5.1";
     // It exports none of LuaJIT's symbols.
-    let linked =
-        "-Wl,--whole-archive -l:libluajit-5.1.a -Wl,--no-whole-archive,--no-as-needed -lm";
+    let linked = "-Wl,--whole-archive -l:libluajit-5.1.a -Wl,--no-whole-archive,--no-as-needed -lm";
     for flags in [shared, linked] {
         let flags = Vec::from_iter(flags.split(' '));
         let program = Build::of("luajit/embedder.c").named("embedder");

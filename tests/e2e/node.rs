@@ -36,7 +36,7 @@ pub fn at(file: &str, function: &str, comment: &str) -> String {
 }
 
 /// The frames that lie in one workload.
-pub fn frames_in<'a>(stack: &'a Stack, file: &str) -> Vec<&'a str> {
+fn frames_in<'a>(stack: &'a Stack, file: &str) -> Vec<&'a str> {
     let frames = stack.user.iter().map(String::as_str);
     frames
         .filter(|frame| frame.contains(&format!("/node/{file}")))
@@ -44,8 +44,7 @@ pub fn frames_in<'a>(stack: &'a Stack, file: &str) -> Vec<&'a str> {
 }
 
 pub fn name(frame: &str) -> &str {
-    let with_file = frame.strip_suffix(')').and_then(|it| it.rsplit_once(" ("));
-    with_file.map_or(frame, |(name, _)| name)
+    parts(frame).map_or(frame, |(name, ..)| name)
 }
 
 pub fn has(stack: &Stack, function: &str) -> bool {
@@ -103,10 +102,9 @@ pub fn assert_split(stacks: &Stacks, title: &str, file: &str, callers: &[String]
 pub fn assert_calls(stacks: &Stacks) {
     let samples = scene(stacks, "Calls");
     let names = |stack: &Stack| -> Vec<String> {
-        let frames = frames_in(stack, "calls.js").into_iter().skip(1);
-        frames
-            .map(|frame| frame.split(' ').next().unwrap().into())
-            .collect()
+        let is_own = |name: &&str| name.trim_end_matches(['a', 'b', 'c', 'd']) == "f";
+        let names = stack.user.iter().map(|frame| name(frame));
+        names.filter(is_own).map(Into::into).collect()
     };
     assert_right(&samples, "Calls", |stack| has(stack, "scene"));
     let wrong = samples.filter(|stack| {

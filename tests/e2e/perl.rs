@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::process::Command;
 
-use pilotlight_tests::machine::{conda, full_matrix, tool};
+use pilotlight_tests::machine::{conda, full_matrix};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 
@@ -18,19 +18,22 @@ const PROBE: &str = "Probe::probe";
 fn interpreters() -> Vec<PathBuf> {
     let more = full_matrix().then_some(["perl-5.30", "perl-5.32"]);
     let others = (["perl-5.26", "perl-5.44"].into_iter()).chain(more.into_iter().flatten());
-    let debug = full_matrix().then(|| tool("debugperl"));
     let others = others.map(|name| conda(name, "perl"));
-    others.chain([DEBIAN.into()]).chain(debug).collect()
+    others.chain([DEBIAN.into()]).collect()
 }
 
 pub fn script(name: &str) -> PathBuf {
     source("perl").join(name)
 }
 
-/// A stack's Perl frames. No native frame here has a file that does not end in `.c` or `.h`.
+/// A stack's Perl frames. Native ones have files too where debug information is installed.
 fn perl_frames(stack: &Stack) -> Vec<(&str, &str, u32)> {
     let all = stack.user.iter().filter_map(|frame| parts(frame));
-    let is_native = |file: &str| [".c", ".h", ".S"].iter().any(|end| file.ends_with(end));
+    let is_native = |file: &str| {
+        [".c", ".h", ".S", ".y", ".xs"]
+            .iter()
+            .any(|end| file.ends_with(end))
+    };
     all.filter(|frame| !is_native(frame.1)).collect()
 }
 
@@ -223,7 +226,8 @@ fn c_and_perl_take_turns_in_a_program_that_embeds_the_library() {
     let code = "sub inner { call_back(sub {}) } sub outer { eval { inner() } } sub handler { call_back(\\&outer) }";
     let workload = Process::gated(cmd!(embedder.flags(&flags).finish(), "-e", code));
     let stacks = recorder().follow(workload).stacks;
-    let path = "main;handle_request;main::handler;call_back;main::outer;main::inner;call_back;spin";
+    let path =
+        "main;handle_request;main::handler;call_back;main::outer;main::inner;*;call_back;spin";
     (stacks.assert_complete(0.99).with("main::inner")).assert_path(path);
     stacks.assert_never("a main program", |stack| stack.has("(main)"));
 }

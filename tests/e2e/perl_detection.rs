@@ -99,7 +99,7 @@ fn the_service_is_named_after_the_script() {
     let data = scratch();
     let collector = Collector::start(data.path());
     let mut target = Process::gated(cmd!(DEBIAN, "-w", script("calls.pl"), "1"));
-    let agent = agent(&collector.grpc, &["--pid", &target.pid(), "-F", "199"]);
+    let agent = agent(&collector.grpc, &["--pid", &target.pid()]);
     target.release();
     target.finish().succeeded();
     agent.stop();

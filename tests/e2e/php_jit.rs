@@ -45,7 +45,7 @@ fn hot_lines_get_their_shares_and_calls_their_own_lines() {
         let known = stacks.filter(|stack| line(stack).is_some());
         println!("{} of {} have a line", known.total(), stacks.total());
         assert!(known.total() * 10 > stacks.total() * 7, "{stacks}");
-        for callee in ["pow", "zend_hash_find", "streq"] {
+        for callee in ["pow", "zend_hash_find", "zendi_smart_str"] {
             let own = Some(line_marked("lines.php", callee));
             let calls = known.assert_often(callee, |stack| {
                 let below = &stack.user[innermost(stack).unwrap() + 1..];

@@ -117,7 +117,7 @@ fn pumas_workers_and_their_service() {
 
     let data = scratch();
     let collector = Collector::start(data.path());
-    let options = ["--mode", "cpu", "-F", "499", "--interval", "200ms"];
+    let options = ["--mode", "cpu", "--interval", "200ms"];
     let agent = agent(&collector.grpc, &[&target[..], &options].concat());
     site.request(&["/probe"], 200, &[]);
     collector.wait_for("Shop#probe", 20);

@@ -186,8 +186,12 @@ pub fn run(options: Options) -> Result<()> {
             None if scene.name.starts_with("luajit-debian2") => {
                 unpacked::install().map(|()| machine::unpacked("usr/bin/luajit"))?
             }
-            None => needs::apt(&[("php8.2", "php8.2-cli"), ("ruby", "ruby"), ("luajit", "luajit")])
-                .map(|()| machine::tool(scene.program))?,
+            None => needs::apt(&[
+                ("php8.2", "php8.2-cli"),
+                ("ruby", "ruby"),
+                ("luajit", "luajit"),
+            ])
+            .map(|()| machine::tool(scene.program))?,
         };
         let mut capture = command(tool);
         capture

@@ -13,8 +13,8 @@ mod progress;
 mod shell;
 mod soak;
 mod test;
-mod up;
 mod unpacked;
+mod up;
 mod vm;
 
 use clap::Parser;

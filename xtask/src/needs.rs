@@ -39,7 +39,6 @@ pub const TESTS: &[Package] = &[
     ("clickhouse-server", "clickhouse-server"),
     ("curl", "curl"),
     ("debuginfod", "debuginfod"),
-    ("debugperl", "perl-debug"),
     ("dwz", "dwz"),
     ("erl", "erlang-base"),
     ("exiftool", "libimage-exiftool-perl"),

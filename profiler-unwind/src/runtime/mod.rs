@@ -7,8 +7,8 @@
 
 pub mod dotnet;
 pub mod hotspot;
-pub mod perl;
 pub mod luajit;
+pub mod perl;
 pub mod php;
 pub mod published;
 pub mod python;
@@ -34,6 +34,9 @@ pub trait Runtime {
     /// Whether it can list its frames without the native stack. If so, it is visited once more
     /// where the native walk fails: see [`Site::is_gap`].
     const HAS_CHAIN: bool = false;
+    /// Whether it takes the right to execute from its code while it adds to that. If so, and if it
+    /// has a chain, a return address that is in no code is visited as generated code.
+    const UNPROTECTS_CODE: bool = false;
     /// Whether its frames' words mean something only inside their own process.
     const PRIVATE: bool = true;
 
@@ -249,6 +252,11 @@ macro_rules! runtimes {
             #[inline(always)]
             pub fn has_chain(&self) -> bool {
                 false $(|| (self.kind == $module::$runtime::KIND && $module::$runtime::HAS_CHAIN))*
+            }
+
+            #[inline(always)]
+            pub(crate) fn unprotects_code(&self) -> bool {
+                false $(|| (self.kind == $module::$runtime::KIND && $module::$runtime::UNPROTECTS_CODE))*
             }
 
             #[inline(always)]

@@ -118,7 +118,14 @@ impl Walk {
         if word.is_anonymous() || !runtime.is_some_and(RuntimeInfo::has_chain) {
             return Err(stop);
         }
+        let is_sure = self.phase == phase::ARRIVE && self.history & history::GUESSED == 0;
+        let may_be_code = is_sure && runtime.is_some_and(RuntimeInfo::unprotects_code);
         (self.site.binary, self.site.base) = (word.binary(), address.wrapping_sub(word.offset().0));
+        if stop == Stop::NotCode && may_be_code {
+            (self.site.mark, self.site.end, self.site.steps) = (0, 0, 0);
+            self.begin_visit(process);
+            return Ok(());
+        }
         self.open_gap(stop, process)
     }
 

@@ -33,7 +33,7 @@ function mixed(array $prices, Tax $tax, float $time): float
             $price = $prices[$name]; // zend_hash_find
             if ($i % 3 === 0) {
                 $total += $tax->on($price);
-            } elseif ($name == '1000.0') { // streq
+            } elseif ($name == '1000.0') { // zendi_smart_str
                 $total -= 1.0;
             }
             $total = $total * 0.5 + $price;

@@ -70,7 +70,7 @@ impl Sub {
         load(body.wrapping_add(BODY_HEAD), self, visit)
     }
 
-    /// Whether it is a `BEGIN` block or the like.
+    /// Whether it is a `BEGIN` block or the like, a file or an `eval`.
     #[inline(always)]
     pub fn runs_once(&self) -> bool {
         self.flags & CVF_UNIQUE != 0

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::arch::OPLINE;
-use super::{Compiled, Layout, flag, mark, runs_in_loop};
+use super::{Compiled, Layout, flag, is_loop_at, mark};
 use crate::mix;
 use crate::runtime::Visit;
 use crate::stop::Stop;
@@ -286,7 +286,7 @@ impl Chain {
         self.repeatable = UNIQUE;
         // That code follows the scripts, in one mapping.
         if let Ok(distance) = u32::try_from(visit.cursor.code_address().wrapping_sub(opcodes))
-            && runs_in_loop(layout, visit) == Ok(true)
+            && is_loop_at(visit.cursor.sp(), layout, visit) == Ok(true)
         {
             let stored = self.opline.wrapping_sub(opcodes) / INSTRUCTION_BYTES;
             self.flags |= Compiled::small(count.into(), stored);

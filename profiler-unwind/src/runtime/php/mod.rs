@@ -25,6 +25,9 @@ use crate::walk::Process;
 
 pub struct Php;
 
+/// How far the JIT's code may lie from its stubs.
+const MAX_JIT_BYTES: u64 = 1 << 30;
+
 pub mod mark {
     /// Anonymous memory: the code of OPcache's JIT, or of another, such as PCRE's.
     pub const JIT: u8 = 0;
@@ -163,8 +166,8 @@ fn find_globals(layout: &Layout, visit: &Visit<impl Process>) -> Result<u64, Sto
 /// OPcache's code has no frame of its own: `execute_ex` jumps to it. If that frame's return
 /// address is not where it would be, this is some other code.
 #[inline(always)]
-fn runs_in_loop(layout: &Layout, visit: &Visit<impl Process>) -> Result<bool, Stop> {
-    let caller: u64 = visit.field(visit.cursor.sp(), arch::return_address_at(layout.loop_size))?;
+fn is_loop_at(sp: u64, layout: &Layout, visit: &Visit<impl Process>) -> Result<bool, Stop> {
+    let caller: u64 = visit.field(sp, arch::return_address_at(layout.loop_size))?;
     let caller = caller.wrapping_sub(visit.site.base);
     let is_entry = |&[start, size]: &[u64; 2]| caller.wrapping_sub(start) < size;
     Ok(layout.entries.iter().any(is_entry))
@@ -172,11 +175,22 @@ fn runs_in_loop(layout: &Layout, visit: &Visit<impl Process>) -> Result<bool, St
 
 #[inline(always)]
 fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
-    if !runs_in_loop(layout, visit)? {
-        return Ok(Next::Native);
+    let (mut sp, rule) = (visit.cursor.sp(), layout.loop_rule);
+    if is_loop_at(sp, layout, visit)? {
+        visit.push(flag::JIT_LOOP, [])?;
+        return Ok(Next::Replace(rule));
     }
-    visit.push(flag::JIT_LOOP, [])?;
-    Ok(Next::Replace(layout.loop_rule))
+    // That code calls a few stubs, which lie in the same buffer and push no more than a word.
+    for _ in 0..2 {
+        let caller: u64 = visit.read(sp)?;
+        sp = sp.wrapping_add(8);
+        let is_near = caller.abs_diff(visit.cursor.code_address()) < MAX_JIT_BYTES;
+        if is_near && is_loop_at(sp, layout, visit)? {
+            visit.push(flag::JIT_LOOP, [])?;
+            return Ok(Next::Switch { sp, rule });
+        }
+    }
+    Ok(Next::Native)
 }
 
 /// Goes on with the stack that started or resumed the fiber, as `debug_backtrace` does.

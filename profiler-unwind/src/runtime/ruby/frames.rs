@@ -8,6 +8,8 @@
 //!                                      -> ID -> chunk of the symbol table -> a C method's name
 //! ```
 
+use core::ops::RangeInclusive;
+
 use bytemuck::{Pod, Zeroable};
 
 use super::class::{Class, Found};
@@ -41,6 +43,10 @@ mod environment {
 
 /// `rb_iseq_constant_body.location`
 const LOCATION_AT: u64 = 64;
+/// From `insns_info` to `parent_iseq`, in the same struct.
+const PARENT_AT: u64 = 48;
+/// `ISEQ_TYPE_RESCUE` to `ISEQ_TYPE_EVAL`, which a backtrace gives their parents' labels.
+const UNLABELLED: RangeInclusive<u32> = 4..=6;
 /// `rb_method_definition_t.original_id`
 const ORIGINAL_ID_AT: u64 = 32;
 /// An operator's ID is its serial number, and is below this. Any other is above, and has four more bits.
@@ -62,6 +68,7 @@ mod phase {
     pub const CLASS: u64 = 9;
     pub const ATTACHED: u64 = 10;
     pub const TEXT: u64 = 11;
+    pub const PARENT: u64 = 12;
 }
 
 /// `ep[-2]` to `ep[0]`.
@@ -129,6 +136,7 @@ impl Frames {
             phase::METHOD => self.read_method(layout, visit),
             phase::SYMBOLS | phase::CHUNK => self.read_symbol(visit),
             phase::CLASS | phase::ATTACHED => self.read_class(layout, visit),
+            phase::PARENT => self.read_label(layout, visit),
             phase::TEXT => self.read_text(layout, visit),
             _ => self.push(visit),
         }
@@ -190,6 +198,24 @@ impl Frames {
             self.lookup.count = 0;
         }
         (self.lookup.position, self.phase) = (position.saturating_sub(1), phase::LINE);
+        if self.kind == environment::EVAL {
+            self.phase = phase::PARENT;
+        }
+        Ok(())
+    }
+
+    /// Goes outwards from the text of an `eval`, to the sequence that names it.
+    #[inline(always)]
+    fn read_label(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<(), Stop> {
+        self.object.expect(kind::SEQUENCE)?;
+        let body = self.object.words[2];
+        let parent = visit.field(body, u64::from(layout.offsets.line_table) + PARENT_AT)?;
+        if UNLABELLED.contains(&visit.read(body)?) && is_object(parent) {
+            self.object.address = parent;
+        } else {
+            (self.texts).want(part::NAME, visit.field(body, LOCATION_AT + 16)?);
+            self.phase = phase::LINE;
+        }
         Ok(())
     }
 

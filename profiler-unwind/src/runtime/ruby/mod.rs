@@ -75,6 +75,7 @@ impl Runtime for Ruby {
     type State = State;
     const HAS_JIT: bool = true;
     const HAS_CHAIN: bool = true;
+    const UNPROTECTS_CODE: bool = true;
     /// Keys are made from content, so the workers of a server share their stacks.
     const PRIVATE: bool = false;
 

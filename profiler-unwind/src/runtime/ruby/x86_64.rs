@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::flag;
 use super::layout::Layout;
-use crate::arch::{Cfa, Register, Rule, Saved, ends_in_call};
+use crate::arch::{Register, ends_in_call};
 use crate::runtime::{Next, Visit};
 use crate::stop::Stop;
 use crate::walk::Process;
@@ -76,12 +76,11 @@ impl Compiled {
         }
         visit.push(flag::COMPILED, [])?;
         let fp = match fp == cfa.wrapping_sub(16) {
-            true => Saved::Slot(2),
-            false => Saved::Unchanged,
+            true => visit.read(fp)?,
+            false => fp,
         };
-        let (base, offset) = (Register::RSP, self.height as u8 as i32);
-        let rule = Rule::new(Cfa::Offset { base, offset }, fp, Saved::Lost);
-        Ok(Next::Replace(rule))
+        let (pc, sp) = (address, cfa);
+        Ok(Next::Caller { pc, sp, fp })
     }
 }
 

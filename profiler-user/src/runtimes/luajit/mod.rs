@@ -102,7 +102,7 @@ impl Facts {
 
 fn version(constants: &[u8]) -> Option<&str> {
     const START: &str = "LuaJIT 2.";
-    let text = &constants[memchr::memmem::find(constants, START)?..];
+    let text = &constants[memchr::memmem::find(constants, START.as_bytes())?..];
     let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || b".-".contains(byte);
     let rest = text[START.len()..].iter().take(24).take_while(is_part);
     str::from_utf8(&text[..START.len() + rest.count()]).ok()

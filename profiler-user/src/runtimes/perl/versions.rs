@@ -89,8 +89,8 @@ const ROWS: &[Row] = &[
     untested(34, 224, V5_34),
     tested(36, 224, V5_36),
     untested(38, 224, V5_36),
-    tested(40, 224, V5_36),
-    tested(42, 224, V5_36),
+    untested(40, 224, V5_36),
+    untested(42, 224, V5_36),
     tested(44, 224, V5_36),
 ];
 

@@ -18,7 +18,7 @@ const MAX_DESCRIPTION_BYTES: u64 = 256;
 
 /// Addresses are relative. [`Layout`] explains most of these.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Facts {
+pub(in crate::runtimes) struct Facts {
     pub version: String,
     context: [u64; 3],
     library: [u16; 8],
@@ -27,7 +27,7 @@ pub(super) struct Facts {
     class_name_id: u64,
     vm: u64,
     shapes: u64,
-    pub landmarks: Landmarks,
+    pub(super) landmarks: Landmarks,
     /// The file offsets of `coroutine_transfer`.
     pub switch: Range<u64>,
 }

@@ -28,12 +28,12 @@ pub(super) fn cache_of(pid: u32) -> Option<PathBuf> {
 }
 
 /// Where a module, by its path or its URL, is kept once it has been compiled.
-pub(super) fn path_in(cache: &Path, module: &str) -> Option<PathBuf> {
+pub(super) fn path_in(cache: &Path, module: &str, port_mark: &str) -> Option<PathBuf> {
     let module = module.split('#').next()?;
     let inside = match module.split_once("://") {
         Some((scheme @ ("http" | "https"), rest)) => {
             let (host, path) = rest.split_at(rest.find('/')?);
-            let host = host.rsplit('@').next()?.replace(':', "_PORT");
+            let host = host.rsplit('@').next()?.replace(':', port_mark);
             format!("{scheme}/{host}/{}", hex(&Sha256::digest(path)))
         }
         _ => format!("file/{}", module.split('?').next()?.strip_prefix('/')?),

@@ -132,12 +132,14 @@ pub(in crate::runtimes) struct Loader {
     root: Weak<Root>,
     /// If the process is Deno: its cache, once that has been sought.
     cache: Option<OnceLock<Option<PathBuf>>>,
+    port_mark: &'static str,
 }
 
 impl Loader {
-    pub fn for_deno() -> Self {
+    pub fn for_deno(port_mark: &'static str) -> Self {
         Self {
             cache: Some(OnceLock::new()),
+            port_mark,
             ..Self::default()
         }
     }
@@ -145,7 +147,7 @@ impl Loader {
     fn emitted(&self, pid: u32, request: &Request) -> Option<PathBuf> {
         (request.url.as_deref() == Some("") && is_compiled(&request.file)).then_some(())?;
         let cache = self.cache.as_ref()?.get_or_init(|| emitted::cache_of(pid));
-        emitted::path_in(cache.as_deref()?, &request.file)
+        emitted::path_in(cache.as_deref()?, &request.file, self.port_mark)
     }
 
     pub fn submit(&mut self, pid: u32, request: Request) -> Arc<Pending> {

@@ -159,7 +159,10 @@ impl Hash for Position {
 #[doc(hidden)]
 pub fn fuzz(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    std::hint::black_box((emitted::split(bytes), emitted::path_in("/".as_ref(), &text)));
+    std::hint::black_box((
+        emitted::split(bytes),
+        emitted::path_in("/".as_ref(), &text, "_"),
+    ));
     let inline = files::inline(&text).and_then(Result::ok);
     if let Ok(table) = Table::parse(inline.as_deref().unwrap_or(bytes), "/app".as_ref()) {
         for at in (0..8).flat_map(|line| (0..64).map(move |column| (line, column))) {

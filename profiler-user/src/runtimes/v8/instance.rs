@@ -36,7 +36,7 @@ impl Attached {
             scripts: Cache::new(CACHE_BYTES),
             maps: match build.version.host {
                 Host::Node => Loader::default(),
-                Host::Deno => Loader::for_deno(),
+                Host::Deno => Loader::for_deno(build.version.port_mark),
             },
             build,
             compiled: Cache::new(CACHE_BYTES),

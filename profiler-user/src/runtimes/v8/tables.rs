@@ -5,8 +5,8 @@
 pub(super) enum OffsetCoding {
     /// A signed number, which is negated and less one for an expression.
     FlagInSign,
-    /// An unsigned number above two bits of flags.
-    TwoLowFlags,
+    /// An unsigned number above this many bits of flags.
+    LowFlags(u8),
 }
 
 /// A `SourcePosition`.
@@ -56,7 +56,7 @@ pub(super) fn positions(
     while !table.is_empty() {
         let distance = match coding {
             OffsetCoding::FlagInSign => unsigned(&mut table)? >> 1,
-            OffsetCoding::TwoLowFlags => unsigned(&mut table)? >> 2,
+            OffsetCoding::LowFlags(bits) => unsigned(&mut table)? >> bits,
         };
         offset = offset.checked_add_unsigned(distance)?;
         let zigzag = unsigned(&mut table)?;

@@ -233,7 +233,7 @@ proptest! {
 
     #[test]
     fn positions_come_back(rows in vec((1..5000u32, 0..4u64, 0..1i64 << 47), 0..40)) {
-        for (coding, bits) in [(OffsetCoding::FlagInSign, 1), (OffsetCoding::TwoLowFlags, 2)] {
+        for (coding, bits) in [(OffsetCoding::FlagInSign, 1), (OffsetCoding::LowFlags(2), 2)] {
             let (mut table, mut expected, mut end, mut last) = (Vec::new(), Vec::new(), 0, 0);
             for &(distance, flags, position) in &rows {
                 put(&mut table, (u64::from(distance) << bits) | (flags % (1 << bits)));

@@ -88,6 +88,8 @@ pub(super) struct Version {
     /// If V8 keeps positions only on demand: how many numbers each operation of a
     /// [translation](super::translations) has.
     pub translation_operands: Option<&'static [u8]>,
+    /// What stands between a server's name and its port, in the folders of Deno's cache.
+    pub port_mark: &'static str,
 }
 
 const NODE_20: Version = Version {
@@ -111,6 +113,7 @@ const NODE_20: Version = Version {
     added_modes: 0,
     array_length: Length::Tagged,
     translation_operands: None,
+    port_mark: "",
 };
 
 const NODE_22: Version = Version {
@@ -140,7 +143,7 @@ const NODE_24: Version = Version {
 const NODE_26: Version = Version {
     v8: (14, 6),
     release: "26",
-    offset_coding: OffsetCoding::TwoLowFlags,
+    offset_coding: OffsetCoding::LowFlags(2),
     maglev_by_exits: false,
     exit_positions_at: 4,
     ..NODE_24
@@ -178,6 +181,8 @@ const DENO_2_8: Version = Version {
     }),
     scope_with_count: 3,
     script_map_url: 128,
+    offset_coding: OffsetCoding::LowFlags(3),
+    port_mark: "_PORT",
     array_length: Length::Plain,
     #[rustfmt::skip]
     translation_operands: Some(&[
@@ -200,6 +205,7 @@ const DENO_2_9: Version = Version {
         bytecodes: 217,
     }),
     added_modes: 1,
+    port_mark: "_port_",
     #[rustfmt::skip]
     translation_operands: Some(&[
         6, 4, 3, 3, 2, 1, 3, 4, 3, 3, 3, 1, 0, 0, 3, 3, 1, 1, 1, 0, 2, 1, 1, 1,

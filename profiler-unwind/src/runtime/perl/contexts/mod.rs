@@ -40,6 +40,9 @@ const CXP_EVALBLOCK: u8 = 0x40;
 /// `Iop` in an interpreter.
 const OP_AT: u64 = 8;
 
+/// From `blk_eval.old_namesv` to `blk_eval.cv`.
+const EVAL_CODE_AT: u8 = 24;
+
 const MAX_CONTEXTS: u32 = 8 * MAX_FRAMES;
 
 /// The start of `PERL_SI`.
@@ -266,8 +269,12 @@ impl Contexts {
             return Ok(phase::CONTEXT);
         }
         if kind != kind::SUB {
-            if self.is_top != 0 && self.place.statement == self.caller.statement {
-                return Ok(phase::CONTEXT);
+            if self.is_top != 0 && !self.has_code(layout, visit) {
+                // Freeing the code of an `eval` clears the current statement.
+                return Ok(match self.place.statement {
+                    0 => self.pass_over(),
+                    _ => phase::CONTEXT,
+                });
             }
             if kind == kind::FILE {
                 self.texts.addresses[0] = names::string(self.member(offsets.required), visit)?;
@@ -288,6 +295,15 @@ impl Contexts {
         }
         self.sub.load(self.code, visit)?;
         Ok(phase::OWNER)
+    }
+
+    /// Whether the context of a file or an `eval` has started on its text, and has not ended.
+    #[inline(always)]
+    fn has_code(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> bool {
+        let code = self.member(layout.offsets.required.wrapping_add(EVAL_CODE_AT));
+        self.place.statement != self.caller.statement
+            && self.sub.load(code, visit).is_ok()
+            && self.sub.runs_once()
     }
 
     #[inline(always)]

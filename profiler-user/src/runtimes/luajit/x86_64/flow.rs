@@ -206,7 +206,10 @@ pub(super) fn marks(code: &[Instruction]) -> Option<(Vec<(u32, u8)>, u64)> {
             if step.is_jmp_short_or_near() || step.is_jcc_short_or_near() {
                 pending.extend(target_of(step.near_branch_target()).map(|index| (index, state)));
             }
-            let is_last = matches!(step.mnemonic(), Mnemonic::Jmp | Mnemonic::Ret);
+            let is_last = matches!(
+                step.mnemonic(),
+                Mnemonic::Jmp | Mnemonic::Ret | Mnemonic::Int3
+            );
             if !is_last && !called.contains(&(index + 1)) {
                 pending.push((index + 1, state));
             }

@@ -3,6 +3,8 @@
 //! Its [translations](crate::runtimes::v8::translations) still name the functions that each check
 //! and call is inlined into, and a call's line if V8 has made that function's table since.
 
+use std::collections::hash_map::Entry;
+
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::Tagged;
 use rustc_hash::FxHashMap;
@@ -57,10 +59,10 @@ impl Compiled {
         for &(exit, start) in &exits {
             let mut place: Option<(Place, i32)> = None;
             for Frame { function, bytecode } in translations.frames(start)? {
-                if !literals.contains_key(&function) {
-                    literals.insert(function, Literal::read(heap, data, function)?);
-                }
-                let literal = &literals[&function];
+                let literal = match literals.entry(function) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(place) => place.insert(Literal::read(heap, data, function)?),
+                };
                 let inlining = place.map(|(call, at)| {
                     *inlinings
                         .entry((call.inlining, at, function))
