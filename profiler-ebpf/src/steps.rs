@@ -73,6 +73,20 @@ fn step_fetched<const KIND: u64>(scratch: &mut Scratch, fetched: &mut Fetched) -
     result
 }
 
+/// LLVM may copy the part of an enum that its variant does not have, from a register that was never
+/// set. The verifier refuses that: "R9 !read_ok".
+#[inline(always)]
+fn set_registers() {
+    // SAFETY: it writes only those that it names.
+    unsafe {
+        core::arch::asm!(
+            "r6 = 0", "r7 = 0", "r8 = 0", "r9 = 0",
+            out("r6") _, out("r7") _, out("r8") _, out("r9") _,
+            options(nomem, nostack),
+        );
+    }
+}
+
 /// Defines the two global functions of one kind of step.
 macro_rules! functions {
     ($name:ident, $kind:expr) => {
@@ -82,6 +96,7 @@ macro_rules! functions {
             #[unsafe(no_mangle)]
             #[inline(never)]
             pub unsafe extern "C" fn [<$name _on_cpu>](scratch: *mut Scratch) -> i32 {
+                set_registers();
                 // SAFETY: see above.
                 unsafe { scratch.as_mut() }.map_or(0, step_live::<{ $kind }>)
             }
@@ -91,6 +106,7 @@ macro_rules! functions {
             #[unsafe(no_mangle)]
             #[inline(never)]
             pub unsafe extern "C" fn [<$name _off_cpu>](scratch: *mut Scratch, fetched: *mut Fetched) -> i32 {
+                set_registers();
                 // SAFETY: see above.
                 let both = unsafe { scratch.as_mut().zip(fetched.as_mut()) };
                 both.map_or(0, |(scratch, fetched)| step_fetched::<{ $kind }>(scratch, fetched))

@@ -102,7 +102,7 @@ fn check_scenes(deno: &Deno) {
         assert_split(&stacks, "Replaced", "replaced.js", &top, "once");
     }
     assert_calls(&stacks);
-    assert_native_frames_between(&stacks);
+    assert_native_frames_between(&stacks, None);
     let in_worker = stacks.filter(|stack| has(stack, "計算"));
     assert_right(&in_worker, "Worker", |stack| {
         let names = Vec::from_iter(scripted(stack).map(name));
@@ -253,7 +253,9 @@ fn check_other_modes(deno: &Deno, description: &str) {
     let stacks = Stacks::parse(&pilotlight_tests::run(record));
     let waiting = stacks.assert_often("the call that waits", |stack| stack.has("gate"));
     waiting.assert_complete(0.98);
-    waiting.assert_never("another service", |stack| stack.process != "pages");
+    waiting.assert_never("another service", |stack| {
+        !stack.has("[service_name pages]")
+    });
 
     let report = crate::jit::doctor(&process);
     assert!(

@@ -23,7 +23,7 @@ fn commands() -> Vec<PathBuf> {
 }
 
 pub fn script(name: &str) -> PathBuf {
-    source("luajit").join(name)
+    source("lua").join(name)
 }
 
 /// A frame's function and file, and its line unless it has none.
@@ -90,11 +90,14 @@ fn compare(luajit: &PathBuf, module: &str, is_compiling: bool) -> BTreeSet<Strin
     let mut workload = Process::gated(cmd!(luajit, engine, script("run.lua"), module, seconds));
     let live = (recorder().rate(1999).options(&["--lines"])).attach(&["--pid", &workload.pid()]);
     workload.release();
+    workload.wait_for_line("gate 2");
+    let stacks = live.interrupt().stacks;
+    workload.release();
     let printed = workload.finish().succeeded().stdout;
-    let stacks = live.finish().stacks;
     let title = format!("{module} on {} {engine}", luajit.display());
     assert_possible(&title, &stacks, &printed, "work", !is_compiling);
-    stacks.assert_complete(0.99);
+    // The way back from an FFI callback is not read, and `calls` takes it all the time.
+    stacks.assert_complete(if module == "calls" { 0.96 } else { 0.995 });
     let frames = stacks.iter().flat_map(lua_frames);
     frames.map(|((name, _), _)| name.to_owned()).collect()
 }
@@ -105,7 +108,9 @@ fn every_kind_of_call_agrees_with_getinfo() {
     for luajit in commands() {
         for is_compiling in [false, true] {
             let seen = compare(&luajit, "calls", is_compiling);
-            for name in ["fibonacci", "sum", "clamp", "__add", "label", "sort_in_c"] {
+            // In a trace, the last three are too short to have a snapshot of their own.
+            let names = ["fibonacci", "label", "sort_in_c", "sum", "clamp", "__add"];
+            for &name in &names[..if is_compiling { 3 } else { 6 }] {
                 assert!(seen.contains(name), "no {name} in {seen:?}");
             }
         }

@@ -19,7 +19,7 @@ fn lua_and_c_are_in_true_order_with_the_library_shared_or_linked_in() {
     let linked = "-Wl,--whole-archive -l:libluajit-5.1.a -Wl,--no-whole-archive,--no-as-needed -lm";
     for flags in [shared, linked] {
         let flags = Vec::from_iter(flags.split(' '));
-        let program = Build::of("luajit/embedder.c").named("embedder");
+        let program = Build::of("lua/embedder.c").named("embedder");
         let workload = Process::gated(cmd!(program.flags(&flags).finish()));
         let stacks = recorder().follow(workload).stacks;
         stacks.assert_complete(0.99).assert_path("main;in_c");
@@ -34,7 +34,7 @@ fn lua_and_c_are_in_true_order_with_the_library_shared_or_linked_in() {
 fn nginx(library: Option<&Path>) -> Site {
     Site::direct(|folder, port| {
         let config = fs::read_to_string(script("nginx.conf")).unwrap();
-        let config = config.replace("FOLDER", source("luajit").to_str().unwrap());
+        let config = config.replace("FOLDER", source("lua").to_str().unwrap());
         let config = config.replace("UNPACKED", unpacked("usr").to_str().unwrap());
         let path = folder.join("nginx.conf");
         fs::write(&path, config.replace("PORT", &port.to_string())).unwrap();

@@ -33,6 +33,7 @@ mod labels;
 mod leaks_in_servers;
 mod libraries;
 mod live;
+mod lua;
 mod luajit;
 mod luajit_hosts;
 mod measures;

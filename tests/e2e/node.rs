@@ -116,21 +116,23 @@ pub fn assert_calls(stacks: &Stacks) {
     samples.assert_often("a function three calls down", |stack| has(stack, "faaa"));
 }
 
-pub fn assert_native_frames_between(stacks: &Stacks) {
-    let order = [
+/// `builtin` is the frame that calls back to compare, unless V8 inlines it.
+pub fn assert_native_frames_between(stacks: &Stacks, builtin: Option<&str>) {
+    let callers = [
         "__libc_start_main",
         "callsAddon",
         "addon_outer",
         "addon_inner",
         "napi_call_function",
         "calledBack",
-        "Builtins_ArrayPrototypeSort",
-        "compare",
     ];
+    let order = Vec::from_iter(callers.into_iter().chain(builtin).chain(["compare"]));
     let samples = scene(stacks, "Mixed").filter(|stack| has(stack, "compare"));
     assert_right(&samples, "Mixed", |stack| {
         let names = stack.user.iter().map(|frame| name(frame));
-        names.filter(|name| order.contains(name)).eq(order)
+        names
+            .filter(|name| order.contains(name))
+            .eq(order.iter().copied())
     });
 }
 
@@ -161,7 +163,7 @@ fn check_scenes(version: u32, tiers: &[&str]) {
     let top = [at("replaced.js", "(anonymous)", "top")];
     assert_split(&stacks, "Replaced", "replaced.js", &top, "once");
     assert_calls(&stacks);
-    assert_native_frames_between(&stacks);
+    assert_native_frames_between(&stacks, Some("Builtins_ArrayPrototypeSort"));
     assert_worker(&stacks);
 }
 

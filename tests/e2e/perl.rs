@@ -71,13 +71,16 @@ fn compare(workload: Command) -> (Stacks, Vec<String>) {
     let live = recorder().options(&["--lines", "--by", "thread"]);
     let live = live.attach(&["--pid", &workload.pid()]);
     workload.release();
+    // Some lines are read from the process's code.
+    workload.wait_for_line("gate 2");
+    let stacks = live.interrupt().stacks;
+    workload.release();
     let printed = workload.finish().succeeded().stdout;
     let points = printed
         .lines()
         .filter_map(|line| line.strip_prefix("point "));
     let points = HashMap::<_, _>::from_iter(points.filter_map(|line| line.split_once(' ')));
 
-    let stacks = live.finish().stacks;
     let probed = stacks.filter(|stack| points.contains_key(label(stack)));
     let whole = probed.filter(|stack| stack.stop.is_none());
     let pairs = whole.iter().map(|it| (callers(it), points[label(it)]));

@@ -15,11 +15,13 @@ use crate::ruby::{name, ruby_frames};
 /// - A method in C, or one of Ruby's own, has its caller's place, and what the latter calls on the
 ///   way back to the program is left out.
 /// - A `rescue` or `ensure` clause gives its line to its method.
+/// - A line below 1, as templates have, is none.
 /// - Before 3.4, a label has no class.
 fn backtrace<'a>(frames: impl IntoIterator<Item = &'a str>, has_classes: bool) -> Vec<String> {
     let (mut all, mut is_inside) = (Vec::<(String, &str)>::new(), false);
     for frame in frames {
         let (label, place) = frame.split_at(name(frame).len());
+        let place = if place.ends_with(":0)") { "" } else { place };
         let is_internal = place.starts_with(" (<internal:");
         let is_builtin = is_internal || place.is_empty();
         let caller = all.last().map_or("", |caller| caller.1);

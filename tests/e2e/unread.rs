@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use pilotlight_tests::machine::{node_module, scratch, tool};
-use pilotlight_tests::workload::{Build, copy, source};
+use pilotlight_tests::workload::{copy, source};
 use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, record, recorder, run};
 
 use crate::jit::doctor;
@@ -74,28 +74,6 @@ fn tcl_under_another_name() {
 }
 
 #[test]
-fn lua() {
-    needs_root!();
-    let lua = tool("lua5.4");
-    let waiting = cmd!(&lua, "-e", r"io.stderr:write('gate 1\n') io.read()");
-    check("Lua", cmd!(&lua, source("unread/spin.lua")), waiting);
-}
-
-#[test]
-fn a_program_that_embeds_lua_is_whole_outside_it() {
-    needs_root!();
-    let recording = record(cmd!(
-        Build::of("unread/embedder.c").named("embedder").finish(),
-        source("unread/spin.lua")
-    ));
-    assert_unread(&recording, "Lua").assert_never("C alone", |stack| stack.has("in_c"));
-    recording.stacks.assert_path("main;in_c");
-    (recording.stacks).assert_never("a whole stack in Lua", |stack| {
-        stack.stop.is_none() && stack.has("luaV_execute")
-    });
-}
-
-#[test]
 fn beam() {
     needs_root!();
     // Erlang's launcher is a script, and `exec`s the machine.
@@ -125,9 +103,9 @@ fn the_name_reaches_the_page_and_the_saved_profile() {
     let folder = scratch();
     let [page, saved] = ["out.html", "out.pb.gz"].map(|name| folder.path().join(name));
     (recorder().output(&page).output(&saved))
-        .command(cmd!(tool("lua5.4"), source("unread/spin.lua")));
+        .command(cmd!(tool("tclsh8.6"), source("unread/spin.tcl")));
     let file = run(cmd!("sh", "-c", r#"gzip -dc "$0" | tr -cd ' -~'"#, saved));
-    assert!(file.contains("Lua frames are not read in lua5.4: "));
+    assert!(file.contains("Tcl frames are not read in libtcl8.6.so: "));
     let dom = run(cmd!(
         tool("chromium"),
         "--headless",
@@ -140,5 +118,5 @@ fn the_name_reaches_the_page_and_the_saved_profile() {
         "--dump-dom",
         page
     ));
-    assert!(dom.contains("% complete (Lua frames are not read) · "));
+    assert!(dom.contains("% complete (Tcl frames are not read) · "));
 }

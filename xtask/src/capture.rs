@@ -51,7 +51,15 @@ struct Scene {
 fn scenes() -> Vec<Scene> {
     let mut scenes = Vec::new();
     for version in PHP {
-        let jit = php::opcache(version, "function").join(" ");
+        let jit = php::opcache(
+            version,
+            if version < "8.4" {
+                "function"
+            } else {
+                "tracing"
+            },
+        )
+        .join(" ");
         let modes = [("", ""), ("-jit", &jit)];
         for (suffix, options) in modes.into_iter().take(if version == "7.4" { 1 } else { 2 }) {
             let is_debians = version == "8.2";
@@ -102,9 +110,22 @@ fn scenes() -> Vec<Scene> {
             environment: (!build.starts_with("debian")).then(|| format!("luajit-{build}")),
             program: "luajit",
             options: format!("-j{jit}"),
-            script: "luajit.lua",
+            script: "stack.lua",
         }));
     }
+    let debians = ["lua5.1", "lua5.2", "lua5.3", "lua5.4"].into_iter();
+    scenes.extend(
+        debians
+            .chain(["lua"])
+            .zip(1..)
+            .map(|(program, minor)| Scene {
+                name: format!("lua-5.{minor}"),
+                environment: (program == "lua").then(|| "lua-5.5".into()),
+                program,
+                options: String::new(),
+                script: "stack.lua",
+            }),
+    );
     for version in NODE {
         let tiers = TIERS.iter().enumerate();
         for (level, tier) in tiers.filter(|(_, tier)| **tier != "maglev" || version >= 24) {
@@ -186,12 +207,7 @@ pub fn run(options: Options) -> Result<()> {
             None if scene.name.starts_with("luajit-debian2") => {
                 unpacked::install().map(|()| machine::unpacked("usr/bin/luajit"))?
             }
-            None => needs::apt(&[
-                ("php8.2", "php8.2-cli"),
-                ("ruby", "ruby"),
-                ("luajit", "luajit"),
-            ])
-            .map(|()| machine::tool(scene.program))?,
+            None => needs::apt(needs::TESTS).map(|()| machine::tool(scene.program))?,
         };
         let mut capture = command(tool);
         capture

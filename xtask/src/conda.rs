@@ -26,6 +26,7 @@ const ENVIRONMENTS: &[Environment] = &[
         "kubernetes",
         &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"],
     ),
+    ("lua-5.5", &["lua=5.5.0"]),
     ("luajit-openresty", &["luajit-openresty=2.1_20260415"]),
     ("node-22", &["nodejs=22"]),
     ("openjdk-8", &["openjdk=8"]),
@@ -55,6 +56,7 @@ const ENVIRONMENTS: &[Environment] = &[
 const MATRIX: &[Environment] = &[
     ("dotnet-9", &["dotnet-runtime=9"]),
     ("dotnet-sdk", &["dotnet-sdk=10", "dotnet-aspnetcore=10"]),
+    ("lua-5.4", &["lua=5.4.8"]),
     ("luajit-2025", &["luajit=2.1.1744318430"]),
     ("openjdk-11", &["openjdk=11"]),
     ("openjdk-17", &["openjdk=17"]),

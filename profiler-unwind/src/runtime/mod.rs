@@ -7,6 +7,9 @@
 
 pub mod dotnet;
 pub mod hotspot;
+#[cfg(test)]
+mod junk;
+pub mod lua;
 pub mod luajit;
 pub mod perl;
 pub mod php;
@@ -198,6 +201,10 @@ impl RuntimeInfo {
         STEPS.get(index).copied().unwrap_or_default()
     }
 
+    pub const fn step_of<R: Listed>() -> &'static str {
+        STEPS[R::KIND as usize - 1]
+    }
+
     /// A bit that is this runtime's alone.
     #[inline(always)]
     pub(crate) fn bit(&self) -> u32 {
@@ -296,6 +303,7 @@ macro_rules! with_runtimes {
             ruby::Ruby,
             perl::Perl,
             luajit::LuaJit,
+            lua::Lua,
         }
     };
 }

@@ -21,6 +21,7 @@ pub(crate) struct Candidate<'a> {
     pub elf: Elf,
     /// Read once, so that each runtime which the binary is not costs one search of them.
     exported_names: OnceCell<Vec<u8>>,
+    kept_names: OnceCell<Vec<u8>>,
 }
 
 impl<'a> Candidate<'a> {
@@ -29,6 +30,7 @@ impl<'a> Candidate<'a> {
             file,
             elf: Elf::parse(file)?,
             exported_names: OnceCell::new(),
+            kept_names: OnceCell::new(),
         })
     }
 
@@ -68,6 +70,17 @@ impl<'a> Candidate<'a> {
     /// Its link-time addresses.
     pub fn export(&self, name: &str) -> Option<Range<u64>> {
         self.symbol(name).map(|symbol| symbol.addresses())
+    }
+
+    /// The same, for a symbol that it may only keep in its symbol table.
+    pub fn defined(&self, name: &str) -> Option<Range<u64>> {
+        self.export(name).or_else(|| {
+            let read = || (self.elf.symbols(SHT_SYMTAB)?.strings).bytes(self.file, MAX_NAME_BYTES);
+            let names = self.kept_names.get_or_init(|| read().unwrap_or_default());
+            let whole = format!("{name}\0");
+            memchr::memmem::find(names, whole.as_bytes())?;
+            self.search(SHT_SYMTAB, &[&whole]).remove(name)
+        })
     }
 
     /// The symbols that the table of this kind defines, and that have one of `parts` in their names.

@@ -14,6 +14,7 @@ mod hotspot;
 mod instance;
 mod jitdump;
 mod logs;
+mod lua;
 mod luajit;
 mod machine;
 mod perf_map;
@@ -42,6 +43,7 @@ pub(crate) use self::caveat::{Caveat, Unread};
 pub(crate) use self::generator::{Generator, JitSample, generated_address};
 pub use self::hotspot::fuzz as fuzz_hotspot;
 pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
+pub use self::lua::fuzz as fuzz_lua;
 pub use self::luajit::fuzz as fuzz_luajit;
 pub use self::perl::fuzz as fuzz_perl;
 pub(crate) use self::requests::RequestSources;
@@ -68,6 +70,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<ruby::Vm>()),
     Listed::InBinary(InBinary::of::<perl::Interpreter>()),
     Listed::InBinary(InBinary::of::<luajit::Vm>()),
+    Listed::InBinary(InBinary::of::<lua::Interpreter>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),
@@ -83,9 +86,18 @@ fn in_binaries() -> impl Iterator<Item = &'static InBinary> {
 /// `None` for a binary that holds no runtime, and whose native frames are all that there is.
 pub(crate) fn detect(candidate: &Candidate) -> Option<Result<Arc<dyn Runtime>, Caveat>> {
     let known = in_binaries().find_map(|kind| {
-        Some((kind.detect)(candidate)?.map_err(|why| Caveat::new(Some(kind.unread), why)))
+        let in_file = |name: &&str| candidate.elf.offsets_of(&candidate.defined(name)?);
+        Some((kind.detect)(candidate)?.map_err(|why| Caveat {
+            code: kind.entries.iter().filter_map(in_file).collect(),
+            ..Caveat::new(Some(kind.unread), why)
+        }))
     });
     known.or_else(|| (Caveat::of_go(candidate).or_else(|| unread::detect(candidate))).map(Err))
+}
+
+/// See [`Recognised::foretold_by`].
+pub(crate) fn foretold_step(candidate: &Candidate) -> Option<&'static str> {
+    in_binaries().find_map(|kind| (kind.foretold_by)(candidate))
 }
 
 /// What [`detect`] reads from a runtime's binary, so that it can be [restored](restore) without it.

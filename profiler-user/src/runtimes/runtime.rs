@@ -76,6 +76,9 @@ pub(crate) trait Runtime: Send + Sync {
 pub(super) trait Recognised: Runtime + Sized + 'static {
     /// The frames that go unread after an error.
     const UNREAD: Unread;
+    /// If it is often linked into a larger program: the functions of which one is on the stack
+    /// whenever a script runs. After an error, the rest of that program lacks no frames.
+    const ENTRIES: &'static [&'static str] = &[];
     /// The starts of the names of its libraries, if it can list its frames without the native stack
     /// or walks generated code.
     const LIBRARIES: &'static [&'static str] = &[];
@@ -91,6 +94,12 @@ pub(super) trait Recognised: Runtime + Sized + 'static {
     fn examine(binary: &Candidate) -> Option<Result<Self::Facts, String>>;
 
     fn new(facts: Self::Facts) -> Result<Self, String>;
+
+    /// The name of its step, if the binary is a program that is about to load it from some unknown
+    /// place. The verifier takes longer than a runtime takes to start.
+    fn foretold_by(_binary: &Candidate) -> Option<&'static str> {
+        None
+    }
 }
 
 /// Some runtime's [`Recognised::Facts`].
@@ -105,9 +114,11 @@ type Found<T = Arc<dyn Runtime>> = Result<T, String>;
 /// A [`Recognised`] type, as a value for the list.
 pub(super) struct InBinary {
     pub unread: Unread,
+    pub entries: &'static [&'static str],
     pub libraries: &'static [&'static str],
     pub launchers: &'static [(&'static str, &'static str)],
     pub detect: fn(&Candidate) -> Option<Found>,
+    pub foretold_by: fn(&Candidate) -> Option<&'static str>,
     pub save: fn(&Candidate) -> Option<Found<SavedFacts>>,
     pub restore: fn(&SavedFacts) -> Found,
 }
@@ -116,9 +127,11 @@ impl InBinary {
     pub const fn of<R: Recognised>() -> Self {
         Self {
             unread: R::UNREAD,
+            entries: R::ENTRIES,
             libraries: R::LIBRARIES,
             launchers: R::LAUNCHERS,
             detect: |binary| Some(R::examine(binary)?.and_then(shared::<R>)),
+            foretold_by: R::foretold_by,
             save: |binary| {
                 Some(R::examine(binary)?.and_then(|facts| {
                     Ok(SavedFacts {

@@ -46,7 +46,7 @@ const fn row(unread: Unread, symbols: &'static [&'static str]) -> Row {
 
 /// The interface for Node.js's add-ons, which its rivals offer too.
 const NODE_API: &[&str] = &["napi_create_function"];
-const LUA_ENTRIES: &[&str] = &[
+pub(super) const LUA_ENTRIES: &[&str] = &[
     "lua_call",
     "lua_callk",
     "lua_cpcall",
@@ -66,13 +66,6 @@ const ROWS: &[Row] = &[
         entries: LUA_ENTRIES,
         remark: "when it is linked in like this",
         ..row(LUAJIT, &["luaJIT_setmode"])
-    },
-    Row {
-        entries: LUA_ENTRIES,
-        ..row(
-            Unread::interpreted("Lua"),
-            &["lua_pcall", "lua_pcallk", "luaV_execute"],
-        )
     },
     Row {
         text: "Bun v",

@@ -12,7 +12,7 @@ sub cpu_time { clock_gettime(CLOCK_THREAD_CPUTIME_ID) }
 
 sub gate {
     return unless $ENV{GATED};
-    syswrite STDOUT, "gate 1\n";
+    syswrite STDOUT, 'gate ' . (shift // 1) . "\n";
     sysread STDIN, my $answer, 1;
 }
 

@@ -34,3 +34,4 @@ $SIG{ALRM} = sub {
 };
 setitimer(ITIMER_REAL, 0.001);
 round_trip() while $points < $wanted;
+gate(2);

@@ -85,3 +85,4 @@ kill USR1 => $$;
 threads->create(\&in_thread)->join;
 exit probe('child') unless fork;
 wait;
+gate(2);

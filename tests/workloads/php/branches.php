@@ -52,3 +52,4 @@ foreach ($kinds as $name) {
     }
 }
 echo 'jit ', (int) opcache_get_status()['jit']['on'], "\n";
+getenv('GATED') && fgets(STDIN);

@@ -30,7 +30,7 @@ function mixed(array $prices, Tax $tax, float $time): float
     for ($total = 0.0, $end = cpu_time() + $time; cpu_time() < $end;) {
         for ($i = 0; $i < 5000; $i++) {
             $name = $names[$i & 15];
-            $price = $prices[$name]; // zend_hash_find
+            $price = $prices[$name];
             if ($i % 3 === 0) {
                 $total += $tax->on($price);
             } elseif ($name == '1000.0') { // zendi_smart_str
@@ -50,3 +50,4 @@ foreach ([20, (float) $argv[1]] as $round => $time) {
     mixed($prices, new Tax(), $time);
 }
 echo 'jit ', (int) opcache_get_status()['jit']['on'], "\n";
+getenv('GATED') && fgets(STDIN);

@@ -18,7 +18,7 @@ use super::layout::Layout;
 use super::lines::Lookup;
 use super::object::{Object, is_object, kind};
 use super::texts::{Texts, part};
-use super::{flag, mark};
+use super::{arch, flag, mark};
 use crate::runtime::Visit;
 use crate::stop::Stop;
 use crate::walk::Process;
@@ -43,8 +43,6 @@ mod environment {
 
 /// `rb_iseq_constant_body.location`
 const LOCATION_AT: u64 = 64;
-/// From `insns_info` to `parent_iseq`, in the same struct.
-const PARENT_AT: u64 = 48;
 /// `ISEQ_TYPE_RESCUE` to `ISEQ_TYPE_EVAL`, which a backtrace gives their parents' labels.
 const UNLABELLED: RangeInclusive<u32> = 4..=6;
 /// `rb_method_definition_t.original_id`
@@ -110,11 +108,14 @@ pub(super) struct Frames {
 
 impl Frames {
     #[inline(always)]
-    pub fn start(&mut self, context: &Context, visit: &Visit<impl Process>) {
+    pub fn start(&mut self, context: &Context, layout: &Layout, visit: &Visit<impl Process>) {
         (self.phase, self.next, self.end) = (phase::FRAME, context.frame, context.end());
         // Compiled code stores `pc` only before it calls something.
         let is_compiled = visit.site.mark == u64::from(mark::JIT) && visit.cursor.is_interrupted();
         (self.is_stale, self.has_line) = (is_compiled.into(), 0);
+        if is_compiled && arch::is_half_made(context.frame, layout, visit) {
+            self.next = self.next.wrapping_add(layout.offsets.frame_bytes.into());
+        }
         self.texts.start_walk();
     }
 
@@ -209,7 +210,7 @@ impl Frames {
     fn read_label(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<(), Stop> {
         self.object.expect(kind::SEQUENCE)?;
         let body = self.object.words[2];
-        let parent = visit.field(body, u64::from(layout.offsets.line_table) + PARENT_AT)?;
+        let parent = visit.field(body, layout.offsets.parent)?;
         if UNLABELLED.contains(&visit.read(body)?) && is_object(parent) {
             self.object.address = parent;
         } else {

@@ -34,6 +34,10 @@ pub struct Offsets {
     pub class_name: u8,
     /// From a class to `rb_classext_t.as.singleton_class.attached_object`.
     pub attached: u8,
+    /// `rb_iseq_constant_body.parent_iseq`
+    pub parent: u32,
+    /// Not zero if YJIT makes a frame the current one before it fills it in.
+    pub links_early: u32,
 }
 
 /// Addresses count from the site's `base`.

@@ -99,7 +99,7 @@ impl Runtime for Ruby {
         }
         match state.phase {
             phase::SEARCH if state.search.advance(layout, visit)? => {
-                state.frames.start(&state.search.context, visit);
+                state.frames.start(&state.search.context, layout, visit);
                 state.phase = phase::FRAMES;
             }
             phase::SEARCH => {}

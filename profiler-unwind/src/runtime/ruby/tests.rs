@@ -121,7 +121,7 @@ proptest! {
         };
         for start in 0..WORDS as u64 {
             let context: Context = bytemuck::cast([0, WORDS as u64, 8 * start, 0]);
-            reader.start(&context, &visit);
+            reader.start(&context, &layout, &visit);
             // Junk may have cycles, which the walk's limit on steps ends.
             let stop = (0..200).find_map(|_| match reader.is_done() {
                 true => Some(Stop::Root),

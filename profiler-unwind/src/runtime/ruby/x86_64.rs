@@ -13,6 +13,7 @@ use bytemuck::{Pod, Zeroable};
 use super::flag;
 use super::layout::Layout;
 use crate::arch::{Register, ends_in_call};
+use crate::opaque;
 use crate::runtime::{Next, Visit};
 use crate::stop::Stop;
 use crate::walk::Process;
@@ -74,14 +75,41 @@ impl Compiled {
         if !before.map_or(self.height == USUAL_HEIGHT, ends_in_call) {
             return Ok(Next::Again);
         }
-        visit.push(flag::COMPILED, [])?;
-        let fp = match fp == cfa.wrapping_sub(16) {
-            true => visit.read(fp)?,
-            false => fp,
+        let saved = visit.read(cfa.wrapping_sub(16)).unwrap_or(0);
+        let fp = if fp == cfa.wrapping_sub(16) {
+            saved
+        } else {
+            fp
         };
+        visit.push(flag::COMPILED, [])?;
         let (pc, sp) = (address, cfa);
         Ok(Next::Caller { pc, sp, fp })
     }
+}
+
+/// Whether interrupted code has made `frame` the current one, and has yet to fill it in.
+#[inline(always)]
+pub(super) fn is_half_made(frame: u64, layout: &Layout, visit: &Visit<impl Process>) -> bool {
+    // `mov [r13 + 16], rax` stores the sequence, and `mov [r12 + 16], r13` links a frame.
+    const STORES_SEQUENCE: u32 = 0x1045_8949;
+    const LINKS: u32 = 0x246c_894d;
+    let own = visit.cursor.innermost_register(FRAME);
+    if own == frame.wrapping_add(layout.offsets.frame_bytes.into()) {
+        return true;
+    }
+    let (mut stores, mut links) = (0u64, 0u64);
+    for word in (0..6).filter(|_| layout.offsets.links_early != 0) {
+        let at = visit.cursor.code_address().wrapping_add(8 * word);
+        let [low, high]: [u64; 2] = visit.read(at).unwrap_or_default();
+        for place in 0..8 {
+            let code = (low >> (8 * place) | high << (63 - 8 * place) << 1) as u32;
+            // Branches would multiply the verifier's paths.
+            let is = |known: u32| (opaque((code ^ known) as usize) as u64).wrapping_sub(1) >> 63;
+            stores |= is(STORES_SEQUENCE) << (8 * word + place);
+            links |= is(LINKS) << (8 * word + place);
+        }
+    }
+    stores & links.wrapping_sub(1) & !links != 0
 }
 
 /// Whether the registers show that the code is not Ruby's. They do not, while it starts and ends.

@@ -225,6 +225,11 @@ impl State {
             self.height = 0;
             return Ok(Next::Native);
         }
+        // It is the interpreter's frame, but some page that tells whose is not there just now.
+        let is_nameless = !is_function && self.framed.is_object() && !cursor.is_interrupted();
+        if is_nameless && self.read_bytecode_position(layout, visit).is_some() {
+            return Err(Stop::RuntimeUnreadable);
+        }
         if cursor.is_interrupted() && is_handler {
             let register = |register| cursor.register(register, &*visit.process).unwrap_or(0);
             self.live_bytecode = Tagged(register(arch::BYTECODE_ARRAY));

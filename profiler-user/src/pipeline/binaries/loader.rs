@@ -104,7 +104,13 @@ fn compile(file: &mut BinaryFile, known: &Contents, walkers: &mut Walkers) -> Ou
         return Outcome::Known;
     }
     let read = || {
-        let detected = Candidate::new(&held.file).and_then(|binary| runtimes::detect(&binary));
+        let binary = Candidate::new(&held.file);
+        let detected = binary.as_ref().and_then(runtimes::detect);
+        if let Some(step) = binary.as_ref().and_then(runtimes::foretold_step) {
+            // A refusal is reported when the runtime itself is met.
+            let _ = walkers.require_beside(step, || ());
+        }
+        drop(binary);
         let caveat = match detected {
             Some(Ok(runtime)) => {
                 let step = runtime.info().step_name();

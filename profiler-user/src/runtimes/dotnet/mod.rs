@@ -105,6 +105,10 @@ pub(super) struct CoreClr {
     marks: Vec<Mark>,
 }
 
+/// What `dotnet`, and each application's own launcher, looks up in `libhostfxr.so`.
+const HOST_ENTRY: &[u8] = b"hostfxr_main_startupinfo";
+const MAX_HOST_CONSTANTS_BYTES: u64 = 32 << 10;
+
 impl Recognised for CoreClr {
     const UNREAD: Unread = Unread::compiled(".NET");
     const LIBRARIES: &[&str] = &["libcoreclr.so"];
@@ -126,6 +130,13 @@ impl Recognised for CoreClr {
             })
         };
         Some(read())
+    }
+
+    fn foretold_by(binary: &Candidate) -> Option<&'static str> {
+        let constants = binary.elf.section(".rodata")?;
+        let constants = constants.bytes(binary.file, MAX_HOST_CONSTANTS_BYTES)?;
+        memchr::memmem::find(&constants, HOST_ENTRY)?;
+        Some(RuntimeInfo::step_of::<Dotnet>())
     }
 
     fn new(facts: Facts) -> Result<Self, String> {

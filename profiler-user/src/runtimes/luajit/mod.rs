@@ -6,7 +6,7 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 mod names;
-mod service;
+pub(super) mod service;
 #[cfg(test)]
 mod tests;
 

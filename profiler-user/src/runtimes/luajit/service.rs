@@ -1,4 +1,4 @@
-//! The name that the `luajit` command gives its service: its script.
+//! The name that the commands `luajit` and `lua` give their service: its script.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ pub(super) fn name(pid: u32) -> Option<String> {
     script(&procfs::command_line(pid)?).map(str::to_owned)
 }
 
-pub(super) fn script(command: &str) -> Option<&str> {
+pub(in crate::runtimes) fn script(command: &str) -> Option<&str> {
     // An argument that the limit has cut is no name.
     let mut arguments = command.rsplit_once('\0')?.0.split('\0').skip(1);
     let path = loop {

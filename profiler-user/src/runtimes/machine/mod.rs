@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 
-pub(super) use self::arch::{Instruction, first_operand, flow};
+pub(super) use self::arch::{Instruction, decode as decode_bytes, first_operand, flow};
 use super::Candidate;
 use crate::binary::source::Source;
 
@@ -54,7 +54,7 @@ pub(super) fn cold_parts(
 }
 
 /// Where each function with unwind information starts, in ascending order.
-fn function_starts(binary: &Candidate) -> Option<Vec<u64>> {
+pub(super) fn function_starts(binary: &Candidate) -> Option<Vec<u64>> {
     let section = binary.elf.section(".eh_frame_hdr")?;
     let bytes = section.bytes(binary.file, MAX_INDEX_BYTES)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(section.address);

@@ -5,7 +5,7 @@ use iced_x86::{Decoder, FlowControl, Mnemonic};
 
 use super::Flow;
 
-pub(super) fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
+pub(in crate::runtimes) fn decode(code: &[u8], address: u64) -> Vec<Instruction> {
     Decoder::with_ip(64, code, address, 0).into_iter().collect()
 }
 

@@ -15,14 +15,21 @@ const CACHE_BYTES: usize = 1 << 20;
 pub(super) struct Attached {
     pid: u32,
     is_cli: bool,
+    /// See [`jit::line`].
+    reorders: bool,
     /// Of the frames that were sampled in JIT code.
     lines: Cache<ScriptWords, u32>,
 }
 
 impl Attached {
-    pub fn new(pid: u32, is_cli: bool) -> Self {
+    pub fn new(pid: u32, is_cli: bool, reorders: bool) -> Self {
         let lines = Cache::new(CACHE_BYTES);
-        Self { pid, is_cli, lines }
+        Self {
+            pid,
+            is_cli,
+            reorders,
+            lines,
+        }
     }
 
     fn line(&mut self, frame: ScriptWords, sources: &Sources) -> u32 {
@@ -30,7 +37,7 @@ impl Attached {
             return frame.words[1] as u32;
         };
         self.lines.get(&frame).unwrap_or_else(|| {
-            let line = jit::line(&compiled, sources).unwrap_or(0);
+            let line = jit::line(&compiled, self.reorders, sources).unwrap_or(0);
             self.lines.put(frame, line, 0);
             line
         })

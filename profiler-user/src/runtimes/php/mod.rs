@@ -192,7 +192,8 @@ impl Runtime for Engine {
     }
 
     fn attach(self: Arc<Self>, pid: u32) -> Box<dyn Instance> {
-        Box::new(instance::Attached::new(pid, self.facts.is_cli))
+        let reorders = versions::reorders(&self.facts.version);
+        Box::new(instance::Attached::new(pid, self.facts.is_cli, reorders))
     }
 
     fn is_dispatch(&self, function: &str) -> bool {

@@ -77,6 +77,13 @@ const ROWS: &[(&str, Offsets)] = &[
     ("8.5", V8_5),
 ];
 
+/// Whether its JIT is the one that schedules a function's code by itself.
+pub(super) fn reorders(version: &str) -> bool {
+    ["8.4.", "8.5."]
+        .iter()
+        .any(|series| version.starts_with(series))
+}
+
 /// Thread safety moves none of these members, but only this series has been run with it.
 pub(super) const TESTED_THREAD_SAFE: &str = "8.4.";
 

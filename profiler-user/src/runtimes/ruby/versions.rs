@@ -11,10 +11,14 @@ const V3_1: Offsets = Offsets {
     singleton_bit: 12,
     class_name: 0,
     attached: 0,
+    parent: 168,
+    links_early: 1,
 };
 
 const V3_2: Offsets = Offsets {
     line_table: 112,
+    parent: 160,
+    links_early: 0,
     first_line_shift: 0,
     embedded_text: 24,
     classes: classes::SHAPE,
@@ -36,6 +40,7 @@ const V3_4: Offsets = Offsets {
 
 const V4_0: Offsets = Offsets {
     attached: 136,
+    parent: 168,
     ..V3_4
 };
 

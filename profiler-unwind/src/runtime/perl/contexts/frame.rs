@@ -22,19 +22,21 @@ impl Contexts {
         let first_line = u64::from(has_first_line) * u64::from(self.op.line % MAX_FIRST_LINE);
         self.small |=
             first_line << flag::BITS | (u64::from(self.sub.is_lexical()) * flag::NO_PACKAGE);
-        if self.has_passed(passed::FRAME) || (is_read && !self.op.is_in_slab()) {
+        let is_innermost = !self.has_passed(passed::FRAME);
+        if !(is_innermost | self.has_passed(passed::TOP)) || (is_read && !self.op.is_in_slab()) {
             return phase::NAME;
         }
         let own = ops::owner(start, &layout.offsets, visit);
         if own.is_ok() && own == ops::owner(statement, &layout.offsets, visit) {
             return phase::NAME;
         }
-        if !has_first_line {
+        if !has_first_line && is_innermost {
             return self.pass_over();
         }
-        let is_starting = statement == self.caller.statement || self.place.op == start;
+        let is_starting =
+            is_innermost & (statement == self.caller.statement || self.place.op == start);
         self.small |= u64::from(!is_starting) * flag::NO_LINE;
-        (self.place.statement, self.place.op) = (start, 0);
+        (self.place.statement, self.place.op) = (start * u64::from(has_first_line), 0);
         phase::NAME
     }
 

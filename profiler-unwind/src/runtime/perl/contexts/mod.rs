@@ -103,6 +103,8 @@ mod passed {
     pub const SOURCE: u32 = 8;
     /// The last frame is a `BEGIN` block.
     pub const BEGIN: u32 = 16;
+    /// The last context is the top one, and may still have an earlier call's caller.
+    pub const TOP: u32 = 32;
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -318,7 +320,8 @@ impl Contexts {
     #[inline(always)]
     fn pass_over(&mut self) -> u32 {
         self.place = self.caller;
-        self.passed |= passed::FRAME;
+        self.passed &= !passed::TOP;
+        self.passed |= passed::FRAME | (self.is_top * passed::TOP);
         phase::CONTEXT
     }
 }

@@ -13,7 +13,7 @@ const UNEXPLAINED_OPLINE: u32 = 24;
 /// To anywhere: a case of a `switch`, or code that was moved.
 const LEAP: u32 = 40;
 /// A way that costs no more than this above the cheapest is as likely.
-const MARGIN: u32 = 1;
+const MARGIN: u32 = 3;
 
 /// The JIT's shared stubs have fewer clues than this.
 const MIN_CLUES: usize = 2;

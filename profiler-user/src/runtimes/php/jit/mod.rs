@@ -13,7 +13,8 @@
 //! test  1           0013 T6 = BW_AND $i, 1       line 9
 //! ```
 //!
-//! This needs none of the JIT's own structures, so it is the same for both modes and every version.
+//! This needs none of the JIT's own structures. It does need the code to follow the bytecode, and
+//! from 8.4 only that of a trace does.
 
 mod align;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
@@ -63,11 +64,14 @@ enum Surroundings {
         after: Vec<Clue>,
         /// Whether the instruction is a call that has not returned.
         is_calling: bool,
+        /// Whether a guard nearby leads to a trace's exit.
+        is_trace: bool,
     },
 }
 
-/// `None` where the clues fit no line, or more than one.
-pub(super) fn line(frame: &Compiled, memory: &impl Memory) -> Option<u32> {
+/// `None` where the clues fit no line, or more than one. `reorders` is for a JIT that moves code
+/// about in a whole function.
+pub(super) fn line(frame: &Compiled, reorders: bool, memory: &impl Memory) -> Option<u32> {
     let code = Bytecode::read(frame.opcodes, frame.count, memory)?;
     if let Some(line) = only((0..frame.count).map(|opline| code.line(opline))) {
         return Some(line);
@@ -75,10 +79,12 @@ pub(super) fn line(frame: &Compiled, memory: &impl Memory) -> Option<u32> {
     let stored = frame.stored.filter(|&opline| opline < frame.count);
     match arch::surroundings(frame.address, memory)? {
         Surroundings::Returning => Some(code.line(stored?)),
+        Surroundings::Clues { is_trace, .. } if reorders && !is_trace => None,
         Surroundings::Clues {
             before,
             after,
             is_calling,
+            ..
         } => align::line(&code, &before, &after, stored.filter(|_| is_calling)),
     }
 }
@@ -101,6 +107,6 @@ pub(in crate::runtimes) fn fuzz(bytes: &[u8]) {
             stored: Some(offset % 8),
             address: (start + offset) as u64,
         };
-        line(&frame, &memory.as_slice());
+        line(&frame, false, &memory.as_slice());
     }
 }

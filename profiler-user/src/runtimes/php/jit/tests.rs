@@ -54,7 +54,7 @@ fn lines(oplines: &[(u8, u8, u64)], code: &[&[u8]], stored: Option<usize>) -> Ve
             stored,
             address: address as u64,
         };
-        line(&frame, &memory.as_slice()).unwrap_or(0)
+        line(&frame, false, &memory.as_slice()).unwrap_or(0)
     };
     (0..code.len()).map(line_of).collect()
 }

@@ -10,6 +10,8 @@ pub(super) const REACH: u64 = 4096;
 /// How much of the way to an instruction, and of the way from it, is looked at.
 const MAX_INSTRUCTIONS: usize = 160;
 const MAX_CLUES: usize = 16;
+/// In instructions, on each side.
+const GUARD_REACH: usize = 48;
 /// Of each trace and each function.
 const ALIGNMENT: u64 = 16;
 
@@ -63,7 +65,20 @@ pub(super) fn surroundings(address: u64, memory: &impl Memory) -> Option<Surroun
         before,
         after: after.take(MAX_CLUES).collect(),
         is_calling,
+        is_trace: code.0[here.saturating_sub(GUARD_REACH)..]
+            .iter()
+            .take(2 * GUARD_REACH)
+            .any(|step| is_guard(step, memory)),
     })
+}
+
+/// Each exit is `push NUMBER` and a jump.
+fn is_guard(step: &Instruction, memory: &impl Memory) -> bool {
+    step.is_jcc_near()
+        && matches!(
+            memory.read::<[u8; 3]>(step.near_branch_target()),
+            Some([0x6a, _, 0xeb])
+        )
 }
 
 /// In ascending order.

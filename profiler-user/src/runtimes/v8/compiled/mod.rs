@@ -106,12 +106,19 @@ impl Compiled {
         let kind = code.field::<u16>(build.layout.code_flags, heap.memory)? & 15;
         let is_maglev = kind == build.layout.baseline_kind + 1;
         let made = calls::read(heap, code, data, is_maglev)?;
-        if let Some(operands) = build
-            .version
-            .translation_operands
-            .filter(|_| table.is_empty())
+        let mut rows = tables::positions(&table, build.version.offset_coding)?;
+        let translated = match build.version.translation_operands {
+            Some(operands) => Some((operands, calls::exits(heap, data)?)),
+            None => None,
+        };
+        // Without its flag, V8 keeps the positions of at most the exits.
+        if let Some((operands, exits)) = &translated
+            && let end = exits.first().map_or(u32::MAX, |&(exit, _)| exit)
+            && rows.first().is_none_or(|&(start, _)| start >= end)
         {
-            self.read_translated(heap, (code, data), (outer, &made), operands)?;
+            let by_exit = self.translate(heap, (data, outer), operands, exits)?;
+            self.spread(heap, (code, outer), &by_exit, &made)?;
+            self.place_calls(&by_exit, &made);
             calls::place_exits(&mut self.rows, &made);
             return (data_of(heap)? == data).then_some(());
         }
@@ -141,7 +148,6 @@ impl Compiled {
             let point = function.point(position.in_script());
             Some(Place { point, inlining })
         };
-        let mut rows = tables::positions(&table, build.version.offset_coding)?;
         let mut sites = Vec::from_iter(
             inlinings
                 .iter()
@@ -186,6 +192,11 @@ impl Compiled {
             for (offset, position) in rows {
                 self.rows.push((offset, place(position)?));
             }
+        }
+        // The table is wrong in a peeled loop that has been inlined, and a translation never is.
+        if let Some((operands, exits)) = &translated {
+            let by_exit = self.translate(heap, (data, outer), operands, exits)?;
+            self.place_calls(&by_exit, &made);
         }
         calls::place_exits(&mut self.rows, &made);
         (data_of(heap)? == data).then_some(())

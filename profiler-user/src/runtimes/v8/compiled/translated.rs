@@ -22,6 +22,8 @@ use crate::runtimes::v8::translations::{Frame, Translations};
 const DATA_TRANSLATIONS: u16 = 16;
 const MAX_INLINED: usize = 4096;
 
+type ByExit = FxHashMap<u32, Place>;
+
 /// A function, and the positions of its bytecode.
 struct Literal(Function, Vec<(u32, SourcePosition)>);
 
@@ -43,20 +45,20 @@ impl Literal {
 }
 
 impl Compiled {
-    pub(super) fn read_translated(
+    /// `exits` has the offset of each, and where its translation starts.
+    pub(super) fn translate(
         &mut self,
         heap: &mut Heap<impl Memory>,
-        (code, data): (Tagged, Tagged),
-        (outer, made): (&Function, &[Call]),
+        (data, outer): (Tagged, &Function),
         operands: &[u8],
-    ) -> Option<()> {
+        exits: &[(u32, usize)],
+    ) -> Option<ByExit> {
         let table = heap.table(data, DATA_TRANSLATIONS)?;
         let mut translations = Translations::new(&table, operands);
         let mut literals: FxHashMap<u32, Literal> = FxHashMap::default();
         let mut inlinings = FxHashMap::default();
         let mut by_exit = FxHashMap::default();
-        let exits = calls::exits(heap, data)?;
-        for &(exit, start) in &exits {
+        for &(exit, start) in exits {
             let mut place: Option<(Place, i32)> = None;
             for Frame { function, bytecode } in translations.frames(start)? {
                 let literal = match literals.entry(function) {
@@ -78,14 +80,26 @@ impl Compiled {
             }
             by_exit.extend(place.map(|(place, _)| (exit, place)));
         }
+        Some(by_exit)
+    }
 
-        let end = exits.first().map_or(0, |&(exit, _)| exit);
+    pub(super) fn place_calls(&mut self, by_exit: &ByExit, made: &[Call]) {
+        calls::place(&mut self.rows, &Vec::from_iter(by_return(by_exit, made)));
+    }
+
+    /// Gives each instruction its function, and no line.
+    pub(super) fn spread(
+        &mut self,
+        heap: &Heap<impl Memory>,
+        (code, outer): (Tagged, &Function),
+        by_exit: &ByExit,
+        made: &[Call],
+    ) -> Option<()> {
+        let end = by_exit.keys().copied().min().unwrap_or(0);
         let flow = with_parts(heap, code, |(bytes, ..)| {
             Some(machine::flow(bytes.get(..end as usize)?))
         })?;
-        let by_return: FxHashMap<_, _> = (made.iter())
-            .filter_map(|call| Some((call.returns_to, *by_exit.get(&call.exit)?)))
-            .collect();
+        let by_return = by_return(by_exit, made);
         let known = Vec::from_iter(flow.iter().map(|&(end, flow)| match flow {
             Flow::Call => by_return.get(&end).map(|place| place.inlining),
             Flow::Branch(to) | Flow::Jump(to) => by_exit.get(&to).map(|place| place.inlining),
@@ -101,7 +115,11 @@ impl Compiled {
         let places = inlining::spread(&flow, &known, &callers).into_iter();
         self.rows = starts.zip(places.chain([None]).map(vague)).collect();
         self.rows.dedup_by_key(|(_, place)| *place);
-        calls::place(&mut self.rows, &Vec::from_iter(by_return));
         Some(())
     }
+}
+
+fn by_return(by_exit: &ByExit, made: &[Call]) -> FxHashMap<u32, Place> {
+    let each = |call: &Call| Some((call.returns_to, *by_exit.get(&call.exit)?));
+    made.iter().filter_map(each).collect()
 }

@@ -2,11 +2,12 @@
 local oracle = {}
 
 local seen, last, active = {}, {}, {}
+local makers = jit and {} or { create = coroutine.create, wrap = coroutine.wrap }
 local own = debug.getinfo(1, "S").source
 
 local function frames(level)
   local found = {}
-  for depth = level, math.huge do
+  for depth = level, 1000 do
     local info = debug.getinfo(depth, "nSl")
     if not info then return table.concat(found) end
     if info.source:find("^[@=]") and info.what ~= "C" and info.currentline > 0 then
@@ -30,16 +31,27 @@ end
 
 -- Notes every stack from now on. `is_flat` is for a host that resumes all coroutines itself.
 function oracle.start(is_flat)
-  debug.sethook(function()
+  local function note()
     local running = coroutine.running() or "main"
     last[running] = (is_flat and "" or resumer(running)) .. frames(3)
     seen[last[running]] = true
-  end, "c", 1)
+  end
+  debug.sethook(note, "c", 1)
+  -- In PUC Lua each coroutine has a hook of its own.
+  for name, original in pairs(makers) do
+    coroutine[name] = function(body)
+      return original(function(...)
+        debug.sethook(note, "c", 1)
+        return body(...)
+      end)
+    end
+  end
 end
 
 -- Gives a line for each stack.
 function oracle.stop()
   debug.sethook()
+  for name, original in pairs(makers) do coroutine[name] = original end
   local lines = {}
   for stack in pairs(seen) do
     if not stack:find(own:sub(2), 1, true) then lines[#lines + 1] = "stack " .. stack:sub(2) .. "\n" end

@@ -1,9 +1,9 @@
 -- Short calls of every kind, so that most samples fall between two functions.
-local ffi = require("ffi")
-ffi.cdef([[
+local ffi = jit and require("ffi")
+if ffi then ffi.cdef([[
   void qsort(void *items, size_t count, size_t size, int (*compare)(const int *, const int *));
   int atoi(const char *text);
-]])
+]]) end
 
 local function fibonacci(n)
   if n < 2 then return n end
@@ -45,7 +45,7 @@ end
 function Cart:label(count)
   local parts = {}
   for index = 1, count do
-    parts[index] = ("item %d"):format(index):upper():sub(2) .. ffi.C.atoi("12")
+    parts[index] = ("item %d"):format(index):upper():sub(2) .. (ffi and ffi.C.atoi("12") or 12)
   end
   for _, part in ipairs(parts) do self[part] = nil end
   for key in pairs(Money) do next(Money, key) end
@@ -72,8 +72,8 @@ local function consume(count)
   while outer() do end
 end
 
-local numbers, list = ffi.new("int[24]"), {}
-local compare = ffi.cast("int (*)(const int *, const int *)", function(a, b)
+local numbers, list = ffi and ffi.new("int[24]"), {}
+local compare = ffi and ffi.cast("int (*)(const int *, const int *)", function(a, b)
   return clamp(a[0]) - clamp(b[0])
 end)
 
@@ -81,7 +81,7 @@ local function sort_in_c()
   for index = 0, 23 do numbers[index] = index * 7 % 24 end
   ffi.C.qsort(numbers, 24, 4, compare)
 end
-jit.off(sort_in_c)
+if jit then jit.off(sort_in_c) end
 
 local function sort_in_lua()
   for index = 1, 24 do list[index] = index * 7 % 24 end
@@ -96,6 +96,6 @@ return function()
   Cart.total(40)
   Cart:label(12)
   consume(20)
-  sort_in_c()
+  if ffi then sort_in_c() end
   sort_in_lua()
 end
