@@ -10,9 +10,9 @@ use pilotlight_tests::{Process, Stack, cmd, needs_root, record, recorder, run};
 use crate::luajit::{assert_possible, script};
 use crate::unread::assert_unread;
 
-/// Debian's are stripped.
+/// All but 5.5, on which luacheck does not run. Debian's are stripped.
 fn commands() -> Vec<PathBuf> {
-    let mut all = vec![tool("lua5.1"), conda("lua-5.5", "lua")];
+    let mut all = vec![tool("lua5.1")];
     if full_matrix() {
         all.extend(["lua5.2", "lua5.3", "lua5.4"].map(tool));
         all.push(conda("lua-5.4", "lua"));
@@ -21,8 +21,8 @@ fn commands() -> Vec<PathBuf> {
 }
 
 #[track_caller]
-fn compare(module: &str, functions: &[&str]) {
-    for lua in commands() {
+fn compare(module: &str, commands: Vec<PathBuf>, functions: &[&str]) {
+    for lua in commands {
         let seconds = if full_matrix() { "2" } else { "1" };
         let mut workload = Process::gated(cmd!(lua, script("run.lua"), module, seconds));
         let live = recorder().rate(1999).options(&["--lines"]);
@@ -35,7 +35,8 @@ fn compare(module: &str, functions: &[&str]) {
         let printed = workload.finish().succeeded().stdout;
         let title = format!("{module} on {}", lua.display());
         assert_possible(&title, &stacks, &printed, "work", false);
-        stacks.assert_complete(0.99);
+        // A stack is not read while it grows, and `calls` keeps making new ones.
+        stacks.assert_complete(if module == "calls" { 0.96 } else { 0.99 });
         for function in functions {
             let start = format!("{function} (");
             stacks.assert_often(function, |it| {
@@ -50,6 +51,7 @@ fn every_kind_of_call_agrees_with_getinfo() {
     needs_root!();
     compare(
         "calls",
+        [commands(), vec![conda("lua-5.5", "lua")]].concat(),
         &["fibonacci", "total", "label", "clamp", "consume"],
     );
 }
@@ -57,7 +59,7 @@ fn every_kind_of_call_agrees_with_getinfo() {
 #[test]
 fn luacheck_agrees_with_getinfo() {
     needs_root!();
-    compare("linter", &["parse"]);
+    compare("linter", commands(), &["parse"]);
 }
 
 #[test]

@@ -99,7 +99,7 @@ pub fn line_marked(file: &str, comment: &str) -> usize {
 
 /// Of the two loops in the file's `split`.
 #[track_caller]
-pub fn assert_three_to_one(stacks: &Stacks, file: &str) {
+fn assert_three_to_one(stacks: &Stacks, file: &str) {
     let [three, one] = ["three", "one"].map(|comment| {
         let frame = format!(
             "split ({}:{})",

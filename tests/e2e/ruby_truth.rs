@@ -58,7 +58,10 @@ fn compare<'a>(title: &str, stacks: &Stacks, printed: impl Fn(&Stack) -> Option<
     for stack in whole.iter() {
         let theirs = printed(stack).unwrap();
         let has_classes = theirs.contains('#');
-        let callers = ruby_frames(stack).into_iter();
+        // A method in C of a lone object, such as `ENV`, looks like a native frame.
+        let own = ruby_frames(stack);
+        let is_ruby = |it: &&str| own.contains(it) || theirs.contains(&format!(";{it} ("));
+        let callers = stack.user.iter().map(String::as_str).filter(is_ruby);
         let callers = callers.take_while(|frame| !name(frame).ends_with("#probe"));
         let ours = backtrace(callers, has_classes);
         let theirs = backtrace(theirs.split(';'), has_classes);

@@ -236,7 +236,9 @@ pub fn run(options: Options) -> Result<()> {
                 .arg(neutral.path().join("embedded.dll"))
                 .arg(scene.script);
         } else {
-            let script = neutral.path().join(scene.script);
+            // Perl's step reads 64 bytes at a time, and a path of this machine may follow a short one.
+            let width = if scene.program == "perl" { 42 } else { 0 };
+            let script = neutral.path().join(format!("{:_>width$}", scene.script));
             fs::copy(workload::source("stacks").join(scene.script), &script)?;
             capture.arg(script);
         }

@@ -12,7 +12,8 @@ local function frames(level)
     if not info then return table.concat(found) end
     if info.source:find("^[@=]") and info.what ~= "C" and info.currentline > 0 then
       local file = info.source:sub(2)
-      local name = info.what == "main" and "main chunk" or info.name or file .. ":" .. info.linedefined
+      local called = info.name ~= "?" and info.name
+      local name = info.what == "main" and "main chunk" or called or file .. ":" .. info.linedefined
       table.insert(found, 1, (";%s (%s:%d)"):format(name, file, info.currentline))
     end
   end

@@ -3,7 +3,7 @@ Error.prepareStackTrace = (_, sites) => sites.slice(1).filter((site) => site.get
 
 function show(step) {
   if (step !== 0) return 1;
-  const place = (site) => `${new URL(site.getFileName()).pathname}:${site.getLineNumber()}`;
+  const place = (site) => `${site.getFileName().replace("file://", "")}:${site.getLineNumber()}`;
   const frames = new Error().stack.map((site) => `${site.getFunctionName() ?? "(anonymous)"} (${place(site)})`);
   console.log(`stack ${frames.reverse().join(";")}`);
   return 1;
