@@ -73,18 +73,6 @@ fn tcl_under_another_name() {
     check("Tcl", tcl(), tcl());
 }
 
-#[test]
-fn beam() {
-    needs_root!();
-    // Erlang's launcher is a script, and `exec`s the machine.
-    let erl = |script| cmd!(tool("erl"), "-noshell", "-eval", script);
-    check(
-        "BEAM",
-        erl("L = lists:seq(1, 1000), [lists:sum(L) || _ <- L, _ <- lists:seq(1, 100)], halt()."),
-        erl(r#"io:format("gate 1~n"), io:get_line(""), halt()."#),
-    );
-}
-
 const WAIT: &str = "console.log('gate 1'); setTimeout(() => {}, 1e6)";
 
 #[test]

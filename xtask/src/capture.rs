@@ -126,6 +126,13 @@ fn scenes() -> Vec<Scene> {
                 script: "stack.lua",
             }),
     );
+    scenes.extend((25..=29).map(|release| Scene {
+        name: format!("otp-{release}"),
+        environment: (release != 25).then(|| format!("erlang-{release}")),
+        program: "escript",
+        options: String::new(),
+        script: "stack.escript",
+    }));
     for version in NODE {
         let tiers = TIERS.iter().enumerate();
         for (level, tier) in tiers.filter(|(_, tier)| **tier != "maglev" || version >= 24) {

@@ -21,6 +21,7 @@ const ENVIRONMENTS: &[Environment] = &[
     ("deno", &["deno=2.8"]),
     ("dotnet-8", &["dotnet-runtime=8"]),
     ("dotnet-10", &["dotnet-runtime=10"]),
+    ("erlang-29", &["erlang=29"]),
     ("go", &["go-nocgo=1.26"]),
     (
         "kubernetes",
@@ -57,6 +58,10 @@ const MATRIX: &[Environment] = &[
     ("dotnet-9", &["dotnet-runtime=9"]),
     ("dotnet-sdk", &["dotnet-sdk=10", "dotnet-aspnetcore=10"]),
     ("lua-5.4", &["lua=5.4.8"]),
+    ("elixir", &["elixir=1.19"]),
+    ("erlang-26", &["erlang=26"]),
+    ("erlang-27", &["erlang=27"]),
+    ("erlang-28", &["erlang=28"]),
     ("luajit-2025", &["luajit=2.1.1744318430"]),
     ("openjdk-11", &["openjdk=11"]),
     ("openjdk-17", &["openjdk=17"]),

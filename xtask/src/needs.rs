@@ -39,6 +39,7 @@ pub const TESTS: &[Package] = &[
     ("clickhouse-server", "clickhouse-server"),
     ("curl", "curl"),
     ("debuginfod", "debuginfod"),
+    ("dialyzer", "erlang-dialyzer"),
     ("dwz", "dwz"),
     ("erl", "erlang-base"),
     ("exiftool", "libimage-exiftool-perl"),

@@ -5,6 +5,7 @@
 //! also gets the generated code that none has claimed. The frames that the runtime pushes land on
 //! the leaf side of that native frame.
 
+pub mod beam;
 pub mod dotnet;
 pub mod hotspot;
 #[cfg(test)]
@@ -304,6 +305,7 @@ macro_rules! with_runtimes {
             perl::Perl,
             luajit::LuaJit,
             lua::Lua,
+            beam::Beam,
         }
     };
 }

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::fs::File;
 use std::ops::Range;
 
+use memchr::memmem::Finder;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use rustc_hash::FxHashMap;
 
@@ -12,6 +13,10 @@ use crate::binary::source::Source;
 
 /// A single symbol is not sought among more names than this.
 const MAX_NAME_BYTES: u64 = 4 << 20;
+
+const MAX_CONSTANTS_BYTES: u64 = 64 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
+const MAX_TEXT_BYTES: usize = 512;
 
 /// Link-time addresses, by name.
 pub(super) type Symbols = FxHashMap<String, Range<u64>>;
@@ -80,6 +85,23 @@ impl<'a> Candidate<'a> {
             let whole = format!("{name}\0");
             memchr::memmem::find(names, whole.as_bytes())?;
             self.search(SHT_SYMTAB, &[&whole]).remove(name)
+        })
+    }
+
+    /// The first C string among its constants that has `start` and passes a test, from there on.
+    pub fn constant_from(&self, start: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+        let constants = self.elf.section(".rodata")?;
+        let (finder, mut chunk) = (Finder::new(start), vec![0; CHUNK_BYTES + MAX_TEXT_BYTES]);
+        let mut offsets = (0..constants.size.min(MAX_CONSTANTS_BYTES)).step_by(CHUNK_BYTES);
+        offsets.find_map(|offset| {
+            let count = self
+                .file
+                .read_some(constants.offset.checked_add(offset)?, &mut chunk);
+            finder.find_iter(&chunk[..count]).find_map(|at| {
+                let text = &chunk[at..count.min(at + MAX_TEXT_BYTES)];
+                let text = String::from_utf8_lossy(text.split(|&byte| byte == 0).next()?);
+                is_wanted(&text).then(|| text.into())
+            })
         })
     }
 

@@ -22,6 +22,7 @@ pub(crate) trait Instance {
     ///
     /// `None` if it cannot tell them for certain: the next sample asks again, or the next runtime is
     /// asked. With no functions, a script frame is left out, and generated code stays without a name.
+    /// A stack's script frames are asked for in one go, leaf first, and equal ones only once.
     fn name(&mut self, frame: Frame, sources: &Sources) -> Option<Functions>;
 
     /// Called once after attaching, and then when the process has mapped code or has been sampled in

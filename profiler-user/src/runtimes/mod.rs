@@ -3,6 +3,7 @@
 //! Most live in a binary, and have a step in the kernel. Others are known only by the code that
 //! they generate. Both kinds have an [`Instance`] for each process.
 
+mod beam;
 mod cache;
 mod candidate;
 mod caveat;
@@ -38,6 +39,7 @@ mod writer;
 
 use std::sync::Arc;
 
+pub use self::beam::fuzz as fuzz_beam;
 pub(crate) use self::candidate::Candidate;
 pub(crate) use self::caveat::{Caveat, Unread};
 pub(crate) use self::generator::{Generator, JitSample, generated_address};
@@ -71,6 +73,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<perl::Interpreter>()),
     Listed::InBinary(InBinary::of::<luajit::Vm>()),
     Listed::InBinary(InBinary::of::<lua::Interpreter>()),
+    Listed::InBinary(InBinary::of::<beam::Vm>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),

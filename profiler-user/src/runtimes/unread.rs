@@ -8,12 +8,9 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
 use super::candidate::{Candidate, Symbols};
 use super::caveat::{Caveat, Unread};
-use crate::binary::source::Source;
 
 /// Every binary is searched, so a larger table of symbols that are not exported is passed over.
 const MAX_SYMTAB_BYTES: u64 = 4 << 20;
-const MAX_CONSTANTS_BYTES: u64 = 64 << 20;
-const CHUNK_BYTES: usize = 1 << 20;
 
 pub(super) const BUN: Unread = Unread::compiled("Bun");
 /// Those that are too old to say which V8 they have.
@@ -58,10 +55,6 @@ pub(super) const LUA_ENTRIES: &[&str] = &[
 
 /// The first row that fits is taken.
 const ROWS: &[Row] = &[
-    Row {
-        remark: "(Erlang, Elixir)",
-        ..row(BEAM, &["enif_make_atom"])
-    },
     Row {
         entries: LUA_ENTRIES,
         remark: "when it is linked in like this",
@@ -110,7 +103,7 @@ pub(super) fn detect(binary: &Candidate) -> Option<Caveat> {
     }
     let row = ROWS.iter().find(|row| {
         row.symbols.iter().any(|name| found.contains_key(*name))
-            && (row.text.is_empty() || has_constant(binary, row.text).is_some())
+            && (row.text.is_empty() || binary.constant_from(row.text, |_| true).is_some())
     })?;
     let Unread {
         name,
@@ -138,14 +131,4 @@ fn entries(binary: &Candidate, row: &Row, found: &Symbols) -> Vec<Range<u64>> {
     }
     let in_file = |name: &&str| binary.elf.offsets_of(found.get(*name)?);
     row.entries.iter().filter_map(in_file).collect()
-}
-
-fn has_constant(binary: &Candidate, text: &str) -> Option<()> {
-    let constants = binary.elf.section(".rodata")?;
-    let mut chunk = vec![0; CHUNK_BYTES + text.len()];
-    let mut starts = (0..constants.size.min(MAX_CONSTANTS_BYTES)).step_by(CHUNK_BYTES);
-    starts.find_map(|start| {
-        let count = (binary.file).read_some(constants.offset.checked_add(start)?, &mut chunk);
-        memchr::memmem::find(&chunk[..count], text.as_bytes()).map(drop)
-    })
 }

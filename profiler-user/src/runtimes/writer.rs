@@ -125,7 +125,7 @@ impl Writer {
                  for those, use --profile=jitdump"
             }
             Self::Hhvm => "start HHVM with -vEval.PerfPidMap=true",
-            Self::Erlang => "start Erlang with +JPperf true",
+            Self::Erlang => "if its release of OTP is not read, start it with +JPperf true",
             Self::Unknown => {
                 "have its runtime write a perf map or a jitdump; if it reports to VTune, set \
                  INTEL_JIT_PROFILER64 to the path of libpilotlight_vtune.so"

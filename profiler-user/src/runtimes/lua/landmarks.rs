@@ -11,17 +11,14 @@ use std::ops::Range;
 use profiler_unwind::runtime::lua::mark;
 use serde::{Deserialize, Serialize};
 
-use super::arch::{self, Home, Prologue};
+use super::arch;
 use super::versions::Row;
-use crate::binary::source::Source;
 use crate::binary::tables::Mark;
 use crate::runtimes::Candidate;
-use crate::runtimes::machine::{self, Instruction};
+use crate::runtimes::machine::{self, Home, Instruction, Prologue};
 
 /// No other function of the core that has a table of opcodes comes near this.
 const MIN_LOOP_BYTES: u64 = 2048;
-/// How far from the loop its callers are sought.
-const REACH: u64 = 4 << 20;
 /// Of functions that are decoded in one search.
 const MAX_FUNCTIONS: usize = 64;
 
@@ -76,23 +73,13 @@ impl Program<'_> {
     }
 
     /// The return address of each direct call of a function, and where its first argument stays.
-    fn calls_of(&self, function: u64) -> Option<Vec<(u64, Home)>> {
-        let holds = |it: &&crate::binary::elf::Segment| function.wrapping_sub(it.address) < it.size;
-        let segment = self.binary.code().find(holds)?;
-        let within = function - segment.address;
-        let (start, end) = (within.saturating_sub(REACH), within.saturating_add(REACH));
-        let (offset, size) = (
-            segment.offset.checked_add(start)?,
-            end.min(segment.size) - start,
-        );
-        let bytes = self.binary.file.bytes(offset, size, 2 * REACH)?;
-        let returns = arch::returns_from(&bytes, segment.address + start, function);
-        let calls = returns.take(MAX_FUNCTIONS).filter_map(|returns_to| {
-            let code = self.code(&self.around(returns_to.wrapping_sub(1))?);
+    fn calls_of(&self, function: u64) -> Vec<(u64, Home)> {
+        let callers = machine::callers(self.binary, function).into_iter();
+        let calls = callers.filter_map(|(returns_to, code)| {
             let call = code.iter().position(|it| it.next_ip() == returns_to)?;
             Some((returns_to, arch::first_argument(&code, call)?))
         });
-        Some(calls.collect())
+        calls.collect()
     }
 }
 
@@ -111,9 +98,7 @@ impl Landmarks {
             &protecting[index],
             arch::first_argument(&protecting, index)?,
         );
-        let mut calls = program
-            .calls_of(main_loop.start)
-            .filter(|it| !it.is_empty())?;
+        let mut calls = Some(program.calls_of(main_loop.start)).filter(|it| !it.is_empty())?;
         // `resume` may jump to the loop.
         calls.push((call.next_ip(), home));
 

@@ -176,7 +176,7 @@ pub fn fuzz(bytes: &[u8]) {
     let code = machine::decode_bytes(bytes, 0);
     (0..code.len().min(64)).for_each(|call| _ = arch::first_argument(&code, call));
     arch::calls_with_address(&code).for_each(drop);
-    arch::returns_from(bytes, 0, 0).for_each(drop);
+    machine::returns_from(bytes, 0, 0).for_each(drop);
     let text = String::from_utf8_lossy(bytes);
     Version::parse(&text);
     script(&text);

@@ -4,82 +4,7 @@ use iced_x86::{
     Code, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
 };
 
-/// Where a function keeps a value while it makes a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Home {
-    /// This far above its stack pointer.
-    Stack(i64),
-    Register(Register),
-}
-
-/// The start of a function, up to its first call.
-pub(super) struct Prologue {
-    /// Where it has saved its caller's registers, from the end of its frame.
-    saved: Vec<(Register, i64)>,
-    /// The address by which it has saved them all.
-    pub end: u64,
-    /// From its stack pointer to its frame pointer, if it has one.
-    frame_pointer: Option<i64>,
-}
-
-impl Prologue {
-    pub fn of(code: &[Instruction]) -> Self {
-        let (mut height, mut at_frame_pointer) = (8i64, None);
-        let (mut saved, mut end) = (Vec::new(), code.first().map_or(0, Instruction::ip));
-        for step in code.iter().take_while(|step| !is_call(step)) {
-            match (step.mnemonic(), step.op0_register()) {
-                (Mnemonic::Push, register) => {
-                    height = height.wrapping_add(8);
-                    saved.push((register, height.wrapping_neg()));
-                    end = step.next_ip();
-                }
-                (Mnemonic::Sub, Register::RSP) => {
-                    height = height.wrapping_add(step.try_immediate(1).unwrap_or(0) as i64);
-                }
-                (Mnemonic::Mov, Register::RBP) if step.op1_register() == Register::RSP => {
-                    at_frame_pointer = Some(height);
-                }
-                _ => {}
-            }
-        }
-        Self {
-            saved,
-            end,
-            frame_pointer: at_frame_pointer.map(|at| height.wrapping_sub(at)),
-        }
-    }
-
-    /// From the end of this function's frame to something of its caller's.
-    pub fn distance(&self, home: Home) -> Option<i64> {
-        match home {
-            Home::Stack(offset) => Some(offset),
-            Home::Register(register) => Some(self.saved.iter().find(|it| it.0 == register)?.1),
-        }
-    }
-
-    /// An operand of a `mov`, if a call leaves it alone.
-    fn home(&self, step: &Instruction, operand: u32) -> Option<Home> {
-        use Register::{R12, R13, R14, R15, RBP, RBX, RSP};
-        let offset = step.memory_displacement64() as i64;
-        match (step.op_kind(operand), step.op_register(operand)) {
-            (OpKind::Register, it @ (RBX | RBP | R12 | R13 | R14 | R15)) => {
-                Some(Home::Register(it))
-            }
-            (OpKind::Memory, _) => match (step.memory_base(), step.memory_index()) {
-                (RSP, Register::None) => Some(Home::Stack(offset)),
-                (RBP, Register::None) => {
-                    Some(Home::Stack(self.frame_pointer?.wrapping_add(offset)))
-                }
-                _ => None,
-            },
-            _ => None,
-        }
-    }
-}
-
-fn is_call(step: &Instruction) -> bool {
-    step.mnemonic() == Mnemonic::Call
-}
+use crate::runtimes::machine::{Home, Prologue, is_call};
 
 fn is_move(step: &Instruction) -> bool {
     matches!(step.code(), Code::Mov_r64_rm64 | Code::Mov_rm64_r64)
@@ -131,15 +56,6 @@ pub(super) fn first_argument(code: &[Instruction], call: usize) -> Option<Home> 
 /// Where a direct call or jump leads.
 pub(super) fn target(step: &Instruction) -> Option<u64> {
     (step.op0_kind() == OpKind::NearBranch64).then(|| step.near_branch_target())
-}
-
-/// The addresses that direct calls of `function` may return to, in code that lies at `address`.
-pub(super) fn returns_from(code: &[u8], address: u64, function: u64) -> impl Iterator<Item = u64> {
-    memchr::memchr_iter(0xe8, code).filter_map(move |at| {
-        let distance = i32::from_le_bytes(*code[at + 1..].first_chunk()?);
-        let next = address.wrapping_add(at as u64 + 5);
-        (next.wrapping_add_signed(distance.into()) == function).then_some(next)
-    })
 }
 
 /// The functions that are called with a constant address as their second argument, each with that.

@@ -24,7 +24,7 @@ use crate::binary::tables::{self, Mark};
 
 /// The VM has about 16 KiB.
 const VM_BYTES: std::ops::Range<u64> = 10 << 10..32 << 10;
-const MAX_CONSTANTS_BYTES: u64 = 64 << 20;
+const VERSION: &str = "LuaJIT 2.";
 /// A part of the usage text of the `luajit` command.
 const COMMAND: &str = "Perform LuaJIT control command";
 
@@ -84,16 +84,14 @@ fn throws_like_luajit(binary: &Candidate) -> bool {
 
 impl Facts {
     fn read(binary: &Candidate, vm: Option<(u64, Vec<u8>)>) -> Result<Self, String> {
-        let constants = (binary.elf.section(".rodata"))
-            .and_then(|section| section.bytes(binary.file, MAX_CONSTANTS_BYTES))
-            .unwrap_or_default();
-        let version = version(&constants).unwrap_or("LuaJIT").to_owned();
+        let text = binary.constant_from(VERSION, |_| true).unwrap_or_default();
+        let version = version(text.as_bytes()).unwrap_or("LuaJIT").to_owned();
         let (start, bytes) = vm.ok_or_else(|| {
             format!("it is {version}, built without GC64 or without unwind information")
         })?;
         Ok(Self {
             code: arch::read(&bytes).map_err(|why| format!("it is {version}, {why}"))?,
-            is_command: memchr::memmem::find(&constants, COMMAND.as_bytes()).is_some(),
+            is_command: binary.constant_from(COMMAND, |_| true).is_some(),
             version,
             start,
         })
@@ -101,11 +99,10 @@ impl Facts {
 }
 
 fn version(constants: &[u8]) -> Option<&str> {
-    const START: &str = "LuaJIT 2.";
-    let text = &constants[memchr::memmem::find(constants, START.as_bytes())?..];
+    let text = &constants[memchr::memmem::find(constants, VERSION.as_bytes())?..];
     let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || b".-".contains(byte);
-    let rest = text[START.len()..].iter().take(24).take_while(is_part);
-    str::from_utf8(&text[..START.len() + rest.count()]).ok()
+    let rest = text[VERSION.len()..].iter().take(24).take_while(is_part);
+    str::from_utf8(&text[..VERSION.len() + rest.count()]).ok()
 }
 
 pub(super) struct Vm(Facts);

@@ -7,11 +7,16 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 
-pub(super) use self::arch::{Instruction, decode as decode_bytes, first_operand, flow};
+pub(super) use self::arch::{
+    Home, Instruction, Prologue, decode as decode_bytes, first_operand, flow, is_call, returns_from,
+};
 use super::Candidate;
 use crate::binary::source::Source;
 
 const MAX_FUNCTION_BYTES: u64 = 1 << 20;
+/// How far from a function its callers are sought.
+const REACH: u64 = 4 << 20;
+const MAX_CALLERS: usize = 64;
 const MAX_INDEX_BYTES: u64 = 16 << 20;
 
 /// Where a program goes after an instruction. Targets are offsets in its code.
@@ -51,6 +56,32 @@ pub(super) fn cold_parts(
     parts.sort_by_key(|part| part.start);
     parts.dedup();
     parts
+}
+
+/// The return address of each direct call of a function from nearby, and the code of its caller.
+pub(super) fn callers(binary: &Candidate, function: u64) -> Vec<(u64, Vec<Instruction>)> {
+    let find = || {
+        let starts = function_starts(binary)?;
+        let segment = (binary.code()).find(|it| function.wrapping_sub(it.address) < it.size)?;
+        let within = function - segment.address;
+        let (start, end) = (within.saturating_sub(REACH), within.saturating_add(REACH));
+        let (offset, size) = (
+            segment.offset.checked_add(start)?,
+            end.min(segment.size) - start,
+        );
+        let bytes = binary.file.bytes(offset, size, 2 * REACH)?;
+        let returns = returns_from(&bytes, segment.address + start, function);
+        let calls = returns.take(MAX_CALLERS).filter_map(|returns_to| {
+            let next = starts.partition_point(|&start| start < returns_to);
+            let code = decode(
+                binary,
+                &(*starts.get(next.checked_sub(1)?)?..*starts.get(next)?),
+            )?;
+            (code.iter().any(|it| it.next_ip() == returns_to)).then_some((returns_to, code))
+        });
+        Some(calls.collect())
+    };
+    find().unwrap_or_default()
 }
 
 /// Where each function with unwind information starts, in ascending order.
