@@ -3,6 +3,7 @@
 mod access;
 mod alerts;
 mod assistants;
+mod beam;
 mod budgets;
 mod cluster;
 mod containers;
