@@ -9,7 +9,7 @@ use core::marker::PhantomData;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use profiler_unwind::arch::MIN_PAGE_BYTES;
-use profiler_unwind::opaque;
+use profiler_unwind::{at_most, opaque};
 use profiler_unwind::walk::Walk;
 
 use crate::maps;
@@ -153,7 +153,7 @@ impl Fetched {
         // The next page is touched only if the read itself reaches into it.
         let needed = wanted.start - start + u64::from(wanted.length);
         let length =
-            opaque(needed.max(MIN_PAGE_BYTES - start % MIN_PAGE_BYTES) as usize).min(PIECE_BYTES);
+            at_most(needed.max(MIN_PAGE_BYTES - start % MIN_PAGE_BYTES) as usize, PIECE_BYTES);
         let index = self.count as usize % PIECES;
         let readable =
             needed <= length as u64 && task.read_bytes(start, &mut self.pieces[index][..length]);

@@ -2,7 +2,7 @@
 
 use profiler_unwind::arch::{self, RED_ZONE, RETURN_ADDRESS_IN_RECORD, Register};
 use profiler_unwind::kernel::Field;
-use profiler_unwind::opaque;
+use profiler_unwind::at_most;
 use profiler_unwind::record::{MAX_COPY_BYTES, PAGE_BYTES, tag};
 
 use crate::kernel::Struct;
@@ -112,7 +112,7 @@ fn copy_page(scratch: &mut Scratch, subject: impl Subject, index: u32) -> Option
     if address >= scratch.window.end || records::fuller_than(6) {
         return None;
     }
-    let length = opaque((scratch.window.end - address) as usize).min(PAGE_BYTES);
+    let length = at_most((scratch.window.end - address) as usize, PAGE_BYTES);
     let page = &mut scratch.page;
     (page.tag, page.slot) = (tag::STACK_PAGE, scratch.sample.slot);
     (page.address, page.length) = (address, length as u64);

@@ -6,7 +6,7 @@ use profiler_unwind::arch::TrapRegisters;
 use profiler_unwind::record::{Handover, Sample, SchedulerSnapshot, StackHeader, StackPage};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_WORDS;
-use profiler_unwind::{mix, opaque, request};
+use profiler_unwind::{mix, at_most, opaque, request};
 
 use crate::budget::Budget;
 use crate::handover::Window;
@@ -124,7 +124,7 @@ impl<const WORDS: usize> StackBuffer<WORDS> {
     /// The header and the words, as they are sent.
     #[inline(always)]
     pub fn record(&self) -> &[u8] {
-        let bytes = size_of::<StackHeader>() + 8 * opaque(self.length as usize).min(WORDS);
+        let bytes = size_of::<StackHeader>() + 8 * at_most(self.length as usize, WORDS);
         let start = core::ptr::from_ref(self).cast::<u8>();
         // SAFETY: `words` directly follows `header`, and `bytes` stays within the two.
         unsafe {

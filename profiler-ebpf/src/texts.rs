@@ -1,6 +1,6 @@
 //! Copies a runtime's names and line tables to the agent, while they are certain to be there.
 
-use profiler_unwind::opaque;
+use profiler_unwind::{at_most, opaque};
 use profiler_unwind::record::{MAX_TEXT_BYTES, TextHeader, tag};
 
 use crate::memory::Subject;
@@ -27,7 +27,7 @@ impl TextBuffer {
     /// Sends the first `length` bytes.
     #[inline(always)]
     pub fn send(&mut self, key: u64, length: usize) -> Option<()> {
-        let length = opaque(length).min(MAX_TEXT_BYTES);
+        let length = at_most(length, MAX_TEXT_BYTES);
         (self.header.tag, self.header.key) = (tag::TEXT, key);
         let start = core::ptr::from_ref(self).cast::<u8>();
         // SAFETY: `bytes` directly follows `header`, and holds `length` bytes.

@@ -36,6 +36,30 @@ pub fn opaque(value: usize) -> usize {
     value
 }
 
+/// `min`, for a size or an index that the verifier must know the bound of.
+///
+/// The compiler may compare one copy of a value and use another, from the stack. Linux 6.1 does not
+/// know that they are the same.
+#[inline(always)]
+pub fn at_most(value: usize, limit: usize) -> usize {
+    #[cfg(not(target_arch = "bpf"))]
+    return value.min(limit);
+    #[cfg(target_arch = "bpf")]
+    // SAFETY: it touches only its own register, and leaves no more than `limit` there.
+    unsafe {
+        let mut value = value;
+        core::arch::asm!(
+            "if {0} <= {1} goto +1",
+            "{0} = {1}",
+            inout(reg) value,
+            in(reg) limit,
+            options(nomem, nostack),
+        );
+        core::hint::assert_unchecked(value <= limit);
+        value
+    }
+}
+
 /// Folds a word into a 64-bit hash. For a given `word` it is one-to-one, so nothing cancels.
 #[inline(always)]
 pub const fn mix(hash: u64, word: u64) -> u64 {

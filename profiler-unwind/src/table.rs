@@ -42,7 +42,7 @@ pub struct Table {
 impl Block {
     #[inline(always)]
     fn word(&self, at: usize) -> u64 {
-        let at = crate::opaque(at).min(BLOCK_BYTES);
+        let at = crate::at_most(at, BLOCK_BYTES);
         let bytes = self
             .0
             .get(at..at + 8)

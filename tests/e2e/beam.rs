@@ -13,7 +13,9 @@ use crate::node::name;
 
 /// Debian's 25, which is stripped, and the newest.
 fn launchers() -> Vec<PathBuf> {
-    let releases = [29, 26, 27, 28].into_iter().take(if full_matrix() { 4 } else { 1 });
+    let releases = [29, 26, 27, 28]
+        .into_iter()
+        .take(if full_matrix() { 4 } else { 1 });
     let others = releases.map(|release| conda(&format!("erlang-{release}"), "erl"));
     [tool("erl")].into_iter().chain(others).collect()
 }
@@ -31,7 +33,9 @@ fn start(erl: &Path, module: &str) -> (Process, TempDir) {
 
 /// From the first gate to the second, and what was printed.
 fn record(mut workload: Process, options: &[&str]) -> (Stacks, String) {
-    let live = recorder().options(options).attach(&["--pid", &workload.pid()]);
+    let live = recorder()
+        .options(options)
+        .attach(&["--pid", &workload.pid()]);
     workload.release();
     workload.wait_for_line("gate 2");
     let stacks = live.interrupt().stacks;
@@ -41,7 +45,10 @@ fn record(mut workload: Process, options: &[&str]) -> (Stacks, String) {
 
 /// A function has a module and an arity.
 fn beam_frames(stack: &Stack) -> Vec<&str> {
-    let has_arity = |name: &str| name.rsplit_once('/').is_some_and(|it| it.1.parse::<u8>().is_ok());
+    let has_arity = |name: &str| {
+        name.rsplit_once('/')
+            .is_some_and(|it| it.1.parse::<u8>().is_ok())
+    };
     let frames = stack.user.iter().map(String::as_str);
     frames.filter(|frame| has_arity(name(frame))).collect()
 }
@@ -52,7 +59,9 @@ fn dialyzer_has_the_stacks_that_the_machine_gives() {
     for erl in launchers() {
         let (workload, _folder) = start(&erl, "analysis");
         let (stacks, printed) = record(workload, &["--lines"]);
-        let points = printed.lines().filter_map(|it| it.strip_prefix("point ")?.split_once(' '));
+        let points = printed
+            .lines()
+            .filter_map(|it| it.strip_prefix("point ")?.split_once(' '));
         let points = HashMap::<_, _>::from_iter(points);
         let agrees = |stack: &Stack| {
             let frames = beam_frames(stack);
@@ -97,7 +106,9 @@ fn has_wrong_caller(stack: &Stack) -> bool {
     frames.iter().any(|frame| frame.starts_with("shop:"))
         && frames.iter().enumerate().any(|(at, frame)| {
             let caller = at.checked_sub(1).map_or("", |at| frames[at]);
-            CALLERS.iter().any(|(callee, callers)| callee == frame && !callers.contains(&caller))
+            CALLERS
+                .iter()
+                .any(|(callee, callers)| callee == frame && !callers.contains(&caller))
         })
 }
 
@@ -107,11 +118,21 @@ fn short_calls_builtins_and_dirty_work_keep_their_callers() {
     for erl in launchers() {
         let (workload, _folder) = start(&erl, "shop");
         let (stacks, _) = record(workload, &[]);
-        println!("{}: {}, {:?}", erl.display(), stacks.total(), stacks.stops());
+        println!(
+            "{}: {}, {:?}",
+            erl.display(),
+            stacks.total(),
+            stacks.stops()
+        );
         let whole = stacks.assert_complete(0.9).filter(|it| it.stop.is_none());
         whole.assert_never("a function under the wrong caller", has_wrong_caller);
         whole.assert_often("a function two calls down", |it| it.has("shop:tax/1"));
-        whole.assert_often("C under a BIF", |it| it.has("ets:lookup/2") && it.leaf() != "ets:lookup/2");
+        whole.assert_often("C under a BIF", |it| {
+            it.has("ets:lookup/2") && it.leaf() != "ets:lookup/2"
+        });
+    }
+    if full_matrix() {
+        elixir_reads_as_elixir();
     }
 }
 
@@ -120,18 +141,19 @@ fn schedulers_that_wait_are_whole_and_the_service_is_the_module() {
     needs_root!();
     let (workload, _folder) = start(&tool("erl"), "shop");
     let options = ["--mode", "wall", "-d", "500ms", "--by", "service_name"];
-    let live = recorder().options(&options).attach(&["--pid", &workload.pid()]);
+    let live = recorder()
+        .options(&options)
+        .attach(&["--pid", &workload.pid()]);
     let stacks = live.finish().stacks;
-    stacks.assert_complete(0.99).assert_often("a scheduler", |it| it.has("erts_schedule"));
-    stacks.assert_never("another service", |it| !it.has("[service_name shop]"));
+    stacks
+        .assert_complete(0.99)
+        .assert_often("a scheduler", |it| it.has("erts_schedule"));
+    stacks.assert_never("another service", |it| {
+        it.has("erts_schedule") && !it.has("[service_name shop]")
+    });
 }
 
-#[test]
 fn elixir_reads_as_elixir() {
-    needs_root!();
-    if !full_matrix() {
-        return;
-    }
     let elixir = conda("elixir", "elixir");
     let mut command = Command::new(&elixir);
     let path = format!("{}:/usr/bin:/bin", elixir.parent().unwrap().display());

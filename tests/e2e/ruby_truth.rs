@@ -21,7 +21,11 @@ fn backtrace<'a>(frames: impl IntoIterator<Item = &'a str>, has_classes: bool) -
     let (mut all, mut is_inside) = (Vec::<(String, &str)>::new(), false);
     for frame in frames {
         let (label, place) = frame.split_at(name(frame).len());
-        let place = if place.ends_with(":0)") { "" } else { place };
+        let place = if place.ends_with(":0)") || place.contains(":-") {
+            ""
+        } else {
+            place
+        };
         let is_internal = place.starts_with(" (<internal:");
         let is_builtin = is_internal || place.is_empty();
         let caller = all.last().map_or("", |caller| caller.1);

@@ -9,7 +9,7 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use profiler_unwind::arch::TrapRegisters;
 use profiler_unwind::kernel::Field;
-use profiler_unwind::opaque;
+use profiler_unwind::{at_most, opaque};
 use profiler_unwind::record::{SchedulerSnapshot, tag};
 use profiler_unwind::wait::lock::{self, Lock, WINDOW_WORDS};
 use profiler_unwind::wait::{Descriptor, MAX_DESCRIPTORS, NAMES_BYTES, Wait, call};
@@ -139,7 +139,7 @@ pub unsafe extern "C" fn send_wait(waiting: *mut Waiting, image: u64) -> i32 {
             // SAFETY: the same.
             unsafe { files::describe_file(waiting, index as u64) };
         }
-        let names = opaque(waiting.names_end as usize).min(NAMES_BYTES + NAME_BYTES);
+        let names = at_most(waiting.names_end as usize, NAMES_BYTES + NAME_BYTES);
         bytes = core::mem::offset_of!(Waiting, names) + names;
     }
     // SAFETY: the record's parts are the first members, without padding, and `bytes` stays in them.

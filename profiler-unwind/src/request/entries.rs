@@ -4,7 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::opaque;
+use crate::{at_most, opaque};
 
 pub mod kind {
     /// The value is a trace id and a span id, of 16 and 8 bytes.
@@ -45,7 +45,7 @@ impl Entries {
 
     #[inline(always)]
     pub fn as_bytes(&self) -> &[u8] {
-        &self.bytes.as_flattened()[..opaque(self.length as usize).min(BYTES)]
+        &self.bytes.as_flattened()[..at_most(self.length as usize, BYTES)]
     }
 
     #[inline(always)]

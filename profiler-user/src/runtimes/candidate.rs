@@ -90,7 +90,17 @@ impl<'a> Candidate<'a> {
 
     /// The first C string among its constants that has `start` and passes a test, from there on.
     pub fn constant_from(&self, start: &str, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
-        let constants = self.elf.section(".rodata")?;
+        self.text_from(".rodata", start, is_wanted)
+    }
+
+    /// The same, in any section.
+    pub fn text_from(
+        &self,
+        section: &str,
+        start: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Option<String> {
+        let constants = self.elf.section(section)?;
         let (finder, mut chunk) = (Finder::new(start), vec![0; CHUNK_BYTES + MAX_TEXT_BYTES]);
         let mut offsets = (0..constants.size.min(MAX_CONSTANTS_BYTES)).step_by(CHUNK_BYTES);
         offsets.find_map(|offset| {

@@ -7,6 +7,7 @@ require_relative "common"
 
 class Shop < Sinatra::Base
   set :environment, :production
+  set :views, __dir__
 
   helpers do
     # Its callers are the same in each request, and the response has them.
@@ -20,6 +21,4 @@ class Shop < Sinatra::Base
   get("/items/:count") { erb :items, locals: { items: ["a & b"] * Integer(params[:count]) } }
   post("/echo") { JSON.generate(JSON.parse(request.body.read)) }
   get("/probe") { probe }
-
-  template(:items) { "<% items.each do |item| %><li><%= Rack::Utils.escape_html(item.capitalize) %></li><% end %>" }
 end

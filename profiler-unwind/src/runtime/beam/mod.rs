@@ -141,10 +141,7 @@ impl Runtime for Beam {
             _ => state.leave(layout, visit),
         };
         // No rule leads on from generated code.
-        match outcome {
-            Err(stop) if visit.site.mark == 0 => Ok(Next::End(stop)),
-            other => other,
-        }
+        Ok(outcome.unwrap_or_else(Next::End))
     }
 }
 

@@ -9,7 +9,7 @@ use crate::arch::MIN_PAGE_BYTES;
 use crate::runtime::Visit;
 use crate::stop::Stop;
 use crate::walk::Process;
-use crate::{mix, opaque};
+use crate::{at_most, mix, opaque};
 
 /// What is described of a file called `(eval 12)`. With its number, each `eval` would be another
 /// function.
@@ -53,15 +53,14 @@ impl Texts {
     /// Reads one more chunk.
     #[inline(always)]
     pub fn advance(&mut self, visit: &Visit<impl Process>) -> Result<(), Stop> {
-        let index = opaque(self.done as usize);
-        let (Some(&start), Some(&known)) = (self.addresses.get(index), self.lengths.get(index))
-        else {
-            return Err(Stop::RuntimeUnreadable);
-        };
+        let index = at_most(self.done as usize, 2);
+        let (start, known) = (self.addresses[index], self.lengths[index]);
         let at = start.wrapping_add(known);
         // The text may end before a page that cannot be read.
-        let size =
-            opaque((MIN_PAGE_BYTES - at % MIN_PAGE_BYTES) as usize).min(CHUNK_BYTES as usize);
+        let size = at_most(
+            (MIN_PAGE_BYTES - at % MIN_PAGE_BYTES) as usize,
+            CHUNK_BYTES as usize,
+        );
         for word in &mut self.chunk {
             // SAFETY: it is a reference. Volatile, or this becomes a loop over single bytes.
             unsafe { core::ptr::write_volatile(word, 0) };
@@ -75,9 +74,7 @@ impl Texts {
         }
         let length = self.absorb();
         self.key = mix(self.key, length);
-        if let Some(total) = self.lengths.get_mut(opaque(index)) {
-            *total += length;
-        }
+        self.lengths[at_most(index, 2)] += length;
         self.done += u64::from(length < size as u64);
         Ok(())
     }

@@ -10,7 +10,7 @@ use crate::runtime::Visit;
 use crate::runtime::python::buffer::{Buffer, HASHED_BYTES};
 use crate::stop::Stop;
 use crate::walk::Process;
-use crate::{mix, opaque};
+use crate::{at_most, mix, opaque};
 
 const MAX_TEXT_BYTES: u64 = 4096;
 
@@ -103,8 +103,8 @@ impl Texts {
     ) -> Result<(), Stop> {
         string.expect(kind::STRING)?;
         let (address, length) = string.text(&layout.offsets);
-        let part = opaque(self.due as usize);
-        let text = self.texts.get_mut(part).ok_or(Stop::RuntimeUnreadable)?;
+        let part = at_most(self.due as usize, self.texts.len() - 1);
+        let text = &mut self.texts[part];
         // Of a longer one, the end says most.
         text.length = length.min(MAX_TEXT_BYTES);
         text.address = address.wrapping_add(length - text.length);

@@ -105,8 +105,10 @@ pub(super) fn is_half_made(frame: u64, layout: &Layout, visit: &Visit<impl Proce
             let code = (low >> (8 * place) | high << (63 - 8 * place) << 1) as u32;
             // Branches would multiply the verifier's paths.
             let is = |known: u32| (opaque((code ^ known) as usize) as u64).wrapping_sub(1) >> 63;
-            stores |= is(STORES_SEQUENCE) << (8 * word + place);
-            links |= is(LINKS) << (8 * word + place);
+            // Each is summed at once. Kept for later, they would fill the stack.
+            let note =
+                |all: u64, known| opaque((all | is(known) << (8 * word + place)) as usize) as u64;
+            (stores, links) = (note(stores, STORES_SEQUENCE), note(links, LINKS));
         }
     }
     stores & links.wrapping_sub(1) & !links != 0

@@ -2,6 +2,7 @@
 //! once for an object, with new maps and with every function that can be called.
 
 use std::collections::HashMap;
+use std::ffi::CStr;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
@@ -20,6 +21,9 @@ const RETURN_ZERO: [u32; 2] = [BPF_ALU64 | 0xb0, BPF_JMP | 0x90];
 /// The reason for a refusal, without a trace of every instruction.
 const LOG_STATS: u32 = 4;
 const LOG_BYTES: usize = 64 << 10;
+/// With `PILOTLIGHT_LOG=trace`: the instructions that lead to it too.
+const LOG_PATH: u32 = 1;
+const PATH_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -121,7 +125,11 @@ impl Linked {
             func_info_rec_size,
             ..
         } = &self.object.functions[&program.function_key()];
-        let (functions, mut log) = (func_info.func_info_bytes(), vec![0; LOG_BYTES]);
+        let (level, size) = match tracing::enabled!(tracing::Level::TRACE) {
+            true => (LOG_STATS | LOG_PATH, PATH_BYTES),
+            false => (LOG_STATS, LOG_BYTES),
+        };
+        let (functions, mut log) = (func_info.func_info_bytes(), vec![0; size]);
 
         let mut attributes = syscall::attributes();
         // SAFETY: any bytes are valid for each member of the union.
@@ -133,8 +141,8 @@ impl Linked {
         load.prog_btf_fd = self.types.as_raw_fd() as u32;
         (load.func_info, load.func_info_cnt) = (functions.as_ptr() as u64, func_info.len() as u32);
         load.func_info_rec_size = *func_info_rec_size as u32;
-        (load.log_buf, load.log_size) = (log.as_mut_ptr() as u64, LOG_BYTES as u32);
-        load.log_level = LOG_STATS;
+        (load.log_buf, load.log_size) = (log.as_mut_ptr() as u64, size as u32);
+        load.log_level = level;
         load.prog_type = match kind {
             Kind::PerfEvent => bpf_prog_type::BPF_PROG_TYPE_PERF_EVENT,
             Kind::RawTracepoint => bpf_prog_type::BPF_PROG_TYPE_RAW_TRACEPOINT,
@@ -153,8 +161,8 @@ impl Linked {
                 result => break result,
             }
         };
-        let log = String::from_utf8_lossy(&log);
-        let log = log.trim_end_matches(['\0', '\n']);
+        let log = CStr::from_bytes_until_nul(&log)?.to_string_lossy();
+        let log = log.trim_end();
         tracing::debug!("{entry}, {} instructions: {log}", instructions.len());
         loaded.with_context(|| format!("the verifier's output for {entry} was {log:?}"))
     }

@@ -40,7 +40,10 @@ pub(super) struct Facts {
 
 impl Facts {
     fn read(binary: &Candidate) -> Result<Self, String> {
-        let banner = binary.constant_from("Erlang/OTP ", versions::is_banner);
+        // It is a variable, which only a build with link-time optimisation makes a constant.
+        let banner = [".data", ".rodata"]
+            .into_iter()
+            .find_map(|section| binary.text_from(section, "Erlang/OTP ", versions::is_banner));
         let release = versions::release(&banner.unwrap_or_default())?;
         Self::search(binary, release, versions::row(release)?)
             .map_err(|what| format!("it is OTP {release}, but its {what} cannot be found"))

@@ -41,10 +41,9 @@ pub(super) fn spread(
         callees[place(caller)] |= bit;
     }
     let next = Vec::from_iter((0..flow.len()).map(|index| successors(flow, index)));
-    let fixed = Vec::from_iter((0..flow.len()).map(|index| {
-        let inlining = known[index].or_else(|| of_slow_path(flow, &next, known, index));
-        inlining.map(|inlining| chains[place(inlining)])
-    }));
+    let settle = |index: usize| known[index].or_else(|| of_slow_path(flow, &next, known, index));
+    let known = Vec::from_iter((0..flow.len()).map(settle));
+    let fixed = Vec::from_iter(known.iter().map(|it| it.map(|it| chains[place(it)])));
 
     let (mut before, mut after): (Vec<Set>, Vec<Set>) = (vec![0; flow.len()], vec![0; flow.len()]);
     for _ in 0..MAX_PASSES {

@@ -67,9 +67,9 @@ fn an_instruction_without_a_clue_goes_with_the_one_before() {
 }
 
 #[test]
-fn equal_statements_are_told_apart_by_their_order_or_not_at_all() {
+fn equal_statements_are_not_told_apart() {
     let oplines = [(A, MUL, 31); 2];
-    assert_eq!(lines(&oplines, &[TIMES_31; 2], None), [1, 2]);
+    assert_eq!(lines(&oplines, &[TIMES_31; 2], None), [0, 0]);
     assert_eq!(lines(&oplines, &[TIMES_31, STORE_A], None), [0, 0]);
 }
 
