@@ -12,12 +12,16 @@ use crate::ruby::{name, ruby_frames};
 
 /// Writes frames in the way that ours and every version's backtraces can share:
 ///
-/// - A method in C, or one of Ruby's own, has its caller's place, and what the latter calls on the
-///   way back to the program is left out.
+/// - A method in C, or one of Ruby's own, has its caller's place. What the latter calls on the way
+///   back to the program is left out, except in 3.4.
 /// - A `rescue` or `ensure` clause gives its line to its method.
 /// - A line below 1, as templates have, is none.
 /// - Before 3.4, a label has no class.
-fn backtrace<'a>(frames: impl IntoIterator<Item = &'a str>, has_classes: bool) -> Vec<String> {
+fn backtrace<'a>(
+    frames: impl IntoIterator<Item = &'a str>,
+    has_classes: bool,
+    keeps_all: bool,
+) -> Vec<String> {
     let (mut all, mut is_inside) = (Vec::<(String, &str)>::new(), false);
     for frame in frames {
         let (label, place) = frame.split_at(name(frame).len());
@@ -31,7 +35,7 @@ fn backtrace<'a>(frames: impl IntoIterator<Item = &'a str>, has_classes: bool) -
         let caller = all.last().map_or("", |caller| caller.1);
         if label.starts_with("rescue in ") || label.starts_with("ensure in ") {
             all.last_mut().unwrap().1 = if is_builtin { caller } else { place };
-        } else if !is_builtin || !is_inside {
+        } else if !is_builtin || !is_inside || keeps_all {
             let label = match label.rfind(['#', '.']).filter(|_| !has_classes) {
                 Some(joint) => {
                     let class = label[..joint].rfind(' ').map_or(0, |at| at + 1);
@@ -64,11 +68,16 @@ fn compare<'a>(title: &str, stacks: &Stacks, printed: impl Fn(&Stack) -> Option<
         let has_classes = theirs.contains('#');
         // A method in C of a lone object, such as `ENV`, looks like a native frame.
         let own = ruby_frames(stack);
-        let is_ruby = |it: &&str| own.contains(it) || theirs.contains(&format!(";{it} ("));
+        let is_lone = |it: &str| {
+            let is_method = |frame: &&str| name(frame).ends_with(&format!("#{it}"));
+            theirs.contains(&format!(";{it} (")) && (has_classes || !own.iter().any(is_method))
+        };
+        let is_ruby = |it: &&str| own.contains(it) || is_lone(it);
         let callers = stack.user.iter().map(String::as_str).filter(is_ruby);
         let callers = callers.take_while(|frame| !name(frame).ends_with("#probe"));
-        let ours = backtrace(callers, has_classes);
-        let theirs = backtrace(theirs.split(';'), has_classes);
+        let keeps_all = title.contains("3.4");
+        let ours = backtrace(callers, has_classes, keeps_all);
+        let theirs = backtrace(theirs.split(';'), has_classes, keeps_all);
         let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
         assert_eq!(ours[same..], theirs[same..], "{title}: {:#?}", stack.user);
     }

@@ -18,6 +18,11 @@ const MAX_CALLS: u64 = 2 * MAX_FRAMES as u64;
 const VALUE_BYTES: u64 = 16;
 /// In 5.1.
 const IS_C_AT: u8 = 10;
+const BASE_AT: u8 = 24;
+/// In a state, and in a call.
+const TOP_AT: u8 = 16;
+/// `stack_last`, which `stack` follows.
+const STACK_AT: u8 = 56;
 const OP_CALL: u32 = 28;
 const OP_TAILCALL: u32 = 29;
 const OP_TFORLOOP: u32 = 33;
@@ -68,6 +73,8 @@ pub(super) struct Chain {
     /// The innermost call's instruction as the state and as a register have it, or 0.
     state_pc: u64,
     live_pc: u64,
+    /// In 5.1, the top of the state's stack.
+    top: u64,
     info: Block,
     function: Function,
     call: Call,
@@ -91,6 +98,12 @@ impl Chain {
         if layout.state.first_call != 0 {
             self.first = visit.field(thread, layout.state.first_call)?;
             self.state_pc = visit.field(thread, layout.state.pc)?;
+            self.top = visit.field(thread, TOP_AT)?;
+            // When the stack moves, the state's base follows it last, after all of the calls.
+            let [last, first]: [u64; 2] = visit.field(thread, STACK_AT)?;
+            if !(first..=last).contains(&visit.field(thread, BASE_AT)?) {
+                return Err(Stop::BetweenFrames);
+            }
         }
         if is_innermost && layout.pc_register != NO_REGISTER {
             let register = Register(layout.pc_register);
@@ -205,6 +218,22 @@ impl Chain {
         let saved = self.info.word(layout.call.pc);
         let mut position = self.function.position(layout, saved);
         if self.count == 1 {
+            // In 5.1, a new call has an earlier one's count of tail calls until it is nearly ready.
+            let is_ready = self.first == 0 || self.top == self.info.word(TOP_AT);
+            if !is_ready
+                && self.call.has(layout.flags.tail)
+                && (self.function.position(layout, self.state_pc) == Some(0)
+                    || visit.field(self.next, layout.call.pc) == Ok(self.state_pc))
+            {
+                return Err(Stop::BetweenFrames);
+            }
+            // It is over, or else what an earlier call has left in a `CallInfo` that is used again.
+            if layout.return_opcode != 0
+                && position.is_some_and(|it| it != 0)
+                && visit.read::<u8>(saved.wrapping_sub(4))? & 63 == layout.return_opcode
+            {
+                return self.pass_over();
+            }
             position = self.function.position(layout, self.state_pc).or(position);
             let live = self.function.position(layout, self.live_pc);
             position = position.map(|saved| live.unwrap_or(saved));
@@ -224,6 +253,10 @@ impl Chain {
     /// Works out how `call` has called the callee.
     #[inline(always)]
     fn link(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> Result<(), Stop> {
+        // A call that has just been linked may still hold an earlier one.
+        if self.callee.kind != kind::NONE && self.callee.slot <= self.call.slot {
+            return Err(Stop::BetweenFrames);
+        }
         let flags = &layout.flags;
         let mut is_named = self.call.kind == kind::LUA && !self.call.has(flags.hooked);
         let mut is_fresh = !is_named || self.callee.has(flags.fresh);

@@ -15,7 +15,9 @@ pub struct Layout {
     pub objects: Objects,
     /// The DWARF number of the register in which the loop keeps its place, or [`NO_REGISTER`].
     pub pc_register: u8,
-    pub unused: [u8; 5],
+    /// `OP_RETURN` where the loop saves its place at every instruction, and otherwise 0.
+    pub return_opcode: u8,
+    pub unused: [u8; 4],
 }
 
 pub const NO_REGISTER: u8 = u8::MAX;

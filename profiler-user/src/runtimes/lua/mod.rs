@@ -130,7 +130,10 @@ impl Runtime for Interpreter {
         DISPATCH_NAMES.contains(&plain) || DISPATCH.iter().any(|start| function.starts_with(start))
     }
 
-    fn arrange(&self, frames: Vec<Frame>, binary: BinaryId, is_whole: bool) -> Vec<Frame> {
+    fn arrange(&self, mut frames: Vec<Frame>, binary: BinaryId, is_whole: bool) -> Vec<Frame> {
+        if !self.row.keeps_pc {
+            order::drop_unstarted(&mut frames, binary);
+        }
         order::arrange(&frames, binary, is_whole, &self.facts.landmarks.resume)
     }
 }

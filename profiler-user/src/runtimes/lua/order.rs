@@ -26,6 +26,21 @@ struct Thread {
     is_coroutine: bool,
 }
 
+/// Drops the innermost call if it has run no instruction: the sample is its caller's. Lua 5.2 marks
+/// such a call as `FRESH` for a while, though it gets no loop, and a tail call frees upvalues then.
+pub(super) fn drop_unstarted(frames: &mut Vec<Frame>, binary: BinaryId) {
+    let innermost = frames.iter().enumerate().find_map(|(at, frame)| {
+        let small = frame.script().filter(|words| words.binary == binary)?.small;
+        (small & (flag::CHAIN | flag::LOOP) == 0).then_some((at, small))
+    });
+    if let Some((at, small)) = innermost
+        && small & flag::C == 0
+        && small >> flag::BITS == 0
+    {
+        frames.remove(at);
+    }
+}
+
 /// `resume` holds the file offsets of `lua_resume`.
 pub(super) fn arrange(
     frames: &[Frame],

@@ -82,6 +82,11 @@ impl Row {
             proto: self.proto,
             objects: self.objects,
             pc_register: NO_REGISTER,
+            return_opcode: match self.dialect {
+                Dialect::Lua52 => 31,
+                Dialect::Lua53 => 38,
+                _ => 0,
+            },
             ..Layout::zeroed()
         }
     }

@@ -69,9 +69,13 @@ pub(super) struct Function {
 }
 
 impl Function {
+    pub fn start(&self) -> Point {
+        self.script.point(self.first)
+    }
+
     /// The function, at its start.
     pub fn frame(&self) -> NamedFrame {
-        let (line, column) = self.script.point(self.first);
+        let (line, column) = self.start();
         NamedFrame {
             function: self.name.clone(),
             file: self.script.file.clone(),

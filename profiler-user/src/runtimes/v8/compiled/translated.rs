@@ -37,10 +37,14 @@ impl Literal {
     }
 
     fn point(&self, bytecode: i32) -> Point {
+        if self.1.is_empty() {
+            return self.0.unrecorded();
+        }
+        // The check of the stack at a function's entry is at -1.
         let row = u32::try_from(bytecode)
             .ok()
             .and_then(|at| row_at(&self.1, at));
-        row.map_or(self.0.unrecorded(), |row| self.0.point(row.in_script()))
+        row.map_or(self.0.start(), |row| self.0.point(row.in_script()))
     }
 }
 
