@@ -9,8 +9,8 @@ use core::marker::PhantomData;
 
 use aya_ebpf::helpers::generated::bpf_probe_read_kernel;
 use profiler_unwind::arch::MIN_PAGE_BYTES;
-use profiler_unwind::{at_most, opaque};
 use profiler_unwind::walk::Walk;
+use profiler_unwind::{at_most, opaque};
 
 use crate::maps;
 use crate::memory::{OffCpuTask, Subject};
@@ -152,8 +152,10 @@ impl Fetched {
         let start = wanted.start & !(ALIGN - 1);
         // The next page is touched only if the read itself reaches into it.
         let needed = wanted.start - start + u64::from(wanted.length);
-        let length =
-            at_most(needed.max(MIN_PAGE_BYTES - start % MIN_PAGE_BYTES) as usize, PIECE_BYTES);
+        let length = at_most(
+            needed.max(MIN_PAGE_BYTES - start % MIN_PAGE_BYTES) as usize,
+            PIECE_BYTES,
+        );
         let index = self.count as usize % PIECES;
         let readable =
             needed <= length as u64 && task.read_bytes(start, &mut self.pieces[index][..length]);

@@ -1,8 +1,8 @@
 //! Sending the registers and a copy of the stack, for the agent to finish a walk.
 
 use profiler_unwind::arch::{self, RED_ZONE, RETURN_ADDRESS_IN_RECORD, Register};
-use profiler_unwind::kernel::Field;
 use profiler_unwind::at_most;
+use profiler_unwind::kernel::Field;
 use profiler_unwind::record::{MAX_COPY_BYTES, PAGE_BYTES, tag};
 
 use crate::kernel::Struct;

@@ -6,7 +6,7 @@ use profiler_unwind::arch::TrapRegisters;
 use profiler_unwind::record::{Handover, Sample, SchedulerSnapshot, StackHeader, StackPage};
 use profiler_unwind::stop::Stop;
 use profiler_unwind::walk::MAX_WORDS;
-use profiler_unwind::{mix, at_most, opaque, request};
+use profiler_unwind::{at_most, mix, opaque, request};
 
 use crate::budget::Budget;
 use crate::handover::Window;

@@ -1,7 +1,7 @@
 //! Copies a runtime's names and line tables to the agent, while they are certain to be there.
 
-use profiler_unwind::{at_most, opaque};
 use profiler_unwind::record::{MAX_TEXT_BYTES, TextHeader, tag};
+use profiler_unwind::{at_most, opaque};
 
 use crate::memory::Subject;
 use crate::records;

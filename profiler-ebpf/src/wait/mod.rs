@@ -9,10 +9,10 @@ use aya_ebpf::macros::map;
 use aya_ebpf::maps::Array;
 use profiler_unwind::arch::TrapRegisters;
 use profiler_unwind::kernel::Field;
-use profiler_unwind::{at_most, opaque};
 use profiler_unwind::record::{SchedulerSnapshot, tag};
 use profiler_unwind::wait::lock::{self, Lock, WINDOW_WORDS};
 use profiler_unwind::wait::{Descriptor, MAX_DESCRIPTORS, NAMES_BYTES, Wait, call};
+use profiler_unwind::{at_most, opaque};
 
 use self::files::{NAME_BYTES, Path};
 use crate::kernel::{Pointer, Struct};
