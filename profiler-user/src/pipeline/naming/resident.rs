@@ -37,6 +37,26 @@ pub(super) struct Resident {
     labels: Labels,
     is_continuous: bool,
     finished: Vec<Profile>,
+    growth: Growth,
+}
+
+/// Counts each fault once. One just before a report may not be known until the next.
+#[derive(Default)]
+struct Growth {
+    /// Of the last report: its start, and the tickets that it has counted.
+    since: u64,
+    counted: FxHashSet<u64>,
+}
+
+impl Growth {
+    fn take_new(&mut self, owners: impl Iterator<Item = Owner>, since: u64) -> FxHashSet<u64> {
+        let new = FxHashSet::from_iter(owners.filter_map(|owner| match owner {
+            Owner::Fault(it) if it >= self.since && !self.counted.contains(&it) => Some(it),
+            _ => None,
+        }));
+        (self.since, self.counted) = (since, new.clone());
+        new
+    }
 }
 
 impl Resident {
@@ -51,6 +71,7 @@ impl Resident {
             labels: Labels::new(options.rules()),
             is_continuous: options.is_continuous,
             finished: Vec::new(),
+            growth: Growth::default(),
         }
     }
 
@@ -123,7 +144,11 @@ impl Resident {
             self.finished.extend(profiles);
             report.notes.extend(go.notes);
         }
-        let is_new = |owner| matches!(owner, Owner::Fault(ticket) if ticket >= report.since);
+        let owners = snapshots.iter().flat_map(|it| &it.holdings);
+        let new = self
+            .growth
+            .take_new(owners.map(|it| it.owner), report.since);
+        let is_new = |owner| matches!(owner, Owner::Fault(ticket) if new.contains(&ticket));
         let growth = self.profile(GROWTH, whole, snapshots.iter(), is_new);
         let mut held = if self.is_continuous {
             // A level is of the moment at which its window starts.
@@ -247,4 +272,23 @@ fn growth_note(growth: &Profile) -> String {
     format!(
         "{bytes} of this was first touched in the {seconds:.1} s of the recording: {rate} a second."
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fault_that_misses_its_report_is_growth_in_the_next_and_only_there() {
+        let mut growth = Growth::default();
+        for (since, held, expected) in [
+            (100, &[150][..], &[150][..]),
+            (200, &[150, 199, 250], &[199, 250]),
+            (300, &[150, 199, 250], &[]),
+            (400, &[150, 199, 250], &[]),
+        ] {
+            let new = growth.take_new(held.iter().copied().map(Owner::Fault), since);
+            assert_eq!(new, FxHashSet::from_iter(expected.iter().copied()));
+        }
+    }
 }
