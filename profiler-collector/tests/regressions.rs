@@ -121,3 +121,18 @@ fn each_service_and_stage_is_judged_by_its_versions_or_its_change_point() {
         assert_eq!(diff["comparison"]["causes"][0]["function"]["name"], "slow");
     }
 }
+
+#[test]
+fn a_version_of_one_moment_is_not_all_taken_for_warm_up() {
+    for later in 2..10 {
+        let local = Local::new(vec![service(|at| {
+            let versions = [(1, "1"), (later, "2")].into_iter().filter(|it| it.0 == at);
+            let mut labels = named("job");
+            labels.extend(versions.map(|it| (label::SERVICE_VERSION, it.1)));
+            (labels, slow(at == later, 500))
+        })]);
+        let answer = local.ask("regressions", &api::Query::default()).unwrap();
+        let cause = &answer["services"][0]["comparison"]["causes"][0];
+        assert_eq!(cause["function"]["name"], "slow", "{later}: {answer}");
+    }
+}

@@ -171,7 +171,13 @@ fn examine(call: &Call, selection: &Selection) -> Result<api::Regression, Failur
                 end: span.end,
             };
             answer.base_selector = std::mem::replace(&mut answer.selector, side.selector());
-            Ok::<_, Failure>((sides::read(call, &side.query, WINDOWS)?, side.query.range))
+            let mut found = sides::read(call, &side.query, WINDOWS)?;
+            // A span is made of whole steps, so all of a short version may lie in its first tenth.
+            if found.profile.total() == 0 {
+                side.query.range = *span;
+                found = sides::read(call, &side.query, WINDOWS)?;
+            }
+            Ok::<_, Failure>((found, side.query.range))
         };
         let (before, after) = (read(base)?, read(new)?);
         (answer.base_version, answer.version) = (base.0.clone(), new.0.clone());
