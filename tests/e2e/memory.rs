@@ -166,7 +166,9 @@ fn a_leak_in_c() {
 #[test]
 fn a_leak_keeps_its_size_when_the_kernel_thins_the_faults() {
     needs_root!();
-    let built = Build::of("leaks/leak.c").named("leak").flags(&["-g"]);
+    // Inlined, `memset` would make `leak` itself the first to touch one page in 256.
+    let flags = ["-g", "-fno-builtin"];
+    let built = Build::of("leaks/leak.c").named("leak").flags(&flags);
     let mut workload = Process::gated(cmd!(built.finish()));
     let options = ["-F", "19", "--runtime-frames"];
     let held = Held::with(&options, &mut workload, |it| {
