@@ -7,6 +7,7 @@ mod beam;
 mod cache;
 mod candidate;
 mod caveat;
+mod dealing;
 mod dotnet;
 mod generator;
 pub(crate) mod goroutines;

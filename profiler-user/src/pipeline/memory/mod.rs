@@ -246,10 +246,8 @@ impl Memory {
         let entries = accounts.clone().flat_map(|it| it.ledger.entries());
         let ended = self.recording.iter().flat_map(Recording::ended);
         let past = self.killed.iter().chain(ended).flat_map(|it| &it.holdings);
-        let past = (accounts.flat_map(|it| &it.kept).chain(past)).filter_map(|it| match it.owner {
-            Owner::Fault(ticket) => Some(ticket),
-            _ => None,
-        });
+        let past =
+            (accounts.flat_map(|it| &it.kept).chain(past)).filter_map(|it| it.owner.ticket());
         Report {
             live: entries.map(|it| it.ticket).chain(past).collect(),
             until: now,

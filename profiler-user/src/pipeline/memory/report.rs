@@ -34,6 +34,15 @@ pub(crate) enum Owner {
     Unchecked,
 }
 
+impl Owner {
+    pub fn ticket(self) -> Option<u64> {
+        match self {
+            Self::Fault(ticket) => Some(ticket),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Holding {
     pub owner: Owner,

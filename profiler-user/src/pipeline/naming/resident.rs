@@ -50,10 +50,8 @@ struct Growth {
 
 impl Growth {
     fn take_new(&mut self, owners: impl Iterator<Item = Owner>, since: u64) -> FxHashSet<u64> {
-        let new = FxHashSet::from_iter(owners.filter_map(|owner| match owner {
-            Owner::Fault(it) if it >= self.since && !self.counted.contains(&it) => Some(it),
-            _ => None,
-        }));
+        let is_new = |ticket: &u64| *ticket >= self.since && !self.counted.contains(ticket);
+        let new = FxHashSet::from_iter(owners.filter_map(Owner::ticket).filter(is_new));
         (self.since, self.counted) = (since, new.clone());
         new
     }
@@ -99,10 +97,7 @@ impl Resident {
         let snapshots = report.snapshots.take();
         let holdings = snapshots.iter().flatten().flat_map(|it| &it.holdings);
         let mut live = FxHashSet::from_iter(std::mem::take(&mut report.live));
-        live.extend(holdings.filter_map(|it| match it.owner {
-            Owner::Fault(ticket) => Some(ticket),
-            _ => None,
-        }));
+        live.extend(holdings.filter_map(|it| it.owner.ticket()));
         self.stacks.retain(|ticket, _| live.contains(ticket));
         let mut recent = self.recent.cut();
         // The record of a fault follows its sample, and may not have been read yet.

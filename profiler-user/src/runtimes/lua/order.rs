@@ -17,6 +17,8 @@ use std::ops::Range;
 use profiler_unwind::frame::{BinaryId, Frame, ScriptWords};
 use profiler_unwind::runtime::lua::{STATES, flag};
 
+use crate::runtimes::dealing::lies_in;
+
 /// Places count the frames that are not this binary's script frames.
 #[derive(Default)]
 struct Thread {
@@ -53,14 +55,8 @@ pub(super) fn arrange(
     let (mut numbered, mut current) = ([0; STATES], 0);
     for &frame in frames {
         let Some(words) = frame.script().filter(|words| words.binary == binary) else {
-            if let Frame::Native {
-                binary: its,
-                offset,
-                ..
-            } = frame
-                && let Some(thread) = threads.get_mut(current)
-            {
-                thread.is_coroutine |= its == binary && resume.contains(&offset.0);
+            if let Some(thread) = threads.get_mut(current) {
+                thread.is_coroutine |= lies_in(&frame, binary, resume);
             }
             others.push(frame);
             continue;

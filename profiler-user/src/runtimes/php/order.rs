@@ -11,6 +11,8 @@ use profiler_unwind::frame::{BinaryId, Frame};
 use profiler_unwind::runtime::php::flag;
 use serde::{Deserialize, Serialize};
 
+use crate::runtimes::dealing::{has, lies_in};
+
 /// The file offsets of native functions that say something about the PHP frames on their leaf side.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Landmarks {
@@ -20,10 +22,6 @@ pub(super) struct Landmarks {
     pub call: Range<u64>,
     /// `zend_objects_destroy_object`
     pub destroy: Range<u64>,
-}
-
-fn has(frame: &Frame, flag: u64) -> bool {
-    matches!(frame, Frame::Script(words) if words.small & flag != 0)
 }
 
 /// The stack of one PHP binary, taken apart. Both parts are root first.
@@ -60,8 +58,7 @@ impl<'a> Parts<'a> {
     }
 
     fn is_in(&self, frame: &Frame, function: &Range<u64>) -> bool {
-        matches!(frame, Frame::Native { binary, offset, .. }
-            if *binary == self.binary && function.contains(&offset.0))
+        lies_in(frame, self.binary, function)
     }
 
     fn runs(&self) -> Vec<&[Frame]> {

@@ -16,6 +16,8 @@ use profiler_unwind::frame::{BinaryId, Frame};
 use profiler_unwind::runtime::ruby::flag;
 use serde::{Deserialize, Serialize};
 
+use crate::runtimes::dealing::{has, lies_in};
+
 /// The file offsets of native code that says something about the Ruby frames on its leaf side.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Landmarks {
@@ -27,10 +29,6 @@ pub(super) struct Landmarks {
     pub calls: Vec<Range<u64>>,
 }
 
-fn has(frame: &Frame, flag: u64) -> bool {
-    matches!(frame, Frame::Script(words) if words.small & flag != 0)
-}
-
 struct Dealer<'a> {
     landmarks: &'a Landmarks,
     binary: BinaryId,
@@ -40,8 +38,7 @@ struct Dealer<'a> {
 
 impl Dealer<'_> {
     fn is_in(&self, frame: &Frame, code: &[Range<u64>]) -> bool {
-        matches!(frame, Frame::Native { binary, offset, .. }
-            if *binary == self.binary && code.iter().any(|part| part.contains(&offset.0)))
+        code.iter().any(|part| lies_in(frame, self.binary, part))
     }
 
     fn is_own(&self, frame: &Frame) -> bool {
