@@ -304,6 +304,31 @@ fn a_method_that_is_all_prologue_and_epilogue() {
 }
 
 #[test]
+fn words_that_an_intrinsic_has_pushed_never_change_its_callers() {
+    needs_root!();
+    for version in java::versions() {
+        let mut command = java(version, &["-Xbatch", "-XX:TieredStopAtLevel=1"]);
+        command.args(["-XX:CompileCommand=dontinline,Copies.*", "Copies", "700"]);
+        let stacks = record_lines(command);
+        let path = [
+            "Copies.main: burn(",
+            "Copies.burn: round()",
+            "Copies.round: copy(",
+            "Copies.copy: ",
+        ];
+        let whole = stacks.filter(|it| it.stop.is_none());
+        whole.assert_never("other callers", |it| {
+            functions(it).contains(&"Copies.copy") && !functions(it).contains(&"Copies.round")
+        });
+        assert_lines(&stacks, &path);
+        let in_stub = |it: &Stack| it.user.iter().any(|it| it.contains("slow_subtype_check"));
+        if version == OLDEST {
+            stacks.filter(in_stub).assert_complete(0.95);
+        }
+    }
+}
+
+#[test]
 fn unloaded_classes_and_reused_code_never_lend_their_names() {
     needs_root!();
     for version in java::versions() {

@@ -117,20 +117,30 @@ impl State {
                     visit,
                 )
             }
-            _ => {
+            last => {
                 self.push_compiled(kind, visit)?;
-                if !self.sp.is_multiple_of(arch::STACK_ALIGNMENT) {
-                    // Intrinsics push a word. That counts only if it leads to a call of this code.
-                    self.sp = self.sp.wrapping_add(8);
-                    let caller = visit.field(self.sp.wrapping_sub(8), self.blob.frame_bytes)?;
-                    let callee = arch::callee(caller, &*visit.process).unwrap_or(0);
-                    if (callee < self.blob.code) | (callee > self.pc) {
-                        return Err(Stop::BetweenFrames);
-                    }
+                let odd = self.sp % arch::STACK_ALIGNMENT;
+                // Intrinsics push words, and the frame may hold old return addresses.
+                self.sp = self.sp.wrapping_add(odd);
+                let has_pushed = (odd != 0) | matches!(last, Instruction::Pushes);
+                if (has_pushed || self.is_interrupted() && self.is_called_above(16, visit))
+                    && !self.is_called_above(0, visit)
+                {
+                    return Err(Stop::BetweenFrames);
                 }
                 self.leave_whole_frame(visit)
             }
         }
+    }
+
+    /// Whether the frame would return to a call of this code, if so many more bytes were `pushed`.
+    #[inline(always)]
+    fn is_called_above(&self, pushed: u64, visit: &Visit<impl Process>) -> bool {
+        let end = self.sp.wrapping_add(self.blob.frame_bytes + pushed);
+        let caller = visit.process.read_stack(end.wrapping_sub(8)).unwrap_or(0);
+        self.cache.holds(caller)
+            && arch::callee(caller, &*visit.process)
+                .is_some_and(|callee| (self.blob.code <= callee) & (callee <= self.pc))
     }
 
     /// The return address lies so far above the stack pointer.

@@ -107,6 +107,8 @@ pub(super) enum Instruction {
     Leaves {
         is_saved: bool,
     },
+    /// It may not be the first that does.
+    Pushes,
     Other,
 }
 
@@ -141,6 +143,15 @@ pub(super) fn instruction(address: u64, memory: &impl Memory) -> Instruction {
         [0x58..=0x5f, ..] => passes(1, 8),
         [0x41, 0x58..=0x5f, ..] => passes(2, 8),
         [0x8f, ..] => on_stack(1, 8),
+        [0x50..=0x57, ..] | [0x41, 0x50..=0x57, ..] => Instruction::Pushes,
+        // A call whose arguments are popped.
+        [0xe8, ..] if (bytes >> 40 & 0xf8 == 0x58) | (bytes >> 40 & 0xf8ff == 0x5841) => {
+            passes(5, 0)
+        }
+        // cmp esi, 0 | test esi, esi: C1's `arraycopy` checks a subtype with four words pushed, and
+        // looks at the answer before it pops the last two.
+        [0x83, 0xfe, 0x00, _] => passes(3, 0),
+        [0x85, 0xf6, ..] => passes(2, 0),
         // A conditional jump | test [rip + N], eax
         [0x0f, 0x80..=0x8f, ..] | [0x85, 0x05, ..] => passes(6, 0),
         // vzeroupper | test [r10], eax | mov between registers
