@@ -24,7 +24,8 @@ fn backtrace<'a>(
 ) -> Vec<String> {
     let (mut all, mut is_inside) = (Vec::<(String, &str)>::new(), false);
     for frame in frames {
-        let (label, place) = frame.split_at(name(frame).len());
+        let start = frame.strip_suffix(')').and_then(|it| it.rfind(" ("));
+        let (label, place) = frame.split_at(start.unwrap_or(frame.len()));
         let place = if place.ends_with(":0)") || place.contains(":-") {
             ""
         } else {

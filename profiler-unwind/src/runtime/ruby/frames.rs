@@ -226,8 +226,9 @@ impl Frames {
             let line = self.lookup.line(&*visit.process);
             self.line = line.ok_or(Stop::RuntimeUnreadable)?;
         }
-        self.has_line = (self.kind == environment::RESCUE).into();
-        if self.has_line != 0 {
+        // The instructions that end a clause have no line, and then its method's own counts.
+        self.has_line = u64::from(self.kind == environment::RESCUE) * u64::from(self.line);
+        if self.kind == environment::RESCUE {
             self.phase = phase::FRAME;
         } else {
             self.try_method(self.environment.method);
