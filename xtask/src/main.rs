@@ -6,6 +6,7 @@ mod capture;
 mod conda;
 mod dist;
 mod ebpf;
+mod failures;
 mod meter;
 mod needs;
 mod php;

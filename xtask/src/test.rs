@@ -12,6 +12,7 @@ use clap::ValueEnum;
 use pilotlight_tests::machine::{find, search_path};
 
 use crate::apt::PACKAGE_ITSELF;
+use crate::failures::run_tests;
 use crate::progress::watch;
 use crate::shell::{self, Artifacts, Run, cargo, command, root};
 use crate::{needs, vm};
@@ -233,7 +234,7 @@ fn unit_tests() -> Result<()> {
         Ok(cargo)
     };
     watch("building the tests", tests()?.arg("--no-run"))?;
-    tests()?.args(["--quiet", "--no-fail-fast"]).run()
+    run_tests(tests()?.args(["--quiet", "--no-fail-fast"]))
 }
 
 fn kernel_tests(installed: Option<&Path>, options: &Options) -> Result<()> {
@@ -244,7 +245,7 @@ fn kernel_tests(installed: Option<&Path>, options: &Options) -> Result<()> {
         env::join_paths(search_path())?,
         options.full,
     )?;
-    tests.args(&options.filter).run()
+    run_tests(tests.args(&options.filter))
 }
 
 /// The command that runs the end-to-end tests as root, against the given binary.
