@@ -47,7 +47,7 @@ pub use runtimes::fuzz_v8;
 #[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;
 #[doc(hidden)]
-pub use runtimes::{fuzz_beam, fuzz_lua, fuzz_luajit, fuzz_perl, fuzz_ruby};
+pub use runtimes::{fuzz_beam, fuzz_jsc, fuzz_lua, fuzz_luajit, fuzz_perl, fuzz_ruby};
 
 #[doc(hidden)]
 pub mod jit {

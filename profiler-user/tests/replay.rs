@@ -19,8 +19,8 @@ fn captures() -> Vec<(String, Capture)> {
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
     for runtime in [
-        "deno-", "dotnet-", "java-", "lua-", "luajit-", "node-", "otp-", "perl-", "php-",
-        "python-", "ruby-",
+        "bun-", "deno-", "dotnet-", "java-", "jsc-", "lua-", "luajit-", "node-", "otp-", "perl-",
+        "php-", "python-", "ruby-",
     ] {
         assert!(
             all.iter().any(|(name, _)| name.starts_with(runtime)),

@@ -137,7 +137,14 @@ fn webassembly_inside_v8() {
 #[test]
 fn javascriptcore_with_a_jitdump() {
     needs_root!();
+    // A library that does not say its version is not read, so that only the jitdump gives names.
+    let folder = scratch();
+    let script = r#"library=$(ldd "$0" | grep -o '/.*libjavascriptcore[^ ]*')
+        LC_ALL=C sed s/jsc_get_minor/jsc_got_minor/ "$library" > "$1/${library##*/}""#;
+    run(cmd!("sh", "-ec", script, tool("jsc"), folder.path()));
     let jsc = cmd!(
+        "env",
+        format!("LD_LIBRARY_PATH={}", folder.path().display()),
         tool("jsc"),
         "--useJITDump=true",
         "--jitDumpDirectory=.",
@@ -156,7 +163,8 @@ fn javascriptcore_with_a_jitdump() {
 fn bun_with_a_jitdump() {
     needs_root!();
     let folder = scratch();
-    let mut bun = crate::unread::bun(&[source("unread/spin.js").to_str().unwrap()]);
+    let mut bun =
+        crate::unread::unknown_bun(folder.path(), &[source("unread/spin.js").to_str().unwrap()]);
     bun.env("BUN_JSC_useJITDump", "1")
         .env("BUN_JSC_jitDumpDirectory", folder.path());
     // Or the caller would have no frame.
@@ -171,6 +179,6 @@ fn bun_with_a_jitdump() {
         stack
             .stop
             .as_ref()
-            .is_some_and(|stop| stop.contains("not read") && stop.contains("Bun"))
+            .is_some_and(|stop| stop.contains("not read") && stop.contains("JavaScriptCore"))
     });
 }

@@ -29,6 +29,7 @@ mod java;
 mod java_truth;
 mod jit;
 mod jit_writers;
+mod jsc;
 mod kernel_names;
 mod labels;
 mod leaks_in_servers;

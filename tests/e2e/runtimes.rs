@@ -38,7 +38,7 @@ fn is_asleep(stack: &Stack) -> bool {
 }
 
 #[track_caller]
-fn assert_follows(mut command: Command) {
+pub fn assert_follows(mut command: Command) {
     command.arg("naps");
     let (stacks, backtrace) = record(command, &["--mode", "wall"]);
     let expected = own_frames(backtrace.split(';'));

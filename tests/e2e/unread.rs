@@ -1,5 +1,6 @@
 //! A runtime that has no reader is named by the profile, by its trust line and by `doctor`.
 
+use std::path::Path;
 use std::process::Command;
 
 use pilotlight_tests::machine::{node_module, scratch, tool};
@@ -12,6 +13,19 @@ pub fn bun(arguments: &[&str]) -> Command {
     let mut command = cmd!(node_module("@oven/bun-linux-x64/bin/bun"));
     command.args(arguments).env("DO_NOT_TRACK", "1");
     command.env("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0");
+    command
+}
+
+/// A copy in `folder` that calls itself a release to come.
+pub fn unknown_bun(folder: &Path, arguments: &[&str]) -> Command {
+    let (known, copy) = (bun(arguments), folder.join("bun"));
+    if !copy.exists() {
+        let script = r#"LC_ALL=C sed 's/Bun v1\./Bun v9./g' "$0" > "$1"; chmod +x "$1""#;
+        run(cmd!("sh", "-ec", script, known.get_program(), copy));
+    }
+    let mut command = cmd!(copy);
+    let variables = known.get_envs().map(|(name, value)| (name, value.unwrap()));
+    command.args(arguments).envs(variables);
     command
 }
 
@@ -53,13 +67,13 @@ pub fn assert_rooted_but_unread(recording: &Recording, runtime: &str) {
 
 /// `waiting` prints `gate 1` and stays.
 #[track_caller]
-fn check(runtime: &str, busy: Command, waiting: Command) {
+fn check(runtime: &str, why: &str, busy: Command, waiting: Command) {
     let recording = record(busy);
     let marked = assert_unread(&recording, runtime).total();
     let stacks = recording.stacks.with_user_stack();
     assert!(marked * 2 > stacks.total(), "{stacks}");
     let report = doctor(&Process::gated(waiting));
-    let verdict = format!("runtime: not supported: this Pilotlight has no reader for {runtime}");
+    let verdict = format!("runtime: not supported: {why}");
     assert!(report.contains(&verdict), "{report}");
 }
 
@@ -70,18 +84,20 @@ fn tcl_under_another_name() {
     let renamed = folder.path().join("billing");
     copy(&tool("tclsh8.6"), &renamed);
     let tcl = || cmd!(renamed, source("unread/spin.tcl"));
-    check("Tcl", tcl(), tcl());
+    check("Tcl", "this Pilotlight has no reader for Tcl", tcl(), tcl());
 }
 
 const WAIT: &str = "console.log('gate 1'); setTimeout(() => {}, 1e6)";
 
 #[test]
-fn bun_without_a_jitdump() {
+fn an_unknown_release_of_bun() {
     needs_root!();
+    let folder = scratch();
     check(
-        "Bun",
-        bun(&[source("unread/spin.js").to_str().unwrap()]),
-        bun(&["-e", WAIT]),
+        "JavaScriptCore",
+        "it is Bun 9.",
+        unknown_bun(folder.path(), &[source("unread/spin.js").to_str().unwrap()]),
+        unknown_bun(folder.path(), &["-e", WAIT]),
     );
 }
 

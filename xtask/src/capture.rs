@@ -32,6 +32,13 @@ const PYTHON: [&str; 8] = [
 const NODE: [u32; 4] = [20, 22, 24, 26];
 /// By the value of `--max-opt`.
 const TIERS: [&str; 4] = ["ignition", "sparkplug", "maglev", "turbofan"];
+/// With the option that is switched off for each.
+const JSC_TIERS: [(&str, &str); 4] = [
+    ("interpreter", "useBaselineJIT"),
+    ("baseline", "useDFGJIT"),
+    ("dfg", "useFTLJIT"),
+    ("ftl", "useConcurrentJIT"),
+];
 const JAVA_TIERS: [(&str, &str); 3] = [
     ("interpreter", "-Xint"),
     ("c1", "-XX:TieredStopAtLevel=1"),
@@ -133,6 +140,15 @@ fn scenes() -> Vec<Scene> {
         options: String::new(),
         script: "stack.escript",
     }));
+    for (name, program) in [("jsc-2.50", "jsc"), ("bun-1.5", "bun")] {
+        scenes.extend(JSC_TIERS.map(|(tier, without)| Scene {
+            name: format!("{name}-{tier}"),
+            environment: None,
+            program,
+            options: without.into(),
+            script: "stack.jsc.js",
+        }));
+    }
     for version in NODE {
         let tiers = TIERS.iter().enumerate();
         for (level, tier) in tiers.filter(|(_, tier)| **tier != "maglev" || version >= 24) {
@@ -211,6 +227,8 @@ pub fn run(options: Options) -> Result<()> {
             Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
             None if scene.program == "deno" => needs::node_modules()
                 .map(|()| machine::node_module("@deno/linux-x64-glibc/deno"))?,
+            None if scene.program == "bun" => needs::node_modules()
+                .map(|()| machine::node_module("@oven/bun-linux-x64/bin/bun"))?,
             None if scene.name.starts_with("luajit-debian2") => {
                 unpacked::install().map(|()| machine::unpacked("usr/bin/luajit"))?
             }
@@ -220,7 +238,13 @@ pub fn run(options: Options) -> Result<()> {
         capture
             .arg(folder.join(format!("{}.json", scene.name)))
             .arg(program);
-        capture.args(scene.options.split_whitespace());
+        match scene.program {
+            "jsc" => capture.env(format!("JSC_{}", scene.options), "0"),
+            "bun" => {
+                (capture.env(format!("BUN_JSC_{}", scene.options), "0")).env("DO_NOT_TRACK", "1")
+            }
+            _ => capture.args(scene.options.split_whitespace()),
+        };
         (capture.env("DENO_DIR", neutral.path())).env("DENO_NO_UPDATE_CHECK", "1");
         if scene.program == "java" {
             conda::install("openjdk-8")?;

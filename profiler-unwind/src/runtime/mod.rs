@@ -8,6 +8,7 @@
 pub mod beam;
 pub mod dotnet;
 pub mod hotspot;
+pub mod jsc;
 #[cfg(test)]
 mod junk;
 pub mod lua;
@@ -306,6 +307,7 @@ macro_rules! with_runtimes {
             luajit::LuaJit,
             lua::Lua,
             beam::Beam,
+            jsc::Jsc,
         }
     };
 }

@@ -13,8 +13,11 @@ mod generator;
 pub(crate) mod goroutines;
 mod hhvm;
 mod hotspot;
+mod inlining;
 mod instance;
 mod jitdump;
+mod jsc;
+mod launchers;
 mod logs;
 mod lua;
 mod luajit;
@@ -46,6 +49,7 @@ pub(crate) use self::caveat::{Caveat, Unread};
 pub(crate) use self::generator::{Generator, JitSample, generated_address};
 pub use self::hotspot::fuzz as fuzz_hotspot;
 pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
+pub use self::jsc::fuzz as fuzz_jsc;
 pub use self::lua::fuzz as fuzz_lua;
 pub use self::luajit::fuzz as fuzz_luajit;
 pub use self::perl::fuzz as fuzz_perl;
@@ -75,6 +79,7 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<luajit::Vm>()),
     Listed::InBinary(InBinary::of::<lua::Interpreter>()),
     Listed::InBinary(InBinary::of::<beam::Vm>()),
+    Listed::InBinary(InBinary::of::<jsc::Engine>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),
     Listed::InGeneratedCode(perf_map::attach),

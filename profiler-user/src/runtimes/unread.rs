@@ -12,7 +12,9 @@ use super::caveat::{Caveat, Unread};
 /// Every binary is searched, so a larger table of symbols that are not exported is passed over.
 const MAX_SYMTAB_BYTES: u64 = 4 << 20;
 
-pub(super) const BUN: Unread = Unread::compiled("Bun");
+pub(super) const JAVASCRIPTCORE: Unread = Unread::compiled("JavaScriptCore");
+/// Those that are too old to have a section of their own.
+const BUN: Unread = Unread::compiled("Bun");
 /// Those that are too old to say which V8 they have.
 const DENO: Unread = Unread::compiled("Deno");
 pub(super) const BEAM: Unread = Unread::compiled("BEAM");
@@ -68,10 +70,6 @@ const ROWS: &[Row] = &[
         text: "DENO_DIR",
         ..row(DENO, NODE_API)
     },
-    row(
-        Unread::compiled("JavaScriptCore"),
-        &["JSGlobalContextCreate"],
-    ),
     row(Unread::interpreted("PyPy"), &["pypy_setup_home"]),
     row(Unread::interpreted("R"), &["Rf_eval"]),
     row(Unread::interpreted("Tcl"), &["Tcl_CreateInterp"]),

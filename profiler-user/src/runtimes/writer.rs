@@ -76,11 +76,7 @@ impl Writer {
 
     /// The frames that a stack in its code lacks.
     pub fn unread(self) -> Option<Unread> {
-        match self {
-            Self::Bun => Some(unread::BUN),
-            Self::Erlang => Some(unread::BEAM),
-            _ => None,
-        }
+        (self == Self::Erlang).then_some(unread::BEAM)
     }
 
     /// What a profile with its code has to say, though all of that may have names.
@@ -112,10 +108,14 @@ impl Writer {
                 "start Node.js with --perf-basic-prof, or with --perf-prof to get lines too"
             }
             Self::JavaScriptCore => {
-                "start jsc with --useJITDump=true, or its host with JSC_useJITDump=true"
+                "if its JavaScriptCore is read, they are regular expressions or WebAssembly; \
+                 JSC_useJITDump=true names all generated code"
             }
             Self::Deno => "start Deno with --v8-flags=--perf-basic-prof",
-            Self::Bun => "start Bun with BUN_JSC_useJITDump=1",
+            Self::Bun => {
+                "if its release of Bun is read, they are regular expressions or WebAssembly; \
+                 BUN_JSC_useJITDump=1 names all generated code"
+            }
             Self::LuaJit => {
                 "if its build of LuaJIT is read, they are another library's, such as PCRE's patterns"
             }

@@ -29,6 +29,8 @@ pub(in crate::runtimes) struct Request {
     /// In UTF-16 units: its length, and where each line but the first starts.
     pub length: u32,
     pub line_starts: Arc<[u32]>,
+    /// Its text, if the runtime has printed that anew from the file.
+    pub reprinted: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -160,7 +162,8 @@ impl Loader {
             loaded: Mutex::default(),
             is_loaded: Condvar::new(),
         });
-        let queued = Share::take(request.url.as_ref().map_or(0, String::len)).and_then(|share| {
+        let texts = request.url.iter().chain(&request.reprinted);
+        let queued = Share::take(texts.map(String::len).sum()).and_then(|share| {
             let job = Job {
                 emitted: self.emitted(pid, &request),
                 request,
@@ -190,13 +193,20 @@ fn load(
 ) -> Loaded {
     // A loader may add a query to a module's URL.
     let file = request.file.split('?').next().unwrap_or_default();
-    let on_disk = match root
-        .filter(|_| file.starts_with('/'))
-        .map(|root| root.read(file.as_ref()))
-    {
-        Some(Ok(Some(bytes))) => compare(&request.line_starts, request.length, &bytes),
-        _ => OnDisk::Unknown,
-    };
+    let root_of_file = root.filter(|_| file.starts_with('/'));
+    let bytes = root_of_file.and_then(|root| root.read(file.as_ref()).ok()?);
+    if let Some(script) = request.reprinted.as_ref().filter(|_| file.starts_with('/')) {
+        let table = (bytes.ok_or("its file cannot be read".into()))
+            .and_then(|it| Table::aligned(script, file.into(), &String::from_utf8_lossy(&it)));
+        let loaded = |table| Loaded {
+            table: Some(Arc::new(table)),
+            ..Loaded::default()
+        };
+        return table.map_or_else(|why| refused(file, &why), loaded);
+    }
+    let on_disk = bytes.map_or(OnDisk::Unknown, |bytes| {
+        compare(&request.line_starts, request.length, &bytes)
+    });
     let is_inline = (request.url.as_ref()).is_none_or(|url| url.starts_with("data:"));
     let has_own_lines = match on_disk {
         OnDisk::SameLines { .. } => true,

@@ -4,6 +4,7 @@
 //! gives each frame a [`Position`]. The `maps` thread reads and parses the map. The naming thread
 //! waits for that, and calls [`Position::original`].
 
+mod aligned;
 mod budget;
 mod declaration;
 mod emitted;
@@ -33,9 +34,43 @@ pub(super) fn is_compiled(file: &str) -> bool {
     extensions.any(|(_, extension)| COMPILED.contains(&extension))
 }
 
-/// Whether a script is a part of Deno, which has neither a map nor positions for it.
+/// Whether a script is a part of Deno or of Bun, and so has no map.
 pub(super) fn is_built_in(file: &str) -> bool {
-    file.starts_with("ext:") || file.starts_with("node:")
+    (["ext:", "node:", "bun:", "internal:"].iter()).any(|scheme| file.starts_with(scheme))
+}
+
+/// An ES module is named by its URL, and any other by its path.
+pub(super) fn path_of_url(name: &str) -> String {
+    match name.strip_prefix("file://") {
+        Some(path) => percent_encoding::percent_decode_str(path)
+            .decode_utf8_lossy()
+            .into(),
+        None => name.into(),
+    }
+}
+
+/// `rest` is the text after the letter.
+fn ends_line(letter: char, rest: &str) -> bool {
+    matches!(letter, '\n' | '\u{2028}' | '\u{2029}') || (letter == '\r' && !rest.starts_with('\n'))
+}
+
+/// Where each line but the first starts, in UTF-16 units.
+pub(super) fn line_starts(text: &str) -> Vec<u32> {
+    let (mut done, mut units) = (0, 0);
+    // The last starts both of Unicode's own separators.
+    let candidates = memchr::memchr3_iter(b'\n', b'\r', 0xe2, text.as_bytes());
+    let each = |at: usize| {
+        let mut rest = text[at..].chars();
+        ends_line(rest.next()?, rest.as_str()).then_some(())?;
+        let end = text.len() - rest.as_str().len();
+        let line = &text[std::mem::replace(&mut done, end)..end];
+        units += match line.is_ascii() {
+            true => line.len(),
+            false => line.encode_utf16().count(),
+        };
+        Some(units as u32)
+    };
+    candidates.filter_map(each).collect()
 }
 
 /// A line, from 1, and a column in UTF-16 units, from 0. The line is 0 if it is unknown.
@@ -74,6 +109,10 @@ pub(crate) struct Position {
 }
 
 impl Position {
+    pub(super) fn new(function: Arc<Function>, column: u32) -> Self {
+        Self { function, column }
+    }
+
     /// That of a point in the function that starts at `start`, if there is anything to keep of it.
     pub(super) fn within(start: Option<&Self>, point: Point) -> Option<Self> {
         let unmapped = || (point == UNRECORDED).then(|| UNMAPPED.clone());
@@ -171,5 +210,6 @@ pub fn fuzz(bytes: &[u8]) {
     }
     if let [name, before, after] = Vec::from_iter(text.splitn(3, '\0'))[..] {
         Declaration::find(name, before, after).original(name, Some("original"));
+        std::hint::black_box(aligned::lines(before, after).ok());
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn compare(starts: &[u32], length: u32, file: &[u8]) -> OnDisk {
 }
 
 fn indent(starts: &[u32], length: u32, text: &str) -> Option<u32> {
-    let (mut starts, mut at, mut letters) = (starts.iter(), 0, text.chars().peekable());
+    let (mut starts, mut at, mut letters) = (starts.iter(), 0, text.chars());
     let mut shift = None;
     let mut is_in_step = |start: u32, at: u32| {
         let by = i64::from(start) - i64::from(at);
@@ -31,9 +31,7 @@ fn indent(starts: &[u32], length: u32, text: &str) -> Option<u32> {
     };
     while let Some(letter) = letters.next() {
         at += letter.len_utf16() as u32;
-        let ends_line = matches!(letter, '\n' | '\u{2028}' | '\u{2029}')
-            || (letter == '\r' && letters.peek() != Some(&'\n'));
-        if ends_line && !is_in_step(*starts.next()?, at) {
+        if super::ends_line(letter, letters.as_str()) && !is_in_step(*starts.next()?, at) {
             return None;
         }
     }

@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use sourcemap::{DecodedMap, SourceMap};
 
 use super::budget::Share;
-use super::{Point, files};
+use super::{Point, aligned, files};
 
 /// Of commas, semicolons and opening brackets. Each may cost the parser an element of an array.
 const MAX_SEPARATORS: usize = 4 << 20;
@@ -130,6 +130,19 @@ impl Table {
             identifiers,
             sources,
             names,
+        })
+    }
+
+    /// For a script that was [printed anew](aligned) from `text`, which is in `file`.
+    pub fn aligned(script: &str, file: Arc<str>, text: &str) -> Result<Self, String> {
+        let rows = aligned::lines(script, text)?.into_iter();
+        let places = Vec::from_iter(rows.map(|(point, line)| (point, (0, line))));
+        Ok(Self {
+            _share: Share::take(size_of_val(&*places))?,
+            places,
+            identifiers: Vec::new(),
+            sources: vec![file],
+            names: Vec::new(),
         })
     }
 

@@ -248,7 +248,7 @@ impl<M: Memory> Heap<'_, M> {
         // for as long as it is cached.
         let lines = |source| strings::lines(source, self.memory);
         let mut found = Script {
-            file: path_of(&name).into(),
+            file: source_maps::path_of_url(&name).into(),
             offset: [line.integer()?, column.integer()?],
             line_starts: None,
             map: None,
@@ -260,6 +260,7 @@ impl<M: Memory> Heap<'_, M> {
                 url: self.through(script, self.build.version.script_map_url, url)?,
                 length,
                 line_starts: line_starts.into(),
+                reprinted: None,
             };
             if let Some(url) = request.url.as_mut().filter(|url| url.is_empty()) {
                 *url = source_maps::beside(self.pid, &found.file).unwrap_or_default();
@@ -269,15 +270,5 @@ impl<M: Memory> Heap<'_, M> {
                 .then(|| self.maps.submit(self.pid, request));
         }
         Some(found)
-    }
-}
-
-/// An ES module is named by its URL, and any other by its path.
-fn path_of(name: &str) -> String {
-    match name.strip_prefix("file://") {
-        Some(path) => percent_encoding::percent_decode_str(path)
-            .decode_utf8_lossy()
-            .into(),
-        None => name.into(),
     }
 }

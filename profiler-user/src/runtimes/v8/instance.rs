@@ -1,6 +1,5 @@
 //! One process of Node.js or Deno. The frames that the step has pushed are named from its heap.
 
-use std::fs;
 use std::sync::Arc;
 
 use profiler_unwind::frame::Frame;
@@ -9,10 +8,9 @@ use profiler_unwind::runtime::v8::{CodeStamp, Position, Tier};
 
 use super::compiled::Compiled;
 use super::functions::{Heap, Scripts};
-use super::service;
 use super::versions::{Build, Host};
-use crate::process::procfs;
 use crate::runtimes::cache::Cache;
+use crate::runtimes::launchers::{self, Launcher};
 use crate::runtimes::source_maps::Loader;
 use crate::runtimes::{Functions, Instance, Sources};
 
@@ -77,9 +75,10 @@ impl Instance for Attached {
     }
 
     fn service_name(&self) -> Option<String> {
-        let command = procfs::command_line(self.pid)?;
-        let task = procfs::living_thread(self.pid);
-        let folder = fs::read_link(format!("/proc/{task}/cwd")).unwrap_or_default();
-        service::name(self.build.version.host, command.split('\0'), &folder)
+        let launcher = match self.build.version.host {
+            Host::Node => Launcher::Node,
+            Host::Deno => Launcher::Deno,
+        };
+        launchers::service(launcher, self.pid)
     }
 }

@@ -5,11 +5,9 @@ mod compiled;
 mod deno;
 mod exits;
 mod functions;
-mod inlining;
 mod instance;
 mod intact;
 mod peeled;
-mod service;
 mod strings;
 mod tables;
 #[cfg(test)]

@@ -6,11 +6,12 @@ use profiler_unwind::runtime::v8::heap::Tagged;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use super::strings;
 use super::tables::{OffsetCoding, SourcePosition, baseline_offsets, positions};
 use super::translations::{Frame, Translations};
 use super::versions::{Host, VERSIONS};
-use super::{inlining, service, strings};
 use crate::runtimes::cache::Cache;
+use crate::runtimes::inlining;
 use crate::runtimes::machine::Flow;
 
 /// A heap whose addresses are indices.
@@ -179,45 +180,6 @@ fn the_cache_keeps_to_its_limit() {
         [0, 1, 2].map(|key| cache.get(&key)),
         [None, Some(1), Some(2)]
     );
-}
-
-#[test]
-fn the_script_names_the_service() {
-    for (command, expected) in [
-        ("node billing.js --token secret", Some("billing")),
-        (
-            "/usr/bin/node --inspect=9229 /opt/api/dist/index.mjs",
-            Some("api"),
-        ),
-        ("node -r ./tracing.js --no-warnings server.js", Some("shop")),
-        ("node .", Some("shop")),
-        ("nodejs /usr/local/bin/tsc", Some("tsc")),
-        ("node /app/index.js", Some("index")),
-        ("node --unknown secret worker.js", None),
-        ("node -e secret", None),
-        ("node", None),
-        ("nodemon secret", None),
-        ("deno run -A -c deno.ts billing.ts secret", Some("billing")),
-        ("deno -q serve --port=80 api/mod.tsx", Some("api")),
-        ("deno -A main.ts", Some("shop")),
-        ("deno run -A npm:typescript@5/tsc", Some("tsc")),
-        ("deno x jsr:@shop/cart@1.2", Some("cart")),
-        (
-            "deno run https://me:secret@host/main.ts?secret/a.ts",
-            Some("main"),
-        ),
-        ("deno run --unknown secret a.ts", None),
-        ("deno eval secret.js", None),
-        ("deno task start", None),
-    ] {
-        let host = if command.starts_with("deno") {
-            Host::Deno
-        } else {
-            Host::Node
-        };
-        let name = service::name(host, command.split(' '), Path::new("/srv/shop"));
-        assert_eq!(name.as_deref(), expected, "{command}");
-    }
 }
 
 fn put(table: &mut Vec<u8>, mut number: u64) {

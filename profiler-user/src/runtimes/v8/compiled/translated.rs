@@ -10,11 +10,11 @@ use profiler_unwind::runtime::v8::heap::Tagged;
 use rustc_hash::FxHashMap;
 
 use super::{Compiled, Place, SHARED_DATA, bytecode_positions};
+use crate::runtimes::inlining::{self, Inlining};
 use crate::runtimes::machine::{self, Flow};
 use crate::runtimes::source_maps::Point;
 use crate::runtimes::v8::calls::{self, Call, with_parts};
 use crate::runtimes::v8::functions::{Function, Heap};
-use crate::runtimes::v8::inlining::{self, Inlining};
 use crate::runtimes::v8::tables::{SourcePosition, row_at};
 use crate::runtimes::v8::translations::{Frame, Translations};
 

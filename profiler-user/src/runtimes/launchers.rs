@@ -1,8 +1,17 @@
-//! A service's name from the script that Node.js or Deno runs.
+//! A service's name from the script that Node.js, Deno, Bun or `jsc` runs.
 
+use std::fs;
 use std::path::Path;
 
-use super::versions::Host;
+use crate::process::procfs;
+
+#[derive(Clone, Copy)]
+pub(super) enum Launcher {
+    Node,
+    Deno,
+    Bun,
+    Jsc,
+}
 
 /// Options after which no script follows.
 const INLINE: &[&str] = &[
@@ -29,6 +38,7 @@ const DENO_WITH_VALUE: &[&str] = &[
     "--preload",
     "--require",
 ];
+const BUN_WITH_VALUE: &[&str] = &["-r", "--preload", "--require", "--import", "--env-file"];
 /// Deno's commands that run a script. It takes one with no command too.
 const DENO_COMMANDS: &[&str] = &["run", "serve", "x"];
 const EXTENSIONS: &[&str] = &["js", "mjs", "cjs", "jsx", "ts", "mts", "cts", "tsx"];
@@ -38,27 +48,38 @@ const GENERIC: &[&str] = &[
     "www",
 ];
 
+pub(super) fn service(launcher: Launcher, pid: u32) -> Option<String> {
+    let command = procfs::command_line(pid)?;
+    let task = procfs::living_thread(pid);
+    let folder = fs::read_link(format!("/proc/{task}/cwd")).unwrap_or_default();
+    name(launcher, command.split('\0'), &folder)
+}
+
 /// `arguments` start with the program's name, and `folder` is the working directory.
 ///
 /// Any other argument may be a secret. So the script has to come first after the options, and has
-/// to look like one unless it is the very first argument, or the first after Deno's command.
-pub(super) fn name<'a>(
-    host: Host,
+/// to look like one unless it is the very first argument, or the first after a command.
+fn name<'a>(
+    launcher: Launcher,
     mut arguments: impl Iterator<Item = &'a str>,
     folder: &Path,
 ) -> Option<String> {
     // A program that embeds Node.js, or has set its own title, has arguments of its own kind.
     let program = arguments.next()?.rsplit('/').next()?;
-    let version = match host {
-        Host::Node => program
+    let version = match launcher {
+        Launcher::Node => program
             .strip_prefix("nodejs")
             .or(program.strip_prefix("node"))?,
-        Host::Deno => program.strip_prefix("deno")?,
+        Launcher::Deno => program.strip_prefix("deno")?,
+        Launcher::Bun => program.strip_prefix("bun")?,
+        Launcher::Jsc => program.strip_prefix("jsc")?,
     };
     (!version.contains(char::is_alphabetic)).then_some(())?;
-    let (inline, with_value, mut commands) = match host {
-        Host::Node => (INLINE, WITH_VALUE, &[][..]),
-        Host::Deno => (&["-"][..], DENO_WITH_VALUE, DENO_COMMANDS),
+    let (inline, with_value, mut commands) = match launcher {
+        Launcher::Node => (INLINE, WITH_VALUE, &[][..]),
+        Launcher::Deno => (&["-"][..], DENO_WITH_VALUE, DENO_COMMANDS),
+        Launcher::Bun => (INLINE, BUN_WITH_VALUE, &["run", "x"][..]),
+        Launcher::Jsc => (INLINE, &[][..], &[][..]),
     };
     let mut may_be_value = false;
     let script = loop {
@@ -90,7 +111,7 @@ pub(super) fn name<'a>(
         None => script,
     });
     let is_script = (script.extension()).is_some_and(|end| EXTENSIONS.iter().any(|e| end == *e));
-    // With no command before it, it may be another of Deno's.
+    // With no command before it, it may be another command.
     if (may_be_value || !commands.is_empty()) && !is_script {
         return None;
     }
@@ -103,4 +124,55 @@ pub(super) fn name<'a>(
     let own = names.clone().next();
     let name = names.find(|name| !GENERIC.contains(name)).or(own)?;
     Some(name.into())
+}
+
+#[test]
+fn the_script_names_the_service() {
+    for (command, expected) in [
+        ("node billing.js --token secret", Some("billing")),
+        (
+            "/usr/bin/node --inspect=9229 /opt/api/dist/index.mjs",
+            Some("api"),
+        ),
+        ("node -r ./tracing.js --no-warnings server.js", Some("shop")),
+        ("node .", Some("shop")),
+        ("nodejs /usr/local/bin/tsc", Some("tsc")),
+        ("node /app/index.js", Some("index")),
+        ("node --unknown secret worker.js", None),
+        ("node -e secret", None),
+        ("node", None),
+        ("nodemon secret", None),
+        ("deno run -A -c deno.ts billing.ts secret", Some("billing")),
+        ("deno -q serve --port=80 api/mod.tsx", Some("api")),
+        ("deno -A main.ts", Some("shop")),
+        ("deno run -A npm:typescript@5/tsc", Some("tsc")),
+        ("deno x jsr:@shop/cart@1.2", Some("cart")),
+        (
+            "deno run https://me:secret@host/main.ts?secret/a.ts",
+            Some("main"),
+        ),
+        ("deno run --unknown secret a.ts", None),
+        ("deno eval secret.js", None),
+        ("deno task start", None),
+        (
+            "bun --hot run -r ./setup.ts billing.ts secret",
+            Some("billing"),
+        ),
+        ("bun src/index.tsx", Some("shop")),
+        ("bun -e secret.js", None),
+        ("bun install secret", None),
+        (
+            "jsc --useFTLJIT=false -m report.js -- secret",
+            Some("report"),
+        ),
+    ] {
+        let launcher = match &command[..3] {
+            "den" => Launcher::Deno,
+            "bun" => Launcher::Bun,
+            "jsc" => Launcher::Jsc,
+            _ => Launcher::Node,
+        };
+        let name = name(launcher, command.split(' '), Path::new("/srv/shop"));
+        assert_eq!(name.as_deref(), expected, "{command}");
+    }
 }
