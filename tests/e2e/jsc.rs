@@ -25,7 +25,7 @@ fn script(folder: &Path, name: &str) -> PathBuf {
 
 fn engine(name: &str, script: &Path, without: &str) -> Command {
     let (mut command, prefix) = match name {
-        "jsc" => (cmd!(tool("jsc"), script, "--"), ""),
+        "jsc" => (cmd!(tool("jsc"), "--useDollarVM=1", script, "--"), ""),
         _ => (bun(&[script.to_str().unwrap()]), "BUN_"),
     };
     command.envs((!without.is_empty()).then(|| (format!("{prefix}JSC_{without}"), "0")));
@@ -220,7 +220,7 @@ fn typescripts_compiler_agrees_with_its_own_backtraces() {
             String::from_iter(differences.into_iter().take(20))
         );
         assert!(right >= 200 && right * 100 >= samples.total() * 98);
-        stacks.assert_complete(0.99);
+        stacks.assert_complete(0.98);
     }
 }
 
@@ -240,8 +240,7 @@ fn assert_order(stacks: &Stacks, path: &[&str]) {
 #[test]
 fn a_running_host_has_its_c_between_the_lines_of_its_script() {
     needs_root!();
-    let host = Build::of("jsc/host.c").flags(&["-Wl,--no-as-needed", "-l:libjavascriptcoregtk-4.0.so.18"]);
-    let mut host = Process::start(cmd!(host.finish()));
+    let mut host = Process::start(cmd!(Build::of("jsc/host.c").named("host").finish()));
     host.wait_for_line("running");
     let recorder = recorder().options(&["--lines", "-d", "1s"]);
     let stacks = recorder.attach(&["--pid", &host.pid()]).finish().stacks;

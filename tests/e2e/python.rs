@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use pilotlight_tests::machine::{cache, conda, tool};
+use pilotlight_tests::machine::{MUSL_PYTHON, built, cache, conda, full_matrix, tool};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 
@@ -18,6 +18,8 @@ pub enum Python {
     Program(&'static str),
     /// That version's library, in a program of our own.
     Library(&'static str),
+    /// Stripped, from Debian's source of 3.13.
+    Musl,
 }
 
 impl Python {
@@ -27,6 +29,7 @@ impl Python {
         let mut command = match self {
             Self::Debian => cmd!("/usr/bin/python3"),
             Self::DebianLibrary => cmd!(embedder(), "libpython3.11.so.1.0", "/usr/bin/python3"),
+            Self::Musl => cmd!(built(MUSL_PYTHON).join("bin/python3")),
             Self::Program(version) => cmd!(program(version)),
             Self::Library(version) => {
                 let library = format!("../lib/libpython{version}.so.1.0");
@@ -51,6 +54,7 @@ impl Python {
     fn minor(self) -> u32 {
         match self {
             Self::Debian | Self::DebianLibrary => 11,
+            Self::Musl => 13,
             Self::Program(version) | Self::Library(version) => {
                 version[2..].trim_end_matches('t').parse().unwrap()
             }
@@ -367,6 +371,43 @@ fn a_forking_web_server_is_named(python: Python) {
             .filter_map(|frame| frame.0.rsplit('.').next());
         !methods.filter(|name| path.contains(name)).eq(path)
     });
+}
+
+#[test]
+fn a_build_for_musl_in_the_full_matrix() {
+    needs_root!();
+    if full_matrix() {
+        stacks_are_those_of_traceback(Python::Musl);
+        lines_share_time_as_they_should(Python::Musl);
+        calls_in_progress_keep_their_order(Python::Musl);
+        freed_code_lends_no_name(Python::Musl);
+    }
+}
+
+/// Its code has no unwind information and no frame pointer, so the native callers are missing.
+#[test]
+fn the_jit_keeps_every_python_frame_and_says_what_it_hides() {
+    needs_root!();
+    for version in ["3.13", "3.14"] {
+        let mut shapes = Python::Program(version).command("shapes.py");
+        shapes.env("PYTHON_JIT", "1").env("SLOWDOWN", "4");
+        let (stacks, printed) = follow(shapes, 249);
+        let expected = tracebacks(&printed);
+        let is_compiled = |it: &Stack| it.user.iter().any(|it| it.starts_with("[anonymous]"));
+        let compiled =
+            stacks.assert_often("compiled code", |it| passes(it, "burn") && is_compiled(it));
+        println!(
+            "{version}: {} compiled of {}, {:?}",
+            compiled.total(),
+            stacks.total(),
+            compiled.stops()
+        );
+        compiled.assert_never("a stack that no traceback has", |stack| {
+            !expected
+                .iter()
+                .any(|(_, traceback)| agrees(stack, traceback))
+        });
+    }
 }
 
 macro_rules! tests {

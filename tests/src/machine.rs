@@ -119,3 +119,11 @@ pub fn free_port() -> u16 {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     listener.local_addr().unwrap().port()
 }
+
+/// `xtask/src/builds.rs` makes it, for the full matrix.
+pub const MUSL_PYTHON: &str = "python-3.13-musl";
+
+/// The folder of something that is built from Debian's source.
+pub fn built(name: &str) -> PathBuf {
+    cache().unwrap().join("built").join(name)
+}

@@ -6,7 +6,7 @@ use crate::machine::{cache, conda, tool};
 
 /// The build that is thread-safe. It has a module for Apache too.
 pub const THREAD_SAFE: &str = "8.4-zts";
-/// Those that `xtask/src/php.rs` puts into the cache, for the full matrix.
+/// Those that `xtask/src/builds.rs` puts into the cache, for the full matrix.
 pub const UNPACKED: [&str; 3] = ["8.3", "8.4", THREAD_SAFE];
 
 /// The one of [`UNPACKED`] that has a name such as `php-8.3`.

@@ -222,7 +222,7 @@ pub fn run(options: Options) -> Result<()> {
     for scene in scenes {
         let program = match &scene.environment {
             Some(name) if let Some(build) = php::unpacked(name) => {
-                crate::php::install(build).map(|()| php::interpreter(build))?
+                crate::builds::install_php(build).map(|()| php::interpreter(build))?
             }
             Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
             None if scene.program == "deno" => needs::node_modules()

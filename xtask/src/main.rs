@@ -2,6 +2,7 @@
 
 mod apt;
 mod bench;
+mod builds;
 mod capture;
 mod conda;
 mod dist;
@@ -9,7 +10,6 @@ mod ebpf;
 mod failures;
 mod meter;
 mod needs;
-mod php;
 mod progress;
 mod shell;
 mod soak;

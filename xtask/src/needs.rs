@@ -176,7 +176,7 @@ pub fn for_tests(full: bool) -> Result<()> {
         outcomes.extend(running.into_iter().map(shell::join));
     });
     outcomes.extend(full.then(crate::conda::install_matrix));
-    outcomes.extend(full.then(crate::php::install_matrix));
+    outcomes.extend(full.then(crate::builds::install_matrix));
     all(outcomes)
 }
 

@@ -3,7 +3,7 @@ var isBun = typeof Bun !== "undefined";
 var fs = isBun && process.getBuiltinModule("node:fs");
 var keep = isBun ? process.getBuiltinModule("bun:jsc").noInline : noInline;
 var say = isBun ? (text) => fs.writeFileSync(1, `${text}\n`) : print;
-var cpu = isBun ? () => process.cpuUsage().user / 1000 : () => currentCPUTime() * 1000;
+var cpu = isBun ? () => process.cpuUsage().user / 1000 : () => $vm.currentCPUTime() * 1000;
 
 function gate() {
   say("gate 1");

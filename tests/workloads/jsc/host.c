@@ -1,4 +1,5 @@
 // Embeds JavaScriptCore. A script calls C, which calls the script again.
+// Flags: -Wl,--no-as-needed -l:libjavascriptcoregtk-4.0.so.18
 #include <stdio.h>
 
 typedef const void *Ref;

@@ -78,6 +78,9 @@ pub(super) struct Facts {
     marks: Vec<Mark>,
 }
 
+/// The loop of the tail-calling interpreter only calls the first instruction's function.
+const MAX_TAIL_CALLING_BYTES: u64 = 4096;
+
 impl Facts {
     fn read(binary: &Candidate, get_version: &Range<u64>) -> Result<Self, String> {
         let version = match binary.export("Py_Version") {
@@ -174,6 +177,14 @@ impl Runtime for Interpreter {
             ""
         };
         format!("CPython {}{kind}", self.version)
+    }
+
+    fn doubt(&self) -> Option<String> {
+        let bytes: u64 = (self.marks.iter().map(|it| it.range.end - it.range.start)).sum();
+        (self.version.minor() >= 14 && bytes < MAX_TAIL_CALLING_BYTES).then(|| {
+            let version = self.version;
+            format!("it is CPython {version} with the tail-calling interpreter, which is untested")
+        })
     }
 
     fn language(&self) -> Language {

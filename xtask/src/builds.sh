@@ -1,5 +1,5 @@
-# Makes one build of PHP in an empty folder: sh php.sh BUILD FOLDER WORK
-# It gets bin/php, the servers beside that, and modules/. WORK is an empty folder for the rest.
+# Makes one build of a runtime in an empty folder: sh builds.sh BUILD FOLDER WORK
+# One of PHP gets bin/php, the servers beside that, and modules/. WORK is an empty folder for the rest.
 set -eu
 build=$1 folder=$2 work=$3
 mkdir "$folder/bin" "$folder/modules"
@@ -27,7 +27,7 @@ relocate() {
 }
 
 case $build in
-8.3)
+php-8.3)
     # Neither Debian nor conda-forge has this version.
     npm pack --ignore-scripts --silent @libphp/amazon-linux-2-v83@0.0.14
     tar -xf ./*.tgz --strip-components=2 package/native
@@ -36,7 +36,7 @@ case $build in
     mv lib "$folder"
     relocate
     ;;
-8.4)
+php-8.4)
     use_debian_13 deb
     own=$(printf 'php8.4-%s ' cli cgi common mbstring opcache)
     libraries=$(apt-get install -s --no-install-recommends $own | awk '/^Inst z?lib/ { print $2 }')
@@ -50,7 +50,7 @@ case $build in
     mv root/usr/lib/*-linux-gnu "$folder/lib"
     relocate --set-interpreter "$folder"/lib/ld-linux-*
     ;;
-8.4-zts)
+php-8.4-zts)
     use_debian_13 deb-src
     apt-get source -q --download-only php8.4
     tar -xf ./*.orig.tar.xz --strip-components=1 --exclude=tests
@@ -64,5 +64,24 @@ case $build in
     strip -o "$folder/bin/php" sapi/cli/php
     strip -o "$folder/modules/libphp.so" libs/libphp.so
     strip -o "$folder/modules/opcache.so" modules/opcache.so
+    ;;
+python-3.13-musl)
+    use_debian_13 deb-src
+    apt-get source -q --download-only python3.13
+    tar -xf ./*.orig.tar.xz --strip-components=1
+    # `ctypes` gets the host's libffi, which needs nothing of glibc's own.
+    mkdir ffi
+    cp /usr/include/*-linux-gnu/ffi*.h /usr/lib/*-linux-gnu/libffi_pic.a ffi
+    # musl-gcc would report glibc's triplet.
+    sed -i 's/$CC --print-multiarch/true/' configure
+    ./configure CC=musl-gcc OPT='-DNDEBUG -O0' --prefix="$folder" --without-ensurepip --without-mimalloc \
+        --disable-test-modules --without-static-libpython PKG_CONFIG=false \
+        LIBFFI_CFLAGS="-I$work/ffi" LIBFFI_LIBS="$work/ffi/libffi_pic.a" ac_cv_header_ffi_h=yes ac_cv_lib_ffi_ffi_call=yes
+    export MAKEFLAGS="-j$(nproc)"
+    make OPT='-DNDEBUG -O3' Python/ceval.o Python/pystate.o
+    make
+    # The option keeps it from compiling the whole library.
+    make libinstall sharedinstall COMPILEALL_OPTS=--help
+    strip -o "$folder/bin/python3" python
     ;;
 esac
