@@ -80,13 +80,16 @@ fn stacks_in_javac_are_those_of_the_vms_own_backtrace() {
             version,
             &["-XX:+UnlockDiagnosticVMOptions", "-XX:+ShowHiddenFrames"],
         );
-        command.args(["Probe", "1500"]);
+        // Which inlined method runs is inferred, and the number of a point must not rest on that.
+        command.args(["-XX:CompileCommand=dontinline,Probe.stay", "Probe", "1500"]);
         let mut workload = Process::gated(command);
         let live = recorder()
             .options(&["--lines"])
             .attach(&["--pid", &workload.pid()]);
         workload.release();
-        let printed = workload.finish().succeeded().stdout;
+        // Names are read from the VM, so it outlives the recording.
+        workload.wait_for_line("done");
+        let (stacks, printed) = (live.interrupt().stacks, workload.stdout());
         let points = printed
             .lines()
             .filter_map(|line| line.strip_prefix("point ")?.split_once(' '));
@@ -102,7 +105,6 @@ fn stacks_in_javac_are_those_of_the_vms_own_backtrace() {
                 None => format!("{} 0", frame.split(" (").next().unwrap()),
             }))
         };
-        let stacks = live.finish().stacks;
         let samples = stacks.filter(|stack| point(stack).is_some());
         let complete = samples.filter(|stack| stack.stop.is_none());
         for stack in complete.iter() {

@@ -34,5 +34,7 @@ public class Probe {
         Work.gate();
         for (int seed = 0; points < Integer.parseInt(args[0]); seed++)
             Compile.once(seed, 60, warning -> probe());
+        System.out.println("done");
+        Work.gate();
     }
 }

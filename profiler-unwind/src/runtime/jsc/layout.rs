@@ -63,7 +63,7 @@ const TIER_IN_CODE: u64 = 12;
 
 #[inline(always)]
 pub fn type_of(cell: u64, memory: &impl Memory) -> Option<u8> {
-    (cell % 8 == 0).then_some(())?;
+    cell.is_multiple_of(8).then_some(())?;
     memory.read(cell.wrapping_add(TYPE_IN_CELL))
 }
 

@@ -1,5 +1,4 @@
 use std::cell::Cell;
-use std::path::Path;
 
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::v8::heap::Tagged;
@@ -9,7 +8,7 @@ use proptest::prelude::*;
 use super::strings;
 use super::tables::{OffsetCoding, SourcePosition, baseline_offsets, positions};
 use super::translations::{Frame, Translations};
-use super::versions::{Host, VERSIONS};
+use super::versions::VERSIONS;
 use crate::runtimes::cache::Cache;
 use crate::runtimes::inlining;
 use crate::runtimes::machine::Flow;
