@@ -17,9 +17,9 @@ use std::sync::Arc;
 
 use memchr::memmem::Finder;
 use profiler_model::Language;
-use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::jsc::Jsc;
 use profiler_unwind::runtime::jsc::layout::{Layout, mark};
+use profiler_unwind::runtime::{OWNER_MARK, RuntimeInfo};
 use serde::{Deserialize, Serialize};
 
 use self::arch::Interpreter;
@@ -165,6 +165,12 @@ impl Runtime for Engine {
             done = part.end;
         }
         add(done..whole.end, mark::INTERPRETER);
+        // A stack may have no interpreted frame. Only an executable is known to own generated code.
+        if self.facts.product == Product::WebKit {
+            add(self.facts.code.start..whole.start, OWNER_MARK);
+            add(whole.end..self.facts.code.end, OWNER_MARK);
+        }
+        marks.sort_by_key(|mark| mark.range.start);
         marks.retain(|mark| !mark.range.is_empty());
         marks
     }
