@@ -14,7 +14,7 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::jsc::layout::{Compiled, tier};
 
 use super::arch::EXIT_BYTES;
-use super::origins::{CHECKPOINT_BITS, Origin, array, vector};
+use super::origins::{CHECKPOINT_BITS, Origin, array, fixed, vector};
 use super::versions::{Exits, Row};
 
 const CHUNK_EXITS: usize = 16;
@@ -26,19 +26,17 @@ pub(super) type Exit = (u32, Origin);
 
 /// An `OSRExit` has ten words: the origin is the third, and its jump is the sixth or the ninth.
 fn arrays(code: &Compiled, at: u64, memory: &impl Memory) -> Option<Vec<Exit>> {
-    let (buffer, count, jump) = if code.tier == tier::FTL {
+    let (exits, jump) = if code.tier == tier::FTL {
         let (buffer, count) = vector(at, memory)?;
-        (buffer, count, 8)
+        (array(buffer, count, memory)?, 8)
     } else {
-        let fixed: u64 = memory.read(at)?;
-        (fixed.wrapping_add(8), memory.read(fixed)?, 5)
+        (fixed(memory.read(at)?, memory)?, 5)
     };
-    let exits = array::<[u64; 10]>(buffer, count, memory)?.into_iter();
     let each = |exit: [u64; 10]| {
         let end = u32::try_from(exit[jump].wrapping_sub(code.start)).ok()?;
         Some((end, Origin::unpack(exit[2], memory)?))
     };
-    Some(exits.filter_map(each).collect())
+    Some(exits.into_iter().filter_map(each).collect())
 }
 
 struct Stream<'a>(EndianSlice<'a, LittleEndian>);
@@ -114,8 +112,8 @@ pub(super) fn chunk(bytes: &[u8], is_ftl: bool) -> Option<Vec<(u32, Origin)>> {
 
 fn streams(code: &Compiled, at: u64, memory: &impl Memory) -> Option<Vec<Exit>> {
     let [bytes, starts, _, _, first]: [u64; 5] = memory.read(at)?;
-    let bytes: Vec<u8> = array(bytes.wrapping_add(4), memory.read(bytes)?, memory)?;
-    let mut starts: Vec<u32> = array(starts.wrapping_add(4), memory.read(starts)?, memory)?;
+    let bytes: Vec<u8> = fixed(bytes, memory)?;
+    let mut starts: Vec<u32> = fixed(starts, memory)?;
     starts.push(bytes.len() as u32);
     let (is_ftl, mut exits) = (code.tier == tier::FTL, Vec::new());
     for (number, range) in starts.windows(2).enumerate() {
@@ -148,8 +146,8 @@ pub(super) fn read(code: &Compiled, row: &Row, memory: &impl Memory) -> Vec<Exit
 /// Each `JumpReplacement`: the offset of an instruction, and that of the exit that may take its place.
 pub(super) fn patches(code: &Compiled, row: &Row, memory: &impl Memory) -> Option<Vec<[u32; 2]>> {
     let at = row.origins[usize::from(code.tier == tier::FTL)] + ORIGINS_TO_PATCHES;
-    let fixed: u64 = memory.read(code.object.wrapping_add(at))?;
-    let all = array::<[u64; 2]>(fixed.wrapping_add(8), memory.read(fixed)?, memory)?.into_iter();
+    let storage = memory.read(code.object.wrapping_add(at))?;
+    let all = fixed::<[u64; 2]>(storage, memory)?.into_iter();
     let offsets = all.map(|pair| pair.map(|address| address.wrapping_sub(code.start)));
     let own = offsets.filter(|pair| pair.iter().all(|&offset| offset < code.size));
     Some(own.map(|pair| pair.map(|offset| offset as u32)).collect())

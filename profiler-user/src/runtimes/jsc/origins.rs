@@ -16,6 +16,12 @@ pub(super) fn array<T: Pod>(address: u64, count: u32, memory: &impl Memory) -> O
     (count == 0 || memory.read_bytes(address, bytemuck::cast_slice_mut(&mut all))).then_some(all)
 }
 
+/// The elements of a `FixedVector`, which follow their count.
+pub(super) fn fixed<T: Pod>(storage: u64, memory: &impl Memory) -> Option<Vec<T>> {
+    let first = storage.wrapping_add(align_of::<T>().max(size_of::<u32>()) as u64);
+    array(first, memory.read(storage)?, memory)
+}
+
 /// The buffer and the length of the `WTF::Vector` at an address.
 pub(super) fn vector(address: u64, memory: &impl Memory) -> Option<(u64, u32)> {
     let [buffer, sizes]: [u64; 2] = memory.read(address)?;
