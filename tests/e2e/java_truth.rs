@@ -33,20 +33,12 @@ fn assert_named(stacks: &Stacks) {
     );
 }
 
-/// The number that the frames above `probe` spell.
-fn point(stack: &Stack) -> Option<usize> {
-    let names = || {
-        stack
-            .user
-            .iter()
-            .map(|frame| frame.split(" (").next().unwrap())
-    };
-    names().find(|name| *name == "Probe.stay")?;
-    let digits = names().filter_map(|name| {
-        ["Probe.zero", "Probe.one"]
-            .iter()
-            .position(|it| *it == name)
-    });
+/// The number that the frames above `probe` spell. Their names start with `class`.
+pub fn point(stack: &Stack, class: &str) -> Option<usize> {
+    let name = |frame| str::split(frame, " (").next()?.strip_prefix(class);
+    let names = || stack.user.iter().filter_map(|frame| name(frame));
+    names().find(|name| *name == "stay")?;
+    let digits = names().filter_map(|name| ["zero", "one"].iter().position(|it| *it == name));
     Some(
         digits
             .enumerate()
@@ -105,10 +97,14 @@ fn stacks_in_javac_are_those_of_the_vms_own_backtrace() {
                 None => format!("{} 0", frame.split(" (").next().unwrap()),
             }))
         };
-        let samples = stacks.filter(|stack| point(stack).is_some());
+        let samples = stacks.filter(|stack| point(stack, "Probe.").is_some());
         let complete = samples.filter(|stack| stack.stop.is_none());
         for stack in complete.iter() {
-            assert_eq!(ours(stack), theirs[point(stack).unwrap()], "Java {version}");
+            assert_eq!(
+                ours(stack),
+                theirs[point(stack, "Probe.").unwrap()],
+                "Java {version}"
+            );
         }
         let (total, right) = (samples.total(), complete.total());
         println!("javac on Java {version}: {right} of {total} samples are right");

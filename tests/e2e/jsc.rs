@@ -10,7 +10,9 @@ use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 
+use crate::java_truth::point;
 use crate::node::{is_unnamed_script, parts};
+use crate::ruby::name as function;
 use crate::unread::bun;
 
 /// The option that keeps code out of the tier above each.
@@ -43,10 +45,6 @@ fn record(command: Command) -> (Stacks, Vec<String>) {
     let points = printed.lines().filter_map(|it| it.strip_prefix("point "));
     let printed = Vec::from_iter(points.map(String::from));
     (live.interrupt().stacks.with_user_stack(), printed)
-}
-
-fn function(frame: &str) -> &str {
-    parts(frame).map_or(frame, |it| it.0)
 }
 
 /// Each scene, and its callers in the script: a function, and some text on the line of its call.
@@ -140,14 +138,6 @@ fn probed_compiler(folder: &Path) -> PathBuf {
     folder.join("typescript.js")
 }
 
-/// The number that the frames above `probe` spell.
-fn point(stack: &Stack) -> Option<usize> {
-    let names = || stack.user.iter().map(|frame| function(frame));
-    names().find(|name| *name == "stay")?;
-    let digits = names().filter_map(|name| ["zero", "one"].iter().position(|it| *it == name));
-    Some(digits.enumerate().map(|(at, digit)| digit << at).sum())
-}
-
 /// The frames in files. A backtrace has no name for what has none of its own.
 fn places<'a>(frames: impl Iterator<Item = &'a str>) -> Vec<(&'a str, &'a str, u32)> {
     let callers = frames.take_while(|frame| function(frame) != "probe");
@@ -178,12 +168,12 @@ fn typescripts_compiler_agrees_with_its_own_backtraces() {
             .arg(node_module("typescript/lib/lib.dom.d.ts"))
             .arg("1200");
         let (stacks, printed) = record(command);
-        let samples = stacks.filter(|stack| point(stack).is_some());
+        let samples = stacks.filter(|stack| point(stack, "").is_some());
         let lacks_name = |stack: &Stack| stack.user.iter().any(|it| is_unnamed_script(it));
         let whole = samples.filter(|stack| stack.stop.is_none() && !lacks_name(stack));
         let (mut differences, mut right) = (BTreeSet::new(), 0);
         for stack in whole.iter() {
-            let theirs = &printed[point(stack).unwrap()];
+            let theirs = &printed[point(stack, "").unwrap()];
             let theirs = places(theirs.split(';'));
             let ours = places(stack.user.iter().map(String::as_str));
             let same = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
@@ -283,13 +273,10 @@ fn scripts_name_their_services_and_show_while_they_sleep() {
     let (data, script) = (scratch(), source("stacks/stack.jsc.js"));
     let collector = Collector::start(data.path());
     for name in ["jsc", "bun"] {
-        let napping = || {
-            let mut command = engine(name, &script, "");
-            command.arg("naps");
-            command
-        };
         crate::runtimes::assert_follows(engine(name, &script, ""));
-        let mut workload = Process::start(napping());
+        let mut napping = engine(name, &script, "");
+        napping.arg("naps");
+        let mut workload = Process::start(napping);
         workload.wait_for_line("stack ");
         let before = collector.query(r#"{service_name="stack.jsc"}"#).total();
         let options = [
