@@ -402,6 +402,7 @@ fn the_jit_keeps_every_python_frame_and_says_what_it_hides() {
             stacks.total(),
             compiled.stops()
         );
+        compiled.assert_never("a claim to be complete", |stack| stack.stop.is_none());
         compiled.assert_never("a stack that no traceback has", |stack| {
             !expected
                 .iter()
