@@ -15,6 +15,8 @@ const PAGE: u64 = PAGE_BYTES as u64;
 /// How much is copied of a second stack, and how many frames may lie before it.
 const SECOND_COPY_BYTES: u64 = 32 << 10;
 const MAX_HOPS: u32 = 64;
+/// How much is copied of the frames that have been walked, if they may be walked again.
+const MAX_REPEATED_BYTES: u64 = 32 << 10;
 /// Of a stack that is too large to copy, this much of the copy is its root end. What makes it large
 /// is often one frame, such as rustc's of 540 KB, and a walk needs only the two ends of that.
 const ROOT_BYTES: u64 = 64 << 10;
@@ -35,6 +37,7 @@ pub fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
     let handover = &mut scratch.handover;
     (handover.tag, handover.slot) = (tag::HANDOVER, scratch.sample.slot);
     handover.file = scratch.code.unknown;
+    handover.leaf.start(&scratch.registers);
     records::send(bytemuck::bytes_of(handover), false)?;
     // Without its copy the sample is still sent, with the frames found so far.
     let _ = copy_stacks(scratch, subject);
@@ -44,7 +47,11 @@ pub fn send(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
 #[inline(always)]
 fn copy_stacks(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
     let cursor = &scratch.handover.walk.cursor;
-    let sp = cursor.sp();
+    let (mut sp, leaf) = (cursor.sp(), scratch.handover.leaf.sp());
+    // The unknown file may be the runtime of the generated code that the walk has passed.
+    if scratch.handover.walk.has_lacked_owner() && sp.wrapping_sub(leaf) <= MAX_REPEATED_BYTES {
+        sp = leaf;
+    }
     scratch.window.frame_pointer = cursor
         .register(Register::FP, &UserMemory(subject))
         .unwrap_or(0);

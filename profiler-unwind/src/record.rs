@@ -4,6 +4,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::arch::Cursor;
 use crate::kernel::FileKey;
 use crate::walk::Walk;
 
@@ -111,6 +112,8 @@ pub struct Handover {
     /// The file that the kernel does not know.
     pub file: FileKey,
     pub walk: Walk,
+    /// Where the walk started, for one that is [worth repeating](Walk::is_worth_repeating).
+    pub leaf: Cursor,
 }
 
 /// Followed by bytes that a runtime's step has [described](crate::walk::Process::describe).

@@ -96,6 +96,7 @@ struct Unfinished {
     words: Vec<u64>,
     /// What the kernel said of the next frame's file.
     expected: Option<FileKey>,
+    is_repeated: bool,
 }
 
 impl Unfinished {
@@ -111,11 +112,35 @@ impl Unfinished {
             rest,
             process,
             words,
+            is_repeated: false,
         }
     }
 
     /// Walks as far as the loaded binaries allow. [`Stop::Handover`] means "not yet".
     fn advance(&mut self, binaries: &mut Binaries, texts: &mut Vec<(u64, Vec<u8>)>) -> Stop {
+        let stop = self.walk(binaries, texts);
+        if stop == Stop::Handover || !self.can_do_better(binaries) {
+            return stop;
+        }
+        let handover = &mut self.rest.handover;
+        handover.walk.cursor = handover.leaf;
+        handover.walk.restart();
+        self.words.clear();
+        self.is_repeated = true;
+        self.walk(binaries, texts)
+    }
+
+    /// Whether the walk passed generated code before its runtime was loaded, and that part of the
+    /// stack can be walked again. Managed code may run before the table of .NET's library is ready.
+    fn can_do_better(&self, binaries: &Binaries) -> bool {
+        let Rest { handover, copy, .. } = &*self.rest;
+        !self.is_repeated
+            && handover.walk.is_worth_repeating()
+            && copy.read::<u64>(handover.leaf.sp()).is_some()
+            && binaries.late_owner(&self.process).is_some()
+    }
+
+    fn walk(&mut self, binaries: &mut Binaries, texts: &mut Vec<(u64, Vec<u8>)>) -> Stop {
         let mut copied = Copied {
             copy: &self.rest.copy,
             process: &self.process,
