@@ -8,7 +8,7 @@ use std::{fs, io};
 use xxhash_rust::xxh3::Xxh3;
 
 /// Those that have an object, as Rust's `target_arch` names them.
-pub const ARCHITECTURES: &[&str] = &["x86_64"];
+pub const ARCHITECTURES: &[&str] = &["aarch64", "x86_64"];
 /// Relative to the root of the repository, like the paths below.
 pub const RECORD: &str = "profiler-user/bpf/fingerprint";
 pub const INPUTS: &[&str] = &[

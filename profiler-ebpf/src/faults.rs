@@ -38,6 +38,7 @@ pub struct Pending {
     fault: Fault,
     /// With [`flag::HUGE`], a page of the range that was resident once, or the faulting one.
     earlier: u64,
+    cause: FaultCause,
 }
 
 #[inline(always)]
@@ -61,8 +62,9 @@ pub fn notice(address: u64, cause: FaultCause) -> Option<()> {
     (witness(key, page >> BLOCK_SHIFT) == page || may_map_around || earlier.is_some())
         .then_some(())?;
 
-    // SAFETY: the value is this CPU's, and interrupts are off.
+    // SAFETY: the value is this CPU's, and no other fault is noticed there before this one ends.
     let pending = unsafe { &mut *PENDING.get_ptr_mut(0)? };
+    pending.cause = cause;
     let fault = &mut pending.fault;
     (fault.key, fault.page, pending.earlier) = (key, page, earlier.unwrap_or(page));
     fault.flags = u32::from(cause.is_write()) * flag::WRITE
@@ -175,6 +177,19 @@ fn examine(scratch: &mut Scratch, pending: &mut Pending) -> Option<()> {
     let (page, block) = (fault.page, fault.page >> BLOCK_SHIFT);
     let lost = resident::losses::<{ pace::HUGE_LEVEL }>(fault.key, block)
         & ((1 << (fault.level % 64)) - 1);
+    let cause = pending.cause;
+    let read = |pc| match cause.is_from_user() {
+        true => may_read.then(|| CurrentTask.read(pc))?,
+        false => Pointer(pc).read(),
+    };
+    if (lost == 0 || fault.flags & flag::HUGE != 0)
+        && let Some(writes) = cause.instruction_writes(read)
+    {
+        fault.flags |= u32::from(writes) * flag::WRITE;
+        if is_there(page) {
+            fault.flags = fault.flags & !flag::HUGE | flag::PRESENT;
+        }
+    }
     // Some block of a huge page wins the rounds that are played inside it.
     if fault.flags & flag::HUGE != 0
         && (lost >= huge_pages() >> BLOCK_SHIFT

@@ -74,7 +74,10 @@ fn copy_stacks(scratch: &mut Scratch, subject: impl Subject) -> Option<()> {
         ..
     } = scratch.window;
     let caller: u64 = subject.read(frame_pointer.wrapping_add(RETURN_ADDRESS_IN_RECORD))?;
-    let mm = scratch.code.mm;
+    let (mm, caller) = (
+        scratch.code.mm,
+        scratch.handover.walk.cursor.unsigned(caller),
+    );
     // In other code the register holds anything, so the place has to look like a frame.
     scratch.code.search.find(mm, caller)?.code_file(mm)?;
     (!(start..end).contains(&frame_pointer)).then_some(())?;

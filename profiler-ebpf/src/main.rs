@@ -1,12 +1,15 @@
 //! The programs' entry points. `cargo xtask build-ebpf` builds this crate.
 //!
 //! The three that walk stacks are plain functions here: [`sample_cpu`], [`scan_task`] and
-//! [`sample_fault`]. The agent makes programs of them, with the steps that it needs.
+//! [`arch::sample_fault`]. The agent makes programs of them, with the steps that it needs.
 
 #![no_std]
 #![no_main]
 #![feature(asm_experimental_arch)]
 
+#[cfg_attr(bpf_target_arch = "aarch64", path = "aarch64.rs")]
+#[cfg_attr(bpf_target_arch = "x86_64", path = "x86_64.rs")]
+mod arch;
 mod budget;
 mod cgroup;
 mod faults;
@@ -41,7 +44,7 @@ use aya_ebpf::helpers::generated::{bpf_get_smp_processor_id, bpf_get_stack, bpf_
 use aya_ebpf::macros::{perf_event, raw_tracepoint};
 use aya_ebpf::programs::{PerfEventContext, RawTracePointContext};
 use aya_log_ebpf::warn;
-use profiler_unwind::arch::{FaultCause, TrapRegisters};
+use profiler_unwind::arch::TrapRegisters;
 use profiler_unwind::kernel::{Field, FileKey, counters, selected};
 use profiler_unwind::record::state;
 
@@ -169,22 +172,6 @@ pub fn on_exec(_: RawTracePointContext) -> u32 {
     {
         byte.set(selected::YES);
     }
-    0
-}
-
-/// For each of [`FAULT_TRACEPOINTS`](profiler_unwind::arch::FAULT_TRACEPOINTS).
-#[raw_tracepoint]
-pub fn on_fault(context: RawTracePointContext) -> u32 {
-    // SAFETY: the call is the last thing that this program does.
-    unsafe { maps::FAULT_WALKER.tail_call(&context, 0) };
-    0
-}
-
-/// Takes a sample of a page fault, if it is one of those chosen.
-#[unsafe(no_mangle)]
-pub extern "C" fn sample_fault(context: *mut c_void) -> u32 {
-    let context = RawTracePointContext::new(context);
-    let _ = faults::notice(context.arg(0), FaultCause(context.arg(2)));
     0
 }
 

@@ -224,11 +224,11 @@ impl<R: Reader> Process for Sampled<'_, R> {
         }
         let (word, rule) = self.code.found;
         match found as i32 {
-            WITH_RULE => Ok(Code {
+            // With a branch for each, LLVM copies the rule that `None` lacks: "R5 !read_ok".
+            WITH_RULE | WITHOUT_RULE => Ok(Code {
                 word,
-                rule: Some(rule),
+                rule: (opaque(found) as i32 == WITH_RULE).then_some(rule),
             }),
-            WITHOUT_RULE => Ok(Code { word, rule: None }),
             UNKNOWN_FILE => Err(Stop::Handover),
             _ => Err(Stop::NotCode),
         }

@@ -3,6 +3,7 @@
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::map;
 use aya_ebpf::maps::HashMap;
+use profiler_unwind::arch::GOROUTINE;
 use profiler_unwind::memory::Memory;
 use profiler_unwind::mix;
 use profiler_unwind::record::Sample;
@@ -72,6 +73,9 @@ pub unsafe extern "C" fn open_request(scratch: *mut Scratch) -> i32 {
     let is_there = own.stamp == plan.stamp
         || (Pointer(core::ptr::from_ref(plan) as u64).read_into(own)).is_some();
     scratch.request.start(scratch.sample.thread_pointer);
+    if let Some(register) = GOROUTINE {
+        scratch.request.goroutine = scratch.handover.walk.cursor.innermost_register(register);
+    }
     is_there.into()
 }
 

@@ -64,7 +64,7 @@ pub fn changes_mappings() -> Option<()> {
 fn report_move(destination: impl FnOnce([u64; 5]) -> Option<u64>) -> Option<()> {
     let (task, saved) = (Task::current(), CurrentTask.user_registers());
     let call: u64 = saved.plus(TrapRegisters::CALL as u64).read()?;
-    (call == TrapRegisters::MREMAP).then_some(())?;
+    TrapRegisters::is_mremap(call).then_some(())?;
     let pid = task.selected_ids()?.pid;
     let image = task.image(pid)?;
     Pace::known(image)?;

@@ -176,13 +176,23 @@ impl Walkable for OffCpuTask {
         fetched.clear();
         repeat(TRIES * MAX_STEPS, move |_| {
             let result = step_off_cpu(scratch, fetched);
-            if fetched.fetch_missing(self) {
+            if catch_up(self, scratch, fetched) {
                 return Some(());
             }
-            fetched.send_texts(self, &mut scratch.text);
             goes_on(result)
         });
     }
+}
+
+/// Fetches what a step has lacked, and tells whether it has lacked anything. Inlined, it would add
+/// its stack to that of every step, and Linux 6.1 allows 512 bytes in all.
+#[inline(never)]
+fn catch_up(task: OffCpuTask, scratch: &mut Scratch, fetched: &mut Fetched) -> bool {
+    let is_short = fetched.fetch_missing(task);
+    if !is_short {
+        fetched.send_texts(task, &mut scratch.text);
+    }
+    is_short
 }
 
 /// The optimiser knows that a step gives 0 or 1, and the verifier does not.

@@ -46,8 +46,11 @@ pub use runtimes::fuzz_tasks;
 pub use runtimes::fuzz_v8;
 #[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;
+#[cfg(target_arch = "x86_64")]
 #[doc(hidden)]
-pub use runtimes::{fuzz_beam, fuzz_jsc, fuzz_lua, fuzz_luajit, fuzz_perl, fuzz_ruby};
+pub use runtimes::{fuzz_beam, fuzz_jsc, fuzz_luajit};
+#[doc(hidden)]
+pub use runtimes::{fuzz_lua, fuzz_perl, fuzz_ruby};
 
 #[doc(hidden)]
 pub mod jit {

@@ -9,13 +9,13 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
-use profiler_model::Profile;
+use profiler_model::{Mode, Profile};
 use profiler_unwind::kernel::selected;
 use rustix::process::{Resource, Rlimit};
 
 use crate::host;
 use crate::host::waker::Waker;
-use crate::kernel::bpf::Selection;
+use crate::kernel::bpf::{self, Features, KernelTypes, Selection};
 use crate::kernel::perf::Event;
 use crate::pipeline::monitor::Monitor;
 use crate::pipeline::naming::{self, Last};
@@ -84,11 +84,36 @@ pub struct Summary {
     pub peak_memory_bytes: u64,
 }
 
-/// Fails, with advice, if this process cannot profile on this host.
-pub(crate) fn check_host(options: &Options) -> Result<()> {
-    host::kernel::check(options.allow_unsafe_kernel)?;
+/// Fails, with advice, if this process cannot profile on this host. Leaves out the modes that its
+/// kernel cannot serve, if there are others, and returns what to tell the user of them.
+fn fit_to_host(options: &mut Options) -> Result<(KernelTypes, Vec<String>)> {
     host::privileges::check()?;
-    host::check_proc()
+    host::check_proc()?;
+    let kernel = bpf::kernel_types()?;
+    let features = Features::probe(&kernel)?;
+    if !options.allow_unsafe_kernel {
+        bpf::check_for_deadlock(&kernel)?;
+    }
+    let mut notes = Vec::new();
+    if options.has_wall() && !features.wall.is_empty() {
+        notes.push(format!(
+            "Wall time and tasks cannot be profiled: {}.",
+            features.wall
+        ));
+        options.modes.retain(|&mode| mode != Mode::Wall);
+        options.tasks = false;
+    }
+    if options.memory && !features.memory.is_empty() {
+        notes.push(format!("Memory cannot be profiled: {}.", features.memory));
+        options.memory = false;
+    }
+    ensure!(
+        options.has_a_mode(),
+        "{} Choose another --mode.",
+        notes.join(" ")
+    );
+    notes.iter().for_each(|note| tracing::warn!("{note}"));
+    Ok((kernel, notes))
 }
 
 impl Profiler {
@@ -99,12 +124,11 @@ impl Profiler {
             "the frequency must be from 1 to {limit} Hz"
         );
         ensure!(
-            (!options.modes.is_empty() || options.tasks || options.memory)
-                && options.wall_budget > 0.0,
+            options.has_a_mode() && options.wall_budget > 0.0,
             "a mode and a budget are needed"
         );
         options.rules().check(options.kubernetes.is_some())?;
-        check_host(&options)?;
+        let (kernel, mut notes) = fit_to_host(&mut options)?;
         options.cpus.check()?;
         ensure!(
             !options.interrupts || (options.target == Target::All && host::sees_all_processes()),
@@ -121,7 +145,8 @@ impl Profiler {
         host::keep_heap_small();
         let files = host::descriptors::raise_limit();
         let monitor = Monitor::new(options.frequency);
-        let (outbox, naming) = naming::start(&options, note, monitor.tally.clone())?;
+        notes.extend(note.map(String::from));
+        let (outbox, naming) = naming::start(&options, &notes, monitor.tally.clone())?;
         let (requests, queue) = channel();
         let waker = Waker::new()?;
         let requests = Requests(Some(requests), waker.clone());
@@ -130,7 +155,7 @@ impl Profiler {
             .name("sampler".into())
             .spawn(move || {
                 options.cpus.avoid_spared();
-                match Sampler::start(&options, waker, outbox) {
+                match Sampler::start(&options, kernel, waker, outbox) {
                     Ok((sampler, selection)) => {
                         let _ = report.send(Ok(selection));
                         sampler.run(&queue).map(Some)

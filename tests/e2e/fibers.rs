@@ -55,9 +55,12 @@ fn so_does_one_that_the_agent_finishes() {
 fn a_switch_in_progress_gives_no_wrong_caller() {
     needs_root!();
     let stacks = fibers("switches").with("swapcontext");
-    stacks
-        .assert_path("main;ping")
-        .assert_often("the fiber", |stack| stack.has("pong"));
+    // On arm64 it overwrites its return address at once, and has a caller for two instructions.
+    if cfg!(target_arch = "aarch64") {
+        stacks.assert_often("a stop", |stack| stack.stop.is_some());
+    } else {
+        (stacks.assert_path("main;ping")).assert_often("the fiber", |stack| stack.has("pong"));
+    }
     stacks.assert_never("another caller", |stack| {
         let callers: Vec<_> = stack.user.iter().map(String::as_str).collect();
         !matches!(
@@ -65,7 +68,7 @@ fn a_switch_in_progress_gives_no_wrong_caller() {
             (
                 ["pong", "swapcontext"] | [.., "main", "ping", "swapcontext"],
                 None
-            ) | (["swapcontext"], Some(_))
+            ) | (["swapcontext"] | ["swapcontext", "setcontext"], Some(_))
         )
     });
 }

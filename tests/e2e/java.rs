@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use pilotlight_tests::java::{self, NEWEST, OLDEST, home, java};
-use pilotlight_tests::machine::{conda, full_matrix, scratch};
+use pilotlight_tests::machine::{cache, conda, full_matrix, scratch};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
@@ -13,6 +13,7 @@ use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 use crate::jit::doctor;
 use crate::jit_writers::{assert_calls, record_between_gates};
 use crate::node::parts;
+use crate::reclaim::MappedFile;
 
 /// Each frame with a line in Java source: its function, its file and that line.
 pub fn java_frames(stack: &Stack) -> Vec<(&str, &str, u32)> {
@@ -177,6 +178,28 @@ fn other_collectors_and_layouts_of_objects() {
 }
 
 const STRIP: &str = r#"strip -o "$1/libjvm.so" "$0/libjvm.so""#;
+
+/// Hosts that save memory drop the pages of files that have not been touched for a while. The shared
+/// archive has the names of the JDK's own methods, and `main`.
+#[test]
+fn a_shared_archive_whose_pages_have_been_dropped() {
+    needs_root!();
+    // Only the pages of a file on a disk can be dropped, and only if no other process maps them.
+    let folder = tempfile::tempdir_in(cache().unwrap()).unwrap();
+    let archive = folder.path().join("classes.jsa");
+    fs::copy(home(NEWEST).join("lib/server/classes.jsa"), &archive).unwrap();
+    fs::File::open(&archive).unwrap().sync_all().unwrap();
+    let option = format!("-XX:SharedArchiveFile={}", archive.display());
+    let mut vm = Process::gated(shapes(NEWEST, &["-Xshare:on", &option]));
+    let recorder = recorder().options(&["--lines", "--by", "thread"]);
+    let live = recorder.attach(&["--pid", &vm.pid()]);
+    let pages = MappedFile::in_process(&vm.pid(), &archive);
+    assert!(pages.drop_now() > 0);
+    vm.release();
+    while pages.drop_now() > 0 {}
+    vm.finish().succeeded();
+    assert_shapes(&live.finish().stacks);
+}
 
 /// The option that runs the newest VM from a copy in `folder`, which this script has changed.
 fn other_vm(folder: &Path, script: &str) -> String {

@@ -65,6 +65,7 @@ mod python;
 mod python_detection;
 mod python_threads;
 mod real_programs;
+mod reclaim;
 mod request_queries;
 mod requests;
 mod requests_web;

@@ -73,6 +73,9 @@ fn awaits(folder: &Path) -> (Process, String) {
 #[test]
 fn each_way_to_wait_has_its_kind_its_target_and_its_holder() {
     use libc::*;
+    // It has none of the older calls.
+    #[cfg(target_arch = "aarch64")]
+    use libc::{SYS_epoll_pwait as SYS_epoll_wait, SYS_ppoll as SYS_pause, SYS_ppoll as SYS_poll};
     needs_root!();
     // The way from a file to the root crosses a mount.
     let folder = tempfile::tempdir_in(if is_guest() { "/tmp" } else { "/dev/shm" }).unwrap();

@@ -8,10 +8,12 @@ use crate::machine::{conda, full_matrix};
 use crate::workload::{once, source};
 use crate::{cmd, run};
 
-pub const OLDEST: u32 = 8;
-pub const NEWEST: u32 = 25;
+/// An arm64 guest has only Debian's.
+const IN_ARM64_GUEST: bool = cfg!(target_arch = "aarch64");
+pub const OLDEST: u32 = if IN_ARM64_GUEST { 17 } else { 8 };
+pub const NEWEST: u32 = if IN_ARM64_GUEST { 17 } else { 25 };
 /// Every release that is read.
-pub const ALL: [u32; 5] = [OLDEST, 11, 17, 21, NEWEST];
+pub const ALL: [u32; 5] = [8, 11, 17, 21, 25];
 
 /// Those that this run tests live.
 pub fn versions() -> Vec<u32> {

@@ -4,6 +4,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use crate::machine::{cache, tool};
 use crate::{cmd, run};
@@ -81,17 +82,37 @@ impl Build {
 
     /// Returns the path of the program. Other tests share the file: copy it to change it.
     pub fn finish(self) -> PathBuf {
+        let compiler = || cmd!(tool(self.compiler));
         once(&self.content(), &self.name, |partial| {
-            let mut compile = cmd!(tool(self.compiler));
-            compile
-                .args(&self.flags)
-                .arg("-o")
-                .arg(partial)
-                .arg(&self.source);
-            // Stable rustc cannot be asked for the legacy mangling by name.
-            compile.env("RUSTC_BOOTSTRAP", "1");
-            run(compile);
+            self.compile(compiler(), partial)
         })
+    }
+
+    /// The path of the program for an arm64 guest, and the path at which [`Self::finish`] will look
+    /// for it there. Its C code signs its return addresses, which Debian 12's does not.
+    pub fn finish_for_arm64(self) -> (PathBuf, PathBuf) {
+        const GCC: &str = "aarch64-linux-gnu-gcc";
+        let content = self.content();
+        let program = once(&[&content, &b"arm64"[..]].concat(), &self.name, |partial| {
+            let mut compiler = match self.compiler {
+                "go" => cmd!(tool("go")),
+                _ => cmd!(tool(GCC), "-mbranch-protection=standard"),
+            };
+            compiler.envs([("GOARCH", "arm64"), ("CC", GCC)]);
+            let has_c = fs::read_to_string(&self.source)
+                .unwrap()
+                .contains("import \"C\"");
+            compiler.env("CGO_ENABLED", u8::from(has_c).to_string());
+            self.compile(compiler, partial);
+        });
+        (program, folder_for(&content).join(&self.name))
+    }
+
+    fn compile(&self, mut compiler: Command, output: &Path) {
+        (compiler.args(&self.flags).arg("-o").arg(output)).arg(&self.source);
+        // Stable rustc cannot be asked for the legacy mangling by name.
+        compiler.env("RUSTC_BOOTSTRAP", "1");
+        run(compiler);
     }
 
     fn content(&self) -> Vec<u8> {
@@ -105,10 +126,14 @@ impl Build {
     }
 }
 
+fn folder_for(content: &[u8]) -> PathBuf {
+    let key = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(content));
+    cache().unwrap().join("workloads").join(key)
+}
+
 /// The path of a file or folder in the cache, which `make` writes unless it has for this `content`.
 pub(crate) fn once(content: &[u8], name: &str, make: impl FnOnce(&Path)) -> PathBuf {
-    let key = format!("{:016x}", xxhash_rust::xxh3::xxh3_64(content));
-    let folder = cache().unwrap().join("workloads").join(key);
+    let folder = folder_for(content);
     let made = folder.join(name);
     fs::create_dir_all(&folder).unwrap();
     let lock = fs::File::create(folder.join(".lock")).unwrap();

@@ -45,7 +45,11 @@ FRAME void in_vdso(void) {
 }
 
 FRAME void only_prologue(void) {
+#ifdef __aarch64__
+    __asm__ volatile("" ::: "x19", "x20", "x21", "x22", "x23", "x24", "x29", "x30");
+#else
     __asm__ volatile("" ::: "rbx", "rbp", "r12", "r13", "r14", "r15");
+#endif
 }
 
 FRAME void in_prologue(void) {
@@ -63,8 +67,13 @@ FRAME void called_back(void) { BURN(MS); }
 
 // Calls generated code that keeps a frame pointer, as a JIT compiler's does.
 FRAME void in_anonymous(void) {
+#ifdef __aarch64__
+    // stp x29, x30, [sp, #-16]!; mov x29, sp; sub sp, sp, #64; blr x0; mov sp, x29; ldp x29, x30, [sp], #16; ret
+    static const unsigned code[] = {0xa9bf7bfd, 0x910003fd, 0xd10103ff, 0xd63f0000, 0x910003bf, 0xa8c17bfd, 0xd65f03c0};
+#else
     // push %rbp; mov %rsp,%rbp; sub $64,%rsp; call *%rdi; leave; ret
     static const char code[] = "\x55\x48\x89\xe5\x48\x83\xec\x40\xff\xd7\xc9\xc3";
+#endif
     void *page = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(page, code, sizeof code);
     CHECK(mprotect(page, 4096, PROT_READ | PROT_EXEC) == 0);

@@ -7,6 +7,20 @@
 
 #define STACK_BYTES (1 << 16)
 
+#ifdef __aarch64__
+#define PLANT "mov sp, %0; mov x30, %1; mov x16, %2; br x16"
+#define PLANTED_IN "x16", "x30"
+#define CALL_AND_TRAP "blr x16\nbrk #1\n"
+#define JUMP(top, function) __asm__ volatile("mov sp, %0; mov x16, %1; b trampoline" ::"r"(top), "r"(function) : "x16")
+#define RETURNS_TO(context) ((context).uc_mcontext.regs[30])
+#else
+#define PLANT "mov %0, %%rsp; push %1; jmp *%2"
+#define PLANTED_IN "memory"
+#define CALL_AND_TRAP "call *%rax\nud2\n"
+#define JUMP(top, function) __asm__ volatile("mov %0, %%rsp; jmp trampoline" ::"r"(top), "a"(function))
+#define RETURNS_TO(context) (*(uintptr_t *)(context).uc_mcontext.gregs[REG_RSP])
+#endif
+
 static ucontext_t scheduler, fiber;
 static char *stack;
 
@@ -35,12 +49,12 @@ FRAME void long_gone(void) { stale(); }
 
 // Starts `fiber_main` as if it had been called from `address`.
 FRAME void plant(uintptr_t address) {
-    __asm__ volatile("mov %0, %%rsp; push %1; jmp *%2" ::"r"(stack + STACK_BYTES), "r"(address), "r"(fiber_main));
+    __asm__ volatile(PLANT ::"r"(stack + STACK_BYTES), "r"(address), "r"(fiber_main) : PLANTED_IN);
 }
 
 void trampoline(void);
 __asm__(".text\n.type trampoline, @function\ntrampoline:\n.cfi_startproc\n"
-        "call *%rax\nud2\n.cfi_endproc\n.size trampoline, . - trampoline");
+        CALL_AND_TRAP ".cfi_endproc\n.size trampoline, . - trampoline");
 
 FRAME __attribute__((aligned(16))) void on_return(void) { abort(); }
 
@@ -52,15 +66,14 @@ int main(int count, char **arguments) {
     if (!strcmp(how, "zero")) plant(0);
     if (!strcmp(how, "poison")) plant(0xdeaddeaddeaddead);
     if (!strcmp(how, "function")) plant((uintptr_t)on_return);
-    if (!strcmp(how, "trampoline"))
-        __asm__ volatile("mov %0, %%rsp; jmp trampoline" ::"r"(stack + STACK_BYTES), "a"(fiber_main));
+    if (!strcmp(how, "trampoline")) JUMP(stack + STACK_BYTES, fiber_main);
     getcontext(&fiber);
     fiber.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
     makecontext(&fiber, strcmp(how, "switches") ? fiber_main : pong, 0);
     if (!strcmp(how, "unmapped")) {
         // The code that the fiber would return to has never run, so it need not be resident.
-        uintptr_t stub = *(uintptr_t *)fiber.uc_mcontext.gregs[REG_RSP];
-        CHECK(madvise((void *)(stub & -4096), 4096, MADV_DONTNEED) == 0);
+        long page = getpagesize();
+        CHECK(madvise((void *)(RETURNS_TO(fiber) & -page), page, MADV_DONTNEED) == 0);
     }
     ping();
 }

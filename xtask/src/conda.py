@@ -1,13 +1,18 @@
-"""Creates conda environments. The arguments are a cache folder, then pairs of a folder and its packages."""
+"""Creates conda environments.
+
+The arguments are a cache folder, a platform or nothing for this machine's, and then
+pairs of a folder and its packages.
+"""
 
 import asyncio
 import sys
 from pathlib import Path
 
-from rattler import Gateway, VirtualPackage, install, solve
+from rattler import Gateway, Platform, VirtualPackage, install, solve
 
 
-async def main(cache: Path, environments: list[tuple[Path, str]]) -> None:
+async def main(cache: Path, other: str, environments: list[tuple[Path, str]]) -> None:
+    platform = Platform(other) if other else Platform.current()
     # One gateway reads the channel's index once for all of them.
     gateway = Gateway(cache_dir=cache / "index")
     for number, (folder, packages) in enumerate(environments, 1):
@@ -16,6 +21,7 @@ async def main(cache: Path, environments: list[tuple[Path, str]]) -> None:
             ["conda-forge"],
             packages.split(),
             gateway=gateway,
+            platforms=[platform, Platform("noarch")],
             virtual_packages=VirtualPackage.detect(),
             add_pip_as_python_dependency=True,
         )
@@ -23,12 +29,13 @@ async def main(cache: Path, environments: list[tuple[Path, str]]) -> None:
             records,
             folder,
             cache_dir=cache / "packages",
-            execute_link_scripts=True,
+            platform=platform,
+            execute_link_scripts=not other,
             show_progress=False,
         )
         (folder / "installed.txt").write_text(packages)
 
 
 if __name__ == "__main__":
-    pairs = zip(map(Path, sys.argv[2::2]), sys.argv[3::2], strict=True)
-    asyncio.run(main(Path(sys.argv[1]), list(pairs)))
+    pairs = zip(map(Path, sys.argv[3::2]), sys.argv[4::2], strict=True)
+    asyncio.run(main(Path(sys.argv[1]), sys.argv[2], list(pairs)))

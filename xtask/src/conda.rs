@@ -3,7 +3,7 @@
 //! Tests find their programs with `machine::conda(NAME, PROGRAM)`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -94,18 +94,34 @@ fn in_cache<'a>(chosen: impl IntoIterator<Item = &'a Environment>) -> Result<()>
     create(chosen.map(|(name, packages)| (folder.join(name), packages.join(" "))))
 }
 
+/// Creates environments for a guest below `folder`, and tells whether any was missing.
+pub fn install_for_arm64(names: &[&str], folder: &Path) -> Result<bool> {
+    let chosen = ENVIRONMENTS.iter().filter(|(name, _)| names.contains(name));
+    let chosen = chosen.map(|(name, packages)| (folder.join(name), packages.join(" ")));
+    create_for("linux-aarch64", chosen)
+}
+
 /// Gives each folder its packages, which are split by spaces, unless it has them.
 pub fn create(environments: impl IntoIterator<Item = (PathBuf, String)>) -> Result<()> {
+    create_for("", environments).map(drop)
+}
+
+/// An empty `platform` is this machine's.
+fn create_for(
+    platform: &str,
+    environments: impl IntoIterator<Item = (PathBuf, String)>,
+) -> Result<bool> {
     let missing = Vec::from_iter(environments.into_iter().filter(|(folder, wanted)| {
         !fs::read_to_string(folder.join("installed.txt")).is_ok_and(|has| has == *wanted)
     }));
     if missing.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let mut client = command(needs::venv("rattler", &[CLIENT])?.join("bin/python"));
     client
         .arg("xtask/src/conda.py")
-        .arg(shell::cache()?.join("rattler-cache"));
+        .arg(shell::cache()?.join("rattler-cache"))
+        .arg(platform);
     for (folder, wanted) in missing {
         if folder.exists() {
             fs::remove_dir_all(&folder)
@@ -113,5 +129,5 @@ pub fn create(environments: impl IntoIterator<Item = (PathBuf, String)>) -> Resu
         }
         client.arg(folder).arg(wanted);
     }
-    watch("conda-forge", &mut client).map(drop)
+    watch("conda-forge", &mut client).map(|_| true)
 }

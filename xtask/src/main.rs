@@ -1,6 +1,7 @@
 //! Developer commands: `cargo xtask --help`.
 
 mod apt;
+mod arch;
 mod bench;
 mod builds;
 mod capture;

@@ -9,6 +9,7 @@ use pilotlight_tests::machine::{NEWEST_GO, conda, find, search_path};
 
 pub use crate::apt::require as apt;
 use crate::apt::{self, PACKAGE_ITSELF, Package};
+use crate::arch::Arch;
 use crate::progress::watch;
 use crate::shell::{self, Run, command};
 use crate::vm;
@@ -21,6 +22,15 @@ pub const VM: &[Package] = &[
     ("qemu-system-x86_64", "qemu-system-x86"),
     ("xz", "xz-utils"),
     (PACKAGE_ITSELF, "busybox-static"),
+];
+
+pub const ARM64_VM: &[Package] = &[
+    ("cpio", "cpio"),
+    ("mke2fs", "e2fsprogs"),
+    ("mmdebstrap", "mmdebstrap"),
+    ("qemu-system-aarch64", "qemu-system-arm"),
+    ("xz", "xz-utils"),
+    (PACKAGE_ITSELF, "debian-archive-keyring"),
 ];
 
 /// The programs whose stacks the tests and the benchmarks count.
@@ -165,8 +175,8 @@ pub fn for_tests(full: bool) -> Result<()> {
     } else {
         println!("Install Python 3.10 or later with its venv module, to get the tests' runtimes.");
     }
-    if vm::can_fetch_kernels() {
-        lanes.push(vm::fetch_kernels);
+    if vm::can_fetch_kernels(Arch::X86_64) {
+        lanes.push(|| vm::fetch_kernels(Arch::X86_64));
     }
     if find("apt-get").is_some() {
         lanes.push(crate::unpacked::install);
@@ -194,7 +204,8 @@ fn rust_parts() -> Result<()> {
             watch(component, rustup.args(["component", "add", component]))?;
         }
     }
-    wasm_target()
+    // One of the WebAssembly guests is written in Rust.
+    crate::arch::add_target("wasm32-unknown-unknown")
 }
 
 /// Go comes first, so that its programs are compiled while the rest is fetched.
@@ -325,18 +336,4 @@ pub fn venv(name: &str, packages: &[&str]) -> Result<PathBuf> {
     watch(&format!("PyPI ({name})"), pip.arg("install").args(packages))?;
     fs::write(record, wanted)?;
     Ok(folder)
-}
-
-/// The standard library for the WebAssembly guest that is written in Rust.
-fn wasm_target() -> Result<()> {
-    const TARGET: &str = "wasm32-unknown-unknown";
-    let library = command("rustc")
-        .args(["--print", "target-libdir", "--target", TARGET])
-        .read()?;
-    if fs::exists(library.trim())? {
-        return Ok(());
-    }
-    watch(TARGET, command("rustup").args(["target", "add", TARGET]))
-        .map(drop)
-        .context("rustup cannot add Rust's standard library for WebAssembly")
 }

@@ -127,7 +127,11 @@ const AS_JSON: &str = "--message-format=json-render-diagnostics";
 
 /// Runs a cargo command that builds something, perhaps beside other work. Progress shows as `name`.
 pub fn build(name: &str, arguments: &[&str]) -> Result<Artifacts> {
-    let messages = crate::progress::watch(name, cargo().args(arguments).arg(AS_JSON))?;
+    build_with(name, cargo().args(arguments))
+}
+
+pub fn build_with(name: &str, cargo: &mut Command) -> Result<Artifacts> {
+    let messages = crate::progress::watch(name, cargo.arg(AS_JSON))?;
     Ok(Artifacts::parse(&messages))
 }
 

@@ -12,6 +12,7 @@ use clap::ValueEnum;
 use pilotlight_tests::machine::{find, search_path};
 
 use crate::apt::PACKAGE_ITSELF;
+use crate::arch::Arch;
 use crate::failures::run_tests;
 use crate::progress::watch;
 use crate::shell::{self, Artifacts, Run, cargo, command, root};
@@ -62,7 +63,7 @@ impl Stage {
         let mut lacks = Vec::from_iter(
             (programs.into_iter()).filter(|name| *name != PACKAGE_ITSELF && find(name).is_none()),
         );
-        if self == Self::Vm && !vm::can_fetch_kernels() {
+        if self == Self::Vm && !vm::can_fetch_kernels(Arch::X86_64) {
             lacks.push("the guests' kernels (see docs/testing.md)");
         }
         let needs_root = matches!(self, Self::Install | Self::Kernel);
@@ -122,9 +123,12 @@ pub fn run(options: Options) -> Result<()> {
         report.stage(Stage::Vm, || {
             let built = build_end_to_end()?;
             vm::run_with(
-                &vm::Options::of_stage(options.full),
+                &vm::Options {
+                    short: !options.full,
+                    ..vm::Options::default()
+                },
                 installed.unwrap_or(built.executable("pilotlight")?),
-                built.executable("e2e")?,
+                &built,
             )
         });
     }

@@ -22,6 +22,7 @@ use bytemuck::{Pod, Zeroable};
 pub use self::entries::Entries;
 use self::plan::{Plan, source};
 pub use self::python::Calls;
+use crate::arch::GOROUTINE;
 use crate::memory::Memory;
 use crate::opaque;
 
@@ -65,6 +66,8 @@ pub struct Reader {
     pub plan: Plan,
     pub calls: Calls,
     thread_pointer: u64,
+    /// The value of [`arch::GOROUTINE`](crate::arch::GOROUTINE), if there is one.
+    pub goroutine: u64,
     /// One of [`phase`].
     phase: u32,
     after: u32,
@@ -168,6 +171,10 @@ impl Reader {
 
     #[inline(always)]
     fn read_variable(&mut self, source: u32, memory: &impl Memory) -> Option<()> {
+        if GOROUTINE.is_some() && source == source::GO && self.plan.go.is_in_register != 0 {
+            self.at = self.goroutine;
+            return self.go_to(phase::GOROUTINE);
+        }
         let plan::Variable { base, place } = self.plan.variables.get(opaque(source as usize))?;
         let address = place.address(*base, self.thread_pointer, &self.plan.library, memory);
         self.at = pointer(memory, address.ok()??, 0u8)?;

@@ -85,7 +85,9 @@ pub struct Go {
     pub curg: u16,
     pub labels: u16,
     /// Not zero if labels are a map, as before Go 1.24, and not a slice.
-    pub has_map: u16,
+    pub has_map: u8,
+    /// Not zero if no thread-local has the current goroutine.
+    pub is_in_register: u8,
 }
 
 /// The names are CPython's own.

@@ -5,18 +5,23 @@
 //! also gets the generated code that none has claimed. The frames that the runtime pushes land on
 //! the leaf side of that native frame.
 
+#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod beam;
+#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod dotnet;
 pub mod hotspot;
+#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod jsc;
 #[cfg(test)]
 mod junk;
 pub mod lua;
+#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod luajit;
 pub mod perl;
 pub mod php;
 pub mod published;
 pub mod python;
+pub mod ready_to_run;
 pub mod ruby;
 pub mod v8;
 
@@ -292,6 +297,7 @@ macro_rules! runtimes {
 }
 
 /// Passes the list of runtimes to a macro. The size of each one's state is a multiple of eight.
+#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 #[macro_export]
 macro_rules! with_runtimes {
     ($user:ident) => {
@@ -308,6 +314,24 @@ macro_rules! with_runtimes {
             lua::Lua,
             beam::Beam,
             jsc::Jsc,
+        }
+    };
+}
+
+/// Passes those that have been ported to arm64.
+#[cfg(any(target_arch = "aarch64", bpf_target_arch = "aarch64"))]
+#[macro_export]
+macro_rules! with_runtimes {
+    ($user:ident) => {
+        $user! {
+            published::Published,
+            python::Python,
+            php::Php,
+            v8::V8,
+            hotspot::HotSpot,
+            ruby::Ruby,
+            perl::Perl,
+            lua::Lua,
         }
     };
 }

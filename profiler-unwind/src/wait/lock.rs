@@ -13,7 +13,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::call;
-use crate::arch::{THREAD_ID_IN_CONTROL_BLOCK, USER_ADDRESS_BITS};
+use crate::arch::{MUTEX_WORDS, USER_ADDRESS_BITS, is_thread_id};
 use crate::memory::Memory;
 /// The key of the hint that has a thread's [name as the owner](Lock::owner) of an interpreter's lock.
 pub use crate::runtime::python::state_key as owner_hint;
@@ -26,10 +26,10 @@ const PRIVATE: u64 = 128;
 const HAS_WAITERS: u32 = 1 << 31;
 
 /// The words that are read of what lies before a futex.
-pub const WINDOW_WORDS: usize = 20;
-/// How many words before its futex a GIL may start. `cond` is at 4 and `switch_cond` at 15. Within
-/// each, `__g_signals` is at 5, or at 4 from glibc 2.41.
-const GIL_DISTANCES: [usize; 4] = [9, 8, 20, 19];
+pub const WINDOW_WORDS: usize = 15 + MUTEX_WORDS;
+/// How many words before its futex a GIL may start. `cond` is at 4, and `switch_cond` a mutex
+/// past 10. Within each, `__g_signals` is at 5, or at 4 from glibc 2.41.
+const GIL_DISTANCES: [usize; 4] = [9, 8, WINDOW_WORDS, WINDOW_WORDS - 1];
 
 /// The address of the two words that name a lock's owner, under a tag for their form. Zero is none.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable)]
@@ -89,9 +89,7 @@ pub fn examine(
         _ => return (call::FUTEX, Lock::NONE),
     }
     if operation & PRIVATE == 0 {
-        // A control block starts with its own address.
-        let block = address.wrapping_sub(THREAD_ID_IN_CONTROL_BLOCK);
-        if memory.read(block) == Some(block) {
+        if is_thread_id(address, memory) {
             return (call::JOIN, Lock::NONE);
         }
     } else if let Some(gil) = find_gil(word, window, memory) {

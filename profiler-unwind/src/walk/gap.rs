@@ -67,7 +67,8 @@ impl Walk {
     pub(super) fn scan_for_caller(&mut self, process: &mut impl Process) -> Result<(), Stop> {
         let Scan { at, end, called } = self.scan;
         self.scan.at = at.wrapping_add(8);
-        match (at < end).then(|| process.read_stack(at)).flatten() {
+        let word = (at < end).then(|| process.read_stack(at)).flatten();
+        match word.map(|word| self.cursor.unsigned(word)) {
             Some(word) if word.wrapping_sub(called).wrapping_sub(1) >= FUNCTION_BYTES => {}
             Some(_) => {
                 self.history |= history::GAP;

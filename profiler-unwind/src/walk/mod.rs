@@ -114,6 +114,7 @@ impl Walk {
         (self.frames, self.private, self.started, self.history) = (0, 0, 0, 0);
         (self.flaw, self.phase, self.owner) = (Stop::Root as u32, phase::ARRIVE, Owner::UNKNOWN);
         self.site.binary = BinaryId::NONE;
+        self.cursor.limit_addresses(self.thread.initial_sp);
     }
 
     /// Whether the stack's words mean something only inside this process.

@@ -3,6 +3,7 @@
 //! A capture replays with no privileges and without its runtime, so a test can cover every version
 //! in a moment, and a wrong stack can travel as a file. `cargo xtask capture` makes them.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod live;

@@ -3,39 +3,42 @@
 use super::{Finding, Verdict};
 use crate::host;
 use crate::kernel::Filter;
-use crate::kernel::bpf::{self, Loaded};
+use crate::kernel::bpf::{self, Features, Loaded};
 use crate::kernel::perf::Cpus;
 use crate::kernel::perf::Event;
 use crate::pipeline::options::Options;
 
 /// The findings, and the programs if they could be loaded.
 pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
+    let probed = bpf::kernel_types().and_then(|kernel| Ok((Features::probe(&kernel)?, kernel)));
+    let safety = (probed.as_ref()).map_or(Ok(()), |(_, kernel)| bpf::check_for_deadlock(kernel));
     let mut findings = vec![
-        Finding::of(
-            "kernel",
-            host::kernel::check(false).map(|()| host::kernel::release()),
-        ),
+        Finding::of("kernel", safety.map(|()| host::kernel::release())),
         Finding::of(
             "privileges",
             host::privileges::check().map(|()| "enough to profile".into()),
         ),
-        Finding::of(
-            "BTF",
-            bpf::kernel_types().map(|_| "has every struct that is needed".into()),
-        ),
-        Finding::of(
-            "/proc",
-            host::check_proc().map(|()| "is this PID namespace's".into()),
-        ),
     ];
-    if findings
-        .iter()
-        .any(|finding| finding.verdict == Verdict::Broken)
-    {
-        return (findings, None);
+    let mut kernel = None;
+    match probed {
+        Ok((features, types)) => {
+            let types_are_there =
+                Finding::new(Verdict::Fine, "BTF", "has every struct that is needed");
+            findings.extend([types_are_there, modes(&features)]);
+            kernel = Some(types);
+        }
+        Err(error) => findings.push(Finding::of("BTF", Err(error))),
     }
+    findings.push(Finding::of(
+        "/proc",
+        host::check_proc().map(|()| "is this PID namespace's".into()),
+    ));
+    let is_broken = findings.iter().any(|it| it.verdict == Verdict::Broken);
+    let Some(kernel) = kernel.filter(|_| !is_broken) else {
+        return (findings, None);
+    };
     let settings = || options.for_kernel(Filter::Processes);
-    let (loaded, outcome) = match settings().and_then(|settings| bpf::load(&settings)) {
+    let (loaded, outcome) = match settings().and_then(|settings| bpf::load(&settings, &kernel)) {
         Ok(loaded) => (
             Some(loaded),
             Ok("the programs load, and read this kernel correctly".into()),
@@ -58,6 +61,19 @@ pub(super) fn examine(options: &Options) -> (Vec<Finding>, Option<Loaded>) {
         steal_time(),
     ]);
     (findings, loaded)
+}
+
+fn modes(features: &Features) -> Finding {
+    let all = [
+        ("wall or tasks", &features.wall),
+        ("memory", &features.memory),
+    ];
+    let lacking = all.iter().filter(|(_, lacks)| !lacks.is_empty());
+    let lacking = Vec::from_iter(lacking.map(|(mode, lacks)| format!("no {mode} mode: {lacks}")));
+    match lacking.is_empty() {
+        true => Finding::new(Verdict::Fine, "modes", "cpu, wall, tasks and memory"),
+        false => Finding::new(Verdict::Limited, "modes", lacking.join("; ")),
+    }
 }
 
 fn kernel_symbols() -> Finding {

@@ -57,13 +57,19 @@ pub fn examine(pid: Option<u32>) -> anyhow::Result<Vec<Finding>> {
     Ok(findings)
 }
 
-/// Loads the eBPF programs of every mode, with the steps of all runtimes at once.
+/// Loads the eBPF programs of every mode that the kernel has, with the steps of all runtimes at once.
 pub fn examine_runtimes() -> Finding {
     let mut options = Options::new(Target::Commands, 1);
-    (options.modes, options.memory) = (vec![Mode::Cpu, Mode::Wall], true);
     (options.request_labels, options.wait_targets) = (true, true);
-    let load = || {
-        let mut loaded = bpf::load(&options.for_kernel(Filter::Processes)?)?;
+    let mut load = || {
+        let kernel = bpf::kernel_types()?;
+        let features = bpf::Features::probe(&kernel)?;
+        options.modes = vec![Mode::Cpu];
+        options
+            .modes
+            .extend(features.wall.is_empty().then_some(Mode::Wall));
+        options.memory = features.memory.is_empty();
+        let mut loaded = bpf::load(&options.for_kernel(Filter::Processes)?, &kernel)?;
         loaded.walkers.add(STEPS, || ())?;
         Ok(format!(
             "the kernel takes the steps of {}",

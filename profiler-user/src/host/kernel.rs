@@ -1,11 +1,6 @@
-//! Kernels that cannot, or must not, be profiled.
-
-use anyhow::{Result, bail};
+//! The kernel's version, which says only that it has some fix. Its features are probed.
 
 type Version = (u32, u32, u32);
-
-/// The first with the mapping tree that the programs search.
-const OLDEST: Version = (6, 1, 0);
 
 pub(crate) fn release() -> String {
     rustix::system::uname()
@@ -14,13 +9,14 @@ pub(crate) fn release() -> String {
         .into_owned()
 }
 
-pub(crate) fn check(allow_unsafe: bool) -> Result<()> {
+/// Whether every kernel of this version has the fix of `copy_from_user_nofault`.
+pub(crate) fn is_known_to_have_fix() -> bool {
     let build = rustix::system::uname()
         .version()
         .to_string_lossy()
         .into_owned();
     let signature = std::fs::read_to_string("/proc/version_signature").unwrap_or_default();
-    judge(&release(), &format!("{build} {signature}"), allow_unsafe)
+    has_fix(&release(), &format!("{build} {signature}"))
 }
 
 fn parse(text: &str) -> Option<Version> {
@@ -36,9 +32,9 @@ fn parse(text: &str) -> Option<Version> {
 }
 
 /// Debian and Ubuntu put 0 in the release's third place, and the true version in `details`.
-fn judge(release: &str, details: &str, allow_unsafe: bool) -> Result<()> {
+fn has_fix(release: &str, details: &str) -> bool {
     let Some(named) = parse(release) else {
-        return Ok(());
+        return false;
     };
     let same_series = |other: &Version| (other.0, other.1) == (named.0, named.1);
     let stated = details
@@ -46,50 +42,34 @@ fn judge(release: &str, details: &str, allow_unsafe: bool) -> Result<()> {
         .filter_map(parse)
         .filter(same_series);
     let version = stated.fold(named, Version::max);
-    if version < OLDEST {
-        bail!("kernel {release} is too old: upgrade to Linux 6.1 or later");
-    }
-    // This cannot be probed, since the symptom is a frozen host. The fix is commit d319f344561d,
-    // "mm: Fix copy_from_user_nofault()".
-    if !allow_unsafe && matches!(version, (6, 1, ..36) | (6, 2, _) | (6, 3, ..10)) {
-        bail!(
-            "kernel {release} can deadlock when a profiler reads a stack: upgrade to 6.1.36, \
-             6.3.10, 6.4 or later. If your vendor has backported the fix to \
-             copy_from_user_nofault, pass --allow-unsafe-kernel"
-        );
-    }
-    Ok(())
+    version >= (6, 3, 10) || matches!(version, (6, 1, 36..))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn verdict(release: &str, details: &str) -> String {
-        judge(release, details, false).map_or_else(|error| error.to_string(), |()| "fine".into())
+    #[test]
+    fn these_may_lack_the_fix() {
+        for (release, details) in [
+            ("5.14.0-503.14.1.el9_5.x86_64", ""),
+            ("6.1.25-37.47.amzn2023.x86_64", ""),
+            ("6.1.0-9-amd64", "#1 SMP Debian 6.1.27-1 (2023-05-08)"),
+            ("6.2.0-39-generic", "Ubuntu 6.2.0-39.40-generic 6.2.16"),
+            ("6.3.9", ""),
+            ("custom", ""),
+        ] {
+            assert!(!has_fix(release, details), "{release}");
+        }
     }
 
     #[test]
-    fn old_and_unsafe_kernels_are_refused() {
-        assert!(verdict("5.15.0-91-generic", "").contains("too old"));
-        assert!(verdict("6.1.25-37.47.amzn2023.x86_64", "").contains("deadlock"));
-        assert!(
-            verdict("6.1.0-9-amd64", "#1 SMP Debian 6.1.27-1 (2023-05-08)").contains("deadlock")
-        );
-        assert!(
-            verdict("6.2.0-39-generic", "Ubuntu 6.2.0-39.40-generic 6.2.16").contains("deadlock")
-        );
-        assert!(judge("6.2.0", "", true).is_ok());
-        assert!(judge("5.10.0", "", true).is_err());
-    }
-
-    #[test]
-    fn fixed_kernels_pass() {
-        assert_eq!(
-            verdict("6.1.0-37-amd64", "#1 SMP Debian 6.1.140-1 (2025-05-22)"),
-            "fine"
-        );
-        assert_eq!(verdict("6.3.10", ""), "fine");
-        assert_eq!(verdict("7.0", "#1 SMP"), "fine");
+    fn these_have_it() {
+        assert!(has_fix(
+            "6.1.0-37-amd64",
+            "#1 SMP Debian 6.1.140-1 (2025-05-22)"
+        ));
+        assert!(has_fix("6.3.10", ""));
+        assert!(has_fix("7.0", "#1 SMP"));
     }
 }

@@ -24,6 +24,28 @@ pub(crate) fn hypervisor() -> Option<String> {
     })
 }
 
+/// The firmware's name for the machine, if that is a hypervisor's. The processor does not say.
+#[cfg(target_arch = "aarch64")]
+pub(crate) fn hypervisor() -> Option<String> {
+    const KNOWN: [(&str, &str); 6] = [
+        ("QEMU", "QEMU"),
+        ("dummy-virt", "QEMU"),
+        ("KVM", "KVM"),
+        ("Google Compute Engine", "KVM"),
+        ("Virtual Machine", "Hyper-V"),
+        ("VMware", "VMware"),
+    ];
+    let files = [
+        "/sys/class/dmi/id/product_name",
+        "/proc/device-tree/compatible",
+    ];
+    let names = files
+        .map(|path| fs::read_to_string(path).unwrap_or_default())
+        .concat();
+    let found = KNOWN.iter().find(|(part, _)| names.contains(part));
+    found.map(|(_, name)| (*name).to_owned())
+}
+
 /// The share of the time that the CPUs wanted to run, since boot, that the hypervisor withheld.
 pub(crate) fn steal_share() -> Option<f64> {
     let stat = fs::read_to_string("/proc/stat").ok()?;

@@ -120,6 +120,10 @@ impl Options {
     }
 
     /// Whether threads are scanned. A task that has a thread is sampled with it.
+    pub(crate) fn has_a_mode(&self) -> bool {
+        !self.modes.is_empty() || self.tasks || self.memory
+    }
+
     pub(crate) fn has_wall(&self) -> bool {
         self.modes.contains(&Mode::Wall) || self.tasks
     }

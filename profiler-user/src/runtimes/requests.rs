@@ -93,9 +93,11 @@ fn go(binary: &Candidate) -> Option<Result<(ThreadLocal, plan::Go), String>> {
             curg: g.inner("m")?.offset("curg")?.try_into().ok()?,
             labels: g.offset("labels")?.try_into().ok()?,
             has_map: (minor < GO_WITH_SLICES).into(),
+            is_in_register: (go.current_g()? == golang::ThreadLocal::Register).into(),
         };
         let place = match go.current_g()? {
             golang::ThreadLocal::Offset(distance) => ThreadLocal::fixed(distance as u64),
+            golang::ThreadLocal::Register => ThreadLocal::fixed(0),
             golang::ThreadLocal::Slot(at) => ThreadLocal::by_distance(binary.elf.relative(at)?, 0),
         };
         Some((place, layout))

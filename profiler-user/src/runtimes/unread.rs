@@ -18,7 +18,10 @@ const BUN: Unread = Unread::compiled("Bun");
 /// Those that are too old to say which V8 they have.
 const DENO: Unread = Unread::compiled("Deno");
 pub(super) const BEAM: Unread = Unread::compiled("BEAM");
+pub(super) const DOTNET: Unread = Unread::compiled(".NET");
 pub(super) const LUAJIT: Unread = Unread::interpreted("LuaJIT");
+
+const NOT_PORTED: &str = "on this architecture";
 
 struct Row {
     unread: Unread,
@@ -59,7 +62,10 @@ pub(super) const LUA_ENTRIES: &[&str] = &[
 const ROWS: &[Row] = &[
     Row {
         entries: LUA_ENTRIES,
-        remark: "when it is linked in like this",
+        remark: match cfg!(target_arch = "x86_64") {
+            true => "when it is linked in like this",
+            false => NOT_PORTED,
+        },
         ..row(LUAJIT, &["luaJIT_setmode"])
     },
     Row {
@@ -69,6 +75,21 @@ const ROWS: &[Row] = &[
     Row {
         text: "DENO_DIR",
         ..row(DENO, NODE_API)
+    },
+    #[cfg(not(target_arch = "x86_64"))]
+    Row {
+        remark: NOT_PORTED,
+        ..row(BEAM, &["enif_make_atom"])
+    },
+    #[cfg(not(target_arch = "x86_64"))]
+    Row {
+        remark: NOT_PORTED,
+        ..row(DOTNET, &["g_dacTable"])
+    },
+    #[cfg(not(target_arch = "x86_64"))]
+    Row {
+        remark: NOT_PORTED,
+        ..row(JAVASCRIPTCORE, &["JSEvaluateScript"])
     },
     row(Unread::interpreted("PyPy"), &["pypy_setup_home"]),
     row(Unread::interpreted("R"), &["Rf_eval"]),

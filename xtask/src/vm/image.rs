@@ -1,4 +1,4 @@
-//! Builds the guest's only file system, an initramfs: busybox, Pilotlight, tests and workloads.
+//! Builds the guest's root file system, an initramfs: busybox, Pilotlight, tests and workloads.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,39 +6,55 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use pilotlight_tests::workload::Build;
-use pilotlight_tests::{machine, workload};
+use pilotlight_tests::{java, machine, workload};
 use tempfile::TempDir;
 
-use crate::shell::{self, Run, command};
+use super::debian::System;
+use crate::arch::Arch;
+use crate::conda;
+use crate::shell::{self, Artifacts, Run, command};
 
-/// The guest has no compiler, so the workloads of its tests are built here.
-fn workloads() -> Vec<PathBuf> {
+/// An x86-64 guest has no compiler, and an arm64 guest only a slow one for C. So the workloads of
+/// their tests are built here.
+fn workloads(arch: Arch) -> Vec<Build> {
     let plain = [
         "awaits.c",
         "awkward.c",
         "basic.c",
         "deep.c",
-        "family.c",
         "fibers.c",
         "heap.go",
-        "i386.c",
-        "kernel_code.c",
         "labelled.c",
-        "moved.c",
-        "packets.c",
         "pages.c",
-        "same_pid.c",
         "waits.c",
     ];
-    let named = ["first", "second", "third"].map(|name| workload::basic(name).finish());
-    plain
-        .map(workload::program)
-        .into_iter()
+    let own: &[&str] = match arch {
+        Arch::X86_64 => &[
+            "family.c",
+            "i386.c",
+            "kernel_code.c",
+            "moved.c",
+            "packets.c",
+            "same_pid.c",
+        ],
+        Arch::Arm64 => &["contended.c", "server.go"],
+    };
+    let stripped = [
+        Build::of("switches.go").flags(&["-ldflags=-s -w"]),
+        Build::of("pprof_labels.go").flags(&["-buildmode=pie", "-ldflags=-s -w"]),
+    ];
+    let more = stripped.into_iter().chain([
+        Build::of("tasks/parked.go")
+            .named("parked")
+            .flags(&["-ldflags=-s -w"]),
+        Build::of("leaks/leak.go").named("leak"),
+    ]);
+    let named = ["first", "second", "third"].map(workload::basic);
+    (plain.iter().chain(own).map(|file| Build::of(file)))
         .chain(named)
-        .chain([workload::basic("second").flags(&["-static"]).finish()])
-        .chain([Build::of("../../examples/interpreter/tiny.c")
-            .named("tiny")
-            .finish()])
+        .chain(more.filter(|_| arch == Arch::Arm64))
+        .chain([workload::basic("second").flags(&["-static"])])
+        .chain([Build::of("../../examples/interpreter/tiny.c").named("tiny")])
         .collect()
 }
 
@@ -55,36 +71,66 @@ pub struct Image(TempDir);
 
 impl Image {
     /// An image that runs `script` and powers off.
-    pub fn new(script: &str) -> Result<Self> {
+    pub fn new(script: &str, busybox: &Path) -> Result<Self> {
         let image = Self(tempfile::tempdir()?);
         fs::create_dir(image.path("/"))?;
-        image.add(Path::new("/bin/busybox"), "/bin/busybox")?;
+        image.add(busybox, "/bin/busybox")?;
         fs::write(image.path("/script"), script)?;
         fs::write(image.path("/init"), include_str!("init.sh"))?;
         fs::set_permissions(image.path("/init"), fs::Permissions::from_mode(0o755))?;
         Ok(image)
     }
 
-    /// Adds what the end-to-end tests need.
-    pub fn add_tests(&self, pilotlight: &Path, tests: &Path, kernel: &Path) -> Result<()> {
-        self.add_program(pilotlight, "/bin/pilotlight")?;
-        self.add_program(tests, "/bin/e2e")?;
-        self.add_program(&machine::tool("crun"), "/bin/crun")?;
+    /// With this machine's own runtimes.
+    pub fn for_x86_64(script: &str, pilotlight: &Path, tests: &Path) -> Result<Self> {
+        let image = Self::new(script, Path::new("/bin/busybox"))?;
+        image.add_program(pilotlight, "/bin/pilotlight")?;
+        image.add_program(tests, "/bin/e2e")?;
+        image.add_program(&machine::tool("crun"), "/bin/crun")?;
+        let workloads = workloads(Arch::X86_64).into_iter().map(Build::finish);
+        for program in workloads.chain([machine::conda("node-20", "node")]) {
+            image.add_program(&program, in_guest(&program)?)?;
+        }
+        image.add_program(&machine::tool("php8.2"), "/bin/php8.2")?;
+        image.add_program(Path::new("/usr/bin/perl"), "/usr/bin/perl")?;
+        image.add_python()?;
+        Ok(image)
+    }
+
+    /// The runtimes and the libraries are on the system's disk.
+    pub fn for_arm64(
+        script: &str,
+        system: &System,
+        pilotlight: &Path,
+        built: &Artifacts,
+    ) -> Result<Self> {
+        let image = Self::new(script, &system.root().join("usr/bin/busybox"))?;
+        image.add(pilotlight, "/bin/pilotlight")?;
+        for name in ["capture", "e2e"] {
+            image.add(built.executable(name)?, Path::new("/bin").join(name))?;
+        }
+        for build in workloads(Arch::Arm64) {
+            let (program, in_cache) = build.finish_for_arm64();
+            image.add(&program, in_guest(&in_cache)?)?;
+        }
+        conda::install("openjdk-8")?;
+        image.add_tree(&java::classes(), &in_guest(&java::classes())?)?;
+        image.add_tree(&workload::source(""), &workload::source(""))?;
+        image.add_folder(
+            &shell::root().join("include"),
+            &shell::root().join("include"),
+        )?;
+        Ok(image)
+    }
+
+    /// Adds what the end-to-end tests need on any architecture.
+    pub fn add_tests(&self, kernel: &Path) -> Result<()> {
         self.add_folder(&kernel.join("modules"), Path::new("/modules"))?;
         // The sources are the keys under which the tests find the compiled workloads.
-        self.add_folder(&workload::source(""), &workload::source(""))?;
-        for folder in ["stacks", "../../examples/interpreter"].map(workload::source) {
+        for folder in ["", "stacks", "../../examples/interpreter"].map(workload::source) {
             self.add_folder(&folder, &folder)?;
         }
-        for program in workloads()
-            .into_iter()
-            .chain([machine::conda("node-20", "node")])
-        {
-            self.add_program(&program, in_guest(&program)?)?;
-        }
-        self.add_program(&machine::tool("php8.2"), "/bin/php8.2")?;
-        self.add_program(Path::new("/usr/bin/perl"), "/usr/bin/perl")?;
-        self.add_python()
+        Ok(())
     }
 
     /// Debian's, with the few files that it needs to start.
@@ -136,6 +182,15 @@ impl Image {
             }
         }
         Ok(())
+    }
+
+    fn add_tree(&self, folder: &Path, inside: &Path) -> Result<()> {
+        fs::create_dir_all(self.path(inside))?;
+        command("cp")
+            .arg("-RT")
+            .arg(folder)
+            .arg(self.path(inside))
+            .run()
     }
 
     /// Adds a program with its shared libraries.

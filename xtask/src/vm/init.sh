@@ -17,6 +17,27 @@ for module in af_alg algif_hash overlay; do
     [ -e /modules ] && insmod /modules/$module.ko
 done
 
-sh /script
-echo "guest status: $?"
+# An arm64 guest has Debian on a disk, and may have another for what it leaves in /out.
+disk() {
+    for path in /sys/block/vd*; do
+        [ "$(cat $path/serial 2> /dev/null)" = $1 ] && echo /dev/${path##*/}
+    done
+}
+for module in virtio_ring virtio virtio_mmio virtio_blk crc16 crc32c_generic mbcache jbd2 ext4; do
+    [ -e /modules/$module.ko ] && insmod /modules/$module.ko
+done
+if [ -n "$(disk debian)" ]; then
+    mkdir -p /debian /out /usr /etc /cache/pilotlight/conda
+    mount -t ext4 -o ro $(disk debian) /debian
+    mount --bind /debian/usr /usr
+    mount --bind /debian/etc /etc
+    mount --bind /debian/conda /cache/pilotlight/conda
+    ln -s usr/lib /lib
+    PATH=/usr/bin:/usr/sbin:/bin:/cache/pilotlight/conda/node-20/bin
+fi
+
+/bin/sh /script
+status=$?
+[ -n "$(disk out)" ] && tar -C /out -cf $(disk out) . && sync
+echo "guest status: $status"
 poweroff -f

@@ -6,28 +6,28 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use pilotlight_tests::machine::find;
 
-use crate::apt::{self, PACKAGE_ITSELF, Package};
+use super::debian;
+use crate::arch::Arch;
 use crate::progress::watch;
 use crate::shell::{self, Run, command};
-
-/// Debian 12.
-const SUITE: &str = "bookworm";
-/// What sets up apt for a release that is not the host's. It knows Debian's mirrors.
-const BOOTSTRAP: &[Package] = &[
-    ("mmdebstrap", "mmdebstrap"),
-    (PACKAGE_ITSELF, "debian-archive-keyring"),
-];
 
 /// Downloads into `$FOLDER` the kernel of `$SERIES` that the package `$NEWEST` depends on.
 const DOWNLOAD: &str = r#"cd "$FOLDER" &&
     package=$(apt-cache depends "$NEWEST" | grep -o "linux-image-$SERIES\.[^ >]*") &&
     apt-get download -q $package"#;
 
-/// The kernel series under test, and the Debian 12 package that depends on the newest of each.
-pub const SERIES: &[(&str, &str)] = &[
-    ("6.1", "linux-image-cloud-amd64"),
-    ("6.12", "linux-image-6.12-cloud-amd64"),
-];
+/// The kernel series under test.
+pub const SERIES: [&str; 2] = ["6.1", "6.12"];
+
+/// The Debian 12 package that depends on the newest kernel of a series.
+fn newest(arch: Arch, series: &str) -> &'static str {
+    match (arch, series) {
+        (Arch::X86_64, "6.1") => "linux-image-cloud-amd64",
+        (Arch::X86_64, _) => "linux-image-6.12-cloud-amd64",
+        (Arch::Arm64, "6.1") => "linux-image-cloud-arm64",
+        (Arch::Arm64, _) => "linux-image-6.12-arm64-16k",
+    }
+}
 
 /// The modules that tests use, under `kernel/`.
 const MODULES: &[&str] = &[
@@ -37,19 +37,32 @@ const MODULES: &[&str] = &[
     "drivers/block/brd.ko",
     "fs/overlayfs/overlay.ko",
 ];
+/// Those that an arm64 guest needs for its disk, unless they are built in. `init.sh` has their order.
+const FOR_DISK: &[&str] = &[
+    "crypto/crc32c_generic.ko",
+    "drivers/block/virtio_blk.ko",
+    "drivers/virtio/virtio.ko",
+    "drivers/virtio/virtio_mmio.ko",
+    "drivers/virtio/virtio_ring.ko",
+    "fs/ext4/ext4.ko",
+    "fs/jbd2/jbd2.ko",
+    "fs/mbcache.ko",
+    "lib/crc16.ko",
+];
 
 /// Whether the cache has every kernel, or apt is here to fetch them.
-pub fn can_fetch() -> bool {
-    let is_cached = |(series, _): &(&str, &str)| folder(series).is_ok_and(|it| is_whole(&it));
+pub fn can_fetch(arch: Arch) -> bool {
+    let is_cached = |series: &&str| folder(arch, series).is_ok_and(|it| is_whole(&it));
     find("apt-get").is_some() || SERIES.iter().all(is_cached)
 }
 
-pub fn fetch_all() -> Result<()> {
-    (SERIES.iter()).try_for_each(|(series, _)| fetch(series).map(drop))
+pub fn fetch_all(arch: Arch) -> Result<()> {
+    (SERIES.iter()).try_for_each(|series| fetch(arch, series).map(drop))
 }
 
-fn folder(series: &str) -> Result<PathBuf> {
-    Ok(shell::cache()?.join(format!("linux-{series}")))
+fn folder(arch: Arch, series: &str) -> Result<PathBuf> {
+    let suffix = if arch == Arch::Arm64 { "-arm64" } else { "" };
+    Ok(shell::cache()?.join(format!("linux-{series}{suffix}")))
 }
 
 fn is_whole(folder: &Path) -> bool {
@@ -57,8 +70,8 @@ fn is_whole(folder: &Path) -> bool {
 }
 
 /// A folder that holds `vmlinuz` and `modules/`.
-pub fn fetch(series: &str) -> Result<PathBuf> {
-    let folder = folder(series)?;
+pub fn fetch(arch: Arch, series: &str) -> Result<PathBuf> {
+    let folder = folder(arch, series)?;
     if is_whole(&folder) {
         return Ok(folder);
     }
@@ -71,7 +84,7 @@ pub fn fetch(series: &str) -> Result<PathBuf> {
     let unpacked = work.path().join("unpacked");
     command("dpkg")
         .arg("-x")
-        .arg(download(series, work.path())?)
+        .arg(download(arch, series, work.path())?)
         .arg(&unpacked)
         .run()?;
 
@@ -97,13 +110,14 @@ pub fn fetch(series: &str) -> Result<PathBuf> {
         .iter()
         .find(|path| path.exists())
         .context("the package has no modules")?;
-    for module in MODULES {
+    let for_disk = FOR_DISK.iter().filter(|_| arch == Arch::Arm64);
+    for module in MODULES.iter().chain(for_disk) {
         let path = modules.join("kernel").join(module);
-        if !path.exists() {
-            command("xz")
-                .arg("-d")
-                .arg(path.with_extension("ko.xz"))
-                .run()?;
+        let packed = path.with_extension("ko.xz");
+        if packed.exists() {
+            command("xz").arg("-d").arg(packed).run()?;
+        } else if !path.exists() && FOR_DISK.contains(module) {
+            continue;
         }
         fs::rename(path, kept.join("modules").join(file_name(module)))?;
     }
@@ -120,32 +134,18 @@ fn file_name(path: &str) -> &str {
 
 /// Downloads the package of a series' newest kernel: by the host's lists, so from its own mirror,
 /// if they have it, and else by lists of Debian 12 that are fetched for this alone.
-fn download(series: &str, work: &Path) -> Result<PathBuf> {
+fn download(arch: Arch, series: &str, work: &Path) -> Result<PathBuf> {
     let folder = work.join("download");
     fs::create_dir(&folder)?;
-    let newest = SERIES.iter().find(|(name, _)| *name == series);
     let variables = [
         ("FOLDER", folder.as_os_str()),
         ("SERIES", series.as_ref()),
-        ("NEWEST", newest.context("no such kernel")?.1.as_ref()),
+        ("NEWEST", newest(arch, series).as_ref()),
     ];
-    if !command("sh").args(["-c", DOWNLOAD]).envs(variables).works() {
-        apt::require(BOOTSTRAP)?;
-        // The host's proxies, and its other settings for downloads.
-        let settings = command("apt-config").args(["dump", "Acquire"]).read()?;
-        let settings = settings
-            .lines()
-            .filter(|line| !line.starts_with("Acquire::IndexTargets") && !line.ends_with(" \"\";"));
-        let mut bootstrap = command("mmdebstrap");
-        bootstrap
-            .args(["--mode=chrootless", "--variant=extract", "--arch=amd64"])
-            .args(settings.map(|line| format!("--aptopt={line}")))
-            .arg(format!(
-                "--extract-hook=export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; {DOWNLOAD}"
-            ))
-            .args([SUITE, "/dev/null"])
-            .env("TMPDIR", work)
-            .envs(variables);
+    if !arch.is_own() || !command("sh").args(["-c", DOWNLOAD]).envs(variables).works() {
+        let hook = format!("--extract-hook=export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; {DOWNLOAD}");
+        let mut bootstrap = debian::bootstrap(arch, &[hook], Path::new("/dev/null"))?;
+        bootstrap.env("TMPDIR", work).envs(variables);
         watch(&format!("Linux {series}"), &mut bootstrap)?;
     }
     let package = fs::read_dir(folder)?.next();

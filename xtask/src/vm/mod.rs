@@ -1,128 +1,135 @@
-//! `cargo xtask vm`: the kernel tests again, on older kernels in QEMU.
+//! `cargo xtask vm`: the kernel tests again in QEMU, on older kernels and on arm64.
 
+mod debian;
 mod image;
 mod kernel;
+mod qemu;
+mod tests;
 
-use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::{Command, Stdio};
-use std::thread;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
-use pilotlight_tests::machine::GUEST_MARK;
+use anyhow::{Result, ensure};
 
-use crate::shell::command;
+use self::debian::System;
+use self::image::Image;
+pub use self::kernel::{can_fetch as can_fetch_kernels, fetch_all as fetch_kernels};
+use crate::arch::Arch;
+use crate::shell::{self, Artifacts, Run, command};
 use crate::{conda, needs, test};
-use image::Image;
-pub use kernel::{can_fetch as can_fetch_kernels, fetch_all as fetch_kernels};
 
-/// The tests that a guest runs, as filters. Their workloads are listed in [`image`].
-const TESTS: &[&str] = &[
-    "guest::",
-    "containers::a_file_in_a_crun",
-    "go_heap::the_last_heap",
-    "memory::pages_follow",
-    "requests::the_headers_labels",
-    "runtimes::step_of_",
-    "selection::a_cgroup",
-    "unwinding::c_at_depth_500",
-    "unwinding::kernel_frames",
-    "waits::each_way_to_wait",
-    "wall::threads_that_never_wake",
-];
-
-/// These run on the host's kernel too, so `cargo xtask test` takes them to a guest only with `--full`.
-const MORE_TESTS: &[&str] = &[
-    "containers::a_file_on_an_overlay",
-    "containers::an_agent_in_a_pid_namespace",
-    "fibers::a_stack_ends",
-    "huge_pages::a_program",
-    "memory::pages_may",
-    "processes::a_fork_without_exec",
-    "selection::a_pid_brings",
-    "unwinding::a_32_bit",
-    "unwinding::frame_pointers",
-    "unwinding::through_a_signal",
-    "unwinding::through_the_vdso",
-];
-
-/// The line with which `init.sh` reports that its script succeeded.
-const SUCCESS: &str = "guest status: 0";
+/// How long a guest may take for the short set of tests, and for any other.
+const SECONDS: [u32; 2] = [1200, 7200];
+const OUTPUT_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args, Default)]
 pub struct Options {
+    /// The guests' architecture
+    #[arg(long, value_enum, default_value_t)]
+    pub arch: Arch,
     /// Boot only this kernel
-    #[arg(long, value_parser = kernel::SERIES.iter().map(|(series, _)| *series).collect::<Vec<_>>())]
-    kernel: Option<String>,
+    #[arg(long, value_parser = kernel::SERIES)]
+    pub kernel: Option<String>,
     /// Run this shell script in the guest, in place of the tests
     #[arg(long, conflicts_with = "filters")]
-    script: Option<String>,
+    pub script: Option<String>,
+    /// Copy what an arm64 guest leaves in /out into this folder
+    #[arg(long, value_name = "DIR", requires = "kernel")]
+    pub out: Option<PathBuf>,
+    /// Let an interrupt come at any instruction, and not only after a jump. It is ten times slower
+    #[arg(long)]
+    pub every_instruction: bool,
+    /// Run the short set of tests that `cargo xtask test` runs
+    #[arg(long, conflicts_with_all = ["filters", "script"])]
+    pub short: bool,
     /// Run the tests whose names contain one of these, in place of the usual set
-    filters: Vec<String>,
-}
-
-impl Options {
-    /// Without [`MORE_TESTS`], unless it is `full`.
-    pub fn of_stage(full: bool) -> Self {
-        let filters = if full { &[] } else { TESTS };
-        Self {
-            filters: filters.iter().map(ToString::to_string).collect(),
-            ..Self::default()
-        }
-    }
+    pub filters: Vec<String>,
 }
 
 pub fn run(options: Options) -> Result<()> {
-    needs::apt(needs::VM)?;
-    conda::install("node-20")?;
-    let built = test::build_end_to_end()?;
-    run_with(
-        &options,
-        built.executable("pilotlight")?,
-        built.executable("e2e")?,
+    let built = match options.arch {
+        Arch::X86_64 => {
+            needs::apt(needs::VM)?;
+            conda::install("node-20")?;
+            test::build_end_to_end()?
+        }
+        Arch::Arm64 => {
+            prepare_arm64(!options.short)?;
+            build_for_arm64()?
+        }
+    };
+    run_with(&options, built.executable("pilotlight")?, &built)
+}
+
+/// Fetches all that the arm64 guests need.
+pub fn prepare_arm64(full: bool) -> Result<()> {
+    needs::apt(needs::ARM64_VM)?;
+    needs::go_compiler()?;
+    fetch_kernels(Arch::Arm64)?;
+    System::fetch(full).map(drop)
+}
+
+/// Builds `pilotlight`, `e2e`, and the programs that make and replay captures.
+pub fn build_for_arm64() -> Result<Artifacts> {
+    Arch::Arm64.prepare()?;
+    let packages = "--package pilotlight --package pilotlight-tests --package profiler-user";
+    let targets = "--bins --example capture --test e2e --test replay";
+    let mut cargo = Arch::Arm64.cargo(&["build", "--locked"]);
+    shell::build_with(
+        "arm64 build",
+        cargo.args(packages.split(' ').chain(targets.split(' '))),
     )
 }
 
 /// Runs the given binaries on each kernel. A guest keeps about one CPU busy, so all run at once.
-pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()> {
+pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Result<()> {
+    let arch = options.arch;
     let filters = match options.filters.as_slice() {
-        [] => [TESTS, MORE_TESTS].concat().join(" "),
+        [] => tests::of(arch, !options.short).join(" "),
         filters => filters.join(" "),
     };
     let script = options.script.clone().unwrap_or(format!(
         "e2e --list {filters} | grep -q ': test' || {{ echo no test matches; exit 1; }}\n\
          e2e --include-ignored --test-threads 1 --nocapture --color never {filters}"
     ));
+    let system = (arch == Arch::Arm64)
+        .then(|| System::fetch(false))
+        .transpose()?;
+    let output = tempfile::NamedTempFile::new()?;
+    output.as_file().set_len(OUTPUT_BYTES)?;
     let mut accelerator = None;
     let mut guests = Vec::new();
-    for (series, _) in kernel::SERIES {
+    for series in kernel::SERIES {
         if options.kernel.as_ref().is_some_and(|only| only != series) {
             continue;
         }
-        let kernel = kernel::fetch(series)?;
-        let accelerator = *accelerator.get_or_insert_with(|| best_accelerator(&kernel));
-        println!("Linux {series}, with {accelerator}");
-        let image = Image::new(&script)?;
-        image.add_tests(pilotlight, tests, &kernel)?;
-        let qemu = qemu(&kernel, &image.pack()?, accelerator, 1200);
-        guests.push((*series, qemu, image));
-    }
-    let failed = thread::scope(|scope| {
-        let boot = |(series, qemu, image): (&'static str, Command, Image)| {
-            scope.spawn(move || {
-                let _in_use = image;
-                let passed = succeeds(qemu, |line| println!("{series:>4}: {line}"));
-                passed.map(|passed| (!passed).then_some(series))
-            })
+        let kernel = kernel::fetch(arch, series)?;
+        let accelerator = *accelerator.get_or_insert_with(|| qemu::best_accelerator(arch, &kernel));
+        println!("Linux {series} for {}, with {accelerator}", arch.name());
+        let image = match &system {
+            Some(system) => Image::for_arm64(&script, system, pilotlight, built)?,
+            None => Image::for_x86_64(&script, pilotlight, built.executable("e2e")?)?,
         };
-        let running: Vec<_> = guests.into_iter().map(boot).collect();
-        let ended = running
-            .into_iter()
-            .map(|guest| guest.join().expect("a guest's thread panicked"));
-        ended
-            .filter_map(Result::transpose)
-            .collect::<Result<Vec<_>>>()
-    })?;
+        image.add_tests(&kernel)?;
+        let seconds = SECONDS[usize::from(!options.short)];
+        let mut qemu = qemu::qemu(arch, &kernel, &image.pack()?, accelerator, seconds);
+        qemu.args(options.every_instruction.then_some("-singlestep"));
+        if let Some(system) = &system {
+            qemu::add_disk(&mut qemu, "debian", &system.disk(), true);
+            if options.out.is_some() {
+                qemu::add_disk(&mut qemu, "out", output.path(), false);
+            }
+        }
+        guests.push((series, qemu, image));
+    }
+    let failed = boot(guests)?;
+    if let Some(folder) = &options.out {
+        fs::create_dir_all(folder)?;
+        let mut tar = command("tar");
+        tar.args(["--no-same-owner", "-mxf"]).arg(output.path());
+        tar.arg("-C").arg(std::path::absolute(folder)?).run()?;
+    }
     ensure!(
         failed.is_empty(),
         "failed on Linux {}",
@@ -131,70 +138,19 @@ pub fn run_with(options: &Options, pilotlight: &Path, tests: &Path) -> Result<()
     Ok(())
 }
 
-/// KVM if a guest boots with it. Inside another virtual machine, `/dev/kvm` may open and not work.
-fn best_accelerator(kernel: &Path) -> &'static str {
-    let trial = || -> Result<bool> {
-        std::fs::File::options().write(true).open("/dev/kvm")?;
-        let image = Image::new("true")?;
-        let mut qemu = qemu(kernel, &image.pack()?, "kvm", 6);
-        qemu.stderr(Stdio::null());
-        succeeds(qemu, |_| {})
-    };
-    if trial().unwrap_or(false) {
-        "kvm"
-    } else {
-        // With a thread for each CPU, one can go on running the `int3` that the kernel puts at a
-        // tracepoint while it patches it. The guest then ends with "Oops: int3".
-        "tcg,thread=single"
-    }
-}
-
-fn qemu(kernel: &Path, initramfs: &Path, accelerator: &str, seconds: u32) -> Command {
-    let mut qemu = command("timeout");
-    qemu.args([
-        "--foreground",
-        "--signal=KILL",
-        &seconds.to_string(),
-        "qemu-system-x86_64",
-    ])
-    .args([
-        "-accel",
-        accelerator,
-        "-smp",
-        "4",
-        "-m",
-        "2G",
-        "-nic",
-        "none",
-    ])
-    .args([
-        "-nodefaults",
-        "-display",
-        "none",
-        "-serial",
-        "stdio",
-        "-no-reboot",
-    ])
-    .arg("-kernel")
-    .arg(kernel.join("vmlinuz"))
-    .arg("-initrd")
-    .arg(initramfs)
-    .arg("-append")
-    .arg(format!(
-        "console=ttyS0 quiet panic=-1 oops=panic mitigations=off {GUEST_MARK}"
-    ));
-    qemu
-}
-
-/// Boots a guest, shows each line of its console, and tells whether its script succeeded.
-fn succeeds(mut qemu: Command, show: impl Fn(&str)) -> Result<bool> {
-    let mut child = qemu.stdin(Stdio::null()).stdout(Stdio::piped()).spawn()?;
-    let console = BufReader::new(child.stdout.take().context("QEMU has no console")?);
-    let mut succeeded = false;
-    for line in console.split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line);
-        succeeded |= line.trim_end() == SUCCESS;
-        show(line.trim_end());
-    }
-    Ok(child.wait()?.success() && succeeded)
+/// Returns the series of those that fail.
+fn boot(guests: Vec<(&'static str, Command, Image)>) -> Result<Vec<&'static str>> {
+    thread::scope(|scope| {
+        let boot = |(series, qemu, image): (&'static str, Command, Image)| {
+            scope.spawn(move || {
+                let _in_use = image;
+                let passed = qemu::succeeds(qemu, |line| println!("{series:>4}: {line}"));
+                passed.map(|passed| (!passed).then_some(series))
+            })
+        };
+        let running = Vec::from_iter(guests.into_iter().map(boot));
+        (running.into_iter().map(shell::join))
+            .filter_map(Result::transpose)
+            .collect()
+    })
 }

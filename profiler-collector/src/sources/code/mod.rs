@@ -3,6 +3,7 @@
 //! A profile's addresses are offsets in the file. That of a caller is its return address less one,
 //! which is the last byte of the call. So a sample belongs to the instruction that holds its byte.
 
+mod aarch64;
 mod elf;
 mod x86_64;
 
@@ -10,6 +11,8 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
 use object::read::ReadCache;
+
+use object::Architecture;
 
 use self::elf::{Binary, Metered};
 use super::miss::Miss;
@@ -59,13 +62,20 @@ pub(crate) fn list(
     failure.take().map_or(listed, |error| Err(error.into()))
 }
 
+struct Decoded {
+    offset: u64,
+    length: u64,
+    text: String,
+}
+
 fn list_in<'a>(
     binary: &Binary<'a, impl object::ReadRef<'a>>,
     costs: &Costs,
     query: &Query,
 ) -> Result<Vec<api::Instruction>, Miss> {
-    if binary.architecture() != x86_64::ARCHITECTURE {
-        return Err(Miss::because("only x86-64 code can be decoded"));
+    let architecture = binary.architecture();
+    if ![Architecture::X86_64, Architecture::Aarch64].contains(&architecture) {
+        return Err(Miss::because("only x86-64 and arm64 code can be decoded"));
     }
     let mut hottest = Vec::from_iter(costs);
     hottest.sort_by_key(|(_, cost)| std::cmp::Reverse(cost.total));
@@ -80,7 +90,11 @@ fn list_in<'a>(
             Err(miss) if all.is_empty() => return Err(miss),
             Err(_) => break,
         };
-        for decoded in x86_64::decode(&function, binary) {
+        let code: Box<dyn Iterator<Item = Decoded>> = match architecture {
+            Architecture::Aarch64 => Box::new(aarch64::decode(&function, binary)),
+            _ => Box::new(x86_64::decode(&function, binary)),
+        };
+        for decoded in code {
             query.hold(INSTRUCTION_BYTES + decoded.text.capacity())?;
             let (first, last) = (decoded.offset, decoded.offset + decoded.length - 1);
             if done.iter().any(|range| range.contains(&first)) {

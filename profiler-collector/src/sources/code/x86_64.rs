@@ -3,19 +3,13 @@
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Formatter, GasFormatter, Instruction, Mnemonic,
 };
-use object::{Architecture, ReadRef};
+use object::ReadRef;
 
+use super::Decoded;
 use super::elf::{Binary, Function};
 
-pub(super) const ARCHITECTURE: Architecture = Architecture::X86_64;
 /// An entry of the procedure linkage table has its jump within this many bytes.
 const STUB_BYTES: u64 = 11;
-
-pub(super) struct Decoded {
-    pub offset: u64,
-    pub length: u64,
-    pub text: String,
-}
 
 /// The targets of jumps are offsets in the file, as the instructions' own places are.
 pub(super) fn decode<'a>(

@@ -45,6 +45,14 @@ pub(crate) fn ends_in_call(bytes: u64) -> bool {
         || indirect(7)
 }
 
+/// Where these eight bytes lead, if they end in a direct call that returns to `next`.
+#[inline(always)]
+pub fn target_of_direct_call(bytes: u64, next: u64) -> Option<u64> {
+    let distance = bytes as i64 >> 32;
+    ((bytes >> 24) as u8 == 0xe8 && distance.unsigned_abs() < MAX_CALL_DISTANCE)
+        .then(|| next.wrapping_add_signed(distance))
+}
+
 impl Cursor {
     /// Whether the frame, whose rule is given, is the bottom of a stack that the program has made.
     ///
@@ -73,10 +81,7 @@ impl Cursor {
     /// The target of the frame's call, if that is a direct one.
     #[inline(always)]
     pub fn called_function(&self, memory: &impl Memory) -> Option<u64> {
-        let before: u64 = memory.read(self.pc.wrapping_sub(8))?;
-        let distance = before as i64 >> 32;
-        ((before >> 24) as u8 == 0xe8 && distance.unsigned_abs() < MAX_CALL_DISTANCE)
-            .then(|| self.pc.wrapping_add_signed(distance))
+        target_of_direct_call(memory.read::<u64>(self.pc.wrapping_sub(8))?, self.pc)
     }
 }
 

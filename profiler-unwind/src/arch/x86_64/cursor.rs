@@ -87,6 +87,16 @@ impl Cursor {
         self.enter_interrupted();
     }
 
+    /// Return addresses are not signed, so all their bits count.
+    #[inline(always)]
+    pub(crate) fn limit_addresses(&mut self, _initial_sp: u64) {}
+
+    /// A return address as it is stored.
+    #[inline(always)]
+    pub fn unsigned(&self, address: u64) -> u64 {
+        address
+    }
+
     #[inline(always)]
     fn enter_interrupted(&mut self) {
         self.pc = self.all[RIP];

@@ -8,6 +8,7 @@ pub const FAULT_TRACEPOINTS: [&str; 2] = ["page_fault_user", "page_fault_kernel"
 
 /// The processor's error code.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub struct FaultCause(pub u64);
 
 impl FaultCause {
@@ -19,6 +20,12 @@ impl FaultCause {
     #[inline(always)]
     pub fn is_write(self) -> bool {
         self.0 & 2 != 0
+    }
+
+    /// The code says all, so no instruction is read.
+    #[inline(always)]
+    pub fn instruction_writes(self, _read: impl FnOnce(u64) -> Option<u32>) -> Option<bool> {
+        None
     }
 
     #[inline(always)]
@@ -33,9 +40,13 @@ impl FaultCause {
 }
 
 impl TrapRegisters {
-    /// The byte offset of the word that is [`Self::MREMAP`] during that call.
+    /// The byte offset of the word for [`Self::is_mremap`].
     pub const CALL: usize = core::mem::offset_of!(Self, syscall);
-    pub const MREMAP: u64 = 25;
+
+    #[inline(always)]
+    pub const fn is_mremap(call: u64) -> bool {
+        call == 25
+    }
 
     /// The old address and size, the new size, the flags and the new address.
     #[inline(always)]

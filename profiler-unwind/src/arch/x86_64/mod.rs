@@ -8,15 +8,16 @@ mod rule;
 mod syscalls;
 mod threads;
 
-pub use calls::FiberStart;
 pub(crate) use calls::ends_in_call;
+pub use calls::{FiberStart, target_of_direct_call};
 pub use cursor::{Arrival, Cursor};
 pub use faults::{FAULT_TRACEPOINTS, FaultCause};
 pub use registers::TrapRegisters;
 pub use rule::{Cfa, Register, Rule, Saved};
-pub use syscalls::THREAD_ID_IN_CONTROL_BLOCK;
+pub(crate) use syscalls::is_thread_id;
 pub use threads::{
-    GLIBC, MUSL, THREAD_POINTER_FIELD, control_block, distance_in_program, is_static_descriptor,
+    GLIBC, GOROUTINE, MUSL, THREAD_POINTER_FIELD, control_block, distance_in_program,
+    is_control_block, is_static_descriptor,
 };
 
 /// Below the stack pointer, this many bytes are still the function's. In its last instructions,
@@ -31,3 +32,7 @@ pub const MAX_PAGE_BYTES: u64 = 4096;
 /// What a frame pointer points to: the caller's frame pointer, and then the return address.
 pub const FRAME_RECORD_BYTES: u64 = 16;
 pub const RETURN_ADDRESS_IN_RECORD: u64 = 8;
+/// The words of a `pthread_mutex_t`.
+pub const MUTEX_WORDS: usize = 5;
+/// The `Machine` of the precompiled .NET images that are read.
+pub const PRECOMPILED_MACHINE: Option<u16> = Some(0x8664 ^ 0x7b79);

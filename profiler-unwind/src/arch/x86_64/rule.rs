@@ -8,6 +8,8 @@
 pub struct Register(pub u8);
 
 impl Register {
+    pub const COUNT: u8 = 16;
+
     pub const RBX: Self = Self(3);
     pub const RBP: Self = Self(6);
     pub const RSP: Self = Self(7);

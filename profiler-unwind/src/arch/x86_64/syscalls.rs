@@ -1,10 +1,18 @@
 //! The system call that a sleeping thread is in, from the registers with which it entered.
 
 use super::TrapRegisters;
+use crate::memory::Memory;
 use crate::wait::call;
 
 /// glibc's `struct pthread`: `tid`, on which `pthread_join` waits.
-pub const THREAD_ID_IN_CONTROL_BLOCK: u64 = 0x2d0;
+const THREAD_ID_AT: u64 = 0x2d0;
+
+/// Whether a futex is the one in a thread's control block, which starts with its own address.
+#[inline(always)]
+pub(crate) fn is_thread_id(address: u64, memory: &impl Memory) -> bool {
+    let block = address.wrapping_sub(THREAD_ID_AT);
+    memory.read(block) == Some(block)
+}
 
 /// Stands in the place of the result until the call has one.
 const ENOSYS: i64 = -38;

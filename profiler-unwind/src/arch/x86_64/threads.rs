@@ -1,10 +1,14 @@
 //! Where a thread's own data lies. Its control block is at the thread pointer, and the
 //! thread-locals of the files that were loaded at the start lie below that.
 
+use super::Register;
 use crate::thread_local::CLibrary;
 
 /// As `struct.member.member`.
 pub const THREAD_POINTER_FIELD: &str = "task_struct.thread.fsbase";
+
+/// Go keeps the current goroutine in a thread-local, so no register is needed to find it.
+pub const GOROUTINE: Option<Register> = None;
 
 /// `struct pthread`: `header.dtv` and `specific`.
 pub const GLIBC: CLibrary = CLibrary {
@@ -34,6 +38,12 @@ pub const MUSL: CLibrary = CLibrary {
 #[inline(always)]
 pub const fn control_block(thread_pointer: u64) -> u64 {
     thread_pointer
+}
+
+/// Whether `pthread_self` returns `address` in the thread with this pointer.
+#[inline(always)]
+pub const fn is_control_block(address: u64, thread_pointer: u64) -> bool {
+    address == thread_pointer
 }
 
 /// Whether the argument of a TLS descriptor is a distance from the thread pointer.

@@ -20,6 +20,7 @@ use bytemuck::{Pod, Zeroable};
 
 use self::arch::Record;
 use self::method::{Method, Path};
+pub use super::ready_to_run::Function;
 use super::{Next, Runtime, Visit};
 use crate::arch::Rule;
 use crate::mix;
@@ -86,15 +87,6 @@ impl Section {
     const COLLECTIBLE: u32 = 1;
     const CODE_HEAP: u32 = 2;
     const STUBS: u32 = 4;
-}
-
-/// A `RUNTIME_FUNCTION`: a method's body or one of its handlers. All three count from its section's start.
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C)]
-pub struct Function {
-    pub start: u32,
-    pub end: u32,
-    pub record: u32,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

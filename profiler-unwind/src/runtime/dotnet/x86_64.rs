@@ -16,8 +16,6 @@ use crate::memory::Memory;
 use crate::opaque;
 use crate::runtime::Next;
 
-/// The `Machine` of a precompiled image for Linux.
-pub const PRECOMPILED_MACHINE: u16 = 0x8664 ^ 0x7b79;
 /// Each level of the range map goes by eight bits of the address, from these on.
 pub(super) const RANGE_MAP_SHIFTS: [u32; 5] = [49, 41, 33, 25, 17];
 

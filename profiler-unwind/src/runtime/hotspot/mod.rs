@@ -13,8 +13,12 @@
 //! is in doubt: it may be half built, or have pushed something.
 
 #[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64/mod.rs"
+)]
+#[cfg_attr(
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
-    path = "x86_64.rs"
+    path = "x86_64/mod.rs"
 )]
 mod arch;
 mod cache;
@@ -160,7 +164,7 @@ impl State {
         if is_saved {
             self.fp = self.chunks.pointer(link, fp);
         }
-        self.return_to(pc, slot.wrapping_add(8))
+        self.return_to(visit.cursor.unsigned(pc), slot.wrapping_add(8))
     }
 
     #[inline(always)]

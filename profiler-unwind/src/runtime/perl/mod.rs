@@ -172,7 +172,7 @@ fn load<T: Pod>(address: u64, place: &mut T, visit: &Visit<impl Process>) -> Res
 #[inline(always)]
 fn interpreter(layout: &Layout, visit: &Visit<impl Process>) -> Result<u64, Stop> {
     match (visit.site.mark as u8).wrapping_sub(mark::HELD) {
-        number @ ..16 => (visit.cursor).register(Register(number), &*visit.process),
+        number @ ..Register::COUNT => (visit.cursor).register(Register(number), &*visit.process),
         _ => visit.thread_local(&layout.current, &layout.library),
     }
 }

@@ -4,6 +4,10 @@
 //! `execute_ex` runs it, so the agent deals the frames out once it has the native stack.
 
 #[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64.rs"
+)]
+#[cfg_attr(
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
     path = "x86_64.rs"
 )]
@@ -167,8 +171,9 @@ fn find_globals(layout: &Layout, visit: &Visit<impl Process>) -> Result<u64, Sto
 /// address is not where it would be, this is some other code.
 #[inline(always)]
 fn is_loop_at(sp: u64, layout: &Layout, visit: &Visit<impl Process>) -> Result<bool, Stop> {
-    let caller: u64 = visit.field(sp, arch::return_address_at(layout.loop_size))?;
-    let caller = caller.wrapping_sub(visit.site.base);
+    let frame = (sp, layout.loop_size, layout.loop_rule);
+    let caller = arch::return_address(frame, visit.cursor, &*visit.process);
+    let caller = (caller.ok_or(Stop::RuntimeUnreadable)?).wrapping_sub(visit.site.base);
     let is_entry = |&[start, size]: &[u64; 2]| caller.wrapping_sub(start) < size;
     Ok(layout.entries.iter().any(is_entry))
 }
@@ -180,8 +185,8 @@ fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, S
         visit.push(flag::JIT_LOOP, [])?;
         return Ok(Next::Replace(rule));
     }
-    // That code calls a few stubs, which lie in the same buffer and push no more than a word.
-    for _ in 0..2 {
+    // That code calls a few stubs, which lie in the same buffer.
+    for _ in 0..arch::STUB_WORDS {
         let caller: u64 = visit.read(sp)?;
         sp = sp.wrapping_add(8);
         let is_near = caller.abs_diff(visit.cursor.code_address()) < MAX_JIT_BYTES;

@@ -1,12 +1,20 @@
 //! The Zend engine's registers and frames on x86-64.
 
-use crate::arch::Register;
+use crate::arch::{Cursor, Register, Rule};
+use crate::memory::Memory;
 
 /// Where the hybrid VM keeps the running instruction.
 pub(super) const OPLINE: Register = Register(15);
 
-/// From the stack pointer to the return address, in a frame of this size.
+/// The return address of a frame of this size and rule, whose stack pointer is given.
 #[inline(always)]
-pub(super) const fn return_address_at(frame_size: u64) -> u64 {
-    frame_size.wrapping_sub(8)
+pub(super) fn return_address(
+    (sp, frame_size, _): (u64, u64, Rule),
+    _: &Cursor,
+    memory: &impl Memory,
+) -> Option<u64> {
+    memory.read(sp.wrapping_add(frame_size).wrapping_sub(8))
 }
+
+/// The JIT's stubs have their return address on the stack, and push no more than a word.
+pub(super) const STUB_WORDS: usize = 2;

@@ -32,12 +32,12 @@ pub mod mark {
     /// The call may have linked its `_PyCFrame` in, and not yet filled it.
     pub const OPENING: u8 = 2;
     /// As [`OPENING`], and only a register has the `_PyCFrame` before it. Its number is added to this.
-    pub const LINKING: u8 = 16;
+    pub const LINKING: u8 = REGISTER + 1;
     /// A generator has cut its link to its caller, and is still the current frame. Only a register
     /// has the caller's frame. Its number is added to this.
-    pub const YIELDING: u8 = 32;
+    pub const YIELDING: u8 = 2 * LINKING;
     /// The bits of a mark that hold a register's number.
-    pub const REGISTER: u8 = 15;
+    pub const REGISTER: u8 = crate::arch::Register::COUNT - 1;
 }
 
 /// What the next step does.

@@ -7,7 +7,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::layout::Layout;
-use crate::arch::control_block;
+use crate::arch::is_control_block;
 use crate::mix;
 use crate::runtime::Visit;
 use crate::stop::Stop;
@@ -113,8 +113,7 @@ impl Search {
                 _ => return Ok(None),
             }
         }
-        let is_own =
-            visit.field::<u64>(state, threads.thread_id)? == control_block(visit.thread.pointer);
+        let is_own = is_control_block(visit.field(state, threads.thread_id)?, visit.thread.pointer);
         let is_due = match pass {
             pass::HINT => true,
             pass::OWN => is_own,

@@ -5,6 +5,10 @@
 //! the root. The agent does that.
 
 #[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64.rs"
+)]
+#[cfg_attr(
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
     path = "x86_64.rs"
 )]

@@ -5,6 +5,10 @@
 //! marked, and for generated code. It replaces the frames of JavaScript and leaves the rest native.
 
 #[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64.rs"
+)]
+#[cfg_attr(
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
     path = "x86_64.rs"
 )]
@@ -164,7 +168,8 @@ impl State {
         if kind == layout.baseline_kind {
             // Until a builtin has made its frame, the sample counts for its caller.
             if self.doubt != 0 && self.slot(FRAME_BYTECODE, visit) != Some(data) {
-                return self.return_by(0, visit).then(|| self.leave());
+                self.height = arch::height_before_baseline(cursor, memory)?;
+                return Some(self.leave());
             }
             self.shared = self.framed;
             self.position = Position::new(Tier::Baseline, offset);
@@ -238,8 +243,8 @@ impl State {
             // Many builtins make no frame, or only on their slow paths.
             let above = arch::return_address_by_table(cursor.sp(), self.fp, site.end)
                 .or_else(|| arch::outside_frame(cursor.code_address(), &*visit.process));
-            if above.is_some() || is_function {
-                self.return_by(above.unwrap_or(0), visit);
+            if let Some(above) = above.or(arch::LIKELY_ABOVE.filter(|_| is_function)) {
+                self.return_by(above, visit);
             }
         }
         let is_own_frame = !is_function || self.height != 0;

@@ -6,14 +6,13 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::arch::ALIGNMENT;
 use super::heap::Tagged;
 use super::layout::Layout;
 use crate::memory::Memory;
 use crate::mix;
 use crate::walk::Process;
 
-/// `kCodeAlignment`: every first instruction lies at a multiple of this.
-const ALIGNMENT: u64 = 64;
 /// Where the code that crosses a multiple of this starts is kept as a hint.
 const HINT_SPACING: u64 = 1024;
 /// `Code::instruction_start`

@@ -3,9 +3,15 @@
 use crate::arch::{Cfa, Cursor, FRAME_RECORD_BYTES, Register, Rule};
 use crate::memory::Memory;
 
+/// `kCodeAlignment`: every first instruction lies at a multiple of this.
+pub(super) const ALIGNMENT: u64 = 64;
+
 /// What the interpreter keeps in registers while a handler runs.
 pub(super) const BYTECODE_ARRAY: Register = Register(12);
 pub(super) const BYTECODE_OFFSET: Register = Register(9);
+
+/// Where to look for the return address of code that nothing shows to be without a frame.
+pub(super) const LIKELY_ABOVE: Option<u64> = Some(0);
 
 /// No builtin has more on the stack without a frame.
 const MAX_FRAMELESS_BYTES: u64 = 4096;
@@ -14,6 +20,12 @@ const MAX_FRAMELESS_BYTES: u64 = 4096;
 #[inline(always)]
 pub(super) fn frameless_height(cursor: &Cursor, above: u64, memory: &impl Memory) -> Option<u64> {
     holds_return_address(cursor.sp().wrapping_add(above), memory).then_some(above + 8)
+}
+
+/// The same for baseline code whose frame a builtin has yet to make.
+#[inline(always)]
+pub(super) fn height_before_baseline(cursor: &Cursor, memory: &impl Memory) -> Option<u64> {
+    frameless_height(cursor, 0, memory)
 }
 
 #[inline(always)]

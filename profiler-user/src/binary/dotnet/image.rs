@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use profiler_unwind::runtime::dotnet::{Function, arch};
+use profiler_unwind::arch;
+use profiler_unwind::runtime::ready_to_run::Function;
 
 use super::{Metadata, read};
 use crate::binary::source::Source;
@@ -81,7 +82,7 @@ impl Image {
 
     /// Whether it has machine code for this system.
     pub fn is_precompiled(&self) -> bool {
-        self.machine == arch::PRECOMPILED_MACHINE
+        Some(self.machine) == arch::PRECOMPILED_MACHINE
     }
 
     /// Where an address lies in the source.

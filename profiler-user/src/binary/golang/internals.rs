@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::GoTable;
-use super::arch::Code;
+use super::arch::{Code, FINDS_GOROUTINE};
 use super::data::Data;
 use super::release;
 use super::types::Struct;
@@ -25,7 +25,7 @@ const DECODED: [&str; 8] = [
     "runtime.malg",
     "runtime.nextSample",
     "runtime.profilealloc",
-    "runtime.systemstack",
+    FINDS_GOROUTINE,
     "runtime.waitReason.String",
 ];
 /// `MemProfileRate` in the file, if it has a value there: in Go 1.19 it gets one at start-up.
@@ -62,6 +62,9 @@ pub(crate) enum ThreadLocal {
     Offset(i64),
     /// In a library: the loader puts that distance in the word at this address.
     Slot(u64),
+    /// Nowhere but in a register.
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+    Register,
 }
 
 /// One Go program or library. Each answer is `None` unless the code has just the expected shape.
@@ -163,7 +166,8 @@ impl<'a, S: Source> Internals<'a, S> {
 
     /// In a signal handler or on the system stack that `g` is not the goroutine: `g.m.curg` is.
     pub fn current_g(&self) -> Option<ThreadLocal> {
-        (self.code(&["runtime.systemstack"])).find_map(Code::thread_local)
+        let is_set = |flag| self.data.read::<u8>(flag).is_some_and(|it| it != 0);
+        (self.code(&[FINDS_GOROUTINE])).find_map(|code| code.thread_local(is_set))
     }
 }
 

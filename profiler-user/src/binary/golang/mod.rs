@@ -77,7 +77,7 @@ fn describe_internals(source: &impl Source, elf: &Elf) -> Option<Vec<(String, St
     match go.current_g() {
         Some(ThreadLocal::Offset(offset)) => add("g offset", &offset),
         Some(ThreadLocal::Slot(address)) => add("g slot", &address),
-        None => {}
+        Some(ThreadLocal::Register) | None => {}
     }
     let inner = |field| go.g()?.inner(field);
     for (name, fields) in [("g", go.g()), ("m", inner("m")), ("gobuf", inner("sched"))] {

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::arch::QUANTUM;
 use super::cache::Cached;
 use super::module::{self, Words};
 use crate::binary::elf::Elf;
@@ -127,8 +128,8 @@ impl<S: Source> GoTable<S> {
         source.fill(start, bytemuck::bytes_of_mut(&mut header))?;
         let [magic, count, _, _, parts @ ..] = header;
         let layout = LAYOUTS.iter().find(|l| l.magic == magic as u32)?;
-        // Two bytes of padding, one-byte instructions, and eight-byte pointers.
-        let is_valid = magic >> 32 == 0x0801_0000
+        // Two bytes of padding, the unit of code, and eight-byte pointers.
+        let is_valid = magic >> 32 == 0x0800_0000 | QUANTUM << 16
             && count <= MAX_FUNCTIONS
             && parts.is_sorted()
             && parts[4] < MAX_OFFSET
@@ -268,7 +269,7 @@ impl<S: Source> GoTable<S> {
                 return None;
             }
             value = value.wrapping_add((change >> 1) as i32 ^ -((change & 1) as i32));
-            let run = address..end.min(address + u64::from(self.varint(&mut at)?));
+            let run = address..end.min(address + QUANTUM * u64::from(self.varint(&mut at)?));
             address = run.end;
             (!run.is_empty()).then_some((run, value))
         };

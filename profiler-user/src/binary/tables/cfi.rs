@@ -13,7 +13,7 @@ use gimli::{
 use profiler_unwind::arch::Rule;
 use rustc_hash::FxHashMap;
 
-use super::arch::Frame;
+use super::arch::{Frame, VENDOR};
 use super::{Binary, CompileError, Rows};
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
@@ -50,6 +50,7 @@ fn with_eh_frame<T>(
     let bytes = bytes.unwrap_or_default();
     let mut section = EhFrame::new(&bytes, LittleEndian);
     section.set_address_size(ADDRESS_BYTES);
+    section.set_vendor(VENDOR);
     let bases = BaseAddresses::default().set_eh_frame(address);
     read(Reader::new(section, &bases, ".eh_frame"))
 }
@@ -64,6 +65,7 @@ fn with_debug_frame<T>(
     };
     let mut section = DebugFrame::new(&bytes, LittleEndian);
     section.set_address_size(ADDRESS_BYTES);
+    section.set_vendor(VENDOR);
     read(Reader::new(
         section,
         &BaseAddresses::default(),

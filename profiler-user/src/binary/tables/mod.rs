@@ -9,6 +9,7 @@ mod cfi;
 mod encode;
 mod gaps;
 mod go;
+#[cfg(target_arch = "x86_64")]
 mod precompiled;
 mod rows;
 mod switches;
@@ -26,7 +27,6 @@ use serde::{Deserialize, Serialize};
 
 use self::binary::{Binary, Watched};
 pub(crate) use self::rows::Rows;
-use super::dotnet::precompiled_images;
 use super::source::{self, InMemory};
 
 /// Gives the rows of one kind of unwind information. It is shown the rows known so far.
@@ -39,6 +39,7 @@ const SOURCES: &[(&str, Source)] = &[
     (".eh_frame", cfi::eh_frame),
     (".debug_frame", cfi::debug_frame),
     ("PLT stubs", arch::plt_rows),
+    #[cfg(target_arch = "x86_64")]
     ("frame pointers", arch::swept_rows),
     ("machine code", arch::inferred_rows),
 ];
@@ -53,9 +54,6 @@ pub struct Compiled {
     /// The sources that gave rows or failed, most trusted first.
     pub sources: Vec<Contribution>,
 }
-
-/// The name of the [`Contribution`] of .NET's precompiled code.
-const PRECOMPILED: &str = "ReadyToRun";
 
 /// What one kind of unwind information added to a table.
 #[derive(Debug)]
@@ -135,6 +133,7 @@ pub fn compile_bytes(bytes: &[u8], marks: &[Mark]) -> Result<Compiled, CompileEr
 }
 
 /// Reads any bytes as if they were part of some code that is too large to trace, for fuzzers.
+#[cfg(target_arch = "x86_64")]
 #[doc(hidden)]
 pub fn sweep_bytes(code: &[u8]) -> Result<(), CompileError> {
     arch::sweep(code, 0, &mut Rows::new(0))
@@ -204,17 +203,9 @@ fn finish(
     mut code_bytes: u64,
     mut contributions: Vec<Contribution>,
 ) -> Result<Compiled, CompileError> {
-    let images = precompiled_images(source);
-    if !images.is_empty() {
-        let (name, mut bytes, mut error) = (PRECOMPILED, 0, None);
-        for image in &images {
-            match precompiled::add(source, image, &mut placed) {
-                Ok(covered) => bytes += covered,
-                Err(why) => error = Some(why),
-            }
-        }
-        code_bytes += bytes;
-        contributions.push(Contribution { name, bytes, error });
+    if let Some(added) = arch::add_precompiled(source, &mut placed) {
+        code_bytes += added.bytes;
+        contributions.push(added);
     }
     source.check()?;
     let (table, blocks, rows) = encode::encode(&placed);

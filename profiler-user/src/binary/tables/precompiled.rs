@@ -8,10 +8,12 @@ use profiler_unwind::arch::Rule;
 use profiler_unwind::runtime::dotnet::arch::Record;
 use rustc_hash::FxHashMap;
 
-use super::{CompileError, PRECOMPILED, Rows, arch};
-use crate::binary::dotnet::Image;
+use super::{CompileError, Contribution, Rows, arch};
+use crate::binary::dotnet::{Image, precompiled_images};
 use crate::binary::source::Source;
 
+/// The name of its [`Contribution`].
+pub(super) const PRECOMPILED: &str = "ReadyToRun";
 const MAX_FUNCTION_BYTES: u64 = 16 << 20;
 /// Functions are read in pieces of at least this size.
 const PIECE_BYTES: u64 = 256 << 10;
@@ -49,12 +51,21 @@ impl<'a> Pieces<'a> {
     }
 }
 
+/// Adds the rows of a file's assemblies, if it has any.
+pub(crate) fn add_precompiled(source: &dyn Source, rows: &mut Rows) -> Option<Contribution> {
+    let images = Some(precompiled_images(source)).filter(|it| !it.is_empty())?;
+    let (name, mut bytes, mut error) = (PRECOMPILED, 0, None);
+    for image in &images {
+        match add(source, image, rows) {
+            Ok(covered) => bytes += covered,
+            Err(why) => error = Some(why),
+        }
+    }
+    Some(Contribution { name, bytes, error })
+}
+
 /// Adds the rows of one image, which lies past those that are there. Returns the size of its code.
-pub(super) fn add(
-    source: &dyn Source,
-    image: &Image,
-    rows: &mut Rows,
-) -> Result<u64, CompileError> {
+fn add(source: &dyn Source, image: &Image, rows: &mut Rows) -> Result<u64, CompileError> {
     let functions = (image.functions(source)).ok_or(CompileError::Malformed(PRECOMPILED))?;
     // Records are shared and in no order, so they are read in theirs first.
     let mut pieces = Pieces::of(source);

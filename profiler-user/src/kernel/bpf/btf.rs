@@ -1,6 +1,6 @@
 //! The offsets of kernel struct members, from the running kernel's BTF.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use btf_rs::{Btf, Struct, Type};
 use profiler_unwind::kernel::Field;
 
@@ -9,8 +9,27 @@ const PATH: &str = "/sys/kernel/btf/vmlinux";
 pub(crate) struct KernelTypes {
     /// One for each [`Field`], in order.
     pub offsets: Vec<u32>,
-    /// The id of the function that an iterator over tasks is attached to.
-    pub task_iterator: Option<u32>,
+    /// The places in `offsets` of those that the kernel lacks, and that something needs.
+    pub missing: Vec<usize>,
+    btf: Btf,
+}
+
+impl KernelTypes {
+    /// Its id.
+    pub fn function(&self, name: &str) -> Option<u32> {
+        let is_function = |&id: &u32| matches!(self.btf.resolve_type_by_id(id), Ok(Type::Func(_)));
+        self.btf
+            .resolve_ids_by_name(name)
+            .ok()?
+            .into_iter()
+            .find(is_function)
+    }
+
+    /// Each that eBPF can attach to has a type of its own.
+    pub fn has_tracepoint(&self, name: &str) -> bool {
+        let ids = self.btf.resolve_ids_by_name(&format!("btf_trace_{name}"));
+        ids.is_ok_and(|ids| !ids.is_empty())
+    }
 }
 
 pub(crate) fn kernel_types() -> Result<KernelTypes> {
@@ -21,16 +40,20 @@ pub(crate) fn kernel_types() -> Result<KernelTypes> {
              with CONFIG_DEBUG_INFO_BTF=y"
         )
     })?;
-    let field = |paths: &&[&str]| {
-        paths.iter().find_map(|path| if path.is_empty() { Some(Field::ABSENT) } else { offset(&btf, path) }).with_context(|| {
-            format!("this kernel's BTF has no {}: Pilotlight needs Linux 6.1 or later, or an update for this kernel", paths[0])
-        })
+    let find = |path: &&str| {
+        if path.is_empty() {
+            Some(Field::ABSENT)
+        } else {
+            offset(&btf, path)
+        }
     };
-    let ids = btf.resolve_ids_by_name("bpf_iter_task").unwrap_or_default();
-    let is_function = |&id: &u32| matches!(btf.resolve_type_by_id(id), Ok(Type::Func(_)));
+    let found = Vec::from_iter(Field::PATHS.iter().map(|paths| paths.iter().find_map(find)));
     Ok(KernelTypes {
-        offsets: Field::PATHS.iter().map(field).collect::<Result<_>>()?,
-        task_iterator: ids.into_iter().find(is_function),
+        offsets: found.iter().map(|it| it.unwrap_or(Field::ABSENT)).collect(),
+        missing: (0..found.len())
+            .filter(|&index| found[index].is_none())
+            .collect(),
+        btf,
     })
 }
 

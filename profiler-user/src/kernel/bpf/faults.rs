@@ -1,12 +1,23 @@
 //! The programs that follow memory.
 
+use std::os::fd::{AsFd, OwnedFd};
+
 use anyhow::{Context, Result};
 use aya::Ebpf;
-use aya::programs::RawTracePoint;
 use aya::programs::raw_trace_point::RawTracePointLink;
+use aya::programs::{PerfEvent, RawTracePoint};
 use profiler_unwind::arch::FAULT_TRACEPOINTS;
 
+use super::linker::Kind;
 use super::program_mut;
+
+/// Where faults have no tracepoints, a software event on each CPU reports them.
+const IS_EVENT: bool = FAULT_TRACEPOINTS.is_empty();
+/// That of the program that walks a fault's stack.
+pub(super) const KIND: Kind = match IS_EVENT {
+    true => Kind::PerfEvent,
+    false => Kind::RawTracepoint,
+};
 
 /// Each program, and its tracepoints.
 const HOOKS: [(&str, &[&str]); 4] = [
@@ -16,10 +27,16 @@ const HOOKS: [(&str, &[&str]); 4] = [
     ("on_fault", &FAULT_TRACEPOINTS),
 ];
 
+pub(super) fn tracepoints() -> impl Iterator<Item = &'static str> {
+    HOOKS
+        .into_iter()
+        .flat_map(|(_, tracepoints)| tracepoints.iter().copied())
+}
+
 /// They run until the result is dropped.
 pub(super) fn attach(ebpf: &mut Ebpf) -> Result<Vec<RawTracePointLink>> {
     let mut links = Vec::new();
-    for (name, tracepoints) in HOOKS {
+    for (name, tracepoints) in HOOKS.into_iter().filter(|hook| !hook.1.is_empty()) {
         let hook = program_mut::<RawTracePoint>(ebpf, name)?;
         hook.load()?;
         for tracepoint in tracepoints {
@@ -30,4 +47,14 @@ pub(super) fn attach(ebpf: &mut Ebpf) -> Result<Vec<RawTracePointLink>> {
         }
     }
     Ok(links)
+}
+
+/// The program for that event, if there is to be one.
+pub(super) fn for_event(ebpf: &mut Ebpf) -> Result<Option<OwnedFd>> {
+    if !IS_EVENT {
+        return Ok(None);
+    }
+    let program = program_mut::<PerfEvent>(ebpf, "on_fault")?;
+    program.load()?;
+    Ok(Some(program.fd()?.as_fd().try_clone_to_owned()?))
 }

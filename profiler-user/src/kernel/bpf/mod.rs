@@ -3,7 +3,9 @@
 //! Nothing is pinned: when the agent ends, however it does, the kernel drops all of it.
 
 mod btf;
+mod deadlock;
 mod faults;
+mod features;
 mod granules;
 mod hints;
 mod instances;
@@ -33,7 +35,9 @@ use profiler_unwind::kernel::{Config, Control, Counters, OFF_CPU_SLOTS, select, 
 use profiler_unwind::resident;
 use profiler_unwind::wait::HOLDER_SLOTS;
 
-pub(crate) use btf::kernel_types;
+pub(crate) use btf::{KernelTypes, kernel_types};
+pub(crate) use deadlock::check as check_for_deadlock;
+pub(crate) use features::Features;
 pub(crate) use granules::Granules;
 pub(crate) use hints::Hints;
 pub(crate) use instances::InstanceMaps;
@@ -45,7 +49,6 @@ pub(crate) use tables::Tables;
 pub(crate) use verdicts::Verdicts;
 pub(crate) use walkers::Walkers;
 
-use self::btf::KernelTypes;
 use self::linker::Linker;
 use crate::host;
 use crate::kernel::perf::Event;
@@ -69,6 +72,8 @@ pub(crate) struct Programs {
     control: Array<MapData, Plain<Control>>,
     counters: PerCpuArray<MapData, Plain<Counters>>,
     memory_hooks: Vec<RawTracePointLink>,
+    /// In memory mode, for [`Cpus::follow_faults`](crate::kernel::perf::Cpus::follow_faults).
+    pub on_fault: Option<OwnedFd>,
     /// It has a program only in wall mode.
     pub iterator: TaskIterator,
     /// While this is open, the kernel times every eBPF program on the host.
@@ -92,8 +97,9 @@ pub(crate) struct Loaded {
     pub selection: Option<Selection>,
 }
 
-pub(crate) fn load(settings: &Settings) -> Result<Loaded> {
-    load_object(settings, &kernel_types()?).map_err(|error| {
+/// The kernel has the [`Features`] that the settings need.
+pub(crate) fn load(settings: &Settings, kernel: &KernelTypes) -> Result<Loaded> {
+    load_object(settings, kernel).map_err(|error| {
         let cause = error.chain().find_map(|cause| cause.downcast_ref::<std::io::Error>());
         let advice = match cause.map(std::io::Error::kind) {
             Some(ErrorKind::OutOfMemory) => {
@@ -168,7 +174,8 @@ fn load_object(settings: &Settings, kernel: &KernelTypes) -> Result<Loaded> {
     program_mut::<RawTracePoint>(&mut ebpf, "probe")?.load()?;
     let iterator = TaskIterator::default();
     let scanned = settings.has_wall.then(|| {
-        let id = (kernel.task_iterator).context("this kernel has no iterator over tasks")?;
+        let id =
+            (kernel.function("bpf_iter_task")).context("this kernel has no iterator over tasks")?;
         anyhow::Ok((iterator.clone(), id))
     });
     let walkers = Walkers::load(Linker::new(&ebpf)?, settings, scanned.transpose()?)?;
@@ -184,6 +191,8 @@ fn load_object(settings: &Settings, kernel: &KernelTypes) -> Result<Loaded> {
 
     let memory_hooks = settings.fault_period.map(|_| faults::attach(&mut ebpf));
     let memory_hooks = memory_hooks.transpose()?.unwrap_or_default();
+    let on_fault = settings.fault_period.map(|_| faults::for_event(&mut ebpf));
+    let on_fault = on_fault.transpose()?.flatten();
 
     let mut logger = EbpfLogger::init(&mut ebpf)?;
     let mut control: Array<_, _> = take(&mut ebpf, "CONTROL")?;
@@ -225,6 +234,7 @@ fn load_object(settings: &Settings, kernel: &KernelTypes) -> Result<Loaded> {
         control,
         counters,
         memory_hooks,
+        on_fault,
         iterator,
         _timing,
     };

@@ -57,7 +57,7 @@ impl Walkers {
         }));
         walkers.extend(settings.fault_period.map(|_| Walker {
             entry: "sample_fault",
-            kind: Kind::RawTracepoint,
+            kind: super::faults::KIND,
             place: Place::TailCall("FAULT_WALKER"),
         }));
         let mut left_out = BTreeSet::from_iter(STEPS.iter().copied());

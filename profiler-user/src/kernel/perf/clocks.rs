@@ -13,7 +13,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use perf_event_open_sys::ioctls;
 use profiler_unwind::kernel::CLOCKS;
 
-use super::{Event, checked, open};
+use super::{Event, open_with};
 use crate::host::time;
 
 /// The mean number of samples between two draws.
@@ -54,10 +54,7 @@ impl Clocks {
             attributes.sample_period = period_or_frequency;
             attributes.set_freq((!is_clock).into());
             attributes.set_exclude_idle((is_clock && !when_idle).into());
-            let event = open(&mut attributes, cpu)?;
-            // SAFETY: both descriptors are open.
-            checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
-            Ok(event)
+            open_with(&mut attributes, cpu, program)
         };
         let mut clocks = Self {
             events: Vec::new(),

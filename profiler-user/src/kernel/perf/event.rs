@@ -33,13 +33,14 @@ const fn hardware(name: &'static str, config: u32) -> Event {
 impl Event {
     pub const CPU_CLOCK: Self = software("cpu-clock", perf::PERF_COUNT_SW_CPU_CLOCK);
     pub(crate) const CYCLES: Self = hardware("cycles", perf::PERF_COUNT_HW_CPU_CYCLES);
+    pub(super) const PAGE_FAULTS: Self = software("page-faults", perf::PERF_COUNT_SW_PAGE_FAULTS);
     pub const ALL: &[Self] = &[
         Self::CPU_CLOCK,
         Self::CYCLES,
         hardware("instructions", perf::PERF_COUNT_HW_INSTRUCTIONS),
         hardware("cache-misses", perf::PERF_COUNT_HW_CACHE_MISSES),
         hardware("branch-misses", perf::PERF_COUNT_HW_BRANCH_MISSES),
-        software("page-faults", perf::PERF_COUNT_SW_PAGE_FAULTS),
+        Self::PAGE_FAULTS,
         software("context-switches", perf::PERF_COUNT_SW_CONTEXT_SWITCHES),
     ];
 

@@ -7,10 +7,11 @@ mod ring;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings::{PERF_FLAG_FD_CLOEXEC, perf_event_attr};
+use perf_event_open_sys::ioctls;
 
 use self::clocks::Clocks;
 pub use self::event::Event;
@@ -29,6 +30,18 @@ fn open(attributes: &mut perf_event_attr, cpu: u32) -> io::Result<OwnedFd> {
     checked(fd).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
+/// An event that runs a program in place of writing each sample.
+fn open_with(
+    attributes: &mut perf_event_attr,
+    cpu: u32,
+    program: BorrowedFd,
+) -> io::Result<OwnedFd> {
+    let event = open(attributes, cpu)?;
+    // SAFETY: both descriptors are open.
+    checked(unsafe { ioctls::SET_BPF(event.as_raw_fd(), program.as_raw_fd() as u32) })?;
+    Ok(event)
+}
+
 fn checked(status: i32) -> io::Result<i32> {
     if status < 0 {
         Err(io::Error::last_os_error())
@@ -40,6 +53,7 @@ fn checked(status: i32) -> io::Result<i32> {
 struct Cpu {
     ring: Ring,
     clocks: Option<Clocks>,
+    faults: Option<OwnedFd>,
 }
 
 /// The events of every CPU that is online.
@@ -52,10 +66,12 @@ pub(crate) struct Cpus {
     when_idle: bool,
     /// The program that the clocks run, while sampling is on.
     program: Option<OwnedFd>,
+    /// The one that each page fault runs, where that takes an event.
+    on_fault: Option<OwnedFd>,
 }
 
 impl Cpus {
-    pub const DESCRIPTORS_EACH: usize = 1 + profiler_unwind::kernel::CLOCKS;
+    pub const DESCRIPTORS_EACH: usize = 2 + profiler_unwind::kernel::CLOCKS;
 
     /// Starts to collect process events.
     pub fn open(settings: &Settings) -> Result<Self> {
@@ -67,6 +83,7 @@ impl Cpus {
             choice: settings.cpus.clone(),
             when_idle: settings.interrupts,
             program: None,
+            on_fault: None,
         };
         cpus.open_missing()?;
         Ok(cpus)
@@ -79,8 +96,17 @@ impl Cpus {
                 std::collections::btree_map::Entry::Vacant(new) => new.insert(Cpu {
                     ring: Ring::open(number, self.ring_bytes)?,
                     clocks: None,
+                    faults: None,
                 }),
             };
+            if let (None, Some(program)) = (&cpu.faults, &self.on_fault) {
+                let mut attributes = Event::PAGE_FAULTS.attributes();
+                attributes.sample_period = 1;
+                let event = open_with(&mut attributes, number, program.as_fd());
+                cpu.faults = Some(
+                    event.with_context(|| format!("cannot follow the faults of CPU {number}"))?,
+                );
+            }
             if let (None, Some(program)) = (&cpu.clocks, &self.program)
                 && self.choice.includes(number)
             {
@@ -102,10 +128,15 @@ impl Cpus {
         self.open_missing()
     }
 
+    pub fn follow_faults(&mut self, program: Option<OwnedFd>) -> Result<()> {
+        self.on_fault = program;
+        self.open_missing()
+    }
+
     /// No sample is taken after this returns.
     pub fn stop_sampling(&mut self) {
-        self.program = None;
-        self.cpus.values_mut().for_each(|cpu| cpu.clocks = None);
+        (self.program, self.on_fault) = (None, None);
+        (self.cpus.values_mut()).for_each(|cpu| (cpu.clocks, cpu.faults) = (None, None));
     }
 
     /// Draws new periods for the clocks that are due for it.

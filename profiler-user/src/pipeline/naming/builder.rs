@@ -36,7 +36,7 @@ pub(super) struct Builder {
     blank: Profile,
     /// Takes the samples that have an amount of its event, in place of those that have none.
     has_own_samples: bool,
-    note: Option<String>,
+    notes: Vec<String>,
     labels: Labels,
     extended: FxHashMap<(LabelsId, ExtraLabels), LabelsId>,
     locations: Locations,
@@ -66,11 +66,11 @@ fn empty(blank: &Profile, start: u64) -> Profile {
 }
 
 impl Builder {
-    /// `note` goes on every profile.
-    pub fn new(options: &Options, mode: Mode, note: Option<&str>) -> Self {
+    /// `notes` go on every profile.
+    pub fn new(options: &Options, mode: Mode, notes: &[String]) -> Self {
         Self {
             has_own_samples: false,
-            note: note.map(String::from),
+            notes: notes.to_vec(),
             ..Self::of_event(options, Profile::new(options.measure(mode)))
         }
     }
@@ -81,7 +81,7 @@ impl Builder {
             profile: empty(&blank, host::time::unix()),
             blank,
             has_own_samples: true,
-            note: None,
+            notes: Vec::new(),
             labels: Labels::new(options.rules()),
             extended: FxHashMap::default(),
             locations: Locations::default(),
@@ -98,7 +98,7 @@ impl Builder {
     pub fn cut(&mut self) -> Profile {
         let now = host::time::unix();
         self.profile.window.end = self.profile.window.end.max(now);
-        self.note
+        self.notes
             .iter()
             .for_each(|note| self.profile.add_note(note));
         self.late.apply(&mut self.profile);

@@ -113,7 +113,7 @@ fn own_events(options: &Options) -> Vec<Profile> {
 
 pub(crate) fn start(
     options: &Options,
-    note: Option<&str>,
+    notes: &[String],
     tally: Arc<Tally>,
 ) -> io::Result<(Outbox, JoinHandle<Last>)> {
     let (queue, messages) = channel();
@@ -123,7 +123,7 @@ pub(crate) fn start(
     };
     let messages = relay::start(messages, options)?;
     let mut names = Names::new(options.symbolizer());
-    let of_threads = (options.modes.iter()).map(|&mode| Builder::new(options, mode, note));
+    let of_threads = (options.modes.iter()).map(|&mode| Builder::new(options, mode, notes));
     let of_events = (own_events(options).into_iter()).map(|it| Builder::of_event(options, it));
     let mut builders: Vec<_> = of_threads.chain(of_events).collect();
     let mut resident = options.memory.then(|| Resident::new(options));

@@ -60,7 +60,7 @@ impl Growth {
 impl Resident {
     pub fn new(options: &Options) -> Self {
         Self {
-            recent: Builder::new(options, Mode::Cpu, None),
+            recent: Builder::new(options, Mode::Cpu, &[]),
             tickets: Vec::new(),
             notes: Vec::new(),
             tables: Tables::default(),

@@ -124,11 +124,14 @@ impl Sampler {
     /// Sampling is on when this returns. It must run on the thread that goes on to [`Self::run`].
     pub fn start(
         options: &Options,
+        kernel: bpf::KernelTypes,
         waker: Waker,
         outbox: Outbox,
     ) -> Result<(Self, Option<Selection>)> {
         let settings = options.for_kernel(options.target.filter()?)?;
-        let loaded = bpf::load(&settings)?;
+        let loaded = bpf::load(&settings, &kernel)?;
+        // It takes megabytes.
+        drop(kernel);
         let cpus = Cpus::open(&settings)?;
         let clocks = Cpus::DESCRIPTORS_EACH * host::cpus::limit()? as usize;
         let available = host::descriptors::available();
@@ -210,6 +213,9 @@ impl Sampler {
             sampler.cpus.start_sampling(sampler.programs.sampler()?)?;
         }
         if options.memory {
+            sampler
+                .cpus
+                .follow_faults(sampler.programs.on_fault.take())?;
             sampler.stages.memory = Some(Memory::new(options, GoHeaps::start(options)?));
         }
         sampler.stages.count_processes(&mut sampler.census);

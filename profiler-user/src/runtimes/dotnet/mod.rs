@@ -110,7 +110,7 @@ const HOST_ENTRY: &[u8] = b"hostfxr_main_startupinfo";
 const MAX_HOST_CONSTANTS_BYTES: u64 = 32 << 10;
 
 impl Recognised for CoreClr {
-    const UNREAD: Unread = Unread::compiled(".NET");
+    const UNREAD: Unread = super::unread::DOTNET;
     const LIBRARIES: &[&str] = &["libcoreclr.so"];
     type Facts = Facts;
 

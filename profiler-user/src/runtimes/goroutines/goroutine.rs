@@ -10,12 +10,13 @@ const MAX_BYTES: usize = 1024;
 const SCANNING: u64 = 0x1000;
 
 /// In the order in which [`Fields::read`] takes them.
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 11] = [
     "goid",
     "atomicstatus",
     "m",
     "sched.sp",
     "sched.pc",
+    "sched.lr",
     "stack.hi",
     "waitreason",
     "gopc",
@@ -41,6 +42,7 @@ pub(super) struct Goroutine {
     pub status: Status,
     pub sp: u64,
     pub pc: u64,
+    pub link: u64,
     pub stack_end: u64,
     pub reason: u64,
     /// The return address of the `go` statement's call, and the function that it starts.
@@ -72,6 +74,7 @@ impl Fields {
             m,
             sp,
             pc,
+            link,
             stack_end,
             reason,
             created_at,
@@ -96,6 +99,7 @@ impl Fields {
             status,
             sp,
             pc,
+            link,
             stack_end,
             reason,
             created_at,

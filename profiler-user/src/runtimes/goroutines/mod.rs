@@ -4,6 +4,7 @@
 //! From there the function table gives the size of each frame, as it does for Go's own tracebacks.
 //! The `g` is read before and after its stack, and if anything differs the stack is dropped.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod goroutine;
@@ -141,6 +142,14 @@ fn wait(program: &Program, g: &Goroutine, chain: &Chain) -> Option<Wait> {
     })
 }
 
+/// A goroutine's registers at one of its frames.
+struct Frame {
+    sp: u64,
+    /// The return address, on an architecture that has a register for it, if that is known.
+    #[cfg_attr(target_arch = "x86_64", allow(dead_code))]
+    link: Option<u64>,
+}
+
 /// The piece of a goroutine's stack that was read last.
 #[derive(Default)]
 struct Stack {
@@ -158,7 +167,8 @@ impl Stack {
         chain: &mut Chain,
     ) -> Result<(), Stop> {
         self.bytes.clear();
-        let (mut sp, mut pc) = (g.sp, g.pc);
+        let (sp, link, mut pc) = (g.sp, Some(g.link), g.pc);
+        let mut frame = Frame { sp, link };
         // Any other address follows a call, and may belong to the next line.
         let mut is_exact = pc == g.entry;
         for depth in 0..MAX_STEPS {
@@ -169,9 +179,8 @@ impl Stack {
             } else if !step.is_wrapper || depth == 0 {
                 chain.push(&step.place)?;
             }
-            let (slot, caller_sp) = arch::leave(sp, step.frame_bytes);
-            pc = (self.word(memory, slot, g.stack_end)).ok_or(Stop::UnreadableStack)?;
-            (sp, is_exact) = (caller_sp, step.is_injected);
+            let caller = arch::leave(&mut frame, &step, |at| self.word(memory, at, g.stack_end));
+            (pc, is_exact) = (caller.ok_or(Stop::UnreadableStack)?, step.is_injected);
         }
         Err(Stop::Truncated)
     }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use profiler_model::Language;
-use profiler_unwind::arch::control_block;
 use profiler_unwind::frame::Frame;
 use profiler_unwind::instance::{InstanceData, Owner};
 use profiler_unwind::memory::Memory;
@@ -169,11 +168,6 @@ impl Instance for Attached {
             self.has_news = self.objects.iter().flatten().any(|it| it.has_chunks);
         }
         let objects = self.objects.as_ref()?.as_ref()?;
-        (self.threads).name(
-            control_block(sample.thread_pointer),
-            sample.time,
-            &vm,
-            objects,
-        )
+        (self.threads).name(sample.thread_pointer, sample.time, &vm, objects)
     }
 }

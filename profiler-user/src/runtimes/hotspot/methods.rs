@@ -89,7 +89,7 @@ impl<M: Memory> Vm<'_, M> {
         methods.get(&stamp).or_else(|| {
             let unchanged = || {
                 self.identify(address)
-                    .filter(|method| method.stamp == stamp)
+                    .filter(|method| method.has_stamp(stamp))
             };
             let described = Arc::new(self.describe(&unchanged()?)?);
             unchanged()?;

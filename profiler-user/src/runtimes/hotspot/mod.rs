@@ -99,6 +99,7 @@ impl Recognised for Jvm {
         ("libjli.so", "libjimage.so"),
         ("libjli.so", "libnio.so"),
         ("libjli.so", "libzip.so"),
+        ("libjli.so", "jre/lib/aarch64/server/libjvm.so"),
         ("libjli.so", "jre/lib/amd64/server/libjvm.so"),
         ("libjli.so", "jre/lib/amd64/libjava.so"),
         ("libjli.so", "jre/lib/amd64/libzip.so"),

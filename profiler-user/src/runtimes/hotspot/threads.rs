@@ -1,9 +1,10 @@
 //! A thread's name in Java. The kernel has 15 bytes of it, and from Java 8 none.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use profiler_unwind::arch::is_control_block;
 use profiler_unwind::memory::Memory;
-use rustc_hash::FxHashMap;
 
 use super::objects::Objects;
 use super::vm::Vm;
@@ -35,23 +36,22 @@ pub(super) fn job(name: &str) -> Option<&'static str> {
 #[derive(Default)]
 pub(super) struct Threads {
     /// Each `JavaThread`, by its `pthread_t`.
-    known: FxHashMap<u64, u64>,
+    known: BTreeMap<u64, u64>,
     due: u64,
 }
 
 impl Threads {
     pub fn name(
         &mut self,
-        pthread: u64,
+        thread_pointer: u64,
         time: u64,
         vm: &Vm<impl Memory>,
         objects: &Objects,
     ) -> Option<Arc<str>> {
-        let current = |known: &FxHashMap<u64, u64>| {
-            known
-                .get(&pthread)
-                .copied()
-                .filter(|&thread| vm.pthread(thread) == Some(pthread))
+        let current = |known: &BTreeMap<u64, u64>| {
+            let (&pthread, &thread) = known.range(..=thread_pointer).next_back()?;
+            let is_own = is_control_block(pthread, thread_pointer);
+            (is_own && vm.pthread(thread) == Some(pthread)).then_some(thread)
         };
         if current(&self.known).is_none() && time >= self.due {
             let all = vm.threads().into_iter().flatten();
@@ -68,7 +68,7 @@ impl Threads {
     }
 
     pub fn bytes(&self) -> usize {
-        24 * self.known.capacity()
+        32 * self.known.len()
     }
 }
 

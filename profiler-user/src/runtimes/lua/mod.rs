@@ -1,5 +1,6 @@
 //! Lua 5.1 to 5.5 from PUC-Rio: recognising it in a program or a library.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod instance;
@@ -8,6 +9,7 @@ mod names;
 mod opcodes;
 mod order;
 mod proto;
+pub(super) mod service;
 #[cfg(test)]
 mod tests;
 mod versions;
@@ -24,9 +26,7 @@ use serde::{Deserialize, Serialize};
 use self::instance::Attached;
 use self::landmarks::Landmarks;
 use self::versions::{Row, Version};
-use super::{
-    Candidate, Instance, Recognised, Runtime, Sources, Texts, Unread, luajit, machine, unread,
-};
+use super::{Candidate, Instance, Recognised, Runtime, Sources, Texts, Unread, machine, unread};
 use crate::binary::source::Source;
 use crate::binary::tables::Mark;
 
@@ -142,8 +142,7 @@ impl Runtime for Interpreter {
 fn script(command: &str) -> Option<&str> {
     let program = command.split('\0').next()?.rsplit('/').next()?;
     let is_number = |letter: char| letter.is_ascii_digit() || ".-".contains(letter);
-    (program.strip_prefix("lua")?.chars().all(is_number))
-        .then(|| luajit::service::script(command))?
+    (program.strip_prefix("lua")?.chars().all(is_number)).then(|| service::script(command))?
 }
 
 /// Takes the same bytes for a process's memory, with a function at its start, for machine code, and

@@ -6,7 +6,6 @@
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 mod names;
-pub(super) mod service;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +17,7 @@ use profiler_unwind::runtime::RuntimeInfo;
 use profiler_unwind::runtime::luajit::{Layout, LuaJit};
 use serde::{Deserialize, Serialize};
 
+use super::lua::service;
 use super::{Candidate, Functions, Instance, Recognised, Runtime, Sources, Unread, unread};
 use crate::binary::source::Source;
 use crate::binary::tables::{self, Mark};

@@ -1,5 +1,6 @@
 //! The machine code of a runtime's functions, which says what a stripped build says nowhere else.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 
@@ -7,6 +8,8 @@ use std::ops::Range;
 
 use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
 
+#[cfg(target_arch = "aarch64")]
+pub(super) use self::arch::is_kept;
 pub(super) use self::arch::{
     Home, Instruction, Prologue, decode as decode_bytes, first_operand, flow, is_call, returns_from,
 };

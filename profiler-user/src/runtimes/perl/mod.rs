@@ -1,5 +1,6 @@
 //! Perl: recognising the interpreter in a program or a library.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod facts;

@@ -1,10 +1,12 @@
 //! CPython: recognising the interpreter in a program or a library.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod asyncio;
 mod instance;
 mod lines;
+mod linked;
 mod objects;
 mod requests;
 mod service;
@@ -146,7 +148,7 @@ fn loop_marks(binary: &Candidate, layout: &Layout) -> Result<Vec<Mark>, &'static
     if layout.threads.calls == calls::ONE_FRAME {
         let decode = |part| machine::decode(binary, part).unwrap_or_default();
         code.extend(parts.iter().flat_map(decode));
-        parts = arch::linked_code(&code, top).ok_or("does not link its frames in a known way")?;
+        parts = linked::linked_code(&code, top).ok_or("does not link its frames in a known way")?;
     } else {
         let mut start = opening.end;
         for (part, register) in yielding {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_unwind::arch::control_block;
+use profiler_unwind::arch::is_control_block;
 use profiler_unwind::record::Sample;
 use profiler_unwind::runtime::python::state_key;
 use rustc_hash::FxHashMap;
@@ -67,7 +67,7 @@ impl Threads {
             // The ident is `pthread_self()`, and an integer of that size is its own hash.
             let threads = threads?;
             let own = threads.iter().find(|entry| {
-                entry.hash == control_block(sample.thread_pointer) && entry.value != 0
+                is_control_block(entry.hash, sample.thread_pointer) && entry.value != 0
             })?;
             let name = objects.string(objects.attribute(own.value, "_name")?)?;
             says_more(&name, sample).then_some(name)

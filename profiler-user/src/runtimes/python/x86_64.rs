@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use profiler_unwind::runtime::python::layout::Layout;
-use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::linked::Sequel;
 use crate::binary::source::Source;
 use crate::runtimes::{Candidate, machine};
 
 const MAX_STRING_BYTES: u64 = 32;
 const MAX_STRINGS: usize = 64;
-/// Far more instructions than a prologue or the epilogues have.
-const MAX_UNLINKED: usize = 1000;
 const MAX_OPENING: usize = 100;
 const MAX_YIELD: usize = 60;
 
@@ -54,7 +52,7 @@ fn while_loaded(code: &[Instruction], load: usize) -> impl Iterator<Item = &Inst
     })
 }
 
-fn is_store(step: &Instruction, member: u64) -> bool {
+pub(super) fn is_store(step: &Instruction, member: u64) -> bool {
     (step.code(), step.op0_kind()) == (Code::Mov_rm64_r64, OpKind::Memory)
         && step.memory_displacement64() == member
         && step.memory_base() != Register::RSP
@@ -120,100 +118,15 @@ pub(super) fn yielding(code: &[Instruction], layout: &Layout) -> Option<Vec<(Ran
     Some(loads.filter_map(window).collect())
 }
 
-/// The loop's code, less what runs before it stores its frame in the thread state and after it has
-/// put the caller's back. `member` is that member's offset, and `code` starts at the entry.
-///
-/// A store at the same offset in some other struct can only make the part left out smaller.
-pub(super) fn linked_code(code: &[Instruction], member: u64) -> Option<Vec<Range<u64>>> {
-    let stores: FxHashSet<_> = code
-        .iter()
-        .filter(|step| is_store(step, member))
-        .map(Instruction::ip)
-        .collect();
-    let flow = Flow::of(code);
-    let before = flood(vec![code.first()?.ip()], &flow.forward, &stores)?;
-    let mut after = flood(flow.exits, &flow.backward, &stores)?;
-    // An instruction that has been interrupted is yet to run.
-    after.retain(|address| !stores.contains(address));
-
-    let mut ranges: Vec<Range<u64>> = Vec::new();
-    for step in code
-        .iter()
-        .filter(|step| !before.contains(&step.ip()) && !after.contains(&step.ip()))
-    {
-        match ranges.last_mut() {
-            Some(last) if last.end == step.ip() => last.end = step.next_ip(),
-            _ => ranges.push(step.ip()..step.next_ip()),
-        }
+pub(super) fn sequel(step: &Instruction) -> Sequel {
+    match step.flow_control() {
+        FlowControl::Next if step.mnemonic() == Mnemonic::Nop => Sequel::Padding,
+        FlowControl::Next if step.mnemonic() == Mnemonic::Pop => Sequel::Pops,
+        FlowControl::Next => Sequel::Next,
+        FlowControl::Call | FlowControl::IndirectCall => Sequel::Call,
+        FlowControl::ConditionalBranch => Sequel::Branch(step.near_branch_target()),
+        FlowControl::UnconditionalBranch => Sequel::Jump(step.near_branch_target()),
+        FlowControl::Return => Sequel::Return,
+        _ => Sequel::Unknown,
     }
-    Some(ranges)
-}
-
-type Edges = FxHashMap<u64, Vec<u64>>;
-
-/// Which instruction may follow which, as far as direct jumps tell.
-#[derive(Default)]
-struct Flow {
-    forward: Edges,
-    backward: Edges,
-    exits: Vec<u64>,
-}
-
-impl Flow {
-    fn of(code: &[Instruction]) -> Self {
-        use FlowControl::{
-            Call, ConditionalBranch, IndirectCall, Next, Return, UnconditionalBranch,
-        };
-        let is_jump = |step: &&Instruction| {
-            matches!(step.flow_control(), ConditionalBranch | UnconditionalBranch)
-        };
-        let labels: FxHashSet<_> = code
-            .iter()
-            .filter(is_jump)
-            .map(Instruction::near_branch_target)
-            .collect();
-        let own: FxHashSet<_> = code.iter().map(Instruction::ip).collect();
-        let mut flow = Self::default();
-        for (index, step) in code.iter().enumerate() {
-            let goes_on = match step.flow_control() {
-                Next | ConditionalBranch => true,
-                // A call that never returns is followed by padding or by a label.
-                Call | IndirectCall => code.get(index + 1).is_some_and(|next| {
-                    next.mnemonic() != Mnemonic::Nop && !labels.contains(&next.ip())
-                }),
-                _ => false,
-            };
-            if goes_on {
-                flow.add(step.ip(), step.next_ip());
-            }
-            if is_jump(&step) {
-                flow.add(step.ip(), step.near_branch_target());
-            }
-            let is_tail_call = step.flow_control() == UnconditionalBranch
-                && !own.contains(&step.near_branch_target())
-                && index
-                    .checked_sub(1)
-                    .is_some_and(|last| code[last].mnemonic() == Mnemonic::Pop);
-            if is_tail_call || step.flow_control() == Return {
-                flow.exits.push(step.ip());
-            }
-        }
-        flow
-    }
-
-    fn add(&mut self, from: u64, to: u64) {
-        self.forward.entry(from).or_default().push(to);
-        self.backward.entry(to).or_default().push(from);
-    }
-}
-
-/// What can be reached up to and including the `walls`, if that is little.
-fn flood(mut pending: Vec<u64>, edges: &Edges, walls: &FxHashSet<u64>) -> Option<FxHashSet<u64>> {
-    let mut reached = FxHashSet::default();
-    while let Some(address) = pending.pop() {
-        if reached.insert(address) && !walls.contains(&address) {
-            pending.extend(edges.get(&address).into_iter().flatten());
-        }
-    }
-    (reached.len() <= MAX_UNLINKED).then_some(reached)
 }

@@ -6,9 +6,9 @@ use profiler_unwind::runtime::ruby::layout::{Layout, Offsets, classes};
 use profiler_unwind::thread_local::ThreadLocal;
 use serde::{Deserialize, Serialize};
 
-use super::arch::{self, Text};
 use super::order::Landmarks;
-use super::versions;
+use super::text::Text;
+use super::{arch, versions};
 use crate::binary::source::Source;
 use crate::binary::tables;
 use crate::runtimes::{Candidate, machine, thread_local};
@@ -106,8 +106,8 @@ fn context(binary: &Candidate, text: &Text) -> Option<ThreadLocal> {
     thread_local::find(binary, "ruby_current_ec").or_else(|| {
         let pair = text.thread_local(&binary.export("rb_profile_frames")?)?;
         (binary.elf.relocations(binary.file))
-            .find(|entry| (entry.place, entry.kind) == (pair, arch::MODULE_SLOT))?;
-        Some(ThreadLocal::by_module(binary.elf.relative(pair)?, 0))
+            .find(|entry| (entry.place, entry.kind) == (pair, arch::PAIR_SLOT))?;
+        Some(arch::BY_PAIR(binary.elf.relative(pair)?, 0))
     })
 }
 

@@ -1,11 +1,13 @@
 //! Ruby: recognising CRuby in a program or a library.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod facts;
 mod instance;
 mod order;
 mod service;
+mod text;
 mod versions;
 
 use std::sync::Arc;
@@ -103,7 +105,7 @@ impl Runtime for Vm {
 
 /// Runs the readers of Ruby's machine code, version, labels and command line over the same bytes.
 pub fn fuzz(bytes: &[u8]) {
-    arch::fuzz(bytes);
+    text::fuzz(bytes);
     let text = String::from_utf8_lossy(bytes);
     versions::parse(&text).map(|version| versions::offsets(&version));
     let (label, class) = text.split_once('\0').unwrap_or((&text, ""));

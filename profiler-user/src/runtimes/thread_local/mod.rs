@@ -2,6 +2,7 @@
 //!
 //! The linker has chosen among the ELF models, and the relocations that it has left say which.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 #[cfg(test)]

@@ -6,6 +6,7 @@
 use std::rc::Rc;
 
 use object::elf;
+use rustc_hash::FxHashMap;
 
 use crate::binary::elf::{Elf, Entry as Symbol, Section, SymbolTable};
 use crate::binary::source::Source;
@@ -38,9 +39,26 @@ impl Table {
     pub fn read(source: Rc<dyn Source>, elf: &Elf, kind: u32) -> Option<Self> {
         let symbols = elf.symbols(kind)?;
         let (mut entries, mut has_files, mut count) = (Vec::new(), false, 0);
+        // On arm64, `$x` and `$d` say where code and data start. They name nothing.
+        let mut by_name = FxHashMap::default();
+        let mut is_mapping = |symbol: &Symbol| {
+            let read = || {
+                symbols
+                    .name(&source, symbol.name, MAX_NAME)
+                    .is_some_and(|name| {
+                        matches!(
+                            name[..],
+                            [b'$', b'x' | b'd'] | [b'$', b'x' | b'd', b'.', ..]
+                        )
+                    })
+            };
+            symbol.is_local
+                && symbol.kind == elf::STT_NOTYPE
+                && *by_name.entry(symbol.name).or_insert_with(read)
+        };
         for symbol in symbols.entries(&source) {
             has_files |= symbol.kind == elf::STT_FILE;
-            entries.extend(Entry::new(&symbol, elf));
+            entries.extend(Entry::new(&symbol, elf).filter(|_| !is_mapping(&symbol)));
             count += 1;
         }
         (count == symbols.count()).then_some(())?;

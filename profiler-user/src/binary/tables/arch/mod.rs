@@ -1,7 +1,7 @@
 //! The parts of table building that depend on the instruction set.
 
-#[cfg(target_arch = "x86_64")]
-mod x86_64;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
+mod own;
 
-#[cfg(target_arch = "x86_64")]
-pub(super) use x86_64::*;
+pub(super) use own::*;

@@ -17,6 +17,7 @@
 //! from 8.4 only that of a trace does.
 
 mod align;
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod bytecode;

@@ -1,5 +1,6 @@
 //! Deno: its V8 is stripped, so all that Node.js has symbols for is sought among the constants.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod builtins;

@@ -4,6 +4,7 @@
 //! says which position each exit is for. Maglev lays code out in the order of the bytecode, so what
 //! lies between two such instructions comes from between their positions.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 

@@ -53,7 +53,7 @@ impl Code {
     }
 
     /// The first thread-local that it reads: `fs:[-8]`, or `fs:[rcx]` once `rcx` has been set.
-    pub fn thread_local(&self) -> Option<ThreadLocal> {
+    pub fn thread_local(&self, _is_set: impl Fn(u64) -> bool) -> Option<ThreadLocal> {
         let index = (self.0.iter()).position(|it| it.segment_prefix() == Register::FS)?;
         let read = &self.0[index];
         if read.memory_base() == Register::None {

@@ -16,10 +16,15 @@ use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register 
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
 pub use self::code::Code;
+use super::{Row, Run};
 use crate::binary::golang::table::{Function, GoTable};
 use crate::binary::source::Source;
 
 pub const RELATIVE_RELOCATION: u32 = object::elf::R_X86_64_RELATIVE;
+/// The unit in which the table counts code.
+pub const QUANTUM: u64 = 1;
+/// The function that says where the current goroutine is.
+pub const FINDS_GOROUTINE: &str = "runtime.systemstack";
 
 const NEVER_COME_BACK: [&str; 6] = [
     "gogo",
@@ -33,43 +38,12 @@ const SIGNAL_RETURN: [&str; 2] = ["runtime.sigreturn", "runtime.sigreturn__sigac
 /// Go's own tracebacks stop here, but the interrupted code is below it.
 const SIGNAL_ENTRY: &str = "runtime.sigtramp";
 const MAX_DECODED_BYTES: u64 = 1 << 20;
-const MAX_RUNS: usize = 1 << 16;
-
-type Row = (Range<u64>, Rule);
-/// A range of addresses, and the bytes that the frame has below its return address there.
-type Run = (Range<u64>, i32);
 
 impl<S: Source> GoTable<S> {
-    /// Gives the rule for all Go code, by ascending address.
-    pub fn each_row<E>(
-        &self,
-        mut emit: impl FnMut(Range<u64>, Rule) -> Result<(), E>,
-    ) -> Result<(), E> {
-        // Rows wait for the next function, which may claim the byte before it.
-        let mut waiting: Vec<Row> = Vec::new();
-        let mut end = 0;
-        for function in (0..self.count).map_while(|index| self.function(index)) {
-            if function.range.start < end || function.range.end < function.range.start {
-                break;
-            }
-            end = function.range.end;
-            let rows = self.rows(&function);
-            let next = rows.first().map_or(end, |(range, _)| range.start);
-            for (range, rule) in std::mem::replace(&mut waiting, rows) {
-                if range.start < next {
-                    emit(range.start..range.end.min(next), rule)?;
-                }
-            }
-        }
-        (waiting.into_iter()).try_for_each(|(range, rule)| emit(range, rule))
-    }
-
-    fn rows(&self, function: &Function) -> Vec<Row> {
-        let runs = self.runs(function, function.frame_sizes);
-        let runs: Vec<Run> = runs.take(MAX_RUNS).collect();
+    pub(super) fn rows(&self, function: &Function, runs: &[Run]) -> Vec<Row> {
         let has = |flag| function.flags & flag != 0;
         if !has(Function::ASSEMBLY | Function::TOP_FRAME | Function::WRITES_SP) {
-            return by_frame_size(&runs, true);
+            return by_frame_size(runs, true);
         }
         let name = self.name(function.name).unwrap_or_default();
         let Range { start, end } = function.range;
@@ -80,8 +54,8 @@ impl<S: Source> GoTable<S> {
         if has(Function::TOP_FRAME) && name != SIGNAL_ENTRY {
             return vec![(start..end, Rule::ROOT)];
         }
-        let saves_rbp = self.saves_rbp(&runs);
-        let rows = by_frame_size(&runs, saves_rbp);
+        let saves_rbp = self.saves_rbp(runs);
+        let rows = by_frame_size(runs, saves_rbp);
         if !has(Function::WRITES_SP) {
             return rows;
         }
@@ -90,7 +64,7 @@ impl<S: Source> GoTable<S> {
             return vec![(start..end, Rule::UNSUPPORTED)];
         };
         let instructions = || Decoder::with_ip(64, &code, start, DecoderOptions::NONE).into_iter();
-        let Some(switch) = instructions().find(|it| moves_stack(it, &runs)) else {
+        let Some(switch) = instructions().find(|it| moves_stack(it, runs)) else {
             return rows;
         };
         if NEVER_COME_BACK.contains(&&*name) {

@@ -15,8 +15,11 @@ pub(crate) use plt::plt_rows;
 pub(crate) use precompiled::{precompiled_rows, thunk_rows};
 pub(crate) use sweep::{sweep, swept_rows};
 
+pub(crate) use crate::binary::tables::precompiled::add_precompiled;
+
 pub(crate) const NAME: &str = "x86-64";
 pub(crate) const ELF_MACHINE: u16 = object::elf::EM_X86_64;
+pub(crate) const VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 /// Ways to make rules more alike when a table has too many, least harmful first.
 pub(crate) const SIMPLIFICATIONS: &[fn(Rule) -> Rule] = &[

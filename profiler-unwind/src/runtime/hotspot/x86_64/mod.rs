@@ -1,5 +1,9 @@
 //! HotSpot's registers and instruction sequences on x86-64. Code is compared in little-endian words.
 
+mod compiled;
+mod interpreted;
+mod stubs;
+
 use crate::arch::{Cursor, Register, ends_in_call};
 use crate::memory::Memory;
 
@@ -17,8 +21,8 @@ const MAX_SAVED_BYTES: u64 = 8 << 10;
 
 /// An interpreted frame, in bytes below its frame pointer.
 pub(super) mod interpreter {
-    use super::super::Layout;
     use super::{R13, Register};
+    use crate::runtime::hotspot::Layout;
 
     pub const SENDER_SP: u64 = 8;
     /// Zero unless it has called Java code.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::process::procfs;
 
-pub(super) fn name(pid: u32) -> Option<String> {
+pub(in crate::runtimes) fn name(pid: u32) -> Option<String> {
     script(&procfs::command_line(pid)?).map(str::to_owned)
 }
 

@@ -1,0 +1,45 @@
+//! Which of the end-to-end tests run in which guest, as filters.
+
+use crate::arch::Arch;
+
+/// On x86-64. Their workloads are listed in [`super::image`].
+const TESTS: &[&str] = &[
+    "guest::",
+    "containers::a_file_in_a_crun",
+    "go_heap::the_last_heap",
+    "memory::pages_follow",
+    "requests::the_headers_labels",
+    "runtimes::step_of_",
+    "selection::a_cgroup",
+    "unwinding::c_at_depth_500",
+    "unwinding::kernel_frames",
+    "waits::each_way_to_wait",
+    "wall::threads_that_never_wake",
+];
+
+/// These run on the host's kernel too, so `cargo xtask test` takes them to a guest only with `--full`.
+const MORE_TESTS: &[&str] = &[
+    "containers::a_file_on_an_overlay",
+    "containers::an_agent_in_a_pid_namespace",
+    "fibers::a_stack_ends",
+    "huge_pages::a_program",
+    "memory::pages_may",
+    "processes::a_fork_without_exec",
+    "selection::a_pid_brings",
+    "unwinding::a_32_bit",
+    "unwinding::frame_pointers",
+    "unwinding::through_a_signal",
+    "unwinding::through_the_vdso",
+];
+
+const ARM64_TESTS: &[&str] = &["unwinding::c_at_depth_500"];
+
+const MORE_ARM64_TESTS: &[&str] = &[];
+
+pub fn of(arch: Arch, full: bool) -> Vec<&'static str> {
+    let (usual, more) = match arch {
+        Arch::X86_64 => (TESTS, MORE_TESTS),
+        Arch::Arm64 => (ARM64_TESTS, MORE_ARM64_TESTS),
+    };
+    [usual, if full { more } else { &[] }].concat()
+}
