@@ -56,7 +56,9 @@ fn take(child: &mut Child) -> Result<Capture> {
             )
         })
         .context("the program ended without printing a line that starts with `stack `")?;
-    thread::sleep(SETTLING);
+    // An emulated machine says how much slower it is.
+    let slowdown = env::var("SLOWDOWN").map_or(Ok(1), |it| it.parse())?;
+    thread::sleep(SETTLING * slowdown);
     Capture::take(busiest_thread(child.id())?, backtrace)
 }
 

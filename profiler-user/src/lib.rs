@@ -4,6 +4,9 @@
 //! Each folder is a layer, and imports only from those below it: `pipeline`, `runtimes`, `process`,
 //! `kernel`, `binary`, `host`.
 
+// There, what only the runtimes that have not been ported use. The build for x86-64 finds the rest.
+#![cfg_attr(target_arch = "aarch64", allow(dead_code))]
+
 mod binary;
 #[doc(hidden)]
 pub mod capture;

@@ -18,10 +18,12 @@ fn captures() -> Vec<(String, Capture)> {
         )
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
-    for runtime in [
-        "bun-", "deno-", "dotnet-", "java-", "jsc-", "lua-", "luajit-", "node-", "otp-", "perl-",
-        "php-", "python-", "ruby-",
-    ] {
+    let everywhere = [
+        "java-", "lua-", "node-", "perl-", "php-", "python-", "ruby-",
+    ];
+    let on_x86_64 = ["bun-", "deno-", "dotnet-", "jsc-", "luajit-", "otp-"];
+    let more = on_x86_64.iter().filter(|_| cfg!(target_arch = "x86_64"));
+    for runtime in everywhere.iter().chain(more) {
         assert!(
             all.iter().any(|(name, _)| name.starts_with(runtime)),
             "{runtime}"

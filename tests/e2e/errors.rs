@@ -63,14 +63,6 @@ fn too_little_lockable_memory_is_named_or_does_not_matter() {
 }
 
 #[test]
-fn an_old_kernel() {
-    needs_root!();
-    // This personality makes `uname` report Linux 2.6.
-    let old = cmd!("setarch", "--uname-2.6", pilotlight());
-    assert_record_refused(old, &[], &["2.6", "6.1"]);
-}
-
-#[test]
 fn a_pid_that_does_not_exist() {
     needs_root!();
     // No PID reaches 2^22.

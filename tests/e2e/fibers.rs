@@ -1,5 +1,6 @@
 //! Programs that switch stacks themselves. A stack ends where its fiber starts.
 
+use pilotlight_tests::machine::IS_ARM64;
 use pilotlight_tests::workload::{program, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, record, recorder};
 
@@ -56,7 +57,7 @@ fn a_switch_in_progress_gives_no_wrong_caller() {
     needs_root!();
     let stacks = fibers("switches").with("swapcontext");
     // On arm64 it overwrites its return address at once, and has a caller for two instructions.
-    if cfg!(target_arch = "aarch64") {
+    if IS_ARM64 {
         stacks.assert_often("a stop", |stack| stack.stop.is_some());
     } else {
         (stacks.assert_path("main;ping")).assert_often("the fiber", |stack| stack.has("pong"));

@@ -152,7 +152,10 @@ fn every_kind_of_frame_in_each_tier() {
             if options != ["-Xint"] {
                 let path = ["Shapes.main: copies()", "Shapes.copies: "];
                 assert_lines(&stacks, &path).assert_often("an intrinsic", |it| {
-                    it.leaf().contains("arraycopy") && it.leaf().ends_with(" [stub]")
+                    ["arraycopy", "copy_longs"]
+                        .iter()
+                        .any(|part| it.leaf().contains(part))
+                        && it.leaf().ends_with(" [stub]")
                 });
             }
         }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use pilotlight_tests::machine::{conda, full_matrix, scratch, tool};
+use pilotlight_tests::machine::{IS_ARM64, conda, full_matrix, scratch, tool};
 use pilotlight_tests::workload::{Build, install};
 use pilotlight_tests::{Process, Stack, cmd, needs_root, record, recorder, run};
 
@@ -13,10 +13,10 @@ use crate::unread::assert_unread;
 /// All but 5.5, on which luacheck does not run. Debian's are stripped.
 fn commands() -> Vec<PathBuf> {
     let mut all = vec![tool("lua5.1")];
-    if full_matrix() {
+    if full_matrix() || IS_ARM64 {
         all.extend(["lua5.2", "lua5.3", "lua5.4"].map(tool));
-        all.push(conda("lua-5.4", "lua"));
     }
+    all.extend(full_matrix().then(|| conda("lua-5.4", "lua")));
     all
 }
 
@@ -49,9 +49,10 @@ fn compare(module: &str, commands: Vec<PathBuf>, functions: &[&str]) {
 #[test]
 fn every_kind_of_call_agrees_with_getinfo() {
     needs_root!();
+    let newest = Vec::from_iter((!IS_ARM64).then(|| conda("lua-5.5", "lua")));
     compare(
         "calls",
-        [commands(), vec![conda("lua-5.5", "lua")]].concat(),
+        [commands(), newest].concat(),
         &["fibonacci", "total", "label", "clamp", "consume"],
     );
 }

@@ -2,6 +2,8 @@
 
 mod access;
 mod alerts;
+#[cfg(target_arch = "aarch64")]
+mod arm64;
 mod assistants;
 mod beam;
 mod budgets;
@@ -14,6 +16,7 @@ mod dotnet_truth;
 mod dump;
 mod errors;
 mod events;
+mod features;
 mod fibers;
 mod files;
 mod frameworks;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::process::Command;
 
-use pilotlight_tests::machine::{conda, full_matrix};
+use pilotlight_tests::machine::{IS_ARM64, conda, full_matrix};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 
@@ -18,7 +18,7 @@ const PROBE: &str = "Probe::probe";
 fn interpreters() -> Vec<PathBuf> {
     let more = full_matrix().then_some(["perl-5.30", "perl-5.32"]);
     let others = (["perl-5.26", "perl-5.44"].into_iter()).chain(more.into_iter().flatten());
-    let others = others.map(|name| conda(name, "perl"));
+    let others = others.filter(|_| !IS_ARM64).map(|name| conda(name, "perl"));
     others.chain([DEBIAN.into()]).collect()
 }
 

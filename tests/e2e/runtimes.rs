@@ -33,7 +33,7 @@ fn frames_of(stack: &Stack) -> Vec<&str> {
 }
 
 fn is_asleep(stack: &Stack) -> bool {
-    let calls = ["nanosleep", "futex", "select"];
+    let calls = ["nanosleep", "futex", "select", "ppoll"];
     (stack.kernel.iter()).any(|frame| calls.iter().any(|call| frame.contains(call)))
 }
 

@@ -1,8 +1,6 @@
 //! Native stacks reach their root, with exactly the frames that the source has.
 
-use std::env::consts::ARCH;
-
-use pilotlight_tests::machine::{rate, tool};
+use pilotlight_tests::machine::{IS_ARM64, rate, tool};
 use pilotlight_tests::workload::{Build, program};
 use pilotlight_tests::{Process, Stacks, cmd, needs_root, record, recorder};
 
@@ -100,9 +98,10 @@ fn kernel_frames_sit_on_top_of_a_system_call() {
     let stacks = awkward("kernel");
     let reading = stacks.assert_often("vfs_read", |stack| stack.has("vfs_read_[k]"));
     assert!(reading.total() * 2 > stacks.total(), "{stacks}");
-    let entry = match ARCH {
-        "aarch64" => "el0t_64_sync",
-        _ => "entry_SYSCALL_64",
+    let entry = if IS_ARM64 {
+        "el0t_64_sync"
+    } else {
+        "entry_SYSCALL_64"
     };
     reading.assert_never("a wrong boundary", |stack| {
         !stack.leaf().contains("read") || !stack.kernel[0].starts_with(entry)

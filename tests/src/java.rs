@@ -4,14 +4,12 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::machine::{conda, full_matrix};
+use crate::machine::{IS_ARM64, conda, full_matrix};
 use crate::workload::{once, source};
 use crate::{cmd, run};
 
-/// An arm64 guest has only Debian's.
-const IN_ARM64_GUEST: bool = cfg!(target_arch = "aarch64");
-pub const OLDEST: u32 = if IN_ARM64_GUEST { 17 } else { 8 };
-pub const NEWEST: u32 = if IN_ARM64_GUEST { 17 } else { 25 };
+pub const OLDEST: u32 = if IS_ARM64 { 17 } else { 8 };
+pub const NEWEST: u32 = if IS_ARM64 { 17 } else { 25 };
 /// Every release that is read.
 pub const ALL: [u32; 5] = [8, 11, 17, 21, 25];
 

@@ -11,6 +11,9 @@ use tempfile::TempDir;
 /// The word on the kernel command line of a guest that `cargo xtask vm` booted.
 pub const GUEST_MARK: &str = "pilotlight_guest";
 
+/// The tests run on arm64 only in a guest, which has fewer versions of each runtime.
+pub const IS_ARM64: bool = cfg!(target_arch = "aarch64");
+
 /// A toolchain that `go` fetches for itself, as a module.
 pub const NEWEST_GO: &str = "go1.27.1";
 

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::machine::{conda, full_matrix, tool};
+use crate::machine::{IS_ARM64, conda, full_matrix, tool};
 
 /// Debian's 3.1, which is stripped. The others are from conda-forge.
 pub const DEBIAN: &str = "debian";
@@ -17,7 +17,7 @@ pub fn has_yjit(version: &str) -> bool {
 /// Each version that runs live, with and without YJIT, as a title and a command.
 pub fn builds() -> Vec<(String, Command)> {
     let mut builds = Vec::new();
-    for version in ALL {
+    for version in ALL.into_iter().filter(|&it| !IS_ARM64 || it == DEBIAN) {
         for is_compiled in [false, true] {
             let is_usual = [(DEBIAN, false), (NEWEST, true)].contains(&(version, is_compiled));
             if is_usual || (full_matrix() && (!is_compiled || has_yjit(version))) {

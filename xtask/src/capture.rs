@@ -9,14 +9,18 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use pilotlight_tests::{dotnet, java, machine, php, ruby, workload};
 
+use crate::arch::Arch;
 use crate::shell::{self, Run, command};
-use crate::{conda, needs, unpacked};
+use crate::{conda, needs, unpacked, vm};
 
 #[derive(clap::Args)]
 pub struct Options {
     /// Make only the captures whose names start with this
     #[arg(default_value = "", conflicts_with = "output")]
     prefix: String,
+    /// For arm64 they are made in a guest
+    #[arg(long, value_enum, default_value_t, conflicts_with = "output")]
+    arch: Arch,
     /// Capture a command of your own into this file. It prints `stack ` and its own backtrace, as
     /// the programs in tests/workloads/stacks do, and then stays where it is
     #[arg(short, long, value_name = "FILE", requires = "command")]
@@ -24,6 +28,8 @@ pub struct Options {
     #[arg(last = true, requires = "output")]
     command: Vec<OsString>,
 }
+
+const CAPTURES: &str = "profiler-user/tests/captures";
 
 const PHP: [&str; 8] = ["7.4", "8.0", "8.1", "8.2", "8.3", "8.4", "8.4-zts", "8.5"];
 const PYTHON: [&str; 8] = [
@@ -195,7 +201,71 @@ fn scenes() -> Vec<Scene> {
     scenes
 }
 
+/// The starts of the names of those whose programs an arm64 guest has.
+const ON_ARM64: [&str; 13] = [
+    "java-17",
+    "lua-5.1",
+    "lua-5.2",
+    "lua-5.3",
+    "lua-5.4",
+    "node-",
+    "perl-5.36",
+    "php-8.2",
+    "python-3.9",
+    "python-3.10",
+    "python-3.11",
+    "python-3.12",
+    "ruby-debian",
+];
+
+fn run_in_guest(prefix: &str) -> Result<()> {
+    let mut scenes = scenes();
+    scenes.retain(|scene| {
+        let is_there = ON_ARM64.iter().any(|start| scene.name.starts_with(start))
+            || ["python-3.13", "python-3.14"].contains(&&*scene.name);
+        is_there && scene.name.starts_with(prefix) && !scene.name.ends_with("-yjit")
+    });
+    let stacks = workload::source("stacks");
+    let mut script = format!(
+        "cp -r '{}' /tmp/workload-arm64; cd /tmp/workload-arm64\n",
+        stacks.display()
+    );
+    for Scene {
+        name,
+        environment,
+        program,
+        options,
+        script: file,
+    } in scenes
+    {
+        let program = match environment.filter(|name| name != "python-3.11") {
+            Some(environment) => format!("/cache/pilotlight/conda/{environment}/bin/{program}"),
+            None => program.into(),
+        };
+        let arguments = match file {
+            "Stack" => "-cp /cache/pilotlight/workloads/*/classes Stack".into(),
+            // See the same for x86-64, below.
+            "stack.pl" => format!("$(cp {file} {file:_>42}; echo $PWD/{file:_>42})"),
+            _ => format!("$PWD/{file}"),
+        };
+        script += &format!(
+            "timeout -s KILL 60 capture /out/{name}.json {program} {options} {arguments} || status=1\n"
+        );
+    }
+    script += "exit $status";
+    vm::run(vm::Options {
+        arch: Arch::Arm64,
+        kernel: Some("6.12".into()),
+        script: Some(script),
+        out: Some(shell::root().join(CAPTURES).join(Arch::Arm64.name())),
+        ..vm::Options::default()
+    })
+}
+
 pub fn run(options: Options) -> Result<()> {
+    if options.arch == Arch::Arm64 {
+        return run_in_guest(&options.prefix);
+    }
     let built = shell::build(
         "debug build",
         &["build", "--workspace", "--example=capture"],
@@ -211,9 +281,7 @@ pub fn run(options: Options) -> Result<()> {
         "no capture's name starts with {:?}",
         options.prefix
     );
-    let folder = shell::root()
-        .join("profiler-user/tests/captures")
-        .join(ARCH);
+    let folder = shell::root().join(CAPTURES).join(ARCH);
     fs::create_dir_all(&folder)?;
     // The scripts' paths end up in the files.
     let neutral = tempfile::Builder::new()

@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: a tarball and a .deb, with the same files.
+//! `cargo xtask dist`: for each architecture a tarball and a .deb, with the same files.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::arch::Arch;
 use crate::shell::{self, Run, command, root};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -46,24 +47,44 @@ pub struct Options {
     /// Pack this binary, in place of a release build of the checkout
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
+    /// Make only this architecture's [default: both; with --binary, this machine's]
+    #[arg(long, value_enum)]
+    arch: Option<Arch>,
     /// Where to put the packages [default: target/dist]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }
 
 pub fn run(options: Options) -> Result<()> {
-    let binary = match options.binary {
-        Some(binary) => std::path::absolute(binary)?,
-        None => shell::build_release()?,
-    };
-    let out = std::path::absolute(options.out.unwrap_or_else(|| shell::target().join("dist")))?;
+    let out = options.out.unwrap_or_else(|| shell::target().join("dist"));
+    if let Some(binary) = options.binary {
+        let arch = options
+            .arch
+            .or(Arch::ALL.into_iter().find(|it| it.is_own()));
+        return pack(
+            arch.unwrap_or_default(),
+            &std::path::absolute(binary)?,
+            &out,
+        );
+    }
+    for arch in options.arch.map_or(Arch::ALL.to_vec(), |only| vec![only]) {
+        arch.prepare()?;
+        let mut cargo = arch.cargo(&["build", "--release", "--package", "pilotlight"]);
+        let built = shell::build_with(&format!("release build for {}", arch.name()), &mut cargo)?;
+        pack(arch, built.executable("pilotlight")?, &out)?;
+    }
+    Ok(())
+}
+
+fn pack(arch: Arch, binary: &Path, out: &Path) -> Result<()> {
+    let out = std::path::absolute(out)?;
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
     let (work, name) = (
         tempfile::tempdir()?,
-        format!("pilotlight-{VERSION}-{}-linux", std::env::consts::ARCH),
+        format!("pilotlight-{VERSION}-{}-linux", arch.name()),
     );
     let tree = work.path().join(&name);
-    lay_out(&binary, &tree)?;
+    lay_out(arch, binary, &tree)?;
 
     let tarball = out.join(format!("{name}.tar.gz"));
     let mut tar = command("tar");
@@ -72,8 +93,8 @@ pub fn run(options: Options) -> Result<()> {
     tar.arg("-C").arg(work.path()).arg(&name).run()?;
     println!("{}", tarball.display());
 
-    let deb = out.join(format!("pilotlight_{VERSION}_amd64.deb"));
-    describe_for_debian(&tree, &binary)?;
+    let deb = out.join(format!("pilotlight_{VERSION}_{}.deb", arch.in_debian()));
+    describe_for_debian(arch, &tree, binary)?;
     let mut dpkg = command("dpkg-deb");
     dpkg.args(["--root-owner-group", "-Zgzip", "--build"])
         .args([&tree, &deb]);
@@ -89,7 +110,7 @@ fn place(tree: &Path, path: &str) -> Result<PathBuf> {
     Ok(tree.join(path))
 }
 
-fn lay_out(binary: &Path, tree: &Path) -> Result<()> {
+fn lay_out(arch: Arch, binary: &Path, tree: &Path) -> Result<()> {
     // Its symbols stay, so that it has names in its own profiles.
     let installed = place(tree, "usr/bin/pilotlight")?;
     fs::copy(binary, installed).with_context(|| format!("cannot read {}", binary.display()))?;
@@ -102,21 +123,21 @@ fn lay_out(binary: &Path, tree: &Path) -> Result<()> {
     for (shell, to) in COMPLETIONS {
         fs::write(
             place(tree, to)?,
-            command(binary).args(["completions", shell]).read()?,
+            arch.run(binary).args(["completions", shell]).read()?,
         )?;
     }
     let pages = tree.join("usr/share/man/man1");
-    command(binary).arg("manual").arg(&pages).run()?;
+    arch.run(binary).arg("manual").arg(&pages).run()?;
     command("gzip").arg("-9nr").arg(&pages).run()?;
     command("chmod").args(["-R", "u=rwX,go=rX"]).arg(tree).run()
 }
 
-fn describe_for_debian(tree: &Path, binary: &Path) -> Result<()> {
+fn describe_for_debian(arch: Arch, tree: &Path, binary: &Path) -> Result<()> {
     let size = command("du").arg("-sk").arg(tree).read()?;
     let control = format!(
         "Package: pilotlight
 Version: {VERSION}
-Architecture: amd64
+Architecture: {}
 Maintainer: The Pilotlight authors
 Installed-Size: {}
 Depends: {}, systemd | systemd-sysusers
@@ -126,8 +147,9 @@ Description: continuous profiler for Linux
  An agent that samples whole stacks with eBPF, and a collector that stores
  them and shows where the time went.
 ",
+        arch.in_debian(),
         size.split_whitespace().next().unwrap_or("0"),
-        libraries(binary)?,
+        libraries(arch, binary)?,
     );
     fs::write(place(tree, "DEBIAN/control")?, control)?;
     let configs = FILES
@@ -148,7 +170,7 @@ Description: continuous profiler for Linux
 }
 
 /// The packages of the shared libraries that the binary needs, with their least versions.
-fn libraries(binary: &Path) -> Result<String> {
+fn libraries(arch: Arch, binary: &Path) -> Result<String> {
     // The tool insists on a source package around it.
     let source = tempfile::tempdir()?;
     fs::write(
@@ -161,6 +183,10 @@ fn libraries(binary: &Path) -> Result<String> {
         place(source.path(), "debian/pilotlight/usr/bin/pilotlight")?,
     )?;
     fs::create_dir(source.path().join("debian/pilotlight/DEBIAN"))?;
+    if !arch.is_own() {
+        tool.env("DEB_HOST_ARCH", arch.in_debian());
+        tool.arg(format!("-l{}/lib", arch.libraries()));
+    }
     let found = tool
         .args(["-O", "debian/pilotlight/usr/bin/pilotlight"])
         .current_dir(&source)

@@ -29,7 +29,7 @@ enum Task {
     Up(up::Options),
     /// Install what the tests need, then run every check
     Test(test::Options),
-    /// Run the kernel tests on Debian's 6.1 and 6.12 kernels, in QEMU
+    /// Run the kernel tests on Debian's 6.1 and 6.12 kernels for x86-64 or arm64, in QEMU
     Vm(vm::Options),
     /// Save a sample of each runtime, or of a command, to replay without privileges
     Capture(capture::Options),
@@ -37,9 +37,9 @@ enum Task {
     Bench(bench::Options),
     /// Run an agent and a collector under process churn, and check that neither grows
     Soak(soak::Options),
-    /// Make a tarball and a .deb
+    /// Make a tarball and a .deb for each architecture
     Dist(dist::Options),
-    /// Rebuild the committed eBPF object from its sources
+    /// Rebuild the committed eBPF objects from their sources
     BuildEbpf,
 }
 

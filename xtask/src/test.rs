@@ -44,6 +44,8 @@ enum Stage {
     Kernel,
     /// The end-to-end tests on older kernels
     Vm,
+    /// clippy, the replays and the end-to-end tests for arm64. It runs when named, or with --full
+    Arm64,
 }
 
 impl Stage {
@@ -55,7 +57,7 @@ impl Stage {
     /// tool, their stage runs, and they fail with its name.
     fn lacks(self) -> Vec<&'static str> {
         let programs = match self {
-            Self::Rust | Self::Unit | Self::Kernel => Vec::new(),
+            Self::Rust | Self::Unit | Self::Kernel | Self::Arm64 => Vec::new(),
             Self::Scripts => vec!["npm", "ruff", "mypy"],
             Self::Install => vec!["git"],
             Self::Vm => Vec::from_iter(needs::VM.iter().map(|(program, _)| *program)),
@@ -131,6 +133,9 @@ pub fn run(options: Options) -> Result<()> {
                 &built,
             )
         });
+    }
+    if options.stages.contains(&Stage::Arm64) || options.full && options.stages.is_empty() {
+        report.stage(Stage::Arm64, || arm64_tests(options.full));
     }
     println!("\n{}", report.lines.join("\n"));
     ensure!(
@@ -239,6 +244,28 @@ fn unit_tests() -> Result<()> {
     };
     watch("building the tests", tests()?.arg("--no-run"))?;
     run_tests(tests()?.args(["--quiet", "--no-fail-fast"]))
+}
+
+fn arm64_tests(full: bool) -> Result<()> {
+    vm::prepare_arm64(full)?;
+    let built = vm::build_for_arm64()?;
+    let mut clippy = Arch::Arm64.cargo(&["clippy", "--locked", "--lib"]);
+    clippy.args(["--package", "profiler-unwind", "--package", "profiler-user"]);
+    watch("clippy for arm64", clippy.args(["--", "-D", "warnings"]))?;
+    for test in ["replay", "aarch64"] {
+        run_tests(
+            Arch::Arm64
+                .run(built.executable(test)?)
+                .current_dir(root().join("profiler-user")),
+        )?;
+    }
+    let (arch, short) = (Arch::Arm64, !full);
+    let options = vm::Options {
+        arch,
+        short,
+        ..vm::Options::default()
+    };
+    vm::run_with(&options, built.executable("pilotlight")?, &built)
 }
 
 fn kernel_tests(installed: Option<&Path>, options: &Options) -> Result<()> {

@@ -94,6 +94,8 @@ pub struct Site {
     /// The caller's stack pointer, so that the frame's locals lie from `cursor.sp()` up to here.
     /// Zero if no table gives it.
     pub end: u64,
+    /// The rule that gave `end`.
+    pub rule: Rule,
     pub binary: BinaryId,
     /// How many steps came before this one, at this frame.
     pub steps: u32,
@@ -133,6 +135,13 @@ impl<P: Process> Visit<'_, P> {
     #[inline(always)]
     pub fn field<T: Pod>(&self, address: u64, offset: impl Into<u64>) -> Result<T, Stop> {
         self.read(address.wrapping_add(offset.into()))
+    }
+
+    /// That of a frame which ends at `end`, and has stored it where `rule` says.
+    #[inline(always)]
+    pub fn return_address(&self, end: u64, rule: Rule) -> Result<u64, Stop> {
+        let below = rule.return_address_below().ok_or(Stop::RuntimeUnreadable)?;
+        Ok(self.cursor.unsigned(self.read(end.wrapping_sub(below))?))
     }
 
     /// What the runtime's instance has found out about this process, once it has.

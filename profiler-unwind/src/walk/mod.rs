@@ -298,6 +298,7 @@ impl Walk {
             (site.binary, site.base, site.mark) = (self.owner.binary(), self.owner.base(), 0);
         }
         (site.end, site.steps) = (self.cursor.frame_end(rule, process).unwrap_or(0), 0);
+        site.rule = rule;
         self.begin_visit(process);
         true
     }

@@ -21,8 +21,8 @@ const BOOTSTRAP: &[Package] = &[
 ];
 
 /// What the tests run in an arm64 guest.
-const PACKAGES: &str = "busybox-static,coreutils,dash,erlang-base,gcc,libc6-dev,libstdc++6,lua5.4,\
-    luajit,nginx-light,openjdk-17-jdk-headless,openssl,perl,php8.2-cli,php8.2-opcache,python3,ruby,wrk";
+const PACKAGES: &str = "busybox-static,coreutils,dash,erlang-base,gcc,libc6-dev,libstdc++6,lua5.1,lua5.2,lua5.3,lua5.4,\
+    luajit,nginx-light,openjdk-17-jdk-headless,openssl,perl,php8.2-cli,php8.2-opcache,python3,ruby,util-linux,wrk";
 /// Node.js's own builds, from npm. They lie where the tests look for conda-forge's, which has few for
 /// arm64. Only the full matrix has those after the first, and the environments of [`PYTHON`].
 const NODE: [&str; 4] = ["20.20.2", "22.24.0", "24.24.0", "26.15.1"];

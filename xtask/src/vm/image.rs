@@ -87,6 +87,7 @@ impl Image {
         image.add_program(pilotlight, "/bin/pilotlight")?;
         image.add_program(tests, "/bin/e2e")?;
         image.add_program(&machine::tool("crun"), "/bin/crun")?;
+        image.add_program(&machine::tool("setarch"), "/usr/bin/setarch")?;
         let workloads = workloads(Arch::X86_64).into_iter().map(Build::finish);
         for program in workloads.chain([machine::conda("node-20", "node")]) {
             image.add_program(&program, in_guest(&program)?)?;

@@ -1,7 +1,7 @@
 #!/bin/busybox sh
 # The guest's first process: sets the machine up, runs /script, reports its status, powers off.
 /bin/busybox --install -s /bin
-export PATH=/bin HOME=/ XDG_CACHE_HOME=/cache CI=true E2E_PILOTLIGHT=/bin/pilotlight SLOWDOWN=3
+export PATH=/usr/bin:/bin HOME=/ XDG_CACHE_HOME=/cache CI=true E2E_PILOTLIGHT=/bin/pilotlight SLOWDOWN=3
 
 mkdir -p /dev /proc /sys /tmp
 mount -t devtmpfs dev /dev
@@ -33,7 +33,7 @@ if [ -n "$(disk debian)" ]; then
     mount --bind /debian/etc /etc
     mount --bind /debian/conda /cache/pilotlight/conda
     ln -s usr/lib /lib
-    PATH=/usr/bin:/usr/sbin:/bin:/cache/pilotlight/conda/node-20/bin
+    PATH=$PATH:/usr/sbin:/cache/pilotlight/conda/node-20/bin
 fi
 
 /bin/sh /script

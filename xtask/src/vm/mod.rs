@@ -40,7 +40,7 @@ pub struct Options {
     /// Let an interrupt come at any instruction, and not only after a jump. It is ten times slower
     #[arg(long)]
     pub every_instruction: bool,
-    /// Run the short set of tests that `cargo xtask test` runs
+    /// Run the short set of tests that `cargo xtask test` runs without --full
     #[arg(long, conflicts_with_all = ["filters", "script"])]
     pub short: bool,
     /// Run the tests whose names contain one of these, in place of the usual set
@@ -74,7 +74,7 @@ pub fn prepare_arm64(full: bool) -> Result<()> {
 pub fn build_for_arm64() -> Result<Artifacts> {
     Arch::Arm64.prepare()?;
     let packages = "--package pilotlight --package pilotlight-tests --package profiler-user";
-    let targets = "--bins --example capture --test e2e --test replay";
+    let targets = "--bins --example capture --test e2e --test replay --test aarch64";
     let mut cargo = Arch::Arm64.cargo(&["build", "--locked"]);
     shell::build_with(
         "arm64 build",

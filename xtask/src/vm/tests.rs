@@ -21,6 +21,7 @@ const TESTS: &[&str] = &[
 const MORE_TESTS: &[&str] = &[
     "containers::a_file_on_an_overlay",
     "containers::an_agent_in_a_pid_namespace",
+    "features::",
     "fibers::a_stack_ends",
     "huge_pages::a_program",
     "memory::pages_may",
@@ -32,9 +33,36 @@ const MORE_TESTS: &[&str] = &[
     "unwinding::through_the_vdso",
 ];
 
-const ARM64_TESTS: &[&str] = &["unwinding::c_at_depth_500"];
+const ARM64_TESTS: &[&str] = &[
+    "arm64::",
+    "go::a_callback",
+    "go::a_signal",
+    "memory::a_leak_in_c",
+    "requests::the_headers_labels",
+    "runtimes::step_of_",
+    "unwinding::through_a_signal",
+];
 
-const MORE_ARM64_TESTS: &[&str] = &[];
+/// QEMU interrupts only after a jump, so those about single instructions need `--every-instruction`.
+const MORE_ARM64_TESTS: &[&str] = &[
+    "features::",
+    "fibers::a_stack_ends",
+    "fibers::a_switch",
+    "go::prologues",
+    "go::the_scheduler",
+    "go::the_system_stack",
+    "go::the_vdso",
+    "java::every_kind_of_frame",
+    "java::threads_that_wait",
+    "lua::every_kind_of_call",
+    "ruby::every_kind_of_frame",
+    "unwinding::c_at_depth_500",
+    "unwinding::frame_pointers",
+    "unwinding::kernel_frames",
+    "unwinding::through_a_plt",
+    "unwinding::through_assembly",
+    "unwinding::through_the_vdso",
+];
 
 pub fn of(arch: Arch, full: bool) -> Vec<&'static str> {
     let (usual, more) = match arch {

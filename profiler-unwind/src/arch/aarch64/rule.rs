@@ -161,6 +161,15 @@ impl Rule {
         }
     }
 
+    /// How far below the CFA the return address lies, if it has been stored.
+    #[inline(always)]
+    pub const fn return_address_below(self) -> Option<u64> {
+        match self.returns() {
+            Return::Stored { below } => Some(below as u64),
+            Return::In(_) => None,
+        }
+    }
+
     /// What this code is to the runtime that the binary holds, such as its interpreter loop.
     /// Zero for ordinary code.
     #[inline(always)]

@@ -185,6 +185,12 @@ impl Rule {
         Saved::unpack((self.0 >> 16) as u8)
     }
 
+    /// How far below the CFA an ordinary function has its return address.
+    #[inline(always)]
+    pub const fn return_address_below(self) -> Option<u64> {
+        Some(8)
+    }
+
     /// What this code is to the runtime that the binary holds, such as its interpreter loop.
     /// Zero for ordinary code.
     #[inline(always)]

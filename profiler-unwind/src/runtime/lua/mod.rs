@@ -118,7 +118,7 @@ fn enter(
 ) -> Result<Next, Stop> {
     let is_loop = visit.site.mark == u64::from(mark::LOOP);
     let place = if is_loop {
-        let caller: u64 = visit.read(visit.site.end.wrapping_sub(8))?;
+        let caller = visit.return_address(visit.site.end, visit.site.rule)?;
         let caller = caller.wrapping_sub(visit.site.base);
         let known = Caller::find(&layout.callers, caller).ok_or(Stop::RuntimeUnreadable)?;
         visit.site.end.wrapping_add_signed(known.distance())

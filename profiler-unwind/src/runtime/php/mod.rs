@@ -171,9 +171,8 @@ fn find_globals(layout: &Layout, visit: &Visit<impl Process>) -> Result<u64, Sto
 /// address is not where it would be, this is some other code.
 #[inline(always)]
 fn is_loop_at(sp: u64, layout: &Layout, visit: &Visit<impl Process>) -> Result<bool, Stop> {
-    let frame = (sp, layout.loop_size, layout.loop_rule);
-    let caller = arch::return_address(frame, visit.cursor, &*visit.process);
-    let caller = (caller.ok_or(Stop::RuntimeUnreadable)?).wrapping_sub(visit.site.base);
+    let caller = visit.return_address(sp.wrapping_add(layout.loop_size), layout.loop_rule)?;
+    let caller = caller.wrapping_sub(visit.site.base);
     let is_entry = |&[start, size]: &[u64; 2]| caller.wrapping_sub(start) < size;
     Ok(layout.entries.iter().any(is_entry))
 }

@@ -19,7 +19,7 @@ pub use self::function::{Details, part_key};
 use self::layout::{Layout, calls};
 pub use self::threads::state_key;
 use super::{Next, Runtime, Visit};
-use crate::arch::Register;
+use crate::arch::{Register, SAVED_BYTES};
 use crate::mix;
 use crate::stop::Stop;
 use crate::walk::{MAX_FRAMES, Process};
@@ -227,13 +227,12 @@ impl State {
     /// Searches both ends of the native frame's locals.
     #[inline(always)]
     fn locals_point_into(&mut self, frame: u64, visit: &Visit<impl Process>) -> Result<bool, Stop> {
-        /// The return address and the caller's registers, which may point to the caller's frame.
-        const SAVED_BYTES: u64 = 56;
         /// Up to the first of `f_localsplus`.
         const FRAME_BYTES: u64 = 376;
+        // The caller's registers may point to the caller's frame.
         let (start, end) = (
-            visit.cursor.sp(),
-            visit.site.end.saturating_sub(SAVED_BYTES),
+            visit.cursor.sp().wrapping_add(SAVED_BYTES[0]),
+            visit.site.end.saturating_sub(SAVED_BYTES[1]),
         );
         let size = end.saturating_sub(start).min(248) as u8;
         for address in [start, end.wrapping_sub(size.into())] {

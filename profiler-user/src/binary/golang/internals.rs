@@ -63,7 +63,6 @@ pub(crate) enum ThreadLocal {
     /// In a library: the loader puts that distance in the word at this address.
     Slot(u64),
     /// Nowhere but in a register.
-    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
     Register,
 }
 

@@ -57,7 +57,9 @@ impl Text {
                     return false;
                 };
                 let setter = code[..index].iter().rfind(|step| step.writes(register));
-                setter.and_then(|step| step.load()?.member(INVOKER_AT)) == Some(register)
+                // The compiler may count from the part of the definition that follows its first word.
+                let load = setter.and_then(Instruction::load);
+                [INVOKER_AT, INVOKER_AT - 8].iter().any(|&at| load.and_then(|it| it.member(at)) == Some(register))
             };
             let calls = (0..code.len()).filter(is_call).filter(|_| code.iter().any(is_flags));
             Vec::from_iter(calls.map(|index| code[index].ip()..code[index].next_ip()))

@@ -16,7 +16,7 @@ use profiler_unwind::arch::{Cfa, Register, Return, Rule, Saved};
 
 pub use self::code::Code;
 use super::{Row, Run};
-use crate::binary::aarch64::{BYTES, FP, Instruction, LINK, Op, SP, decode};
+use crate::binary::aarch64::{BYTES, FP, Height, Instruction, LINK, Op, SP, decode};
 use crate::binary::golang::table::{Function, GoTable};
 use crate::binary::source::Source;
 
@@ -73,7 +73,7 @@ impl<S: Source> GoTable<S> {
             _ => has(Function::WRITES_SP) && moves_stack(step, runs),
         });
         let Some(leaves) = leaves else {
-            return without_lost_links(rows, &code);
+            return of_own_frame(&code, runs).unwrap_or_else(|| without_lost_links(rows, &code));
         };
         let from = code[leaves].ip();
         let keeps_fp = !code.iter().any(computes_in_fp)
@@ -138,6 +138,24 @@ fn by_frame_size(runs: &[Run], is_injected: bool) -> Vec<Row> {
     }
     rows.retain(|(range, _)| !range.is_empty());
     rows
+}
+
+/// The rows of assembly that makes a frame by itself, and stores its return address somewhere else
+/// than at the bottom. `crosscall2` does.
+fn of_own_frame(code: &[Instruction], runs: &[Run]) -> Option<Vec<Row>> {
+    let start = runs.iter().find(|(_, size)| *size > 0)?.0.start;
+    let prologue = code.iter().take_while(|step| step.ip() < start);
+    (!prologue
+        .fold(Height::ENTRY, Height::after)
+        .has_stored_link())
+    .then_some(())?;
+    let mut height = Some(Height::ENTRY);
+    let rows = code.iter().map(|step| {
+        let rule = height.map_or(Rule::UNSUPPORTED, Height::rule);
+        height = height.filter(|_| !step.is_last()).map(|it| it.after(step));
+        (step.ip()..step.next_ip(), rule)
+    });
+    Some(rows.collect())
 }
 
 /// Assembly that has no frame may still make a call, or compute in the link register.

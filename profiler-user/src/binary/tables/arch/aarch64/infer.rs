@@ -18,6 +18,8 @@ const SIGNAL_RETURN: [u8; 8] = [0x68, 0x11, 0x80, 0xd2, 0x01, 0x00, 0x00, 0xd4];
 const NOP: [u8; 4] = [0x1f, 0x20, 0x03, 0xd5];
 /// Guesses may fail, so an instruction may be visited this often on average.
 const VISITS_PER_INSTRUCTION: usize = 8;
+/// The instructions within which a function stores its return address.
+const MAX_PROLOGUE: u64 = 16;
 /// The linker's veneers, and tail calls through a pointer, jump by one of these.
 const TAIL_CALL_REGISTERS: [u8; 2] = [16, 17];
 
@@ -231,10 +233,14 @@ impl<'a> Tracer<'a> {
         is_proved.then_some(())
     }
 
-    /// Whether the instruction stores a frame record below the stack pointer.
+    /// Whether the next instructions make a frame, and store the link register in it.
     fn starts_function(&self, address: u64) -> bool {
-        let store = self.decode(address).and_then(|step| step.store());
-        store.is_some_and(|it| it.registers[1] == Some(LINK) && it.moves.is_some_and(|by| by < 0))
+        let opening = (0..MAX_PROLOGUE).map_while(|index| self.decode(address.wrapping_add(index * BYTES)));
+        let mut height = Height::ENTRY;
+        opening.take_while(|step| !step.is_call() && !step.is_last()).any(|step| {
+            height = height.after(&step);
+            height.has_stored_link() && height.of_sp().is_some_and(|bytes| bytes > 0)
+        })
     }
 
     /// Tries each place without a rule that control cannot fall into.

@@ -1,0 +1,85 @@
+//! Unwind tables for arm64. The compiler's own unwind information is the truth for what is inferred.
+#![cfg(target_arch = "aarch64")]
+
+use std::fs;
+
+use object::{Object, ObjectSection};
+use profiler_unwind::arch::{Cfa, Register, Return, Rule, Saved};
+use profiler_user::tables::compile_bytes;
+use proptest::prelude::*;
+
+/// The C library that this test runs with, wherever QEMU finds it.
+const LIBRARY: &str = "/lib/libc.so.6";
+
+/// Where a rule finds the return address, from the CFA. Two true rules may count from different
+/// registers, and only one of them may know that a stored register is unchanged as well.
+fn agree(inferred: Rule, stated: Rule) -> bool {
+    let (
+        Cfa::Offset { base, offset },
+        Cfa::Offset {
+            base: other,
+            offset: truth,
+        },
+    ) = (inferred.cfa(), stated.cfa())
+    else {
+        return false;
+    };
+    let has_same_place = match (inferred.returns(), stated.returns()) {
+        (Return::Stored { below }, Return::Stored { below: truth }) => below == truth,
+        _ => true,
+    };
+    (base != other || offset == truth) && has_same_place
+}
+
+#[test]
+fn what_is_inferred_of_a_c_library_is_what_its_unwind_information_says() {
+    let bytes =
+        (fs::read(LIBRARY).or_else(|_| fs::read("/lib/aarch64-linux-gnu/libc.so.6"))).unwrap();
+    let file = object::File::parse(&*bytes).unwrap();
+    let range = |name| {
+        let (start, size) = file.section_by_name(name).unwrap().file_range().unwrap();
+        start as usize..(start + size) as usize
+    };
+    let mut stripped = bytes.clone();
+    stripped[range(".eh_frame")].fill(0);
+    let [stated, inferred] = [&bytes, &stripped].map(|it| compile_bytes(it, &[]).unwrap());
+
+    let (mut all, mut known, mut wrong) = (0, 0, Vec::new());
+    for offset in range(".text").step_by(4) {
+        let [stated, inferred] = [&stated, &inferred].map(|it| it.find(offset as u64));
+        if matches!(stated.cfa(), Cfa::Offset { .. }) {
+            all += 1;
+            if matches!(inferred.cfa(), Cfa::Offset { .. }) {
+                known += 1;
+                wrong.extend((!agree(inferred, stated)).then_some((offset, inferred, stated)));
+            }
+        }
+    }
+    println!(
+        "of {all} instructions, {known} have a rule and {} a wrong one",
+        wrong.len()
+    );
+    assert!(known * 100 >= all * 90, "{known} of {all}");
+    let some = Vec::from_iter(wrong.iter().step_by(wrong.len() / 12 + 1));
+    assert!(
+        wrong.len() * 1000 <= known,
+        "{} of {known}: {some:x?}",
+        wrong.len()
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_rule_keeps_its_parts(base in 0..32u8, words in 0..1u32 << 23, below in 0..1u32 << 22, mark: u8) {
+        let cfa = Cfa::Offset { base: Register(base), offset: 8 * words };
+        let stored = Return::Stored { below: 8 * below };
+        for (returns, fp) in [(stored, Saved::InRecord), (stored, Saved::Lost), (Return::In(Register(base)), Saved::Unchanged)] {
+            let rule = Rule::new(cfa, returns, fp).with_mark(mark);
+            prop_assert_eq!((rule.cfa(), rule.returns(), rule.fp(), rule.mark()), (cfa, returns, fp, mark));
+        }
+        let odd = Cfa::Offset { base: Register(base), offset: 8 * words + 4 };
+        prop_assert_eq!(Rule::new(odd, stored, Saved::Lost), Rule::UNSUPPORTED);
+    }
+}
