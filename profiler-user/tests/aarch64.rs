@@ -2,6 +2,7 @@
 #![cfg(target_arch = "aarch64")]
 
 use std::fs;
+use std::ops::Range;
 
 use object::{Object, ObjectSection};
 use profiler_unwind::arch::{Cfa, Register, Return, Rule, Saved};
@@ -31,21 +32,38 @@ fn agree(inferred: Rule, stated: Rule) -> bool {
     (base != other || offset == truth) && has_same_place
 }
 
-#[test]
-fn what_is_inferred_of_a_c_library_is_what_its_unwind_information_says() {
-    let bytes =
-        (fs::read(LIBRARY).or_else(|_| fs::read("/lib/aarch64-linux-gnu/libc.so.6"))).unwrap();
-    let file = object::File::parse(&*bytes).unwrap();
-    let range = |name| {
+/// Its bytes, the same with no unwind information, and where its code lies in them.
+fn library() -> (Vec<u8>, Vec<u8>, Range<usize>) {
+    let bytes = fs::read(LIBRARY).or_else(|_| fs::read("/lib/aarch64-linux-gnu/libc.so.6"));
+    let bytes = bytes.unwrap();
+    let [frames, text] = [".eh_frame", ".text"].map(|name| {
+        let file = object::File::parse(&*bytes).unwrap();
         let (start, size) = file.section_by_name(name).unwrap().file_range().unwrap();
         start as usize..(start + size) as usize
-    };
+    });
     let mut stripped = bytes.clone();
-    stripped[range(".eh_frame")].fill(0);
+    stripped[frames].fill(0);
+    (bytes, stripped, text)
+}
+
+#[test]
+fn damaged_code_still_gives_a_table() {
+    let (_, mut bytes, text) = library();
+    let mut random = fastrand::Rng::with_seed(1);
+    let (first, second) = bytes[text].split_at_mut(256 << 10);
+    random.fill(first);
+    (0..100_000).for_each(|_| second[random.usize(..second.len())] ^= 1 << random.u8(..8));
+    let coverage = compile_bytes(&bytes, &[]).unwrap().coverage();
+    assert!(0.0 < coverage && coverage < 0.9, "{coverage}");
+}
+
+#[test]
+fn what_is_inferred_of_a_c_library_is_what_its_unwind_information_says() {
+    let (bytes, stripped, text) = library();
     let [stated, inferred] = [&bytes, &stripped].map(|it| compile_bytes(it, &[]).unwrap());
 
     let (mut all, mut known, mut wrong) = (0, 0, Vec::new());
-    for offset in range(".text").step_by(4) {
+    for offset in text.step_by(4) {
         let [stated, inferred] = [&stated, &inferred].map(|it| it.find(offset as u64));
         if matches!(stated.cfa(), Cfa::Offset { .. }) {
             all += 1;

@@ -43,9 +43,10 @@ fn frames(stack: &Stack) -> Vec<String> {
 fn each_capture_gives_its_runtimes_own_backtrace() {
     for (name, capture) in captures() {
         let (stack, mut expected) = (capture.replay().unwrap(), capture.backtrace);
-        // These have lines only for calls: see docs/node.md and docs/ruby.md.
-        let is_vague =
-            name.starts_with("deno-") && name.ends_with("-default") || name.ends_with("-yjit");
+        // These have lines only for calls: see docs/node.md, docs/ruby.md and docs/arm64.md.
+        let is_vague = name.starts_with("deno-") && name.ends_with("-default")
+            || name.ends_with("-yjit")
+            || cfg!(target_arch = "aarch64") && name.ends_with("-jit");
         let found = frames(&stack);
         if is_vague && found.last().unwrap().ends_with(":0)") {
             let leaf = expected.last_mut().unwrap();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use pilotlight_tests::machine::{MUSL_PYTHON, built, cache, conda, full_matrix, tool};
+use pilotlight_tests::machine::{IS_ARM64, MUSL_PYTHON, built, cache, conda, full_matrix, tool};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 
@@ -181,9 +181,12 @@ fn stacks_are_those_of_traceback(python: Python) {
         vec!["alternate", "burn"],
     ]
     .concat();
+    // On arm64, `ffi_call` ends in a jump.
+    let mut through_ffi = vec!["without_gil", "ffi_call", "spin"];
+    through_ffi.retain(|name| !IS_ARM64 || *name != "ffi_call");
     for (function, path) in [
         ("alternate", &by_turns[..]),
-        ("spin", &["without_gil", "ffi_call", "spin"]),
+        ("spin", &through_ffi),
         (
             "foreign_thread",
             &["foreign_thread", "call_back", "in_foreign_thread", "burn"],

@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use pilotlight_tests::machine::{conda, full_matrix, scratch, tool};
+use pilotlight_tests::machine::{IS_ARM64, conda, full_matrix, scratch, tool};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, install, program, source};
 use pilotlight_tests::{
@@ -164,6 +164,10 @@ fn each_goroutine_of_a_stripped_program_has_its_own_pprof_labels() {
     needs_root!();
     let flags = ["-buildmode=pie", "-ldflags=-s -w"];
     assert_go_labels(&Build::of("pprof_labels.go").flags(&flags).finish());
+    // An arm64 guest has no compiler for Go.
+    if IS_ARM64 {
+        return;
+    }
     let folder = scratch();
     assert_go_labels(&crate::go::newest(folder.path(), "pprof_labels.go", &flags));
     if full_matrix() {

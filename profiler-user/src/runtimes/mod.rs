@@ -62,7 +62,7 @@ pub use self::luajit::fuzz as fuzz_luajit;
 pub use self::perl::fuzz as fuzz_perl;
 pub(crate) use self::requests::RequestSources;
 pub use self::ruby::fuzz as fuzz_ruby;
-use self::runtime::{InBinary, Recognised};
+use self::runtime::{InBinary, Recognised, doubt_on_arm64};
 pub(crate) use self::runtime::{Runtime, SavedFacts};
 pub(crate) use self::sources::{Recall, Sources, Texts};
 pub use self::v8::fuzz as fuzz_v8;

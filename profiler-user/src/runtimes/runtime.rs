@@ -71,6 +71,17 @@ pub(crate) trait Runtime: Send + Sync {
     }
 }
 
+/// The [doubt](Runtime::doubt) of a version that has run on x86-64 alone, unless it `has_run`.
+pub(super) fn doubt_on_arm64(runtime: &dyn Runtime, has_run: bool) -> Option<String> {
+    let is_untested = cfg!(target_arch = "aarch64") && !has_run;
+    is_untested.then(|| {
+        format!(
+            "it is {}, which is untested on arm64",
+            runtime.description()
+        )
+    })
+}
+
 /// How a runtime is found in a binary. An error says which one it is and why it is not supported;
 /// such a binary gets native frames only.
 pub(super) trait Recognised: Runtime + Sized + 'static {

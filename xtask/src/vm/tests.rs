@@ -54,14 +54,20 @@ const MORE_ARM64_TESTS: &[&str] = &[
     "go::the_vdso",
     "java::every_kind_of_frame",
     "java::threads_that_wait",
-    "lua::every_kind_of_call",
+    "python::v3_11_debian::stacks_are",
+    "real_programs::nginx",
+    "requests::each_goroutine",
+    "ruby::calls_switches",
     "ruby::every_kind_of_frame",
+    "tasks_go::each_goroutine",
     "unwinding::c_at_depth_500",
     "unwinding::frame_pointers",
     "unwinding::kernel_frames",
     "unwinding::through_a_plt",
     "unwinding::through_assembly",
     "unwinding::through_the_vdso",
+    "waits::each_way_to_wait",
+    "wall::threads_that_never_wake",
 ];
 
 pub fn of(arch: Arch, full: bool) -> Vec<&'static str> {

@@ -55,7 +55,8 @@ pub mod flag {
 pub struct CallSite(pub u64);
 
 impl CallSite {
-    const POSITION_BITS: u32 = 20;
+    /// What an aligned address leaves of a word.
+    const POSITION_BITS: u32 = 64 + 3 - crate::arch::USER_ADDRESS_BITS;
 
     /// A position that is too large becomes 0, at which there is no call.
     #[inline(always)]

@@ -147,6 +147,10 @@ impl Runtime for Jvm {
         format!("Java {} (HotSpot)", self.version.java)
     }
 
+    fn doubt(&self) -> Option<String> {
+        super::doubt_on_arm64(self, self.version.java == 17)
+    }
+
     fn language(&self) -> Language {
         Language::Java
     }

@@ -161,7 +161,10 @@ impl Runtime for Engine {
     }
 
     fn doubt(&self) -> Option<String> {
-        let (version, threads) = (&self.facts.version, self.facts.threads?);
+        let version = &self.facts.version;
+        let Some(threads) = self.facts.threads else {
+            return super::doubt_on_arm64(self, version.starts_with("8.2."));
+        };
         let library = if threads.has_musl { " for musl" } else { "" };
         (threads.has_musl || !version.starts_with(versions::TESTED_THREAD_SAFE)).then(|| {
             format!("it is a thread-safe build of PHP {version}{library}, which is untested")

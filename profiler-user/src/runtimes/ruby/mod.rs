@@ -70,6 +70,10 @@ impl Runtime for Vm {
         format!("Ruby {}", self.facts.version)
     }
 
+    fn doubt(&self) -> Option<String> {
+        super::doubt_on_arm64(self, self.facts.version.starts_with("3.1."))
+    }
+
     fn language(&self) -> Language {
         Language::Ruby
     }

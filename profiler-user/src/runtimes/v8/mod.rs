@@ -235,6 +235,10 @@ impl Runtime for Node {
         format!("{} {release} (V8 {}.{})", host.name(), v8.0, v8.1)
     }
 
+    fn doubt(&self) -> Option<String> {
+        super::doubt_on_arm64(self, self.build.version.stripped.is_none())
+    }
+
     fn language(&self) -> Language {
         Language::JavaScript
     }

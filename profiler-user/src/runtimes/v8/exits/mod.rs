@@ -16,6 +16,9 @@ use super::versions::Version;
 
 /// `RelocInfo::Mode`, in V8 13.
 mod mode {
+    /// Only code for arm64 has these two.
+    pub const CONST_POOL: u8 = 15;
+    pub const VENEER_POOL: u8 = 16;
     pub const DEOPT_SCRIPT_OFFSET: u8 = 17;
     pub const DEOPT_INLINING_ID: u8 = 18;
     pub const DEOPT_REASON: u8 = 19;
@@ -54,7 +57,9 @@ fn exits(relocations: &[u8], added_modes: u8) -> Option<BTreeMap<u32, SourcePosi
             Some(mode::DEOPT_INLINING_ID) => {
                 exits.insert(offset, SourcePosition::new(in_script, number()?));
             }
-            Some(mode::DEOPT_ID | mode::DEOPT_NODE_ID) => _ = number()?,
+            Some(mode::CONST_POOL | mode::VENEER_POOL | mode::DEOPT_ID | mode::DEOPT_NODE_ID) => {
+                _ = number()?
+            }
             Some(mode::DEOPT_REASON) => _ = bytes.split_off_first()?,
             _ => {}
         }

@@ -89,6 +89,16 @@ impl Frame {
     }
 
     pub fn rule(&self) -> Rule {
+        // glibc's lazy binding leaves the PLT's push out of its CFA, and has the return address above.
+        if self.return_address == Place::At(8) {
+            let (offset, return_address) = (self.offset.saturating_add(16), Place::At(-8));
+            return Self {
+                offset,
+                return_address,
+                ..*self
+            }
+            .rule();
+        }
         let returns = match self.return_address {
             Place::Undefined => return Rule::ROOT,
             // Only the trampoline of old kernels is described so, and then by its frame record.

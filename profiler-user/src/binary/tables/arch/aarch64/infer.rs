@@ -39,7 +39,10 @@ pub(crate) fn inferred_rows(binary: &Binary, known: &Rows) -> Result<Rows, Compi
     }
     for address in addresses(&gaps) {
         if let Some(Op::Call(target)) = tracer.decode(address).map(|step| step.op) {
-            tracer.entries.extend(gaps.locate(target).map(|_| target));
+            // A table among the code has words that look like calls of anywhere.
+            if gaps.locate(target).is_some() && tracer.follows_end(target) {
+                tracer.entries.insert(target);
+            }
         }
     }
     let mut entries = Vec::from_iter(tracer.entries.iter().copied());
@@ -233,13 +236,29 @@ impl<'a> Tracer<'a> {
         is_proved.then_some(())
     }
 
-    /// Whether the next instructions make a frame, and store the link register in it.
+    /// Whether the next instructions make a frame and store the link register in it, or return
+    /// without having touched a frame. Neither follows a call.
     fn starts_function(&self, address: u64) -> bool {
-        let opening = (0..MAX_PROLOGUE).map_while(|index| self.decode(address.wrapping_add(index * BYTES)));
         let mut height = Height::ENTRY;
-        opening.take_while(|step| !step.is_call() && !step.is_last()).any(|step| {
+        for step in
+            (0..MAX_PROLOGUE).map_while(|index| self.decode(address.wrapping_add(index * BYTES)))
+        {
+            if step.is_call() || step.is_last() {
+                return matches!(step.op, Op::Return(LINK)) && height == Height::ENTRY;
+            }
             height = height.after(&step);
-            height.has_stored_link() && height.of_sp().is_some_and(|bytes| bytes > 0)
+            if height.has_stored_link() && height.of_sp().is_some_and(|bytes| bytes > 0) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Whether the instruction before an address can be a function's last, or is not to be traced.
+    fn follows_end(&self, address: u64) -> bool {
+        let before = self.decode(address.wrapping_sub(BYTES));
+        before.is_none_or(|step| {
+            step.is_last() || step.is_call() || matches!(step.op, Op::Hint | Op::Unknown)
         })
     }
 
