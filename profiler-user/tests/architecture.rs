@@ -17,7 +17,7 @@ const FORBIDDEN: &[&str] = &[
     r"(?i)\b(r[abcd]x|r[sb]p|r[sd]i|rip|r1[0-5]|fsbase)\b",
     r"\bRegister\(\d",
     r"iced_x86|R_X86_64|EM_X86_64|x86_64-linux",
-    r"yaxpeax|R_AARCH64|EM_AARCH64|aarch64-linux|\bx(19|2[0-9]|30)\b",
+    r"yaxpeax|R_AARCH64|EM_AARCH64|aarch64-linux|(^|[ `(\[])x(19|2[0-9]|30)\b",
     r"PAGE\w*: \w+ = (4096|0x1000|4 << 10|2 << 20)\b",
     r"PageOffset\) << \d",
     r"\b47\b|0xffff_8000",

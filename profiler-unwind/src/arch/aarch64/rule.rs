@@ -119,7 +119,7 @@ impl Rule {
             (Return::Stored { below }, _) if below % 8 != 0 => return Self::UNSUPPORTED,
             (Return::Stored { below }, fp) => (below / 8 + REGISTERS, fp as u64),
         };
-        if offset % 8 != 0 || (offset / 8 | place) >> FIELD_BITS != 0 || register >= 32 {
+        if offset % 8 != 0 || ((offset / 8) | place) >> FIELD_BITS != 0 || register >= 32 {
             return Self::UNSUPPORTED;
         }
         let numbers = (offset / 8) as u64 | (place as u64) << FIELD_BITS;

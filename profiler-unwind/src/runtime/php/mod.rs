@@ -185,7 +185,7 @@ fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, S
         return Ok(Next::Replace(rule));
     }
     // That code calls a few stubs, which lie in the same buffer.
-    for _ in 0..arch::STUB_WORDS {
+    for _ in [(); arch::STUB_WORDS] {
         let caller: u64 = visit.read(sp)?;
         sp = sp.wrapping_add(8);
         let is_near = caller.abs_diff(visit.cursor.code_address()) < MAX_JIT_BYTES;

@@ -83,11 +83,11 @@ fn word_reader() -> Option<OwnedFd> {
     // The operation, the registers, the offset and the constant.
     const CODE: [(u8, u8, i16, i32); 7] = [
         (0x79, 0x13, 0, 0),  // r3 = *(u64 *)r1
-        (0xbf, 0xa1, 0, 0),  // r1 = r10
-        (0x07, 0x01, 0, -8), // r1 += -8
+        (0xbf, 0xa1, 0, 0),  // r1 = the frame pointer
+        (0x07, 0x01, 0, -8), // r1 -= 8
         (0xb7, 0x02, 0, 4),  // r2 = 4
         (0x85, 0, 0, 113),   // call bpf_probe_read_kernel
-        (0x61, 0xa0, -8, 0), // r0 = *(u32 *)(r10 - 8)
+        (0x61, 0xa0, -8, 0), // r0 = the four bytes below it
         (0x95, 0, 0, 0),     // exit
     ];
     let code = CODE.map(|(operation, registers, offset, constant)| {

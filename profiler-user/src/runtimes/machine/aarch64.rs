@@ -111,5 +111,6 @@ pub(in crate::runtimes) fn returns_from(
     // Decoding each would take long. These are the top bits of `bl`.
     let calls = all.filter(|(_, bytes): &(u64, &[u8; 4])| bytes[3] >> 2 == 0b10_0101);
     (calls.map(|(address, bytes)| Instruction::decode(bytes, address)))
-        .filter_map(move |step| (step.op == Op::Call(function)).then(|| step.next_ip()))
+        .filter(move |step| step.op == Op::Call(function))
+        .map(|step| step.next_ip())
 }
