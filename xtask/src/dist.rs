@@ -192,8 +192,10 @@ fn libraries(arch: Arch, binary: &Path) -> Result<String> {
         .current_dir(&source)
         .read();
     let found = found.context("a .deb needs dpkg-shlibdeps, from the package dpkg-dev")?;
-    Ok(found
-        .trim()
-        .trim_start_matches("shlibs:Depends=")
-        .to_owned())
+    // It names the cross compiler's copies of them.
+    let (found, name) = (
+        found.trim().trim_start_matches("shlibs:Depends="),
+        arch.in_debian(),
+    );
+    Ok((found.replace(&format!("-{name}-cross"), "")).replace(&format!(":{name}"), ""))
 }
