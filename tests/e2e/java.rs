@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use pilotlight_tests::java::{self, NEWEST, OLDEST, home, java};
-use pilotlight_tests::machine::{cache, conda, full_matrix, scratch};
+use pilotlight_tests::machine::{IS_ARM64, cache, conda, full_matrix, scratch};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
@@ -64,7 +64,7 @@ fn shapes(version: u32, options: &[&str]) -> Command {
     let library = Build::of("java/shapes.c").named("libshapes.so");
     let mut command = java(version, options);
     command
-        .args(["Shapes", "150"])
+        .args(["Shapes", if IS_ARM64 { "600" } else { "150" }])
         .arg(library.flags(&[&headers[0], &headers[1]]).finish());
     command
 }
