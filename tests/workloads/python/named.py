@@ -26,8 +26,14 @@ def pooled():
 
 
 def renamed():
-    threading.current_thread().name = "after"
     spin()
+
+
+def rename():
+    threading.current_thread().name = "after"
+    # A name is read again after a pause, which doubles with each reading.
+    spin(0.4)
+    renamed()
 
 
 def main():
@@ -45,7 +51,7 @@ gate()
 for thread in [
     threading.Thread(target=plain, name="invoices"),
     threading.Thread(target=long_and_foreign, name="Überweisungen für 東京"),
-    threading.Thread(target=renamed, name="before"),
+    threading.Thread(target=rename, name="before"),
     Worker(name="worker"),
 ]:
     # Each takes the address of the one before.
