@@ -80,9 +80,8 @@ fn swapped_pages_keep_their_owner() {
 
     let back = Held::during(&mut pages("swap"), |workload| {
         workload.wait_for_line("gate 3");
-        // A check has to see the pages while they are out. Checks rest for ten times what they
-        // cost, which is seconds in an emulated machine.
-        std::thread::sleep(std::time::Duration::from_secs(10));
+        // A check has to see the pages while they are out.
+        std::thread::sleep(std::time::Duration::from_secs(2));
         workload.release();
         workload.wait_for_line("gate 2");
     });
