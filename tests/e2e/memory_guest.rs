@@ -61,15 +61,29 @@ fn the_last_profile_before_an_oom_kill_is_marked() {
     );
 }
 
+/// Swap on a RAM disk, until it is dropped.
+struct Swap;
+
+impl Swap {
+    fn on() -> Self {
+        assert!(is_guest());
+        let script =
+            "insmod /modules/brd.ko rd_nr=1 rd_size=131072; mkswap /dev/ram0; swapon /dev/ram0";
+        run(cmd!("sh", "-ec", script));
+        Self
+    }
+}
+
+impl Drop for Swap {
+    fn drop(&mut self) {
+        run(cmd!("sh", "-ec", "swapoff /dev/ram0; rmmod brd"));
+    }
+}
+
 #[test]
 #[ignore = "needs a guest"]
 fn swapped_pages_keep_their_owner() {
-    assert!(is_guest());
-    run(cmd!(
-        "sh",
-        "-ec",
-        "insmod /modules/brd.ko rd_nr=1 rd_size=131072; mkswap /dev/ram0; swapon /dev/ram0"
-    ));
+    let _swap = Swap::on();
 
     let mut workload = pages("swap");
     let out = Held::during(&mut workload, |it| drop(it.wait_for_line("gate 3")));
@@ -80,12 +94,11 @@ fn swapped_pages_keep_their_owner() {
 
     let back = Held::during(&mut pages("swap"), |workload| {
         workload.wait_for_line("gate 3");
-        // A check has to see the pages while they are out.
-        std::thread::sleep(std::time::Duration::from_secs(2));
+        // A check sees the pages while they are out, and sampling becomes finer than it was.
+        std::thread::sleep(std::time::Duration::from_secs(10));
         workload.release();
         workload.wait_for_line("gate 2");
     });
     let expected = [("written", SIZE), ("only_read", 0)];
     assert_holds(&back.of_kind("anonymous"), &expected);
-    run(cmd!("sh", "-ec", "swapoff /dev/ram0; rmmod brd"));
 }

@@ -35,11 +35,31 @@ pub(super) struct Entry {
     flags: u8,
     /// If it has been moved, it is no true witness, and the moved range ends this many pages on.
     moved: u32,
+    /// A fault before this time has brought it back from swap. Zero if it was never seen there.
+    swapped_until: u64,
 }
 
 impl Entry {
     pub fn bytes(&self) -> u64 {
-        host::page_bytes() << BLOCK_SHIFT << self.level
+        host::page_bytes() * self.pages()
+    }
+
+    fn pages(&self) -> u64 {
+        1 << BLOCK_SHIFT << self.level
+    }
+
+    /// Whether this entry, at page `at`, already counts another page that may have been in swap.
+    fn stands_for(&self, at: u64, page: u64) -> bool {
+        let is_near = match self.moved {
+            0 => at ^ page < self.pages(),
+            // A move shifts the blocks, so the nearest entry may be in the next one.
+            moved => {
+                self.swapped_until > 0
+                    && at.abs_diff(page) < 2 * self.pages()
+                    && page < at + u64::from(moved)
+            }
+        };
+        is_near && !matches!(self.state, State::Absent | State::Zero)
     }
 
     fn has(&self, flag: u32) -> bool {
@@ -61,6 +81,17 @@ impl Entry {
         }
     }
 
+    fn update(&mut self, state: State, now: u64) {
+        self.swapped_until = match state {
+            State::Held(Kind::Swapped) => u64::MAX,
+            // The fault that has brought it back may not have been read yet.
+            State::Held(_) if self.swapped_until == u64::MAX => now + SECOND,
+            State::Held(_) => self.swapped_until,
+            _ => 0,
+        };
+        self.state = state;
+    }
+
     fn state_of(&self, page: Page) -> State {
         let is_own = self.has(flag::WRITE | flag::FILE)
             || page.is(Page::EXCLUSIVE)
@@ -79,8 +110,9 @@ impl Entry {
 pub(super) struct Ledger {
     /// By page number.
     entries: BTreeMap<u64, Entry>,
-    /// No entry has a lower level.
+    /// No entry has a lower level, or a higher one.
     lowest: u8,
+    highest: u8,
     /// The level that keeps the entries few enough.
     floor: u8,
     last_move: [u64; 2],
@@ -118,18 +150,29 @@ impl Ledger {
                 depth: (losses::<ROUNDS>(fault.key, block) | 1 << ROUNDS).trailing_zeros() as u8,
                 flags: fault.flags as u8,
                 moved: 0,
+                swapped_until: 0,
             };
-            if entry.depth >= level {
-                self.enter(witness(fault.key, block), entry, is_fork);
+            let page = witness(fault.key, block);
+            let may_be_swap_in = fault.resident[Kind::Swapped as usize] > 0;
+            if entry.depth >= level && !(may_be_swap_in && self.is_counted(page)) {
+                self.enter(page, entry, is_fork);
             }
         }
+    }
+
+    /// Whether a page has no entry, but is part of another's bytes. Only an entry tells a swap-in
+    /// from new memory, so such a page cannot be given a new owner while any are in swap.
+    fn is_counted(&self, page: u64) -> bool {
+        let reach = 2 << BLOCK_SHIFT << self.highest;
+        let mut near = self.entries.range(page.saturating_sub(reach)..page + reach);
+        !self.entries.contains_key(&page) && near.any(|(&at, old)| old.stands_for(at, page))
     }
 
     fn enter(&mut self, page: u64, new: Entry, is_fork: bool) {
         let is_copy = new.has(flag::PRESENT);
         match self.entries.get_mut(&page) {
-            Some(old) if old.state == State::Held(Kind::Swapped) => {
-                old.state = State::Held(Kind::Anonymous);
+            Some(old) if new.ticket < old.swapped_until => {
+                (old.state, old.swapped_until) = (State::Held(Kind::Anonymous), new.ticket);
                 return;
             }
             // A page that is written again after `fork` is no new memory of the parent's.
@@ -139,13 +182,14 @@ impl Ledger {
         }
         if !is_copy {
             // A fault inside a range that was moved shows that this part of it has been freed.
-            let pages = 1 << BLOCK_SHIFT << new.level;
+            let pages = new.pages();
             let group = page & !(pages - 1)..(page | (pages - 1)) + 1;
             let is_freed =
                 |&at: &u64, old: &mut Entry| old.moved > 0 && page < at + u64::from(old.moved);
             self.entries.extract_if(group, is_freed).for_each(drop);
         }
         self.lowest = self.lowest.min(new.level);
+        self.highest = self.highest.max(new.level);
         self.entries.insert(page, new);
     }
 
@@ -174,7 +218,8 @@ impl Ledger {
         let (mut pages, mut is_unsettled) = (pages.iter(), false);
         self.entries.retain(|_, entry| {
             let state = pages.next().map_or(entry.state, |&it| entry.state_of(it));
-            let was_absent = std::mem::replace(&mut entry.state, state) == State::Absent;
+            let was_absent = entry.state == State::Absent;
+            entry.update(state, now);
             let is_gone = state == State::Absent && was_absent && entry.ticket + SECOND < now;
             is_unsettled |= state == State::Absent && !is_gone;
             !is_gone
@@ -197,7 +242,7 @@ impl Ledger {
 
     fn thin(&mut self, level: u8) {
         if level > self.lowest {
-            self.lowest = level;
+            (self.lowest, self.highest) = (level, self.highest.max(level));
             self.entries.retain(|_, entry| {
                 entry.level = entry.level.max(level);
                 entry.depth >= level

@@ -1,12 +1,12 @@
 //! The ledger and the account against a simulated kernel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use profiler_unwind::resident::{BLOCK_SHIFT, Fault, flag, losses, witness};
+use profiler_unwind::resident::{BLOCK_SHIFT, Fault, Resident, flag, losses, witness};
 use proptest::prelude::*;
 
 use super::MAX_OF_ONE;
-use super::account::{Account, Keep};
+use super::account::{Account, Keep, in_bytes};
 use super::report::Owner;
 use crate::host;
 use crate::process::resident::Page;
@@ -19,6 +19,8 @@ struct Simulated {
     level: u32,
     /// The owner of each block that is resident.
     blocks: BTreeMap<u64, u64>,
+    /// Those of them that are in swap.
+    swapped: BTreeSet<u64>,
     account: Account,
 }
 
@@ -28,27 +30,43 @@ impl Simulated {
             key,
             level: 0,
             blocks: BTreeMap::new(),
+            swapped: BTreeSet::new(),
             account: Account::new(Owner::Before, [0; 4], Keep::Last),
         }
     }
 
     fn touch(&mut self, blocks: std::ops::Range<u64>, owner: u64) {
         for block in blocks {
-            let is_watched = losses::<10>(self.key, block).trailing_zeros() >= self.level;
-            if !self.blocks.contains_key(&block) && is_watched {
-                self.account.add(&Fault {
-                    flags: flag::WRITE,
-                    level: self.level,
-                    ticket: owner,
-                    key: self.key,
-                    page: witness(self.key, block),
-                    resident: [0, self.blocks.len() as u64 * BLOCK, 0, 0],
-                    ..Fault::default()
-                });
-                self.account.ledger.shrink_to(MAX_OF_ONE);
+            if !self.blocks.contains_key(&block) {
+                self.report(self.fault(block, owner));
             }
             self.blocks.entry(block).or_insert(owner);
         }
+    }
+
+    fn fault(&self, block: u64, ticket: u64) -> Option<Fault> {
+        let is_watched = losses::<10>(self.key, block).trailing_zeros() >= self.level;
+        is_watched.then(|| Fault {
+            flags: flag::WRITE,
+            level: self.level,
+            ticket,
+            key: self.key,
+            page: witness(self.key, block),
+            resident: self.resident(),
+            ..Fault::default()
+        })
+    }
+
+    fn report(&mut self, faults: impl IntoIterator<Item = Fault>) {
+        for fault in faults {
+            self.account.add(&fault);
+            self.account.ledger.shrink_to(MAX_OF_ONE);
+        }
+    }
+
+    fn resident(&self) -> Resident {
+        let (all, swapped) = (self.blocks.len(), self.swapped.len());
+        [0, all - swapped, swapped, 0].map(|blocks| blocks as u64 * BLOCK)
     }
 
     fn bytes(&self) -> u64 {
@@ -60,11 +78,13 @@ impl Simulated {
     }
 
     fn check_at(&mut self, now: u64) {
-        let page =
-            |number| Page(Page::PRESENT * u64::from(self.blocks.contains_key(&(number / BLOCK))));
+        let page = |number| match number / BLOCK {
+            block if self.swapped.contains(&block) => Page(Page::SWAPPED),
+            block => Page(Page::PRESENT * u64::from(self.blocks.contains_key(&block))),
+        };
         let pages = Vec::from_iter(self.account.ledger.pages().map(page));
         self.account
-            .check([0, self.bytes(), 0, 0], Some(&pages), now);
+            .check(in_bytes(self.resident()), Some(&pages), now);
     }
 
     fn held_by(&self, owner: u64) -> u64 {
@@ -133,6 +153,32 @@ proptest! {
         let blocks = group << level..(group + 1) << level;
         let winners = blocks.filter(|&it| losses::<10>(key, it).trailing_zeros() >= level);
         prop_assert_eq!(winners.count(), 1);
+    }
+
+    /// Sampling may be finer or coarser by then, and a check may overtake the faults.
+    #[test]
+    fn pages_that_come_back_from_swap_keep_their_owner(
+        key: u64,
+        levels in [0..4u32, 0..4u32],
+        swapped in prop::collection::btree_set(0..256u64, 1..256),
+        is_overtaken: bool,
+    ) {
+        let mut process = Simulated::new(key);
+        process.level = levels[0];
+        process.touch(0..256, 1);
+        (process.level, process.swapped) = (levels[1], swapped);
+        process.check_at(2);
+        let mut faults = Vec::new();
+        while let Some(&block) = process.swapped.first() {
+            faults.extend(process.fault(block, 3));
+            process.swapped.pop_first();
+        }
+        if is_overtaken {
+            process.check_at(4);
+        }
+        process.report(faults);
+        process.check_at(5);
+        prop_assert_eq!(process.held_by(1), process.bytes());
     }
 
     /// The level only rises here. The kernel reports each rise with the fault that causes it.
