@@ -9,7 +9,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{control_block, is_static_descriptor};
+use crate::arch::{is_static_descriptor, key_blocks};
 use crate::memory::Memory;
 use crate::stop::Stop;
 
@@ -150,7 +150,7 @@ impl CLibrary {
             return Err(Stop::RuntimeUnread);
         }
         let (key, bits) = (u64::from(key), self.key_block_bits % 16);
-        let blocks = control_block(pointer).wrapping_add(self.keys_at.into());
+        let blocks = key_blocks(pointer, self.keys_at, memory).ok_or(Stop::RuntimeUnreadable)?;
         let block: u64 = read(memory, blocks, (key >> bits) * 8)?;
         let entry = (key & ((1 << bits) - 1)) * u64::from(self.key_entry_bytes);
         Ok((block != 0).then(|| block.wrapping_add(entry + u64::from(self.key_value_at))))

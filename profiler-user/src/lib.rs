@@ -4,7 +4,7 @@
 //! Each folder is a layer, and imports only from those below it: `pipeline`, `runtimes`, `process`,
 //! `kernel`, `binary`, `host`.
 
-// There, what only the runtimes that have not been ported use. The build for x86-64 finds the rest.
+// There, what only .NET's reader uses. The build for x86-64 finds the rest.
 #![cfg_attr(target_arch = "aarch64", allow(dead_code))]
 
 mod binary;
@@ -49,11 +49,8 @@ pub use runtimes::fuzz_tasks;
 pub use runtimes::fuzz_v8;
 #[doc(hidden)]
 pub use runtimes::source_maps::fuzz as fuzz_source_map;
-#[cfg(target_arch = "x86_64")]
 #[doc(hidden)]
-pub use runtimes::{fuzz_beam, fuzz_jsc, fuzz_luajit};
-#[doc(hidden)]
-pub use runtimes::{fuzz_lua, fuzz_perl, fuzz_ruby};
+pub use runtimes::{fuzz_beam, fuzz_jsc, fuzz_lua, fuzz_luajit, fuzz_perl, fuzz_ruby};
 
 #[doc(hidden)]
 pub mod jit {

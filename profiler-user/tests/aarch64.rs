@@ -5,7 +5,7 @@ use std::fs;
 use std::ops::Range;
 
 use object::{Object, ObjectSection};
-use profiler_unwind::arch::{Cfa, Register, Return, Rule, Saved};
+use profiler_unwind::arch::{Cfa, Followed, Kept, Register, Return, Rule, Saved};
 use profiler_user::tables::compile_bytes;
 use proptest::prelude::*;
 
@@ -90,7 +90,7 @@ proptest! {
     #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
-    fn a_rule_keeps_its_parts(base in 0..32u8, words in 0..1u32 << 23, below in 0..1u32 << 22, mark: u8) {
+    fn a_rule_keeps_its_parts(base in 0..32u8, words in 0..1u32 << 20, below in 0..1u32 << 19, mark: u8) {
         let cfa = Cfa::Offset { base: Register(base), offset: 8 * words };
         let stored = Return::Stored { below: 8 * below };
         for (returns, fp) in [(stored, Saved::InRecord), (stored, Saved::Lost), (Return::In(Register(base)), Saved::Unchanged)] {
@@ -99,5 +99,18 @@ proptest! {
         }
         let odd = Cfa::Offset { base: Register(base), offset: 8 * words + 4 };
         prop_assert_eq!(Rule::new(odd, stored, Saved::Lost), Rule::UNSUPPORTED);
+    }
+
+    #[test]
+    fn a_saved_register_is_where_it_was_put_or_lost(words in 4..12u32, link in 3..12u32, places in [1..12u32, 1..12u32]) {
+        let cfa = Cfa::Offset { base: Register::SP, offset: 8 * words };
+        let plain = Rule::new(cfa, Return::Stored { below: 8 * link }, Saved::InRecord);
+        let stored = |register: Followed| Kept::Stored { below: 8 * places[register as usize] };
+        let rule = Followed::ALL.into_iter().fold(plain, |rule, it| rule.with_kept(it, stored(it)));
+        for (register, place) in Followed::ALL.into_iter().zip(places) {
+            let is_usual = [1, 2, link - 1, link - 2, words, words - 1].contains(&place);
+            prop_assert_eq!(rule.kept(register), if is_usual { stored(register) } else { Kept::Lost });
+        }
+        prop_assert_eq!((rule.cfa(), rule.returns(), rule.without_kept()), (cfa, plain.returns(), plain));
     }
 }

@@ -7,7 +7,6 @@ use pilotlight_tests::workload::{program, source};
 use pilotlight_tests::{cmd, needs_root, record};
 
 use crate::runtimes::assert_follows;
-use crate::unread::assert_unread;
 
 #[test]
 fn signed_return_addresses_are_followed() {
@@ -33,23 +32,4 @@ fn step_of_ruby() {
         "--disable-gems",
         source("stacks/stack.rb")
     ));
-}
-
-#[test]
-fn runtimes_that_have_not_been_ported_say_so() {
-    needs_root!();
-    let lua = "while os.clock() < 2 do end";
-    let erlang = "lists:foreach(fun(_) -> lists:seq(1, 100000) end, lists:seq(1, 300)), halt().";
-    for (runtime, command) in [
-        ("LuaJIT", cmd!(tool("luajit"), "-e", lua)),
-        ("BEAM", cmd!(tool("erl"), "-noshell", "-eval", erlang)),
-    ] {
-        let recording = record(command);
-        assert_unread(&recording, runtime);
-        let said = recording.output.stderr;
-        assert!(
-            said.contains(&format!("no reader for {runtime} on this architecture")),
-            "{said}"
-        );
-    }
 }

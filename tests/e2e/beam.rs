@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_tests::machine::{conda, full_matrix, scratch, tool};
+use pilotlight_tests::machine::{IS_ARM64, conda, full_matrix, scratch, tool};
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 use tempfile::TempDir;
@@ -13,9 +13,10 @@ use crate::node::name;
 
 /// Debian's 25, which is stripped, and the newest.
 fn launchers() -> Vec<PathBuf> {
-    let releases = [29, 26, 27, 28]
-        .into_iter()
-        .take(if full_matrix() { 4 } else { 1 });
+    let releases =
+        [29, 26, 27, 28]
+            .into_iter()
+            .take(if full_matrix() { 4 } else { (!IS_ARM64).into() });
     let others = releases.map(|release| conda(&format!("erlang-{release}"), "erl"));
     [tool("erl")].into_iter().chain(others).collect()
 }

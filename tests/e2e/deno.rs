@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_tests::machine::{conda, full_matrix, node_module, scratch};
+use pilotlight_tests::machine::{DENO, conda, full_matrix, node_module, scratch};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Recording, Stack, Stacks, cmd, needs_root, pilotlight, recorder};
 use tempfile::TempDir;
@@ -32,7 +32,7 @@ impl Deno {
     fn new(release: &str, has_lines: bool) -> Self {
         let program = match release {
             "2.8" => conda("deno", "deno"),
-            _ => node_module("@deno/linux-x64-glibc/deno"),
+            _ => node_module(DENO),
         };
         Self {
             program,

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use pilotlight_tests::machine::{IS_ARM64, NEWEST_GO, conda, rate, scratch};
+use pilotlight_tests::machine::{NEWEST_GO, conda, high_rate, scratch};
 use pilotlight_tests::workload::{Build, install, source};
 use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, record, recorder, run};
 
@@ -11,7 +11,7 @@ fn switches(place: &str) -> Stacks {
     let program = Build::of("switches.go").flags(&["-ldflags=-s -w"]).finish();
     // An emulated handler gets few of the samples.
     let stacks = recorder()
-        .rate(if IS_ARM64 { 799 } else { rate() })
+        .rate(high_rate())
         .follow(Process::gated(cmd!(program, place)))
         .stacks;
     stacks.assert_complete(0.99);

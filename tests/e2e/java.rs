@@ -59,8 +59,8 @@ fn assert_lines(stacks: &Stacks, path: &[&str]) -> Stacks {
 }
 
 fn shapes(version: u32, options: &[&str]) -> Command {
-    let headers =
-        ["include", "include/linux"].map(|it| format!("-I{}", home(OLDEST).join(it).display()));
+    let oldest = home(java::versions()[0]);
+    let headers = ["include", "include/linux"].map(|it| format!("-I{}", oldest.join(it).display()));
     let library = Build::of("java/shapes.c").named("libshapes.so");
     let mut command = java(version, options);
     command

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_tests::machine::{full_matrix, node_module, scratch, tool};
+use pilotlight_tests::machine::{full_matrix, high_rate, node_module, scratch, tool};
 use pilotlight_tests::servers::{Collector, agent};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
@@ -37,7 +37,7 @@ fn engine(name: &str, script: &Path, without: &str) -> Command {
 /// Returns the backtraces that it has printed too.
 fn record(command: Command) -> (Stacks, Vec<String>) {
     let mut workload = Process::gated(command);
-    let recorder = recorder().options(&["--lines"]);
+    let recorder = recorder().rate(high_rate()).options(&["--lines"]);
     let live = recorder.attach(&["--pid", &workload.pid()]);
     workload.release();
     workload.wait_for_line("gate 2");

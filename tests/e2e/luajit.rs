@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::PathBuf;
 
-use pilotlight_tests::machine::{conda, full_matrix, scratch, tool, unpacked};
+use pilotlight_tests::machine::{IS_ARM64, conda, full_matrix, scratch, tool, unpacked};
 use pilotlight_tests::workload::{install, source};
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, record, recorder};
 
@@ -15,7 +15,8 @@ use crate::unread::assert_unread;
 
 /// Debian's, which is stripped, and OpenResty's fork.
 fn commands() -> Vec<PathBuf> {
-    let mut all = vec![tool("luajit"), conda("luajit-openresty", "luajit")];
+    let mut all = vec![tool("luajit")];
+    all.extend((!IS_ARM64).then(|| conda("luajit-openresty", "luajit")));
     if full_matrix() {
         all.extend([conda("luajit-2025", "luajit"), unpacked("usr/bin/luajit")]);
     }

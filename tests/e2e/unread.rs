@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::process::Command;
 
-use pilotlight_tests::machine::{node_module, scratch, tool};
+use pilotlight_tests::machine::{BUN, node_module, scratch, tool};
 use pilotlight_tests::workload::{copy, source};
 use pilotlight_tests::{Process, Recording, Stacks, cmd, needs_root, record, recorder, run};
 
 use crate::jit::doctor;
 
 pub fn bun(arguments: &[&str]) -> Command {
-    let mut command = cmd!(node_module("@oven/bun-linux-x64/bin/bun"));
+    let mut command = cmd!(node_module(BUN));
     command.args(arguments).env("DO_NOT_TRACK", "1");
     command.env("BUN_RUNTIME_TRANSPILER_CACHE_PATH", "0");
     command

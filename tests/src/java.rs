@@ -1,7 +1,7 @@
 //! The JDKs, and the workloads that are written in Java.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::machine::{IS_ARM64, conda, full_matrix};
@@ -13,9 +13,12 @@ pub const NEWEST: u32 = if IS_ARM64 { 17 } else { 25 };
 /// Every release that is read.
 pub const ALL: [u32; 5] = [8, 11, 17, 21, 25];
 
-/// Those that this run tests live.
+/// Those that this run tests live. An arm64 guest has those of its release of Debian.
 pub fn versions() -> Vec<u32> {
-    let is_live = |version: &u32| full_matrix() || [OLDEST, NEWEST].contains(version);
+    let is_live = |version: &u32| match IS_ARM64 {
+        true => Path::new(&format!("/usr/lib/jvm/java-{version}-openjdk-arm64")).exists(),
+        false => full_matrix() || [OLDEST, NEWEST].contains(version),
+    };
     ALL.into_iter().filter(is_live).collect()
 }
 

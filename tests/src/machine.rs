@@ -14,6 +14,18 @@ pub const GUEST_MARK: &str = "pilotlight_guest";
 /// The tests run on arm64 only in a guest, which has fewer versions of each runtime.
 pub const IS_ARM64: bool = cfg!(target_arch = "aarch64");
 
+/// Their makers' own builds, for [`node_module`].
+pub const BUN_ON_ARM64: &str = "@oven/bun-linux-aarch64/bin/bun";
+pub const DENO_ON_ARM64: &str = "@deno/linux-arm64-glibc/deno";
+pub const BUN: &str = match IS_ARM64 {
+    true => BUN_ON_ARM64,
+    false => "@oven/bun-linux-x64/bin/bun",
+};
+pub const DENO: &str = match IS_ARM64 {
+    true => DENO_ON_ARM64,
+    false => "@deno/linux-x64-glibc/deno",
+};
+
 /// A toolchain that `go` fetches for itself, as a module.
 pub const NEWEST_GO: &str = "go1.27.1";
 
@@ -30,6 +42,11 @@ pub fn full_matrix() -> bool {
 /// Samples a second. An emulated CPU would spend all of its time on a high rate.
 pub fn rate() -> u32 {
     if is_guest() { 199 } else { 999 }
+}
+
+/// For a short workload that [`rate`] would give too few samples in an arm64 guest.
+pub fn high_rate() -> u32 {
+    if IS_ARM64 { 799 } else { rate() }
 }
 
 /// Whether we are root. See [`needs_root`](crate::needs_root).
@@ -99,9 +116,11 @@ pub fn unpacked(path: &str) -> PathBuf {
 
 /// A file of the packages that `package.json` lists.
 pub fn node_module(file: &str) -> PathBuf {
-    let path = PathBuf::from(env!("CARGO_MANIFEST_DIR"))
-        .with_file_name("node_modules")
-        .join(file);
+    let folder = match IS_ARM64 {
+        true => cache().unwrap().join("conda/node_modules"),
+        false => PathBuf::from(env!("CARGO_MANIFEST_DIR")).with_file_name("node_modules"),
+    };
+    let path = folder.join(file);
     let name = path.display();
     assert!(
         path.exists(),

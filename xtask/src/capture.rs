@@ -202,8 +202,13 @@ fn scenes() -> Vec<Scene> {
 }
 
 /// The starts of the names of those whose programs an arm64 guest has.
-const ON_ARM64: [&str; 13] = [
+const ON_ARM64: [&str; 18] = [
+    "bun-",
+    "deno-2.9",
     "java-17",
+    "jsc-",
+    "luajit-debian-",
+    "otp-25",
     "lua-5.1",
     "lua-5.2",
     "lua-5.3",
@@ -219,6 +224,7 @@ const ON_ARM64: [&str; 13] = [
 ];
 
 fn run_in_guest(prefix: &str) -> Result<()> {
+    const RUNTIMES: &str = "/cache/pilotlight/conda";
     let mut scenes = scenes();
     scenes.retain(|scene| {
         let is_there = ON_ARM64.iter().any(|start| scene.name.starts_with(start))
@@ -227,7 +233,8 @@ fn run_in_guest(prefix: &str) -> Result<()> {
     });
     let stacks = workload::source("stacks");
     let mut script = format!(
-        "cp -r '{}' /tmp/workload-arm64; cd /tmp/workload-arm64\n",
+        "cp -r '{}' /tmp/workload-arm64; cd /tmp/workload-arm64\n\
+         export DO_NOT_TRACK=1 DENO_NO_UPDATE_CHECK=1 DENO_DIR=$PWD\n",
         stacks.display()
     );
     for Scene {
@@ -238,9 +245,16 @@ fn run_in_guest(prefix: &str) -> Result<()> {
         script: file,
     } in scenes
     {
-        let program = match environment.filter(|name| name != "python-3.11") {
-            Some(environment) => format!("/cache/pilotlight/conda/{environment}/bin/{program}"),
-            None => program.into(),
+        let (variable, options) = match program {
+            "jsc" => (format!("JSC_{options}=0"), ""),
+            "bun" => (format!("BUN_JSC_{options}=0"), ""),
+            _ => (String::new(), &*options),
+        };
+        let program = match (environment.filter(|name| name != "python-3.11"), program) {
+            (Some(environment), _) => format!("{RUNTIMES}/{environment}/bin/{program}"),
+            (_, "bun") => format!("{RUNTIMES}/node_modules/{}", machine::BUN_ON_ARM64),
+            (_, "deno") => format!("{RUNTIMES}/node_modules/{}", machine::DENO_ON_ARM64),
+            _ => program.into(),
         };
         let arguments = match file {
             "Stack" => "-cp /cache/pilotlight/workloads/*/classes Stack".into(),
@@ -249,7 +263,7 @@ fn run_in_guest(prefix: &str) -> Result<()> {
             _ => format!("$PWD/{file}"),
         };
         script += &format!(
-            "timeout -s KILL 60 capture /out/{name}.json {program} {options} {arguments} || status=1\n"
+            "{variable} timeout -s KILL 60 capture /out/{name}.json {program} {options} {arguments} || status=1\n"
         );
     }
     script += "exit $status";
@@ -293,10 +307,12 @@ pub fn run(options: Options) -> Result<()> {
                 crate::builds::install_php(build).map(|()| php::interpreter(build))?
             }
             Some(name) => conda::install(name).map(|()| machine::conda(name, scene.program))?,
-            None if scene.program == "deno" => needs::node_modules()
-                .map(|()| machine::node_module("@deno/linux-x64-glibc/deno"))?,
-            None if scene.program == "bun" => needs::node_modules()
-                .map(|()| machine::node_module("@oven/bun-linux-x64/bin/bun"))?,
+            None if scene.program == "deno" => {
+                needs::node_modules().map(|()| machine::node_module(machine::DENO))?
+            }
+            None if scene.program == "bun" => {
+                needs::node_modules().map(|()| machine::node_module(machine::BUN))?
+            }
             None if scene.name.starts_with("luajit-debian2") => {
                 unpacked::install().map(|()| machine::unpacked("usr/bin/luajit"))?
             }

@@ -247,7 +247,7 @@ fn unit_tests() -> Result<()> {
 }
 
 fn arm64_tests(full: bool) -> Result<()> {
-    vm::prepare_arm64(full)?;
+    vm::prepare_arm64(vm::Release::default(), full)?;
     let built = vm::build_for_arm64()?;
     let mut clippy = Arch::Arm64.cargo(&["clippy", "--locked", "--lib"]);
     clippy.args(["--package", "profiler-unwind", "--package", "profiler-user"]);

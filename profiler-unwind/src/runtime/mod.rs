@@ -5,17 +5,14 @@
 //! also gets the generated code that none has claimed. The frames that the runtime pushes land on
 //! the leaf side of that native frame.
 
-#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod beam;
 #[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod dotnet;
 pub mod hotspot;
-#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod jsc;
 #[cfg(test)]
 mod junk;
 pub mod lua;
-#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod luajit;
 pub mod perl;
 pub mod php;
@@ -340,7 +337,10 @@ macro_rules! with_runtimes {
             hotspot::HotSpot,
             ruby::Ruby,
             perl::Perl,
+            luajit::LuaJit,
             lua::Lua,
+            beam::Beam,
+            jsc::Jsc,
         }
     };
 }

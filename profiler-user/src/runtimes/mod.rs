@@ -3,7 +3,6 @@
 //! Most live in a binary, and have a step in the kernel. Others are known only by the code that
 //! they generate. Both kinds have an [`Instance`] for each process.
 
-#[cfg(target_arch = "x86_64")]
 mod beam;
 mod cache;
 mod candidate;
@@ -18,12 +17,10 @@ mod hotspot;
 mod inlining;
 mod instance;
 mod jitdump;
-#[cfg(target_arch = "x86_64")]
 mod jsc;
 mod launchers;
 mod logs;
 mod lua;
-#[cfg(target_arch = "x86_64")]
 mod luajit;
 mod machine;
 mod perf_map;
@@ -47,17 +44,14 @@ mod writer;
 
 use std::sync::Arc;
 
-#[cfg(target_arch = "x86_64")]
 pub use self::beam::fuzz as fuzz_beam;
 pub(crate) use self::candidate::Candidate;
 pub(crate) use self::caveat::{Caveat, Unread};
 pub(crate) use self::generator::{Generator, JitSample, generated_address};
 pub use self::hotspot::fuzz as fuzz_hotspot;
 pub(crate) use self::instance::{Changes, Functions, Instance, NamedFrame, Remap, Status, Update};
-#[cfg(target_arch = "x86_64")]
 pub use self::jsc::fuzz as fuzz_jsc;
 pub use self::lua::fuzz as fuzz_lua;
-#[cfg(target_arch = "x86_64")]
 pub use self::luajit::fuzz as fuzz_luajit;
 pub use self::perl::fuzz as fuzz_perl;
 pub(crate) use self::requests::RequestSources;
@@ -84,12 +78,9 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<dotnet::CoreClr>()),
     Listed::InBinary(InBinary::of::<ruby::Vm>()),
     Listed::InBinary(InBinary::of::<perl::Interpreter>()),
-    #[cfg(target_arch = "x86_64")]
     Listed::InBinary(InBinary::of::<luajit::Vm>()),
     Listed::InBinary(InBinary::of::<lua::Interpreter>()),
-    #[cfg(target_arch = "x86_64")]
     Listed::InBinary(InBinary::of::<beam::Vm>()),
-    #[cfg(target_arch = "x86_64")]
     Listed::InBinary(InBinary::of::<jsc::Engine>()),
     Listed::InGeneratedCode(wasmtime::attach),
     Listed::InGeneratedCode(jitdump::attach),

@@ -21,8 +21,6 @@ pub(super) const BEAM: Unread = Unread::compiled("BEAM");
 pub(super) const DOTNET: Unread = Unread::compiled(".NET");
 pub(super) const LUAJIT: Unread = Unread::interpreted("LuaJIT");
 
-const NOT_PORTED: &str = "on this architecture";
-
 struct Row {
     unread: Unread,
     /// It defines one of these symbols,
@@ -62,10 +60,7 @@ pub(super) const LUA_ENTRIES: &[&str] = &[
 const ROWS: &[Row] = &[
     Row {
         entries: LUA_ENTRIES,
-        remark: match cfg!(target_arch = "x86_64") {
-            true => "when it is linked in like this",
-            false => NOT_PORTED,
-        },
+        remark: "when it is linked in like this",
         ..row(LUAJIT, &["luaJIT_setmode"])
     },
     Row {
@@ -78,18 +73,8 @@ const ROWS: &[Row] = &[
     },
     #[cfg(not(target_arch = "x86_64"))]
     Row {
-        remark: NOT_PORTED,
-        ..row(BEAM, &["enif_make_atom"])
-    },
-    #[cfg(not(target_arch = "x86_64"))]
-    Row {
-        remark: NOT_PORTED,
+        remark: "on this architecture",
         ..row(DOTNET, &["g_dacTable"])
-    },
-    #[cfg(not(target_arch = "x86_64"))]
-    Row {
-        remark: NOT_PORTED,
-        ..row(JAVASCRIPTCORE, &["JSEvaluateScript"])
     },
     row(Unread::interpreted("PyPy"), &["pypy_setup_home"]),
     row(Unread::interpreted("R"), &["Rf_eval"]),

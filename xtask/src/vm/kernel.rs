@@ -144,7 +144,12 @@ fn download(arch: Arch, series: &str, work: &Path) -> Result<PathBuf> {
     ];
     if !arch.is_own() || !command("sh").args(["-c", DOWNLOAD]).envs(variables).works() {
         let hook = format!("--extract-hook=export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; {DOWNLOAD}");
-        let mut bootstrap = debian::bootstrap(arch, &[hook], Path::new("/dev/null"))?;
+        let mut bootstrap = debian::bootstrap(
+            debian::Release::Bookworm,
+            arch,
+            &[hook],
+            Path::new("/dev/null"),
+        )?;
         bootstrap.env("TMPDIR", work).envs(variables);
         watch(&format!("Linux {series}"), &mut bootstrap)?;
     }

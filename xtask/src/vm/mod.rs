@@ -12,6 +12,7 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 
+pub use self::debian::Release;
 use self::debian::System;
 use self::image::Image;
 pub use self::kernel::{can_fetch as can_fetch_kernels, fetch_all as fetch_kernels};
@@ -28,6 +29,9 @@ pub struct Options {
     /// The guests' architecture
     #[arg(long, value_enum, default_value_t)]
     pub arch: Arch,
+    /// The release whose programs an arm64 guest has
+    #[arg(long, value_enum, default_value_t)]
+    pub debian: Release,
     /// Boot only this kernel
     #[arg(long, value_parser = kernel::SERIES)]
     pub kernel: Option<String>,
@@ -55,7 +59,7 @@ pub fn run(options: Options) -> Result<()> {
             test::build_end_to_end()?
         }
         Arch::Arm64 => {
-            prepare_arm64(!options.short)?;
+            prepare_arm64(options.debian, !options.short)?;
             build_for_arm64()?
         }
     };
@@ -63,11 +67,11 @@ pub fn run(options: Options) -> Result<()> {
 }
 
 /// Fetches all that the arm64 guests need.
-pub fn prepare_arm64(full: bool) -> Result<()> {
+pub fn prepare_arm64(release: Release, full: bool) -> Result<()> {
     needs::apt(needs::ARM64_VM)?;
     needs::go_compiler()?;
     fetch_kernels(Arch::Arm64)?;
-    System::fetch(full).map(drop)
+    System::fetch(release, full).map(drop)
 }
 
 /// Builds `pilotlight`, `e2e`, and the programs that make and replay captures.
@@ -94,7 +98,7 @@ pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Resu
          e2e --include-ignored --test-threads 1 --nocapture --color never {filters}"
     ));
     let system = (arch == Arch::Arm64)
-        .then(|| System::fetch(false))
+        .then(|| System::fetch(options.debian, false))
         .transpose()?;
     let output = tempfile::NamedTempFile::new()?;
     output.as_file().set_len(OUTPUT_BYTES)?;

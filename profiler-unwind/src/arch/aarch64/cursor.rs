@@ -5,7 +5,7 @@ use bytemuck::{Pod, Zeroable};
 use super::USER_ADDRESS_BITS;
 use super::calls::{self, Edge};
 use super::registers::{PC, Registers, SIGNAL_REGISTERS_AT, TrapRegisters};
-use super::rule::{Cfa, Register, Return, Rule, Saved};
+use super::rule::{Cfa, Followed, Kept, Register, Return, Rule, Saved};
 use crate::memory::Memory;
 use crate::opaque;
 use crate::stop::Stop;
@@ -46,6 +46,15 @@ impl Arrival {
     const RECORD: Self = Self(3);
 }
 
+/// The last frame that may have changed a [`Followed`] register. Few walks ask where that has put it.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct Keeper {
+    /// Zero if there is none.
+    cfa: u64,
+    rule: Rule,
+}
+
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 pub struct Cursor {
@@ -60,6 +69,7 @@ pub struct Cursor {
     arrival: Arrival,
     /// The bits of a return address that are no signature.
     address_mask: u64,
+    keepers: [Keeper; 2],
     all: Registers,
 }
 
@@ -101,6 +111,7 @@ impl Cursor {
         (self.pc, self.sp) = (self.all[PC], self.innermost_register(Register::SP));
         (self.fp_state, self.fp) = (fp::VALUE, self.innermost_register(Register::FP));
         (self.interrupted, self.arrival) = (1, Arrival::OTHER);
+        (self.keepers[0].cfa, self.keepers[1].cfa) = (0, 0);
     }
 
     #[inline(always)]
@@ -136,6 +147,26 @@ impl Cursor {
     }
 
     #[inline(always)]
+    pub fn followed(&self, register: Followed, memory: &impl Memory) -> Result<u64, Stop> {
+        let Keeper { cfa, rule } = self.keepers[register as usize];
+        match rule.kept(register) {
+            _ if cfa == 0 => Ok(self.innermost_register(register.register())),
+            Kept::Stored { below } => read(memory, cfa.wrapping_sub(below.into())),
+            _ => Err(Stop::LostRegister),
+        }
+    }
+
+    /// A function with no frame has changed neither register.
+    #[inline(always)]
+    fn pass(&mut self, cfa: u64, rule: Rule) {
+        for register in Followed::ALL {
+            if (cfa != self.sp) & (rule.kept(register) != Kept::Unchanged) {
+                self.keepers[register as usize] = Keeper { cfa, rule };
+            }
+        }
+    }
+
+    #[inline(always)]
     fn frame_pointer(&self, memory: &impl Memory) -> Result<u64, Stop> {
         match self.fp_state {
             fp::VALUE => Ok(self.fp),
@@ -159,6 +190,7 @@ impl Cursor {
     #[inline(always)]
     pub(crate) fn resume(&mut self, pc: u64, sp: u64, fp: u64) {
         (self.fp_state, self.fp) = (fp::VALUE, fp);
+        self.pass(u64::MAX, Rule::NO_ROW);
         (self.pc, self.sp) = (self.unsigned(pc), sp);
         (self.interrupted, self.arrival) = (0, Arrival::RECORD);
     }
@@ -233,6 +265,7 @@ impl Cursor {
         if rule.fp() == Saved::Lost {
             self.fp_state = fp::LOST;
         }
+        self.pass(cfa, rule);
         (self.pc, self.sp, self.interrupted) = (self.unsigned(signed), cfa, 0);
         self.arrival = match rule.cfa() {
             Cfa::Record if guessed => Arrival::FRAME_POINTER,

@@ -13,11 +13,11 @@ pub(crate) use calls::{follows_call, is_call, target_of_call};
 pub use cursor::{Arrival, Cursor};
 pub use faults::{FAULT_TRACEPOINTS, FaultCause};
 pub use registers::TrapRegisters;
-pub use rule::{Cfa, Register, Return, Rule, Saved};
+pub use rule::{Cfa, Followed, Kept, Register, Return, Rule, Saved};
 pub(crate) use syscalls::is_thread_id;
 pub use threads::{
     GLIBC, GOROUTINE, MUSL, THREAD_POINTER_FIELD, control_block, distance_in_program,
-    is_control_block, is_static_descriptor,
+    is_control_block, is_static_descriptor, key_blocks,
 };
 
 /// Below the stack pointer, this many bytes are still the function's. Go keeps its caller's frame

@@ -20,7 +20,7 @@ impl Register {
     pub const SP: Self = Self(31);
 }
 
-/// How to find the canonical frame address. Offsets are multiples of 8, under 64 MiB.
+/// How to find the canonical frame address. Offsets are multiples of 8, under 8 MiB.
 ///
 /// `sp` and `x29` are known in every frame. The other registers are known in a frame that was
 /// interrupted: the innermost one, and the one below a signal handler.
@@ -71,16 +71,51 @@ pub enum Saved {
     Lost,
 }
 
-/// A [`Cfa`], the places of the return address and of `x29`, and a mark for runtimes. All zeroes is
-/// [`Cfa::NoRow`].
+/// One of the two callee-saved registers that a walk follows. LuaJIT has its innermost frame in the
+/// first while it calls C, and BEAM has its stack in the second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Followed {
+    X19,
+    X20,
+}
+
+impl Followed {
+    pub const ALL: [Self; 2] = [Self::X19, Self::X20];
+
+    pub const fn register(self) -> Register {
+        Register(19 + self as u8)
+    }
+
+    /// Of its three bits in a rule.
+    const fn shift(self) -> u32 {
+        [OFFSET_AT, RETURN_AT][self as usize] + FIELD_BITS
+    }
+}
+
+/// Where the caller's value of a [`Followed`] register is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kept {
+    Lost,
+    Unchanged,
+    /// At `CFA - below`.
+    Stored {
+        below: u32,
+    },
+}
+
+/// A [`Cfa`], the places of the return address and of three registers, and a mark for runtimes. All
+/// zeroes is [`Cfa::NoRow`].
 ///
-/// Bits 0-2 hold the variant, 3-7 a register, 8-15 the mark, 16-17 `x29`, 18-40 the offset in words,
-/// and 41-63 the return address's register, or 32 more than its distance in words.
+/// Bits 0-2 hold the variant, 3-7 a register, 8-15 the mark, 16-17 `x29`, 18-37 the offset in words,
+/// 38-40 `x19`, 41-60 the return address's register or 32 more than its distance in words, and 61-63
+/// `x20`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(transparent)]
 pub struct Rule(u64);
 
-const FIELD_BITS: u32 = 23;
+const FIELD_BITS: u32 = 20;
+const OFFSET_AT: u32 = 18;
+const RETURN_AT: u32 = 41;
 const REGISTERS: u32 = Register::COUNT as u32;
 
 impl Rule {
@@ -122,14 +157,19 @@ impl Rule {
         if offset % 8 != 0 || ((offset / 8) | place) >> FIELD_BITS != 0 || register >= 32 {
             return Self::UNSUPPORTED;
         }
-        let numbers = (offset / 8) as u64 | (place as u64) << FIELD_BITS;
-        Self(variant | (register as u64) << 3 | fp << 16 | numbers << 18)
+        let numbers = ((offset / 8) as u64) << OFFSET_AT | (place as u64) << RETURN_AT;
+        Self(variant | (register as u64) << 3 | fp << 16 | numbers)
+    }
+
+    #[inline(always)]
+    const fn field(self, at: u32) -> u32 {
+        (self.0 >> at) as u32 & ((1 << FIELD_BITS) - 1)
     }
 
     #[inline(always)]
     pub const fn cfa(self) -> Cfa {
         let base = Register((self.0 >> 3) as u8 & 31);
-        let offset = ((self.0 >> 18) as u32 & ((1 << FIELD_BITS) - 1)) * 8;
+        let offset = self.field(OFFSET_AT) * 8;
         match self.0 & 7 {
             0 => Cfa::NoRow,
             1 => Cfa::Root,
@@ -144,7 +184,7 @@ impl Rule {
 
     #[inline(always)]
     pub const fn returns(self) -> Return {
-        match (self.0 >> (18 + FIELD_BITS)) as u32 {
+        match self.field(RETURN_AT) {
             register @ ..REGISTERS => Return::In(Register(register as u8)),
             words => Return::Stored {
                 below: (words - REGISTERS) * 8,
@@ -159,6 +199,37 @@ impl Rule {
             1 => Saved::InRecord,
             _ => Saved::Lost,
         }
+    }
+
+    /// Compilers save the lowest registers in one of three places: GCC above the frame record or, in
+    /// a leaf, at the bottom of the frame, and LLVM at its top.
+    #[inline(always)]
+    pub const fn kept(self, register: Followed) -> Kept {
+        let code = (self.0 >> register.shift()) as u32 & 7;
+        let word = code & 1;
+        let words = match code {
+            0 => return Kept::Lost,
+            1 => return Kept::Unchanged,
+            2 | 3 => self.field(RETURN_AT).wrapping_sub(REGISTERS + 1 + word),
+            4 | 5 => self.field(OFFSET_AT).wrapping_sub(word),
+            _ => 1 + word,
+        };
+        Kept::Stored {
+            below: words.wrapping_mul(8),
+        }
+    }
+
+    /// A new rule has both [`Kept::Lost`], and so has one that cannot express the place.
+    #[must_use]
+    pub fn with_kept(self, register: Followed, place: Kept) -> Self {
+        let with = |code: u64| Self(self.0 & !(7 << register.shift()) | code << register.shift());
+        let found = (0..8).map(with).find(|it| it.kept(register) == place);
+        found.unwrap_or(with(0))
+    }
+
+    #[must_use]
+    pub fn without_kept(self) -> Self {
+        (Followed::ALL.into_iter()).fold(self, |rule, it| rule.with_kept(it, Kept::Lost))
     }
 
     /// How far below the CFA the return address lies, if it has been stored.

@@ -2,6 +2,7 @@
 //! above the thread pointer, and its control block lies below, by a size that the C library chooses.
 
 use super::Register;
+use crate::memory::Memory;
 use crate::thread_local::CLibrary;
 
 /// As `struct.member.member`. The kernel updates it only when the thread leaves a CPU.
@@ -15,23 +16,24 @@ const MAX_CONTROL_BLOCK_BYTES: u64 = 0x900;
 /// Two words lie between the thread pointer and the first thread-local.
 const HEADER_BYTES: u64 = 16;
 
-/// `tcbhead_t.dtv`. Where the keys lie depends on the release, so none are found.
+/// `tcbhead_t.dtv`, and the nearest place for `specific`: see [`key_blocks`].
 pub const GLIBC: CLibrary = CLibrary {
     vector_at: 0,
     vector_entry_bytes: 16,
     vector_length_at: -16,
-    keys_at: 0,
-    key_count: 0,
-    key_block_bits: 0,
-    key_entry_bytes: 0,
-    key_value_at: 0,
+    keys_at: 0x3e0,
+    key_count: 1024,
+    key_block_bits: 5,
+    key_entry_bytes: 16,
+    key_value_at: 8,
 };
 
-/// `dtv` ends its `struct pthread`.
+/// `dtv` ends its `struct pthread`. Its keys are not read.
 pub const MUSL: CLibrary = CLibrary {
     vector_at: -8,
     vector_entry_bytes: 8,
     vector_length_at: 0,
+    key_count: 0,
     ..GLIBC
 };
 
@@ -39,6 +41,16 @@ pub const MUSL: CLibrary = CLibrary {
 #[inline(always)]
 pub const fn control_block(thread_pointer: u64) -> u64 {
     thread_pointer
+}
+
+/// Where the pointers to a thread's blocks of keys lie. That changes with each release of glibc, but
+/// the first always points to the block just before it.
+#[inline(always)]
+pub fn key_blocks(thread_pointer: u64, keys_at: u16, memory: &impl Memory) -> Option<u64> {
+    const BLOCK_BYTES: u64 = 512;
+    let nearest = thread_pointer.wrapping_sub(keys_at.into());
+    let mut places = (0..16).map(|index| nearest.wrapping_sub(16 * index));
+    places.find(|&at| memory.read(at) == Some(at.wrapping_sub(BLOCK_BYTES)))
 }
 
 /// Whether `pthread_self` returns `address` in the thread with this pointer.

@@ -17,7 +17,7 @@ pub use rule::{Cfa, Register, Rule, Saved};
 pub(crate) use syscalls::is_thread_id;
 pub use threads::{
     GLIBC, GOROUTINE, MUSL, THREAD_POINTER_FIELD, control_block, distance_in_program,
-    is_control_block, is_static_descriptor,
+    is_control_block, is_static_descriptor, key_blocks,
 };
 
 /// Below the stack pointer, this many bytes are still the function's. In its last instructions,

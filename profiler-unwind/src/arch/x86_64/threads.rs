@@ -2,6 +2,7 @@
 //! thread-locals of the files that were loaded at the start lie below that.
 
 use super::Register;
+use crate::memory::Memory;
 use crate::thread_local::CLibrary;
 
 /// As `struct.member.member`.
@@ -38,6 +39,12 @@ pub const MUSL: CLibrary = CLibrary {
 #[inline(always)]
 pub const fn control_block(thread_pointer: u64) -> u64 {
     thread_pointer
+}
+
+/// Where the pointers to a thread's blocks of keys lie.
+#[inline(always)]
+pub fn key_blocks(thread_pointer: u64, keys_at: u16, _: &impl Memory) -> Option<u64> {
+    Some(thread_pointer.wrapping_add(keys_at.into()))
 }
 
 /// Whether `pthread_self` returns `address` in the thread with this pointer.

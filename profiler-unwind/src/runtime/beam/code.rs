@@ -137,6 +137,15 @@ impl State {
             visit.push(Place::new(Kind::Builtin, arity, 0, 0).0, [atoms])?;
             visit.process.announce(mix(visit.thread.image, atoms));
         }
+        if self.has_innermost == 0 {
+            let link = core::mem::take(&mut self.link);
+            self.pending = 0;
+            if link != 0 {
+                return self.seek(link - 1);
+            } else if self.is_off_stack != 0 {
+                return Err(Stop::BetweenFrames);
+            }
+        }
         self.then(phase::EXAMINE)
     }
 }

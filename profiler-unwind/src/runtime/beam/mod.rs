@@ -1,7 +1,7 @@
 //! BEAM, the virtual machine of Erlang and Elixir.
 //!
-//! Its JIT runs each Erlang process on that process's own stack, and switches to the scheduler's
-//! stack to call C. So a thread's stack has one frame of generated code, and the step puts the
+//! Its JIT keeps each Erlang process's frames on that process's own stack, and calls C on the
+//! scheduler's. So a thread's stack has one frame of generated code, and the step puts the
 //! running process's frames in its place. Leaf first:
 //!
 //! ```text
@@ -10,6 +10,10 @@
 //!
 //! A dirty scheduler runs no generated code. There the step is called at marked calls in its loop.
 
+#[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64.rs"
+)]
 #[cfg_attr(
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
     path = "x86_64.rs"
@@ -94,6 +98,11 @@ pub struct State {
     /// A return address that waits for the end of its repeats, and the last one's slot.
     pending: u64,
     slot: u64,
+    /// A return address that is not on the process's stack, or zero. If `pc` is in no function, the
+    /// innermost one has made this call.
+    link: u64,
+    /// Not zero if the stack does not tell the innermost function in that case.
+    is_off_stack: u64,
     /// The address whose function is sought.
     pc: u64,
     modules: Search,

@@ -10,6 +10,10 @@
 //! is that of some earlier call, so its position comes from the registers.
 
 #[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64.rs"
+)]
+#[cfg_attr(
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
     path = "x86_64.rs"
 )]
@@ -190,7 +194,7 @@ impl State {
             let mut offset = cursor.code_address().wrapping_sub(code.start);
             // An inline cache has no frame.
             if offset >= code.size {
-                let caller = memory.read_stack(cursor.sp()).unwrap_or(0);
+                let caller = arch::frameless_return(cursor, memory);
                 offset = caller.wrapping_sub(code.start).wrapping_sub(1);
                 offset |= u64::from(!cursor.is_interrupted()) << 63;
             }

@@ -1,6 +1,6 @@
 //! JavaScriptCore's registers and instruction sequences on x86-64.
 
-use crate::arch::{Cfa, Register, Rule};
+use crate::arch::{Cfa, Cursor, Register, Rule};
 use crate::memory::Memory;
 
 /// The interpreter's `PB` and `PC`.
@@ -18,6 +18,12 @@ pub(super) fn outside_frame(pc: u64, memory: &impl Memory) -> Option<Rule> {
     };
     let base = Register::RSP;
     Some(Rule::plain(Cfa::Offset { base, offset }))
+}
+
+/// Where interrupted code that has no frame returns to.
+#[inline(always)]
+pub(super) fn frameless_return(cursor: &Cursor, memory: &impl Memory) -> u64 {
+    memory.read_stack(cursor.sp()).unwrap_or(0)
 }
 
 /// Whether a return address is in `vmEntryToJavaScript`, which goes on with `sub rsp, 16` or with

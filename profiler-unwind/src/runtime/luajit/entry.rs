@@ -168,17 +168,15 @@ impl State {
             stack.pc = visit.field(entry.frame, arch::PC_AT)?;
             return Ok(phase::FRAME);
         }
-        let register = |register| visit.cursor.register(register, &*visit.process);
-        stack.pc = register(arch::PC).unwrap_or(0);
+        stack.pc = arch::pc(mark, entry.frame, visit.cursor, &*visit.process);
         match mark {
             mark::SAVED => {}
-            mark::KEPT => stack.base = register(arch::KEPT_BASE)?,
             mark::RETURNED => {
                 stack.base = stack.pc;
                 return Ok(phase::CLOSE);
             }
             mark::CALLBACK => return stack.drop_callback(visit).map(|()| phase::CLOSE),
-            _ => stack.base = visit.cursor.innermost_register(arch::BASE),
+            _ => stack.base = arch::base(mark, visit.cursor, &*visit.process)?,
         }
         Ok(phase::TOP)
     }

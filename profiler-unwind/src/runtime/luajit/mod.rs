@@ -12,6 +12,10 @@
 //! `weight` is inlined into the trace, and exists only in the trace's snapshots.
 
 #[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64.rs"
+)]
+#[cfg_attr(
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
     path = "x86_64.rs"
 )]
@@ -57,7 +61,13 @@ pub mod mark {
     pub const RETURNED: u8 = 8;
     /// An FFI callback's arguments or its result are being converted.
     pub const CALLBACK: u8 = 9;
-    /// Plus the words up to the caller's stack pointer: code that stands for no Lua frame.
+    /// The base is in the register that keeps it while the next frame's is worked out.
+    pub const PREVIOUS: u8 = 10;
+    /// Results are being copied over a frame. Its place is in a register, and its link in the pc's.
+    pub const RETURNING: u8 = 11;
+    /// The base is nowhere to be found.
+    pub const BETWEEN: u8 = 12;
+    /// Plus the words of the C frame that are there: code that stands for no Lua frame.
     pub const OUTSIDE: u8 = 16;
 }
 

@@ -12,7 +12,7 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::stack::link;
-use super::{State, phase};
+use super::{State, arch, phase};
 use crate::runtime::Visit;
 use crate::stop::Stop;
 use crate::walk::Process;
@@ -113,7 +113,7 @@ impl State {
         let middle = low.wrapping_add(high) / 2;
         let record = read(middle)?;
         if middle != low {
-            match u64::from(record.offset) <= self.trace.offset {
+            match u64::from(record.offset) * arch::SNAPSHOT_UNIT <= self.trace.offset {
                 true => this.others[0] = middle,
                 false => this.others[1] = middle,
             }

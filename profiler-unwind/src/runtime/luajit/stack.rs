@@ -79,13 +79,11 @@ impl Stack {
             return Ok(phase::FRAME);
         }
         self.link = self.pc;
-        if mark == mark::CALLING {
+        if matches!(mark, mark::CALLING | mark::RETURNING) {
             return Ok(phase::LINK);
         }
         let new_base = self.base.wrapping_add(self.pc & !link::KIND);
-        if self.pc & link::NOT_LUA != 0
-            && new_base == visit.cursor.innermost_register(arch::NEW_BASE)
-        {
+        if self.pc & link::NOT_LUA != 0 && arch::is_new_base(new_base, visit.cursor) {
             self.base = new_base;
             return Ok(phase::LINK);
         }

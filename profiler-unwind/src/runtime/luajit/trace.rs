@@ -1,7 +1,6 @@
 //! Finds the trace that an address lies in.
 //!
-//! The VM's state is the running trace's number, except in a trace's first instructions and during
-//! a step of the collector. Then the number is taken from the instruction that stores it.
+//! If the VM's state is not the running trace's number, that is sought in the trace's code.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -9,10 +8,6 @@ use super::{Layout, State, arch, mark, phase};
 use crate::runtime::Visit;
 use crate::stop::Stop;
 use crate::walk::Process;
-
-/// In steps of eight bytes: from a trace's start to that instruction, and from there to its end.
-const MAX_STEPS_AHEAD: u64 = 128;
-const MAX_STEPS_BACK: u64 = 4096;
 
 /// The start of `GCtrace`.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -54,28 +49,19 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    /// Looks at eight places.
     #[inline(always)]
     pub fn search(&mut self, layout: &Layout, visit: &Visit<impl Process>) -> u64 {
-        let at = self.at;
-        let (Some(left), Ok([low, high])) =
-            (self.steps_left.checked_sub(1), visit.read::<[u64; 2]>(at))
-        else {
+        let (Some(left), Some(found)) = (
+            self.steps_left.checked_sub(1),
+            arch::find_number(self.at, layout, &*visit.process),
+        ) else {
             return self.otherwise;
         };
-        (self.at, self.steps_left) = (at.wrapping_add(self.stride), left);
-        let mut found = 0;
-        for place in 0..8 {
-            let code = low >> (8 * place) | high << (63 - 8 * place) << 1;
-            if code & ((1 << (8 * arch::NUMBER_STORE_BYTES)) - 1) == layout.number_store {
-                found = at.wrapping_add(place + arch::NUMBER_STORE_BYTES);
-                break;
-            }
-        }
-        if found == 0 {
+        (self.at, self.steps_left) = (self.at.wrapping_add(self.stride), left);
+        let Some(number) = found else {
             return phase::SEARCH;
-        }
-        self.number = visit.read::<u16>(found).unwrap_or(0).into();
+        };
+        self.number = number.into();
         phase::TRACE
     }
 
@@ -118,13 +104,13 @@ impl State {
             return Ok(phase::FOREIGN);
         }
         if !visit.cursor.is_interrupted() {
-            if number < 0 {
-                (trace.stride, trace.steps_left) = (8u64.wrapping_neg(), MAX_STEPS_BACK);
+            if number <= 0 {
+                (trace.stride, trace.steps_left) = arch::search(false);
             }
         } else if visit.cursor.innermost_register(arch::DISPATCH)
             == globals.wrapping_add(layout.dispatch)
         {
-            (trace.stride, trace.steps_left) = (8, MAX_STEPS_AHEAD);
+            (trace.stride, trace.steps_left) = arch::search(true);
             if arch::is_exit_stub(trace.at, &*visit.process) {
                 trace.otherwise = phase::FRAME;
             }
@@ -144,8 +130,8 @@ impl State {
         }
         let mut address = visit.cursor.code_address();
         if visit.site.is_gap() {
-            let at = arch::return_address_at(self.entry.frame, trace.record.spill_bytes);
-            address = visit.read(at).unwrap_or(0u64).wrapping_sub(1);
+            let (frame, spilled) = (self.entry.frame, trace.record.spill_bytes);
+            address = arch::return_address(frame, spilled, &*visit.process).wrapping_sub(1);
         }
         trace.offset = address.wrapping_sub(trace.record.code);
         if trace.offset >= trace.record.code_bytes.into() {

@@ -1,14 +1,10 @@
 //! The VM's registers, its C frame and its generated code on x86-64.
 
-use crate::arch::{Cfa, MIN_PAGE_BYTES, Register, Rule, Saved};
+use super::{Layout, mark};
+use crate::arch::{Cfa, Cursor, MIN_PAGE_BYTES, Register, Rule, Saved};
 use crate::memory::Memory;
+use crate::stop::Stop;
 
-pub(super) const BASE: Register = Register(1);
-/// The base of a frame that is about to be called.
-pub(super) const NEW_BASE: Register = Register(2);
-/// The next bytecode, or the link of the frame that is being entered or left.
-pub(super) const PC: Register = Register::RBX;
-pub(super) const KEPT_BASE: Register = Register::RBP;
 pub(super) const DISPATCH: Register = Register(14);
 
 /// A value's type lies above its pointer.
@@ -23,6 +19,29 @@ pub(super) const PC_AT: u64 = 24;
 pub(super) const OUTER_FRAME_AT: u64 = 32;
 /// A trace's spill slots, and the registers that the exit handler puts below them.
 pub(super) const MAX_BYTES_BELOW_C_FRAME: u64 = 1024 + 16 + 256;
+/// A snapshot counts its place in bytes.
+pub(super) const SNAPSHOT_UNIT: u64 = 1;
+
+/// The base of the innermost Lua frame, unless that is in the coroutine.
+#[inline(always)]
+pub(super) fn base(mark: u8, cursor: &Cursor, memory: &impl Memory) -> Result<u64, Stop> {
+    match mark {
+        mark::KEPT => cursor.register(Register::RBP, memory),
+        _ => Ok(cursor.innermost_register(Register(1))),
+    }
+}
+
+/// The next bytecode, or the link of the frame that is being entered or left.
+#[inline(always)]
+pub(super) fn pc(_mark: u8, _c_frame: u64, cursor: &Cursor, memory: &impl Memory) -> u64 {
+    cursor.register(Register::RBX, memory).unwrap_or(0)
+}
+
+/// Whether this is the base of a frame that is about to be called.
+#[inline(always)]
+pub(super) fn is_new_base(address: u64, cursor: &Cursor) -> bool {
+    address == cursor.innermost_register(Register(2))
+}
 
 /// The rule of a C frame of which this much is on the stack.
 #[inline(always)]
@@ -36,10 +55,10 @@ pub(super) const fn rule(bytes: u64) -> Rule {
     }
 }
 
-/// Where the return address of a trace's call lies.
+/// That of a trace's call.
 #[inline(always)]
-pub(super) const fn return_address_at(c_frame: u64, spill_bytes: u16) -> u64 {
-    c_frame.wrapping_sub(24 + spill_bytes as u64)
+pub(super) fn return_address(c_frame: u64, spill_bytes: u16, memory: &impl Memory) -> u64 {
+    (memory.read(c_frame.wrapping_sub(24 + u64::from(spill_bytes)))).unwrap_or(0)
 }
 
 /// The length of `add rsp, N; jmp`, with which a trace goes on to another.
@@ -52,11 +71,36 @@ pub(super) const fn tail_bytes(spill_bytes: u16) -> u64 {
     }
 }
 
-pub(super) const NUMBER_STORE_BYTES: u64 = 7;
+const NUMBER_STORE_BYTES: u64 = 7;
 
 /// The bytes of `mov dword [r14 + displacement], ...`, with which each trace announces its number.
 pub const fn number_store(displacement: u32) -> u64 {
     0x86_c741 | (displacement as u64) << 24
+}
+
+/// How the search for that instruction moves, and in how many steps. The VM's state lacks the number
+/// in a trace's first instructions, and while the trace calls the collector.
+#[inline(always)]
+pub(super) const fn search(is_interrupted: bool) -> (u64, u64) {
+    match is_interrupted {
+        true => (8, 128),
+        false => (8u64.wrapping_neg(), 4096),
+    }
+}
+
+/// One step of that search, over eight places. `None` at the end of the code.
+#[inline(always)]
+pub(super) fn find_number(at: u64, layout: &Layout, memory: &impl Memory) -> Option<Option<u16>> {
+    let [low, high]: [u64; 2] = memory.read(at)?;
+    let mut found = 0;
+    for place in 0..8 {
+        let code = low >> (8 * place) | high << (63 - 8 * place) << 1;
+        if code & ((1 << (8 * NUMBER_STORE_BYTES)) - 1) == layout.number_store {
+            found = at.wrapping_add(place + NUMBER_STORE_BYTES);
+            break;
+        }
+    }
+    Some((found != 0).then(|| memory.read(found).unwrap_or(0)))
 }
 
 /// Whether the code is `push imm8` or a jump, as all of an exit stub is.

@@ -8,7 +8,7 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::beam::place::{self, HEADER_WORDS, Kind, MAX_SLOT, Place};
 
 use super::versions::Row;
-use super::{arch, lines, names};
+use super::{frames, lines, names};
 use crate::process::procfs;
 use crate::runtimes::cache::Cache;
 use crate::runtimes::{Functions, Instance, NamedFrame, Sources};
@@ -88,7 +88,7 @@ impl Attached {
         let mut code = vec![0; size as usize];
         (memory.read_bytes(start, &mut code) && is_loaded(frame, memory)).then_some(())?;
         let pc = module.wrapping_add(rest % (1 << 32));
-        Some(arch::frame_slots(&code, pc.wrapping_sub(start)))
+        Some(frames::slots(&code, pc.wrapping_sub(start)))
     }
 }
 

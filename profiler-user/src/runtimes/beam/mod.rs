@@ -1,7 +1,9 @@
 //! BEAM: recognising the virtual machine of Erlang and Elixir, with its JIT.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
+mod frames;
 mod instance;
 mod lines;
 mod names;
@@ -62,7 +64,7 @@ impl Facts {
             symbol("the_active_code_index")?,
         );
         arch::uses_member(&lookup, row.offsets.functions).ok_or("layout of modules")?;
-        if let Some(callee) = arch::first_callee(&lookup) {
+        if let Some(callee) = lookup.iter().find_map(arch::callee) {
             lookup.extend(machine::decode(binary, &(callee..callee + 64)).unwrap_or_default());
         }
 
@@ -70,15 +72,17 @@ impl Facts {
         let [(main_return, caller)] = &callers[..] else {
             return Err("scheduler's loop");
         };
-        let distance = machine::Prologue::of(caller).frame_pointer.unwrap_or(0);
+        let distance = arch::frame_pointer(caller).unwrap_or(0);
         let callees = [
             symbol("erts_call_dirty_nif")?,
             symbol("erts_call_dirty_bif")?,
         ];
-        let calls = arch::calls_of(
-            &code("erts_dirty_process_main")?,
-            callees.map(|it| it.start),
-        );
+        let mut calls = code("erts_dirty_process_main")?;
+        calls.retain(|step| {
+            callees
+                .iter()
+                .any(|it| arch::callee(step) == Some(it.start))
+        });
         let key = machine::first_operand(&code("erts_get_scheduler_data")?);
         Ok(Self {
             release,
@@ -94,7 +98,7 @@ impl Facts {
             main_frame_bytes: distance.try_into().map_err(|_| "scheduler's frame")?,
             dirty_calls: calls
                 .iter()
-                .filter_map(|call| elf.offsets_of(call))
+                .filter_map(|call| elf.offsets_of(&(call.ip()..call.next_ip())))
                 .collect(),
         })
     }
@@ -159,7 +163,7 @@ impl Runtime for Vm {
 pub fn fuzz(bytes: &[u8]) {
     for pc in (0..bytes.len() as u64).step_by(1 + bytes.len() / 8) {
         lines::place(&bytes, 0, pc % 4, pc);
-        arch::frame_slots(bytes, pc);
+        frames::slots(bytes, pc);
     }
     let text = String::from_utf8_lossy(bytes);
     let _ = versions::release(&text);

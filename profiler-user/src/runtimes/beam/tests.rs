@@ -35,13 +35,14 @@ fn a_service_is_its_node_its_script_or_its_module() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn a_frame_lasts_from_its_making_to_its_end() {
     // sub rsp, 24; jz +5; add rsp, 24; ret; nop
     let code = [
         0x48, 0x83, 0xec, 24, 0x74, 5, 0x48, 0x83, 0xc4, 24, 0xc3, 0x90,
     ];
-    let slots = [0, 4, 6, 10, 11].map(|offset| arch::frame_slots(&code, offset));
+    let slots = [0, 4, 6, 10, 11].map(|offset| frames::slots(&code, offset));
     assert_eq!(slots, [0, 3, 3, 0, 3]);
 }
 

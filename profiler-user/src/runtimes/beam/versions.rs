@@ -2,6 +2,8 @@
 
 use profiler_unwind::runtime::beam::Offsets;
 
+use super::arch::{FRAME_POINTER_BYTES, RELEASES};
+
 pub(super) struct Row {
     pub offsets: Offsets,
     /// Whether an atom's text is a binary term, and not plain bytes.
@@ -12,9 +14,9 @@ const OTP_25: Row = Row {
     offsets: Offsets {
         process: 168,
         stack_top: 88,
-        stack_end: 136,
-        next_instruction: 256,
-        current_function: 472,
+        stack_end: 128 + FRAME_POINTER_BYTES,
+        next_instruction: 248 + FRAME_POINTER_BYTES,
+        current_function: 464 + FRAME_POINTER_BYTES,
         exported_function: 56,
         functions: 96,
     },
@@ -23,9 +25,9 @@ const OTP_25: Row = Row {
 
 const OTP_27: Row = Row {
     offsets: Offsets {
-        stack_end: 200,
-        next_instruction: 248,
-        current_function: 464,
+        stack_end: 192 + FRAME_POINTER_BYTES,
+        next_instruction: 240 + FRAME_POINTER_BYTES,
+        current_function: 456 + FRAME_POINTER_BYTES,
         exported_function: 64,
         functions: 136,
         ..OTP_25.offsets
@@ -42,11 +44,14 @@ const OTP_28: Row = Row {
 };
 
 pub(super) fn row(release: u32) -> Result<&'static Row, String> {
+    let (first, last) = RELEASES.into_inner();
     match release {
-        25 | 26 => Ok(&OTP_25),
+        _ if !RELEASES.contains(&release) => Err(format!(
+            "it is OTP {release}, and only {first} to {last} are known"
+        )),
+        ..27 => Ok(&OTP_25),
         27 => Ok(&OTP_27),
-        28 | 29 => Ok(&OTP_28),
-        _ => Err(format!("it is OTP {release}, and only 25 to 29 are known")),
+        _ => Ok(&OTP_28),
     }
 }
 

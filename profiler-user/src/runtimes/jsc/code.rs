@@ -60,8 +60,9 @@ impl Code {
     fn calls(&self, of_site: impl Fn(u32) -> Option<Origin>) -> Vec<Option<Origin>> {
         let (mut known, mut start) = (vec![None; self.steps.len()], 0);
         for (index, &(end, _)) in self.steps.iter().enumerate() {
-            let bytes = self.bytes.get(start as usize..end as usize);
-            if let Some(origin) = bytes.and_then(arch::stored_site).and_then(&of_site) {
+            let bytes = self.bytes.get(..end as usize);
+            let site = bytes.and_then(|bytes| arch::stored_site(bytes, start as usize));
+            if let Some(origin) = site.and_then(&of_site) {
                 let last = self.run(index).end - 1;
                 known[index] = Some(origin);
                 known[last] = (self.steps[last].1 == Flow::Call).then_some(origin);

@@ -1,5 +1,6 @@
 //! JavaScriptCore: recognising it in WebKit's library and in Bun.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod arch;
 mod code;
@@ -7,6 +8,7 @@ mod exits;
 mod expressions;
 mod functions;
 mod instance;
+mod interpreter;
 mod origins;
 #[cfg(test)]
 mod tests;
@@ -15,24 +17,18 @@ mod versions;
 use std::ops::Range;
 use std::sync::Arc;
 
-use memchr::memmem::Finder;
 use profiler_model::Language;
 use profiler_unwind::runtime::jsc::Jsc;
 use profiler_unwind::runtime::jsc::layout::{Layout, mark};
 use profiler_unwind::runtime::{OWNER_MARK, RuntimeInfo};
 use serde::{Deserialize, Serialize};
 
-use self::arch::Interpreter;
 use self::instance::Attached;
+use self::interpreter::Interpreter;
 use self::versions::{Expressions, Product, Row};
 use super::{Candidate, Instance, Recognised, Runtime, Unread, machine, unread};
-use crate::binary::source::Source;
 use crate::binary::tables::Mark;
 
-/// The interpreter is smaller than this, and the search for it reads as much at a time.
-const CHUNK_BYTES: usize = 1 << 20;
-/// Other code seldom starts as it does.
-const MAX_LOOKALIKES: usize = 64;
 /// From a `CodeBlock`'s unlinked code to its instructions.
 const LINKS_BYTES: u16 = 24;
 
@@ -65,28 +61,12 @@ fn release(binary: &Candidate) -> Option<Option<(Product, [u32; 3])>> {
     Some(numbers())
 }
 
-/// It has no symbol. Returns its file offset too.
-fn find_interpreter(file: &impl Source, code: &Range<u64>) -> Option<(u64, Interpreter)> {
-    let (finder, mut chunk) = (Finder::new(arch::PROLOGUE), vec![0; CHUNK_BYTES]);
-    let offsets = code.clone().step_by(CHUNK_BYTES - arch::PROLOGUE.len());
-    let found = offsets.map_while(|offset| {
-        let count = Some(file.read_some(offset, &mut chunk)).filter(|&count| count > 0)?;
-        let starts = finder.find_iter(&chunk[..count]);
-        Some(Vec::from_iter(starts.map(|at| offset + at as u64)))
-    });
-    found.flatten().take(MAX_LOOKALIKES).find_map(|start| {
-        let mut bytes = vec![0; CHUNK_BYTES];
-        let count = file.read_some(start, &mut bytes);
-        Some((start, Interpreter::read(&bytes[..count])?))
-    })
-}
-
 impl Facts {
     fn read(binary: &Candidate, product: Product, release: [u32; 3]) -> Result<Self, String> {
         versions::row(product, release)?;
         let largest = binary.code().max_by_key(|segment| segment.size);
         let code = largest.map_or(0..0, |it| it.offset..it.offset.saturating_add(it.size));
-        let (start, found) = find_interpreter(binary.file, &code).ok_or_else(|| {
+        let (start, found) = Interpreter::find(binary.file, &code).ok_or_else(|| {
             let title = versions::title(product, release);
             format!("it is {title}, but its interpreter cannot be found")
         })?;
@@ -190,7 +170,7 @@ impl Runtime for Engine {
 
 /// Takes the same bytes for a binary, for each table, and for a process with its objects at zero.
 pub fn fuzz(bytes: &[u8]) {
-    find_interpreter(&bytes, &(0..bytes.len() as u64));
+    Interpreter::find(&bytes, &(0..bytes.len() as u64));
     versions::of_bun(&String::from_utf8_lossy(bytes));
     let words = bytes.chunks_exact(4).map(bytemuck::pod_read_unaligned);
     let words = Vec::from_iter(words);

@@ -3,6 +3,7 @@
 //! The VM is one hand-written function with one unwind rule. Its code gives all offsets that differ
 //! between builds, and shows whether the others are as the step expects.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64/mod.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64/mod.rs")]
 mod arch;
 mod names;
@@ -61,6 +62,27 @@ struct Code {
     current: i32,
     trace_base: i32,
     traces: i32,
+}
+
+impl Code {
+    /// These end the sentence "it is LuaJIT 2.1, ...".
+    const TOO_OLD: &str = "from before April 2021, whose traces do not say what is inlined where";
+
+    fn unknown(what: &str) -> String {
+        format!("in a build whose {what} is not known")
+    }
+}
+
+/// Joins the instructions that have one mark. Each comes with its length.
+fn stretches(marks: impl Iterator<Item = (u32, u8)>) -> Vec<(u32, u8)> {
+    let mut all: Vec<(u32, u8)> = Vec::new();
+    for (bytes, mark) in marks {
+        match all.last_mut() {
+            Some((length, last)) if *last == mark => *length += bytes,
+            _ => all.push((bytes, mark)),
+        }
+    }
+    all
 }
 
 /// The VM's file offset and its code.

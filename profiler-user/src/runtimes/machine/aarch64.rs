@@ -28,10 +28,14 @@ pub(super) fn branch_target(step: &Instruction) -> Option<u64> {
     }
 }
 
-/// The first address that a short function names.
+/// The first address that a short function names, or else its first constant.
 pub(in crate::runtimes) fn first_operand(function: &[Instruction]) -> Option<u64> {
     let end = function.iter().take_while(|step| !step.is_last()).count();
-    Some(aarch64::uses(&function[..end]).first()?.address)
+    let constant = function[..end].iter().find_map(|step| match step.op {
+        Op::Constant { value, .. } => Some(value),
+        _ => None,
+    });
+    (aarch64::uses(&function[..end]).first().map(|it| it.address)).or(constant)
 }
 
 /// Where a function keeps a value while it makes a call.

@@ -32,7 +32,7 @@ impl Threads {
             None => Err("its tsrm_get_ls_cache cannot be read"),
             Some(_) if library == CLibrary::default() => Err("it names no known C library"),
             Some(_) if library.key_count == 0 => {
-                Err("pthread keys are not read on this architecture")
+                Err("its C library's pthread keys are not read on this architecture")
             }
             Some(key) => Ok(Self {
                 key,

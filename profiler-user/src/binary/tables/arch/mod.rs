@@ -5,3 +5,8 @@
 mod own;
 
 pub(super) use own::*;
+use profiler_unwind::arch::Register;
+
+fn general(register: gimli::Register) -> Register {
+    Register(u8::try_from(register.0).unwrap_or(u8::MAX))
+}

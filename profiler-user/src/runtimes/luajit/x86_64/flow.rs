@@ -10,6 +10,7 @@ use iced_x86::Register::{EAX, ECX, R13, R14, R15, RBP, RBX, RCX, RDX, RSP};
 use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
 use profiler_unwind::runtime::luajit::{C_FRAME_BYTES, mark};
 
+use super::super::stretches;
 use super::{at, immediate, load};
 
 /// A trace starts this far below the C frame.
@@ -215,12 +216,6 @@ pub(super) fn marks(code: &[Instruction]) -> Option<(Vec<(u32, u8)>, u64)> {
             }
         }
     }
-    let mut stretches: Vec<(u32, u8)> = Vec::new();
-    for (step, mark) in code.iter().zip(marks) {
-        match stretches.last_mut() {
-            Some((length, last)) if *last == mark => *length += step.len() as u32,
-            _ => stretches.push((step.len() as u32, mark)),
-        }
-    }
-    Some((stretches, callback))
+    let lengths = code.iter().map(|step| step.len() as u32);
+    Some((stretches(lengths.zip(marks)), callback))
 }

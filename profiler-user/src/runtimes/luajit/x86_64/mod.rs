@@ -44,9 +44,10 @@ pub(super) fn read(bytes: &[u8]) -> Result<Code, String> {
     use Register::{EBP, ESI, R11, R14, R15, RAX, RBP, RCX, RSP};
 
     let code = Vec::from_iter(Decoder::new(64, bytes, 0));
-    let unknown = |what: &str| format!("in a build whose {what} is not known");
     let find = |what: &str, test: &dyn Fn(&[Instruction]) -> Option<i32>| {
-        code.windows(3).find_map(test).ok_or_else(|| unknown(what))
+        code.windows(3)
+            .find_map(test)
+            .ok_or_else(|| Code::unknown(what))
     };
     let expect = |what: &str, test: &dyn Fn(&Instruction) -> bool| {
         find(what, &|steps| test(&steps[0]).then_some(0))
@@ -63,7 +64,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Code, String> {
     (expect("", &|step| {
         step.code() == Op::Neg_rm32 && step.op0_register() == ESI
     }))
-    .map_err(|_| "from before April 2021, whose traces do not say what is inlined where")?;
+    .map_err(|_| Code::TOO_OLD)?;
     expect("record of a trace", &|step| at(step, R11) == Some(106))?;
     expect("prototype", &|step| load(step, R15, R15) == Some(-72))?;
     expect("coroutine", &|step| load(step, RCX, RBP) == Some(80))?;
@@ -74,7 +75,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Code, String> {
         ((bound(&steps[0]), bound(&steps[2])) == (Some(89), Some(97))).then_some(0)
     })?;
 
-    let (marks, callback) = flow::marks(&code).ok_or_else(|| unknown("C frame"))?;
+    let (marks, callback) = flow::marks(&code).ok_or_else(|| Code::unknown("C frame"))?;
     Ok(Code {
         marks,
         callback,

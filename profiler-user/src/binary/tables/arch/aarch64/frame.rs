@@ -1,7 +1,9 @@
 //! The state that call frame instructions change, and the rule that it amounts to.
 
 use gimli::{AArch64, RegisterRule};
-use profiler_unwind::arch::{Cfa, Register, Return, Rule, Saved};
+use profiler_unwind::arch::{Cfa, Followed, Kept, Register, Return, Rule, Saved};
+
+use crate::binary::tables::arch::general;
 
 /// Where a register's value in the caller is.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,10 +26,7 @@ pub(crate) struct Frame {
     switches_stack: bool,
     return_address: Place,
     fp: Place,
-}
-
-fn general(register: gimli::Register) -> Register {
-    Register(u8::try_from(register.0).unwrap_or(u8::MAX))
+    followed: [Place; 2],
 }
 
 impl Frame {
@@ -40,6 +39,7 @@ impl Frame {
             switches_stack: false,
             return_address: Place::In(general(return_column)),
             fp: Place::In(Register::FP),
+            followed: Followed::ALL.map(|it| Place::In(it.register())),
         }
     }
 
@@ -65,6 +65,8 @@ impl Frame {
         };
         match register {
             _ if register == self.return_column => self.return_address = place,
+            AArch64::X19 => self.followed[0] = place,
+            AArch64::X20 => self.followed[1] = place,
             AArch64::X29 => self.fp = place,
             AArch64::SP => {
                 self.switches_stack =
@@ -82,10 +84,28 @@ impl Frame {
     pub fn restore(&mut self, register: gimli::Register, initial: &Self) {
         match register {
             _ if register == self.return_column => self.return_address = initial.return_address,
+            AArch64::X19 => self.followed[0] = initial.followed[0],
+            AArch64::X20 => self.followed[1] = initial.followed[1],
             AArch64::X29 => self.fp = initial.fp,
             AArch64::SP => self.switches_stack = initial.switches_stack,
             _ => {}
         }
+    }
+
+    fn with_followed(&self, rule: Rule) -> Rule {
+        if rule == Rule::NO_FRAME || rule == Rule::UNSUPPORTED {
+            return rule;
+        }
+        Followed::ALL.into_iter().fold(rule, |rule, register| {
+            let place = match self.followed[register as usize] {
+                Place::In(holder) if holder == register.register() => Kept::Unchanged,
+                Place::At(offset) if let Ok(below) = offset.wrapping_neg().try_into() => {
+                    Kept::Stored { below }
+                }
+                _ => Kept::Lost,
+            };
+            rule.with_kept(register, place)
+        })
     }
 
     pub fn rule(&self) -> Rule {
@@ -116,7 +136,7 @@ impl Frame {
         };
         match (self.base, self.offset.try_into(), returns) {
             (Some(base), Ok(offset), Some(returns)) if !self.switches_stack => {
-                Rule::new(Cfa::Offset { base, offset }, returns, fp)
+                self.with_followed(Rule::new(Cfa::Offset { base, offset }, returns, fp))
             }
             _ => Rule::UNSUPPORTED,
         }

@@ -18,8 +18,8 @@ pub(crate) const ELF_MACHINE: u16 = object::elf::EM_AARCH64;
 /// It has an instruction of its own, for where a return address is signed.
 pub(crate) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 
-/// A rule holds nothing that a walk could do without.
-pub(crate) const SIMPLIFICATIONS: &[fn(Rule) -> Rule] = &[];
+/// What a walk could do without.
+pub(crate) const SIMPLIFICATIONS: &[fn(Rule) -> Rule] = &[Rule::without_kept];
 
 /// The unwind records of .NET's precompiled code have another format here, which is not read.
 pub(crate) fn add_precompiled(_: &dyn Source, _: &mut Rows) -> Option<Contribution> {

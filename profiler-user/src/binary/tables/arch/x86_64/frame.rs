@@ -1,5 +1,6 @@
 //! The state that call frame instructions change, and the rule that it amounts to.
 
+use crate::binary::tables::arch::general;
 use gimli::{RegisterRule, X86_64};
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
@@ -34,10 +35,6 @@ pub(crate) struct Frame {
     return_address: ReturnAddress,
     rbp: Saved,
     rbx: Saved,
-}
-
-fn general(register: gimli::Register) -> Register {
-    Register(u8::try_from(register.0).unwrap_or(u8::MAX))
 }
 
 impl Frame {
