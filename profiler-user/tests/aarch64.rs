@@ -57,6 +57,25 @@ fn damaged_code_still_gives_a_table() {
     assert!(0.0 < coverage && coverage < 0.9, "{coverage}");
 }
 
+/// Random bytes are seldom instructions, so these are real ones in a random order.
+#[test]
+fn no_code_makes_a_runtimes_reader_panic() {
+    let (bytes, _, text) = library();
+    let (words, mut random) = (bytes[text].as_chunks::<4>().0, fastrand::Rng::with_seed(1));
+    // What LuaJIT's flow starts from: `sub sp, sp, #208` and `sub sp, sp, #512`.
+    let frames = [0xd103_43ff_u32, 0xd108_03ff].map(u32::to_le_bytes);
+    for _ in 0..100 {
+        let mut code = Vec::new();
+        for frame in frames.iter().cycle().take(3) {
+            code.extend(frame);
+            code.extend(words[random.usize(..words.len() - 40)..][..40].as_flattened());
+        }
+        profiler_user::fuzz_luajit(&code);
+        profiler_user::fuzz_beam(&code);
+        profiler_user::fuzz_jsc(&code);
+    }
+}
+
 #[test]
 fn what_is_inferred_of_a_c_library_is_what_its_unwind_information_says() {
     let (bytes, stripped, text) = library();

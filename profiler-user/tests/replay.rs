@@ -19,9 +19,10 @@ fn captures() -> Vec<(String, Capture)> {
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
     let everywhere = [
-        "java-", "lua-", "node-", "perl-", "php-", "python-", "ruby-",
+        "bun-", "deno-", "java-", "jsc-", "lua-", "luajit-", "node-", "otp-", "perl-", "php-",
+        "python-", "ruby-",
     ];
-    let on_x86_64 = ["bun-", "deno-", "dotnet-", "jsc-", "luajit-", "otp-"];
+    let on_x86_64 = ["dotnet-"];
     let more = on_x86_64.iter().filter(|_| cfg!(target_arch = "x86_64"));
     for runtime in everywhere.iter().chain(more) {
         assert!(

@@ -152,7 +152,7 @@ fn every_kind_of_frame_in_each_tier() {
             if options != ["-Xint"] {
                 let path = ["Shapes.main: copies()", "Shapes.copies: "];
                 assert_lines(&stacks, &path).assert_often("an intrinsic", |it| {
-                    ["arraycopy", "copy_longs"]
+                    ["arraycopy", "copy_longs", "copy_byte_f"]
                         .iter()
                         .any(|part| it.leaf().contains(part))
                         && it.leaf().ends_with(" [stub]")

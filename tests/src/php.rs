@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::machine::{cache, conda, tool};
+use crate::machine::{IS_ARM64, cache, conda, tool};
 
 /// The build that is thread-safe. It has a module for Apache too.
 pub const THREAD_SAFE: &str = "8.4-zts";
@@ -22,6 +22,8 @@ pub fn folder(build: &str) -> PathBuf {
 /// Debian 12's 8.2 is stripped, and so are [`UNPACKED`]. The others are from conda-forge.
 pub fn interpreter(build: &str) -> PathBuf {
     match build {
+        // An arm64 guest has one, from its own release of Debian.
+        "8.2" if IS_ARM64 => tool("php"),
         "8.2" => tool("php8.2"),
         _ if UNPACKED.contains(&build) => {
             let path = folder(build).join("bin/php");

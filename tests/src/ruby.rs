@@ -3,7 +3,6 @@
 use std::process::Command;
 
 use crate::machine::{IS_ARM64, conda, full_matrix, tool};
-use crate::{cmd, run};
 
 /// Debian's 3.1, which is stripped. The others are from conda-forge.
 pub const DEBIAN: &str = "debian";
@@ -21,10 +20,7 @@ pub fn builds() -> Vec<(String, Command)> {
     for version in ALL.into_iter().filter(|&it| !IS_ARM64 || it == DEBIAN) {
         for is_compiled in [false, true] {
             let is_usual = [(DEBIAN, false), (NEWEST, true)].contains(&(version, is_compiled));
-            // Only Debian 13's has it there.
-            let is_on_arm64 =
-                || IS_ARM64 && run(cmd!(tool("ruby"), "--yjit", "-v")).contains("+YJIT");
-            if is_usual || is_on_arm64() || (full_matrix() && (!is_compiled || has_yjit(version))) {
+            if is_usual || (full_matrix() && (!is_compiled || has_yjit(version))) {
                 let mut command = ruby(version);
                 command.args(is_compiled.then_some("--yjit"));
                 let suffix = if is_compiled { " with YJIT" } else { "" };

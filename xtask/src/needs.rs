@@ -9,7 +9,7 @@ use pilotlight_tests::machine::{NEWEST_GO, conda, find, search_path};
 
 pub use crate::apt::require as apt;
 use crate::apt::{self, PACKAGE_ITSELF, Package};
-use crate::arch::Arch;
+use crate::arch::{Arch, CROSS};
 use crate::progress::watch;
 use crate::shell::{self, Run, command};
 use crate::vm;
@@ -168,7 +168,9 @@ const OLDEST_GO: u32 = 26;
 /// only those that build on it.
 pub fn for_tests(full: bool) -> Result<()> {
     type Step = fn() -> Result<()>;
-    let mut outcomes = vec![apt::offer(&[PYTHON, TESTS, REAL_PROGRAMS, VM].concat())];
+    let mut outcomes = vec![apt::offer(
+        &[PYTHON, TESTS, REAL_PROGRAMS, VM, ARM64_VM, CROSS].concat(),
+    )];
     let mut lanes: Vec<Step> = vec![rust_parts];
     if has_venv() {
         lanes.extend([python as Step, runtimes]);

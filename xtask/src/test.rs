@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::mpsc;
 use std::time::Instant;
-use std::{env, fs, thread};
+use std::{env, fs, panic, thread};
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -17,6 +17,9 @@ use crate::failures::run_tests;
 use crate::progress::watch;
 use crate::shell::{self, Artifacts, Run, cargo, command, root};
 use crate::{needs, vm};
+
+/// On Linux it is that of one thread, and of the programs that this starts.
+const LOWEST_PRIORITY: i32 = 19;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -42,10 +45,10 @@ enum Stage {
     Unit,
     /// The end-to-end tests, as root
     Kernel,
+    /// clippy, the replays and the end-to-end tests for arm64
+    Arm64,
     /// The end-to-end tests on older kernels
     Vm,
-    /// clippy, the replays and the end-to-end tests for arm64. It runs when named, or with --full
-    Arm64,
 }
 
 impl Stage {
@@ -118,8 +121,25 @@ pub fn run(options: Options) -> Result<()> {
     if is_chosen(&Stage::Unit) {
         report.stage(Stage::Unit, unit_tests);
     }
+    // The end-to-end tests leave part of the CPUs idle, which is enough for another build.
+    let mut for_arm64 = None;
     if is_chosen(&Stage::Kernel) {
-        report.stage(Stage::Kernel, || kernel_tests(installed, &options));
+        let built = build_end_to_end();
+        let build = move || {
+            rustix::process::nice(LOWEST_PRIORITY)?;
+            build_and_lint_for_arm64(options.full)
+        };
+        for_arm64 = is_chosen(&Stage::Arm64).then(|| thread::spawn(build));
+        report.stage(Stage::Kernel, || kernel_tests(installed, &built?, &options));
+    }
+    if is_chosen(&Stage::Arm64) {
+        report.stage(Stage::Arm64, || {
+            let built = match for_arm64 {
+                Some(thread) => thread.join().unwrap_or_else(|it| panic::resume_unwind(it)),
+                None => build_and_lint_for_arm64(options.full),
+            };
+            arm64_tests(&built?, options.full)
+        });
     }
     if is_chosen(&Stage::Vm) {
         report.stage(Stage::Vm, || {
@@ -133,9 +153,6 @@ pub fn run(options: Options) -> Result<()> {
                 &built,
             )
         });
-    }
-    if options.stages.contains(&Stage::Arm64) || options.full && options.stages.is_empty() {
-        report.stage(Stage::Arm64, || arm64_tests(options.full));
     }
     println!("\n{}", report.lines.join("\n"));
     ensure!(
@@ -246,12 +263,16 @@ fn unit_tests() -> Result<()> {
     run_tests(tests()?.args(["--quiet", "--no-fail-fast"]))
 }
 
-fn arm64_tests(full: bool) -> Result<()> {
+fn build_and_lint_for_arm64(full: bool) -> Result<Artifacts> {
     vm::prepare_arm64(vm::Release::default(), full)?;
     let built = vm::build_for_arm64()?;
     let mut clippy = Arch::Arm64.cargo(&["clippy", "--locked", "--lib"]);
     clippy.args(["--package", "profiler-unwind", "--package", "profiler-user"]);
     watch("clippy for arm64", clippy.args(["--", "-D", "warnings"]))?;
+    Ok(built)
+}
+
+fn arm64_tests(built: &Artifacts, full: bool) -> Result<()> {
     for test in ["replay", "aarch64"] {
         run_tests(
             Arch::Arm64
@@ -259,19 +280,22 @@ fn arm64_tests(full: bool) -> Result<()> {
                 .current_dir(root().join("profiler-user")),
         )?;
     }
-    let (arch, short) = (Arch::Arm64, !full);
-    let options = vm::Options {
-        arch,
-        short,
-        ..vm::Options::default()
-    };
-    vm::run_with(&options, built.executable("pilotlight")?, &built)
+    let releases = &[vm::Release::Bookworm, vm::Release::Trixie][..1 + usize::from(full)];
+    releases.iter().try_for_each(|&debian| {
+        vm::prepare_arm64(debian, full)?;
+        let options = vm::Options {
+            arch: Arch::Arm64,
+            debian,
+            short: !full,
+            ..vm::Options::default()
+        };
+        vm::run_with(&options, built.executable("pilotlight")?, built)
+    })
 }
 
-fn kernel_tests(installed: Option<&Path>, options: &Options) -> Result<()> {
-    let built = build_end_to_end()?;
+fn kernel_tests(installed: Option<&Path>, built: &Artifacts, options: &Options) -> Result<()> {
     let mut tests = end_to_end(
-        &built,
+        built,
         installed.unwrap_or(built.executable("pilotlight")?),
         env::join_paths(search_path())?,
         options.full,

@@ -90,7 +90,7 @@ pub fn build_for_arm64() -> Result<Artifacts> {
 pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Result<()> {
     let arch = options.arch;
     let filters = match options.filters.as_slice() {
-        [] => tests::of(arch, !options.short).join(" "),
+        [] => tests::of(arch, options.debian, !options.short).join(" "),
         filters => filters.join(" "),
     };
     let script = options.script.clone().unwrap_or(format!(

@@ -1,5 +1,6 @@
 //! Which of the end-to-end tests run in which guest, as filters.
 
+use super::Release;
 use crate::arch::Arch;
 
 /// On x86-64. Their workloads are listed in [`super::image`].
@@ -45,6 +46,7 @@ const ARM64_TESTS: &[&str] = &[
 
 /// QEMU interrupts only after a jump, so those about single instructions need `--every-instruction`.
 const MORE_ARM64_TESTS: &[&str] = &[
+    "deno::v2_9::every_tier",
     "features::",
     "fibers::a_stack_ends",
     "fibers::a_switch",
@@ -52,13 +54,10 @@ const MORE_ARM64_TESTS: &[&str] = &[
     "go::the_scheduler",
     "go::the_system_stack",
     "go::the_vdso",
-    "java::every_kind_of_frame",
-    "java::threads_that_wait",
+    "jsc::every_kind_of_frame",
     "python::v3_11_debian::stacks_are",
     "real_programs::nginx",
     "requests::each_goroutine",
-    "ruby::calls_switches",
-    "ruby::every_kind_of_frame",
     "tasks_go::each_goroutine",
     "unwinding::c_at_depth_500",
     "unwinding::frame_pointers",
@@ -70,10 +69,25 @@ const MORE_ARM64_TESTS: &[&str] = &[
     "wall::threads_that_never_wake",
 ];
 
-pub fn of(arch: Arch, full: bool) -> Vec<&'static str> {
-    let (usual, more) = match arch {
-        Arch::X86_64 => (TESTS, MORE_TESTS),
-        Arch::Arm64 => (ARM64_TESTS, MORE_ARM64_TESTS),
+/// Those of the runtimes of which each release of Debian has another version.
+const OF_EACH_RELEASE: &[&str] = &[
+    "beam::",
+    "java::every_kind_of_frame",
+    "java::threads_that_wait",
+    "luajit::calls_that",
+    "luajit::every_kind",
+    "ruby::calls_switches",
+    "ruby::every_kind_of_frame",
+    "runtimes::step_of_p",
+];
+
+pub fn of(arch: Arch, release: Release, full: bool) -> Vec<&'static str> {
+    let lists: &[_] = match (arch, release, full) {
+        (Arch::X86_64, _, false) => &[TESTS],
+        (Arch::X86_64, _, true) => &[TESTS, MORE_TESTS],
+        (Arch::Arm64, Release::Bookworm, false) => &[ARM64_TESTS],
+        (Arch::Arm64, Release::Bookworm, true) => &[ARM64_TESTS, MORE_ARM64_TESTS, OF_EACH_RELEASE],
+        (Arch::Arm64, Release::Trixie, _) => &[OF_EACH_RELEASE],
     };
-    [usual, if full { more } else { &[] }].concat()
+    lists.concat()
 }

@@ -129,6 +129,10 @@ impl Runtime for Vm {
         format!("Erlang/OTP {}", self.facts.release)
     }
 
+    fn doubt(&self) -> Option<String> {
+        super::doubt_on_arm64(self, self.facts.release != 26)
+    }
+
     fn language(&self) -> Language {
         Language::Beam
     }

@@ -148,7 +148,7 @@ impl Runtime for Jvm {
     }
 
     fn doubt(&self) -> Option<String> {
-        super::doubt_on_arm64(self, self.version.java == 17)
+        super::doubt_on_arm64(self, self.version.java >= 17)
     }
 
     fn language(&self) -> Language {

@@ -10,6 +10,8 @@ pub(super) const DISPATCHES: &[&[u8]] = &[b"\x40\x6b\x64\x38", b"\x4d\x03\x04\x8
 pub(super) const RESUMES: [&[u8]; 2] = [b"\xa2\x0b\x40\xf9\x42\x14\x40\xb9", b"\xa4\x27\x40\xb9"];
 /// In a release with streams, each exit is one call.
 pub(super) const EXIT_BYTES: u64 = BYTES;
+/// From the label of a jump to its end.
+pub(super) const JUMP_END: u64 = BYTES;
 
 /// From the instruction that sets a call site's register to the one that stores it.
 const MAX_SITE_DISTANCE: usize = 8;

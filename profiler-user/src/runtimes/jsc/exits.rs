@@ -13,7 +13,7 @@ use gimli::{EndianSlice, LittleEndian, Reader};
 use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::jsc::layout::{Compiled, tier};
 
-use super::arch::EXIT_BYTES;
+use super::arch::{EXIT_BYTES, JUMP_END};
 use super::origins::{CHECKPOINT_BITS, Origin, array, fixed, vector};
 use super::versions::{Exits, Row};
 
@@ -33,7 +33,7 @@ fn arrays(code: &Compiled, at: u64, memory: &impl Memory) -> Option<Vec<Exit>> {
         (fixed(memory.read(at)?, memory)?, 5)
     };
     let each = |exit: [u64; 10]| {
-        let end = u32::try_from(exit[jump].wrapping_sub(code.start)).ok()?;
+        let end = u32::try_from(exit[jump].wrapping_add(JUMP_END).wrapping_sub(code.start)).ok()?;
         Some((end, Origin::unpack(exit[2], memory)?))
     };
     Some(exits.into_iter().filter_map(each).collect())

@@ -10,6 +10,8 @@ pub(super) const DISPATCHES: &[&[u8]] = &[b"\x43\x0f\xb6\x44\x05\x00"];
 pub(super) const RESUMES: [&[u8]; 2] = [b"\x48\x8b\x55\x10\x8b\x52\x14", b"\x44\x8b\x45\x24"];
 /// In a release with streams, each exit is one call.
 pub(super) const EXIT_BYTES: u64 = 5;
+/// From the label of a jump to its end.
+pub(super) const JUMP_END: u64 = 0;
 
 /// The offsets from which the prologue loads a block's unlinked code, and its instructions.
 pub(super) fn members(prologue: &[u8]) -> Option<[u8; 2]> {

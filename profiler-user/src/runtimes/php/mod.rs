@@ -163,7 +163,10 @@ impl Runtime for Engine {
     fn doubt(&self) -> Option<String> {
         let version = &self.facts.version;
         let Some(threads) = self.facts.threads else {
-            return super::doubt_on_arm64(self, version.starts_with("8.2."));
+            return super::doubt_on_arm64(
+                self,
+                ["8.2.", "8.4."].iter().any(|it| version.starts_with(it)),
+            );
         };
         let library = if threads.has_musl { " for musl" } else { "" };
         (threads.has_musl || !version.starts_with(versions::TESTED_THREAD_SAFE)).then(|| {

@@ -104,7 +104,7 @@ impl Facts {
 /// From 3.3 it is not exported, but `rb_profile_frames` starts by loading it.
 fn context(binary: &Candidate, text: &Text) -> Option<ThreadLocal> {
     thread_local::find(binary, "ruby_current_ec").or_else(|| {
-        let pair = text.thread_local(&binary.export("rb_profile_frames")?)?;
+        let pair = text.first_thread_local(&binary.export("rb_profile_frames")?)?;
         (binary.elf.relocations(binary.file))
             .find(|entry| (entry.place, entry.kind) == (pair, arch::PAIR_SLOT))?;
         Some(arch::BY_PAIR(binary.elf.relative(pair)?, 0))

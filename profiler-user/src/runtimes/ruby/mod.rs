@@ -71,6 +71,7 @@ impl Runtime for Vm {
     }
 
     fn doubt(&self) -> Option<String> {
+        // 3.3 has run too, but no build that has YJIT.
         super::doubt_on_arm64(self, self.facts.version.starts_with("3.1."))
     }
 

@@ -87,6 +87,12 @@ impl Text {
         Some(at.saturating_sub(SWITCH_REACH).max(low)..at.saturating_add(SWITCH_REACH).min(high))
     }
 
+    /// The GOT's pair for the first thread-local of a function, or of the first that it calls.
+    pub fn first_thread_local(&self, function: &Range<u64>) -> Option<u64> {
+        let callee = || self.thread_local(&self.callees(function, arch::called).next()?);
+        self.thread_local(function).or_else(callee)
+    }
+
     /// The table of symbols, from `rb_id2str` or a function in which that ends.
     pub fn symbols(&self, id2str: &Range<u64>) -> Option<u64> {
         let mut functions =
@@ -107,7 +113,7 @@ pub(super) fn fuzz(bytes: &[u8]) {
     text.switch();
     for function in text.functions.iter().take(4) {
         text.entry(function);
-        text.thread_local(function);
+        text.first_thread_local(function);
         text.symbols(function);
         text.second_argument(function);
         text.shapes(function);

@@ -136,12 +136,10 @@ impl Facts {
         let read = || {
             let version = version(Host::Deno, v8)?;
             let shared = build(version, |_| None, Vec::new())?.layout.function_shared;
-            let found = version.stripped.as_ref().and_then(|row| {
-                Some((
-                    Builtins::find(image, row, shared)?,
-                    image.bytecode_sizes(row)?,
-                ))
-            });
+            let found = version
+                .stripped
+                .as_ref()
+                .and_then(|row| Some((Builtins::find(image, shared)?, image.bytecode_sizes(row)?)));
             let (builtins, bytecode_sizes) =
                 found.ok_or("is not built as in the releases of Deno that were checked")?;
             Ok(Self {
@@ -236,7 +234,7 @@ impl Runtime for Node {
     }
 
     fn doubt(&self) -> Option<String> {
-        super::doubt_on_arm64(self, self.build.version.stripped.is_none())
+        super::doubt_on_arm64(self, self.build.version.release != "2.8")
     }
 
     fn language(&self) -> Language {

@@ -44,8 +44,6 @@ impl Length {
 pub(super) struct Stripped {
     /// By the names of their `v8dbg_` symbols.
     constants: &'static [(&'static str, u16)],
-    /// The length of `DeoptimizationEntry_Eager`, by which the table of builtins is found.
-    pub first_builtin_bytes: u32,
     /// `Bytecodes::kBytecodeCount`
     pub bytecodes: usize,
 }
@@ -176,7 +174,6 @@ const DENO_2_8: Version = Version {
             ("type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE", 278),
             ("type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE", 196),
         ],
-        first_builtin_bytes: 0x3f8,
         bytecodes: 214,
     }),
     scope_with_count: 3,
@@ -201,7 +198,6 @@ const DENO_2_9: Version = Version {
             ("type_SharedFunctionInfo__SHARED_FUNCTION_INFO_TYPE", 282),
             ("type_TrustedByteArray__TRUSTED_BYTE_ARRAY_TYPE", 195),
         ],
-        first_builtin_bytes: 0x3f8,
         bytecodes: 217,
     }),
     added_modes: 1,

@@ -11,7 +11,6 @@ use profiler_unwind::runtime::v8::mark;
 
 use super::{Image, arch};
 use crate::binary::tables::Mark;
-use crate::runtimes::v8::versions::Stripped;
 
 const FIRST_NAME: &[u8] = b"DeoptimizationEntry_Eager\0";
 const INTERPRETER: &str = "InterpreterEntryTrampoline";
@@ -47,8 +46,8 @@ struct Builtin {
 pub(in crate::runtimes::v8) struct Builtins(Vec<Builtin>);
 
 impl Builtins {
-    pub fn find(image: Image, row: &Stripped, function_shared: u16) -> Option<Self> {
-        let layouts = layouts(image, row)?;
+    pub fn find(image: Image, function_shared: u16) -> Option<Self> {
+        let layouts = layouts(image)?;
         let names = names(image, layouts.len())?;
         let index_of = |wanted| names.iter().position(|name| name == wanted);
         let (interpreter, handlers) = (layouts[index_of(INTERPRETER)?], index_of(FIRST_HANDLER)?);
@@ -101,10 +100,10 @@ impl Builtins {
     }
 }
 
-fn layouts(image: Image, row: &Stripped) -> Option<Vec<Layout>> {
+fn layouts(image: Image) -> Option<Vec<Layout>> {
     let first = Layout {
         offset: 0,
-        length: row.first_builtin_bytes,
+        length: arch::FIRST_BUILTIN_BYTES,
         metadata: 0,
     };
     image
