@@ -117,6 +117,21 @@ fn every_kind_of_frame_in_each_tier_of_bun() {
     assert_scenes("bun");
 }
 
+#[test]
+fn the_prefix_of_a_wide_bytecode_is_its_functions() {
+    needs_root!();
+    let folder = scratch();
+    let script = script(folder.path(), "wide.js");
+    for name in ["jsc", "bun"] {
+        let stacks = record(engine(name, &script, TIERS[0])).0;
+        let inside = stacks.assert_often("the loop", |it| {
+            it.user.iter().any(|it| function(it) == "repeat")
+        });
+        let has_leaf = inside.filter(|it| it.user.iter().any(|it| function(it) == "wide"));
+        assert!(has_leaf.total() * 100 >= inside.total() * 93, "{inside}");
+    }
+}
+
 /// TypeScript's compiler, in which each third function may call `probe` on its first line.
 fn probed_compiler(folder: &Path) -> PathBuf {
     let text = fs::read_to_string(node_module("typescript/lib/typescript.js")).unwrap();

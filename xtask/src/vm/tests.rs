@@ -55,6 +55,7 @@ const MORE_ARM64_TESTS: &[&str] = &[
     "go::the_system_stack",
     "go::the_vdso",
     "jsc::every_kind_of_frame",
+    "jsc::the_prefix",
     "python::v3_11_debian::stacks_are",
     "real_programs::nginx",
     "requests::each_goroutine",

@@ -6,6 +6,8 @@ use crate::binary::aarch64::{BYTES, FP, Instruction, LINK, Op, ZERO, decode};
 pub(super) const PROLOGUE: &[u8] = b"\xfd\x7b\xbf\xa9\xfd\x03\x00\x91\xa1\x0b\x40\xf9";
 /// `ldrb w0, [x26, x4]` ends each bytecode, or else `add x13, x26, x4; ldrb w0, [x13]`.
 pub(super) const DISPATCHES: &[&[u8]] = &[b"\x40\x6b\x64\x38", b"\x4d\x03\x04\x8b\xa0\x01\x40\x39"];
+/// `add x13, x26, x4; ldrb w0, [x13, #1]` starts the prefix of a wide one.
+pub(super) const PREFIX: &[u8] = b"\x4d\x03\x04\x8b\xa0\x05\x40\x39";
 /// After a call: `ldr x2, [x29, #16]; ldr w2, [x2, #20]`, and soon `ldr w4, [x29, #36]`.
 pub(super) const RESUMES: [&[u8]; 2] = [b"\xa2\x0b\x40\xf9\x42\x14\x40\xb9", b"\xa4\x27\x40\xb9"];
 /// In a release with streams, each exit is one call.

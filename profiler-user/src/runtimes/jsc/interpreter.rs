@@ -11,6 +11,8 @@ use crate::binary::source::Source;
 const CHUNK_BYTES: usize = 1 << 20;
 /// Other code seldom starts as it does.
 const MAX_LOOKALIKES: usize = 64;
+/// The prefixes of wide bytecodes lie before the prologue.
+const MAX_PREFIXES_BYTES: u64 = 256;
 const MAX_PROLOGUE_BYTES: usize = 128;
 const MAX_BYTECODE_BYTES: usize = 32 << 10;
 const MIN_DISPATCHES: usize = 500;
@@ -36,14 +38,17 @@ impl Interpreter {
         });
         found.flatten().take(MAX_LOOKALIKES).find_map(|start| {
             let mut bytes = vec![0; CHUNK_BYTES];
-            let count = file.read_some(start, &mut bytes);
-            Some((start, Self::read(&bytes[..count])?))
+            let first = start.saturating_sub(MAX_PREFIXES_BYTES);
+            let (count, prologue) = (file.read_some(first, &mut bytes), (start - first) as usize);
+            let skipped = memmem::find(&bytes[..prologue], arch::PREFIX).unwrap_or(prologue);
+            let found = Self::read(bytes.get(skipped..count)?, prologue - skipped)?;
+            Some((first + skipped as u64, found))
         })
     }
 
-    /// `code` starts with [`arch::PROLOGUE`].
-    fn read(code: &[u8]) -> Option<Self> {
-        let members = arch::members(code.get(..MAX_PROLOGUE_BYTES)?)?;
+    /// `prologue` is the offset of [`arch::PROLOGUE`].
+    fn read(code: &[u8], prologue: usize) -> Option<Self> {
+        let members = arch::members(code.get(prologue..prologue + MAX_PROLOGUE_BYTES)?)?;
         let last = arch::DISPATCHES.iter().find_map(|dispatch| {
             let mut last = 0;
             let near = memmem::find_iter(code, dispatch)

@@ -6,6 +6,8 @@ use memchr::memmem;
 pub(super) const PROLOGUE: &[u8] = b"\x55\x48\x89\xe5\x48\x8b\x75\x10\x48\x8b\x46";
 /// `movzx eax, byte [r13 + r8]` ends each bytecode.
 pub(super) const DISPATCHES: &[&[u8]] = &[b"\x43\x0f\xb6\x44\x05\x00"];
+/// `movzx eax, byte [r13 + r8 + 1]` starts the prefix of a wide one.
+pub(super) const PREFIX: &[u8] = b"\x43\x0f\xb6\x44\x05\x01";
 /// After a call: `mov rdx, [rbp + 16]; mov edx, [rdx + 20]`, and soon `mov r8d, [rbp + 36]`.
 pub(super) const RESUMES: [&[u8]; 2] = [b"\x48\x8b\x55\x10\x8b\x52\x14", b"\x44\x8b\x45\x24"];
 /// In a release with streams, each exit is one call.

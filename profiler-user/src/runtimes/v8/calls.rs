@@ -17,7 +17,7 @@ const CODE_STREAM: u16 = 32;
 /// `InstructionStream::relocation_info`
 const STREAM_RELOCATIONS: u16 = 16;
 const MAX_CODE_BYTES: usize = 1 << 20;
-/// The length of an exit's one instruction.
+/// The length of an exit's one call.
 const EXIT_BYTES: u32 = 4;
 
 /// Offsets in the code, but for that of the bytecode which makes the call.
@@ -59,7 +59,11 @@ fn number(word: Tagged) -> Option<u32> {
 }
 
 /// Those of the calls, from a `DeoptimizationData`. On request those of the checks come first.
-fn entries(heap: &Heap<impl Memory>, data: Tagged, with_checks: bool) -> Option<Vec<Entry>> {
+fn entries(
+    heap: &Heap<impl Memory>,
+    (code, data): (Tagged, Tagged),
+    with_checks: bool,
+) -> Option<Vec<Entry>> {
     // After the inlined functions: where the exits start, and how many are for checks and for calls.
     let at = u64::from(heap.build.data_inlinings) + 8;
     let [start, checks, calls] = data.field::<[Tagged; 3]>(at, heap.memory)?.map(number);
@@ -78,17 +82,23 @@ fn entries(heap: &Heap<impl Memory>, data: Tagged, with_checks: bool) -> Option<
         bytemuck::cast_slice_mut(&mut entries),
     );
     (wanted.is_empty() || heap.memory.read_bytes(first, bytes)).then_some(())?;
-    Some(
-        wanted
-            .map(|index| start + index * EXIT_BYTES)
-            .zip(entries)
-            .collect(),
-    )
+    let pad = exits::landing_pad_bytes(|| {
+        let at = u64::from(heap.build.layout.stream_start) + u64::from(start + checks * EXIT_BYTES);
+        heap.through(code, CODE_STREAM, |stream| {
+            heap.memory.read(stream.address(at))
+        })
+    });
+    let offset = |index: u32| start + index * EXIT_BYTES + index.saturating_sub(checks) * pad;
+    Some(wanted.map(offset).zip(entries).collect())
 }
 
 /// The offset of each exit, in ascending order, and where its translation starts.
-pub(super) fn exits(heap: &Heap<impl Memory>, data: Tagged) -> Option<Vec<(u32, usize)>> {
-    let all = entries(heap, data, true)?.into_iter();
+pub(super) fn exits(
+    heap: &Heap<impl Memory>,
+    code: Tagged,
+    data: Tagged,
+) -> Option<Vec<(u32, usize)>> {
+    let all = entries(heap, (code, data), true)?.into_iter();
     all.map(|(exit, [_, translation, _])| Some((exit, number(translation)? as usize)))
         .collect()
 }
@@ -100,7 +110,7 @@ pub(super) fn read(
     data: Tagged,
     is_maglev: bool,
 ) -> Option<Vec<Call>> {
-    let entries = entries(heap, data, false)?;
+    let entries = entries(heap, (code, data), false)?;
     // The last offset is where TurboFan's calls return to. Maglev says so only in its safepoints.
     let mut by_exit = BTreeMap::new();
     if is_maglev {

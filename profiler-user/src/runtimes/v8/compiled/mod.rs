@@ -108,7 +108,7 @@ impl Compiled {
         let made = calls::read(heap, code, data, is_maglev)?;
         let mut rows = tables::positions(&table, build.version.offset_coding)?;
         let translated = match build.version.translation_operands {
-            Some(operands) => Some((operands, calls::exits(heap, data)?)),
+            Some(operands) => Some((operands, calls::exits(heap, code, data)?)),
             None => None,
         };
         // Without its flag, V8 keeps the positions of at most the exits.

@@ -20,3 +20,9 @@ pub(super) fn flow(code: &[u8]) -> Vec<(Range<u32>, Flow)> {
     });
     flow.collect()
 }
+
+/// What precedes the call in each exit that a call may return to, given the first instruction of
+/// those. It is `bti j` in a build that guards its branches.
+pub(in crate::runtimes::v8) fn landing_pad_bytes(first: impl FnOnce() -> Option<u32>) -> u32 {
+    if first() == Some(0xd503_249f) { 4 } else { 0 }
+}

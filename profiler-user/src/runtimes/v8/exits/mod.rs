@@ -11,6 +11,7 @@ mod arch;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+pub(super) use self::arch::landing_pad_bytes;
 use super::tables::{SourcePosition, row_at, unsigned};
 use super::versions::Version;
 

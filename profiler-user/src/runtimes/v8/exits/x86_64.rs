@@ -23,3 +23,8 @@ pub(super) fn flow(code: &[u8]) -> Vec<(Range<u32>, Flow)> {
     });
     flow.collect()
 }
+
+/// Nothing precedes the call in an exit.
+pub(in crate::runtimes::v8) fn landing_pad_bytes(_first: impl FnOnce() -> Option<u32>) -> u32 {
+    0
+}
