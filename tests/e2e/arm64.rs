@@ -2,10 +2,12 @@
 
 use std::fs;
 
-use pilotlight_tests::machine::tool;
+use pilotlight_tests::machine::{high_rate, tool};
+use pilotlight_tests::php::opcache;
 use pilotlight_tests::workload::{program, source};
 use pilotlight_tests::{cmd, needs_root, record};
 
+use crate::php::{assert_matches_backtraces, shop};
 use crate::runtimes::assert_follows;
 
 #[test]
@@ -32,4 +34,15 @@ fn step_of_ruby() {
         "--disable-gems",
         source("stacks/stack.rb")
     ));
+}
+
+/// This mode compiles all before the recording, which emulation would otherwise fill with that.
+#[test]
+fn php_code_that_is_compiled_has_its_callers() {
+    needs_root!();
+    let command = shop(&tool("php"), &opcache("8.2", "function"));
+    let (stacks, output) = assert_matches_backtraces(command, high_rate(), &[]);
+    assert!(output.contains("jit 1\n"), "{output}");
+    let share = 100.0 * stacks.complete_share();
+    println!("{share:.2}% of {} are complete", stacks.total());
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_tests::machine::{IS_ARM64, conda, full_matrix, scratch, tool};
+use pilotlight_tests::machine::{IS_ARM64, conda, full_matrix, high_rate, scratch, tool};
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, recorder, run};
 use tempfile::TempDir;
@@ -35,6 +35,7 @@ fn start(erl: &Path, module: &str) -> (Process, TempDir) {
 /// From the first gate to the second, and what was printed.
 fn record(mut workload: Process, options: &[&str]) -> (Stacks, String) {
     let live = recorder()
+        .rate(high_rate())
         .options(options)
         .attach(&["--pid", &workload.pid()]);
     workload.release();
@@ -107,9 +108,12 @@ fn has_wrong_caller(stack: &Stack) -> bool {
     frames.iter().any(|frame| frame.starts_with("shop:"))
         && frames.iter().enumerate().any(|(at, frame)| {
             let caller = at.checked_sub(1).map_or("", |at| frames[at]);
-            CALLERS
-                .iter()
-                .any(|(callee, callers)| callee == frame && !callers.contains(&caller))
+            let callers_of = |function| CALLERS.iter().find(|it| it.0 == function).map(|it| it.1);
+            match callers_of(*frame) {
+                Some(callers) => !callers.contains(&caller),
+                // Those functions call no other of their module.
+                None => frame.starts_with("shop:") && callers_of(caller).is_some(),
+            }
         })
 }
 

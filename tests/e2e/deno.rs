@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_tests::machine::{DENO, conda, full_matrix, high_rate, node_module, scratch};
+use pilotlight_tests::machine::{DENO, conda, full_matrix, high_rate, node_module, rate, scratch};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Recording, Stack, Stacks, cmd, needs_root, pilotlight, recorder};
 use tempfile::TempDir;
@@ -87,8 +87,10 @@ fn assert_chain(stacks: &Stacks, title: &str) {
 fn check_scenes(deno: &Deno) {
     let mut command = deno.run(workload("scenes.js"));
     command.arg(Build::of("node/addon.c").named("addon.node").finish());
-    let recording =
-        (recorder().rate(high_rate()).options(&["--lines"])).follow(Process::gated(command));
+    let recording = (recorder()
+        .rate(high_rate().midpoint(rate()))
+        .options(&["--lines"]))
+    .follow(Process::gated(command));
     deno.assert_advice(&recording);
     let stacks = recording.stacks;
     let callers = ["work", "outer", "middle"].map(|name| at("tiers.js", name, name));

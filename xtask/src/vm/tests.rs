@@ -35,7 +35,8 @@ const MORE_TESTS: &[&str] = &[
 ];
 
 const ARM64_TESTS: &[&str] = &[
-    "arm64::",
+    "arm64::signed",
+    "arm64::step_of_",
     "go::a_callback",
     "go::a_signal",
     "memory::a_leak_in_c",
@@ -72,6 +73,7 @@ const MORE_ARM64_TESTS: &[&str] = &[
 
 /// Those of the runtimes of which each release of Debian has another version.
 const OF_EACH_RELEASE: &[&str] = &[
+    "arm64::php",
     "beam::",
     "java::every_kind_of_frame",
     "java::threads_that_wait",

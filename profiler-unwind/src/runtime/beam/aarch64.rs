@@ -75,6 +75,18 @@ fn sort(code: u32, offsets: &Offsets) -> u64 {
         | (same(stack | LOAD) | same(both | LOAD)) * seen::RESTORE
 }
 
+/// Whether `pc` is in `mov x14, #address; br x14`, which leads to shared code. A module ends with
+/// those, and its table counts them for its last function.
+#[inline(always)]
+fn is_in_stub(pc: u64, visit: &Visit<impl Process>) -> bool {
+    const JUMPS: u32 = 0xd61f_01c0;
+    let sets = |code: u32| code & 0x9f80_001f == 0x9280_000e;
+    let Some([before, code @ ..]) = visit.process.read::<[u32; 5]>(pc.wrapping_sub(4)) else {
+        return false;
+    };
+    (sets(before) | sets(code[0])) && code.into_iter().find(|&it| !sets(it)) == Some(JUMPS)
+}
+
 impl State {
     #[inline(always)]
     pub(super) fn enter_generated(&mut self, _: &Layout, visit: &Visit<impl Process>) -> Outcome {
@@ -146,6 +158,9 @@ impl State {
                 true => self.frame = self.frame.wrapping_sub(8),
                 false => self.pending = self.link,
             }
+        }
+        if cursor.is_interrupted() && is_in_stub(self.pc, visit) {
+            self.pc = 0;
         }
         // Shared code that a function jumps to finds its return address on the stack too.
         if visit.process.read(self.frame) == Some(self.link) {

@@ -179,10 +179,11 @@ fn is_loop_at(sp: u64, layout: &Layout, visit: &Visit<impl Process>) -> Result<b
 
 #[inline(always)]
 fn leave_jit(layout: &Layout, visit: &mut Visit<impl Process>) -> Result<Next, Stop> {
-    let (mut sp, rule) = (visit.cursor.sp(), layout.loop_rule);
+    let rule = layout.loop_rule;
+    let mut sp = arch::loop_sp(layout.loop_size, rule, visit.cursor, &*visit.process);
     if is_loop_at(sp, layout, visit)? {
         visit.push(flag::JIT_LOOP, [])?;
-        return Ok(Next::Replace(rule));
+        return Ok(Next::Switch { sp, rule });
     }
     // That code calls a few stubs, which lie in the same buffer.
     for _ in [(); arch::STUB_WORDS] {

@@ -168,6 +168,9 @@ impl Runtime for Engine {
                 ["8.2.", "8.4."].iter().any(|it| version.starts_with(it)),
             );
         };
+        if let Some(doubt) = super::doubt_on_arm64(self, false) {
+            return Some(doubt);
+        }
         let library = if threads.has_musl { " for musl" } else { "" };
         (threads.has_musl || !version.starts_with(versions::TESTED_THREAD_SAFE)).then(|| {
             format!("it is a thread-safe build of PHP {version}{library}, which is untested")
