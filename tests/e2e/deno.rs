@@ -5,7 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use pilotlight_tests::machine::{DENO, conda, full_matrix, high_rate, node_module, rate, scratch};
+use pilotlight_tests::machine::{
+    DENO, IS_ARM64, conda, full_matrix, high_rate, node_module, rate, scratch,
+};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{Process, Recording, Stack, Stacks, cmd, needs_root, pilotlight, recorder};
 use tempfile::TempDir;
@@ -105,7 +107,13 @@ fn check_scenes(deno: &Deno) {
         assert_split(&stacks, "Replaced", "replaced.js", &top, "once");
     }
     assert_calls(&stacks);
-    assert_native_frames_between(&stacks, None);
+    if IS_ARM64 {
+        // Its frame pointers do not tell where the frame of an add-on that keeps none begins.
+        let called = stacks.assert_often("the add-on", |stack| has(stack, "addon_inner"));
+        called.assert_never("callers that cannot be known", |it| it.stop.is_none());
+    } else {
+        assert_native_frames_between(&stacks, None);
+    }
     let in_worker = stacks.filter(|stack| has(stack, "計算"));
     assert_right(&in_worker, "Worker", |stack| {
         let names = Vec::from_iter(scripted(stack).map(name));

@@ -86,7 +86,7 @@ pub fn build_for_arm64() -> Result<Artifacts> {
     )
 }
 
-/// Runs the given binaries on each kernel. A guest keeps about one CPU busy, so all run at once.
+/// Runs the given binaries on each kernel.
 pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Result<()> {
     let arch = options.arch;
     let filters = match options.filters.as_slice() {
@@ -127,7 +127,15 @@ pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Resu
         }
         guests.push((series, qemu, image));
     }
-    let failed = boot(guests)?;
+    // An x86-64 guest keeps about one CPU busy. The longer tests for arm64 need both of theirs.
+    let at_once = match arch == Arch::Arm64 && !options.short {
+        true => 1,
+        false => kernel::SERIES.len(),
+    };
+    let mut failed = Vec::new();
+    while !guests.is_empty() {
+        failed.extend(boot(guests.drain(..at_once.min(guests.len())).collect())?);
+    }
     if let Some(folder) = &options.out {
         fs::create_dir_all(folder)?;
         let mut tar = command("tar");

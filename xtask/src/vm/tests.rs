@@ -41,7 +41,8 @@ const ARM64_TESTS: &[&str] = &[
     "go::a_signal",
     "memory::a_leak_in_c",
     "requests::the_headers_labels",
-    "runtimes::step_of_",
+    "runtimes::step_of_every",
+    "runtimes::step_of_p",
     "unwinding::through_a_signal",
 ];
 
@@ -60,6 +61,9 @@ const MORE_ARM64_TESTS: &[&str] = &[
     "python::v3_11_debian::stacks_are",
     "real_programs::nginx",
     "requests::each_goroutine",
+    "runtimes::step_of_a",
+    // Under emulation, compiling Node's table takes much of the time that `record` waits for it.
+    "runtimes::step_of_v8",
     "tasks_go::each_goroutine",
     "unwinding::c_at_depth_500",
     "unwinding::frame_pointers",

@@ -59,20 +59,29 @@ fn sort(code: u32, offsets: &Offsets) -> u64 {
     let both = 0xa900_52b7 | (u32::from(offsets.stack_top).wrapping_sub(8)) << 12;
     let is = |mask: u32, value: u32| u64::from(code & mask ^ value).wrapping_sub(1) >> 63;
     let same = |value| is(u32::MAX, value);
-    (same(stack) | same(both)) * seen::SAVE
-        // The second is `ldr x5, [x1, #40]`, the last argument for a NIF.
-        | (same(sets(1, offsets.current_function)) | same(0xf940_1425)) * seen::BUILTIN
+    let kinds = [
+        (same(stack) | same(both), seen::SAVE),
+        (same(stack | LOAD) | same(both | LOAD), seen::RESTORE),
+        (same(sets(1, offsets.current_function)), seen::BUILTIN),
+        // ldr x5, [x1, #40], the last argument for a NIF
+        (same(0xf940_1425), seen::BUILTIN),
         // str x1, [x20, #-8]!
-        | same(0xf81f_8e81) * seen::RAISE
+        (same(0xf81f_8e81), seen::RAISE),
         // ldr x30, [x20], #8
-        | same(0xf840_869e) * seen::POP
-        | same(sets(0, offsets.next_instruction)) * seen::RECEIVE
-        | is(0xfc00_0000, 0x1400_0000) * seen::JUMP
+        (same(0xf840_869e), seen::POP),
+        (same(sets(0, offsets.next_instruction)), seen::RECEIVE),
+        (is(0xfc00_0000, 0x1400_0000), seen::JUMP),
         // mov x19, sp
-        | same(0x9100_03f3) * (seen::MAIN | seen::START)
-        // `ret`, `br`, and `stp x29, x30, [sp, #-16]!`
-        | (is(0xffbf_fc1f, 0xd61f_0000) | same(0xa9bf_7bfd)) * seen::START
-        | (same(stack | LOAD) | same(both | LOAD)) * seen::RESTORE
+        (same(0x9100_03f3), seen::MAIN | seen::START),
+        // ret | br | stp x29, x30, [sp, #-16]!
+        (
+            is(0xffbf_fc1f, 0xd61f_0000) | same(0xa9bf_7bfd),
+            seen::START,
+        ),
+    ];
+    kinds
+        .into_iter()
+        .fold(0, |all, (has, bits)| all | (has * bits))
 }
 
 /// Whether `pc` is in `mov x14, #address; br x14`, which leads to shared code. A module ends with
@@ -112,7 +121,7 @@ impl State {
         // What lies before a jump may be other code. A call's own has saved the stack, if any has.
         let near = seen::NEAR | (u64::from(visit.cursor.is_interrupted()) * seen::SAVE);
         for &instruction in code.iter().rev() {
-            let has = |bit: u64| (self.frame / bit & 1).wrapping_neg();
+            let has = |bit: u64| ((self.frame / bit) & 1).wrapping_neg();
             let stale = has(seen::JUMP) & near | has(seen::RESTORE) & (seen::SAVE | seen::NEAR);
             self.frame |= sort(instruction, &layout.offsets) & !stale & !has(seen::START);
         }
