@@ -4,7 +4,11 @@
 
 const HEADER_BYTES: u64 = 64 + 56;
 const ADDRESS: u64 = 0x40_0000;
-const MACHINE: u8 = if cfg!(target_arch = "aarch64") { 183 } else { 62 };
+const MACHINE: u8 = if cfg!(target_arch = "aarch64") {
+    183
+} else {
+    62
+};
 
 /// An executable for this architecture, with one segment, which starts at its entry point.
 fn program(code: &[u8]) -> Vec<u8> {
