@@ -104,6 +104,10 @@ pub fn run(options: Options) -> Result<()> {
         if is_chosen(&Stage::Scripts) {
             report.stage(Stage::Scripts, lint_scripts);
         }
+        // The release build ends on one CPU. An error here comes again in the stage itself.
+        if is_chosen(&Stage::Unit) {
+            let _ = build_unit_tests();
+        }
         // The later stages test the binary that users get, which is also much the quicker.
         let mut installed = None;
         if is_chosen(&Stage::Install) {
@@ -118,26 +122,23 @@ pub fn run(options: Options) -> Result<()> {
     });
     let installed = installed.as_deref();
 
+    // The tests leave part of the CPUs idle, and another build takes that. It holds cargo's lock.
+    let built = is_chosen(&Stage::Kernel).then(build_end_to_end);
+    let for_arm64 = is_chosen(&Stage::Arm64).then(|| {
+        thread::spawn(move || {
+            rustix::process::nice(LOWEST_PRIORITY)?;
+            build_and_lint_for_arm64(options.full)
+        })
+    });
     if is_chosen(&Stage::Unit) {
         report.stage(Stage::Unit, unit_tests);
     }
-    // The end-to-end tests leave part of the CPUs idle, which is enough for another build.
-    let mut for_arm64 = None;
-    if is_chosen(&Stage::Kernel) {
-        let built = build_end_to_end();
-        let build = move || {
-            rustix::process::nice(LOWEST_PRIORITY)?;
-            build_and_lint_for_arm64(options.full)
-        };
-        for_arm64 = is_chosen(&Stage::Arm64).then(|| thread::spawn(build));
+    if let Some(built) = built {
         report.stage(Stage::Kernel, || kernel_tests(installed, &built?, &options));
     }
-    if is_chosen(&Stage::Arm64) {
+    if let Some(build) = for_arm64 {
         report.stage(Stage::Arm64, || {
-            let built = match for_arm64 {
-                Some(thread) => thread.join().unwrap_or_else(|it| panic::resume_unwind(it)),
-                None => build_and_lint_for_arm64(options.full),
-            };
+            let built = build.join().unwrap_or_else(|it| panic::resume_unwind(it));
             arm64_tests(&built?, options.full)
         });
     }
@@ -250,17 +251,21 @@ pub fn build_end_to_end() -> Result<Artifacts> {
     )
 }
 
+fn cargo_test() -> Result<Command> {
+    let mut cargo = cargo();
+    cargo
+        .args(["test", "--locked", "--workspace"])
+        .args(["--exclude", "pilotlight-tests"])
+        .env("PATH", env::join_paths(search_path())?);
+    Ok(cargo)
+}
+
+fn build_unit_tests() -> Result<()> {
+    watch("building the tests", cargo_test()?.arg("--no-run")).map(drop)
+}
+
 fn unit_tests() -> Result<()> {
-    let tests = || -> Result<Command> {
-        let mut cargo = cargo();
-        cargo
-            .args(["test", "--locked", "--workspace"])
-            .args(["--exclude", "pilotlight-tests"])
-            .env("PATH", env::join_paths(search_path())?);
-        Ok(cargo)
-    };
-    watch("building the tests", tests()?.arg("--no-run"))?;
-    run_tests(tests()?.args(["--quiet", "--no-fail-fast"]))
+    run_tests(cargo_test()?.args(["--quiet", "--no-fail-fast"]))
 }
 
 fn build_and_lint_for_arm64(full: bool) -> Result<Artifacts> {

@@ -36,9 +36,7 @@ const MORE_TESTS: &[&str] = &[
 
 const ARM64_TESTS: &[&str] = &[
     "arm64::signed",
-    "arm64::step_of_",
     "go::a_callback",
-    "go::a_signal",
     "memory::a_leak_in_c",
     "requests::the_headers_labels",
     "runtimes::step_of_every",
@@ -48,10 +46,12 @@ const ARM64_TESTS: &[&str] = &[
 
 /// QEMU interrupts only after a jump, so those about single instructions need `--every-instruction`.
 const MORE_ARM64_TESTS: &[&str] = &[
+    "arm64::step_of_",
     "deno::v2_9::every_tier",
     "features::",
     "fibers::a_stack_ends",
     "fibers::a_switch",
+    "go::a_signal",
     "go::prologues",
     "go::the_scheduler",
     "go::the_system_stack",

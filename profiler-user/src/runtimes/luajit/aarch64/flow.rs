@@ -52,6 +52,10 @@ fn adds(step: &Instruction, to: u8, from: u8) -> Option<i64> {
     }
 }
 
+fn stores_link(step: &Instruction) -> bool {
+    store(step, PC, BASE) == Some(-8)
+}
+
 fn target(step: &Instruction) -> Option<usize> {
     match step.op {
         Op::Jump(target) | Op::Branch(target) => usize::try_from(target / BYTES).ok(),
@@ -142,6 +146,7 @@ impl State {
             _ if load(step, PC, GLOBALS).is_some() => self.place = mark::BETWEEN,
             mark::BETWEEN if store(step, BASE, COROUTINE).is_some() => self.place = mark::CALLBACK,
             _ if store(step, BASE, COROUTINE) == Some(BASE_AT) => self.is_saved = true,
+            _ if stores_link(step) => *self = state(mark::RUNNING),
             _ if step.writes(BASE) => *self = state(self.place_of_new_base(step)),
             // `pcall` returns, and the pc is already its own link.
             _ if load(step, PC, PREVIOUS).is_some() => self.place = mark::PREVIOUS,
@@ -172,15 +177,16 @@ impl State {
 fn mark_calls(code: &[Instruction], marks: &mut [u8]) {
     let mut sources = vec![Vec::new(); code.len()];
     for (index, step) in code.iter().enumerate() {
-        let onwards = target(step)
-            .into_iter()
-            .chain((!step.is_last()).then_some(index + 1));
-        onwards
-            .filter(|&next| next < code.len())
-            .for_each(|next| sources[next].push(index));
+        // Where a branch leads to a call, the pc may be no link on the other path.
+        let next = match step.is_last() {
+            true => target(step),
+            false => Some(index + 1),
+        };
+        if let Some(sources) = next.and_then(|next| sources.get_mut(next)) {
+            sources.push(index);
+        }
     }
-    let stores_link = |&index: &usize| store(&code[index], PC, BASE) == Some(-8);
-    let mut pending = Vec::from_iter((0..code.len()).filter(stores_link));
+    let mut pending = Vec::from_iter((0..code.len()).filter(|&it| stores_link(&code[it])));
     while let Some(index) = pending.pop() {
         if std::mem::replace(&mut marks[index], mark::CALLING) != mark::CALLING {
             let keeps_both = |&&it: &&usize| !code[it].writes(BASE) && !code[it].writes(PC);
