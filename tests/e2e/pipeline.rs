@@ -168,7 +168,8 @@ fn samples_carry_their_pid_and_cpu() {
 
 /// Runs `up` with the given wrapper, which starts `first` when it reads a line.
 pub fn up_with_a_workload(wrapper: &[&str], data: &std::path::Path) -> Collector {
-    let script = r#"{ read go <&3; "$0" 500; } & exec "$@""#;
+    // It outlasts the compiling of its table, however slow the machine is, and ends with the input.
+    let script = r#"{ read go <&3; "$0" 10000 & read end <&3; kill $!; } & exec "$@""#;
     let mut up = cmd!("env");
     up.args(wrapper)
         .args(["sh", "-c", &format!("exec 3<&0; {script}")]);
@@ -177,7 +178,7 @@ pub fn up_with_a_workload(wrapper: &[&str], data: &std::path::Path) -> Collector
     let mut up = Collector::with(up, data);
     up.process.wait_for_line("sampling ");
     up.process.release();
-    up.wait_for("first_inner", 200)
+    up.wait_for("outer", 200)
         .of("first")
         .assert_path("main;outer;first_inner");
     up
