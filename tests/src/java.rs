@@ -19,7 +19,9 @@ pub fn versions() -> Vec<u32> {
         true => Path::new(&format!("/usr/lib/jvm/java-{version}-openjdk-arm64")).exists(),
         false => full_matrix() || [OLDEST, NEWEST].contains(version),
     };
-    ALL.into_iter().filter(is_live).collect()
+    let live = Vec::from_iter(ALL.into_iter().filter(is_live));
+    assert!(!live.is_empty(), "this guest has no JDK");
+    live
 }
 
 /// The folder that has a JDK's `bin`, `lib` and `include`.
