@@ -332,10 +332,14 @@ fn a_blocked_postgresql_client_names_its_peer() {
         );
         record.arg(client.get_program()).args(client.get_args());
         let output = run(record);
-        let (share, rest) = output.split_once("% ").expect(&output);
-        let expected = format!("waiting on 127.0.0.1:{port}, from {from}");
+        let parts = output.split_once(&format!("% waiting on 127.0.0.1:{port}, "));
+        let (share, rest) = parts.expect(&output);
+        // Logging in is a wait for the same peer, from another line.
+        let first = rest.lines().next().unwrap();
+        let (part, place) = first.split_once("% of it ").unwrap_or(("100", first));
+        let are_most = [share, part].map(|it| it.parse::<u32>().is_ok_and(|it| it > 50));
         assert!(
-            share.parse::<u32>().is_ok_and(|it| it > 50) && rest.starts_with(&expected),
+            are_most == [true; 2] && place.starts_with(&format!("from {from}")),
             "{output}"
         );
     }

@@ -23,10 +23,12 @@ pub(super) struct Account {
     pub ledger: Ledger,
     /// What it held when it was first seen.
     start: (Owner, Sizes),
-    /// At the last check, and its time.
+    /// At the last check, and a time just after they were read.
     checked: (Sizes, u64),
     /// At the last fault, if that came after the last check.
     latest: Option<Sizes>,
+    /// At the last fault, whenever that came.
+    at_fault: Sizes,
     /// When memory was last seen to have been freed, and what that time was at the last check.
     freed: [u64; 2],
     is_unsettled: bool,
@@ -43,6 +45,10 @@ pub(super) fn in_bytes(pages: Resident) -> Sizes {
 /// All but the pages of files, which the kernel may take back at any time.
 fn owned(sizes: Sizes) -> u64 {
     sizes.iter().sum::<u64>() - sizes[Kind::File as usize]
+}
+
+fn is_fall(before: Sizes, after: Sizes) -> bool {
+    owned(after) + NOISE < owned(before)
 }
 
 fn total(holdings: &[Holding], kind: Kind) -> u64 {
@@ -70,6 +76,7 @@ impl Account {
             start: (owner, sizes),
             checked: (sizes, 0),
             latest: None,
+            at_fault: sizes,
             freed: [0; 2],
             is_unsettled: false,
             keep,
@@ -83,14 +90,26 @@ impl Account {
     }
 
     pub fn add(&mut self, fault: &Fault) {
-        self.notice(in_bytes(fault.resident), fault.ticket);
+        let (sizes, time) = (in_bytes(fault.resident), fault.ticket);
+        let before = std::mem::replace(&mut self.at_fault, sizes);
+        if time >= self.checked.1 {
+            self.notice(sizes, time);
+        } else {
+            // The last check has overtaken it, so its sizes are older than the check's.
+            self.latest.get_or_insert(self.checked.0);
+            if is_fall(sizes, self.checked.0) {
+                self.freed[0] = self.freed[0].max(time + 1);
+            } else if is_fall(before, sizes) {
+                self.freed[0] = self.freed[0].max(time);
+            }
+        }
         self.ledger.add(fault, self.start.0 == Owner::Parent);
     }
 
     /// Takes sizes that have come without a check.
     pub fn notice(&mut self, sizes: Sizes, time: u64) {
         let before = self.latest.replace(sizes).unwrap_or(self.checked.0);
-        if owned(sizes) + NOISE < owned(before) {
+        if is_fall(before, sizes) {
             self.freed[0] = time;
         }
     }
@@ -151,11 +170,14 @@ impl Account {
         };
         let mut holdings = self.held();
         let explained = total(&holdings, Kind::Anonymous);
-        let unexplained = self.checked.0[ANONYMOUS].saturating_sub(explained);
-        let is_too_much = |new: &[Holding]| {
-            explained + unexplained + total(new, Kind::Anonymous) > sizes[ANONYMOUS] / 8 * 9
-        };
         let is_before = |it: &Holding, end| matches!(it.owner, Owner::Fault(time) if time < end);
+        let is_too_much = |new: &[Holding]| {
+            // The size at the last check includes the faults that it has overtaken.
+            let (overtaken, later): (Vec<_>, Vec<_>) =
+                new.iter().partition(|it| is_before(it, self.checked.1));
+            let then = self.checked.0[ANONYMOUS].max(explained + total(&overtaken, Kind::Anonymous));
+            then + total(&later, Kind::Anonymous) > sizes[ANONYMOUS] / 8 * 9
+        };
         let new = (self.ledger.entries()).filter(|it| it.state == State::Unchecked);
         let mut new = Vec::from_iter(new.filter_map(|it| Some(holding(it, it.likely_kind()?))));
         if is_too_much(&new) {

@@ -4,6 +4,7 @@ use profiler_unwind::resident::OomKill;
 
 use super::account::Account;
 use super::report::Snapshot;
+use crate::host::time;
 use crate::pipeline::raw::RawSample;
 use crate::process::procfs;
 use crate::process::resident::Space;
@@ -52,13 +53,14 @@ impl Followed {
     }
 
     pub fn check(&mut self, pid: u32, now: u64) {
-        if self.ended.is_none() && self.read(pid, now).is_none() {
+        if self.ended.is_none() && self.read(pid).is_none() {
             self.end(now);
         }
     }
 
-    fn read(&mut self, pid: u32, now: u64) -> Option<()> {
+    fn read(&mut self, pid: u32) -> Option<()> {
         let (mut space, account) = (Space::of(pid)?, &mut self.account);
+        let now = time::monotonic();
         let pages = match account.needs_pages(space.sizes) {
             true => Some(space.pages(account.ledger.pages())?),
             false => None,

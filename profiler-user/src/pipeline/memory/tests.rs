@@ -135,6 +135,29 @@ fn a_check_in_the_middle_of_a_fall_does_not_save_what_goes_after_it() {
 }
 
 #[test]
+fn a_check_that_overtakes_faults_costs_them_nothing() {
+    // How many of the last owner's blocks are there at the check, and how many faults are unread.
+    for (touched, unread) in [(500, 250), (500, 500), (1000, 250), (250, 2000), (0, 2000)] {
+        let (mut process, mut faults) = (Simulated::new(7), Vec::new());
+        for (blocks, owner) in [(0..3000, 1), (5000..5000 + touched, 3)] {
+            process.blocks.clear();
+            for block in blocks {
+                faults.extend(process.fault(block, owner));
+                process.blocks.insert(block, owner);
+            }
+        }
+        let late = faults.split_off(faults.len() - unread);
+        process.report(faults);
+        process.check_at(4);
+        process.report(late);
+        process.touch(5000 + touched..6000, 5);
+        let share = (process.held_by(3) + process.held_by(5)) * 100 / process.bytes();
+        assert!(share >= 99, "{share}% with {touched} and {unread}");
+        assert_eq!(process.held_by(1), 0);
+    }
+}
+
+#[test]
 fn a_leak_that_no_check_has_seen_counts_if_there_is_room_for_it() {
     let mut process = Simulated::new(7);
     for round in 0..50 {
