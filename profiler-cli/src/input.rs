@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use profiler_model::format::{self, MAX_FILE_BYTES};
 use profiler_model::{Profile, Signal, Window, label};
+use rustix::fs::{MemfdFlags, memfd_create};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -16,18 +18,52 @@ const SECOND: u64 = 1_000_000_000;
 pub fn read(path: &Path, folded: impl Into<Signal>) -> anyhow::Result<Vec<Profile>> {
     let name = path.to_string_lossy();
     let content = || {
-        let source: Box<dyn Read> = match &*name {
-            "-" => Box::new(io::stdin()),
-            _ => Box::new(File::open(path)?),
+        let bytes = match &*name {
+            "-" => limited(io::stdin())?,
+            _ => limited(File::open(path)?)?,
         };
-        let mut bytes = Vec::new();
-        source
-            .take(MAX_FILE_BYTES as u64 + 1)
-            .read_to_end(&mut bytes)?;
-        io::Result::Ok(bytes)
+        if !bytes.starts_with(b"PERFILE2") || bytes.len() > MAX_FILE_BYTES {
+            return Ok(bytes);
+        }
+        let mut copy = File::from(memfd_create("perf.data", MemfdFlags::CLOEXEC)?);
+        copy.write_all(&bytes)?;
+        drop(bytes);
+        perf_script(copy)
     };
     let bytes = content().with_context(|| format!("cannot read {name}"))?;
     Ok(format::read_signal(&bytes, &name, folded.into())?)
+}
+
+fn limited(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    (source.take(MAX_FILE_BYTES as u64 + 1)).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A `perf.data` holds addresses and copies of stacks. perf unwinds and names them, from the
+/// binaries that it has kept.
+fn perf_script(data: File) -> anyhow::Result<Vec<u8>> {
+    let mut perf = Command::new("perf");
+    perf.args([
+        "script",
+        "--force",
+        "--ns",
+        "--show-lost-events",
+        "-F",
+        "+pid",
+    ]);
+    // perf seeks, so it needs a file even for what came through a pipe.
+    perf.args(["-i", "/proc/self/fd/0"]).stdin(data);
+    let mut perf = (perf.stdout(Stdio::piped()).spawn()).context(
+        "it is perf's own data, and `perf` cannot be run: install it, or give the output of `perf script` from the host that recorded it",
+    )?;
+    let text = perf.stdout.take().map(limited).transpose();
+    let (status, text) = (perf.wait()?, text?.unwrap_or_default());
+    ensure!(
+        status.success() || text.len() > MAX_FILE_BYTES,
+        "`perf script` failed on it ({status})"
+    );
+    Ok(text)
 }
 
 /// The time that the profiles of a file cover, which is never empty.

@@ -120,9 +120,8 @@ impl Subject {
     #[track_caller]
     pub fn call(&self, method: &str, uri: &str, headers: &[(&str, &str)], body: Vec<u8>) -> Reply {
         let is_grpc = headers.contains(&("content-type", "application/grpc"));
-        let is_write = ["/Export", "/Push", "/profiles", "/import"]
-            .iter()
-            .any(|end| uri.ends_with(end));
+        let ends = ["/Export", "/Push", "/profiles", "/import"];
+        let is_write = uri.starts_with("/ingest") || ends.iter().any(|end| uri.ends_with(end));
         let shares = Shares::of(MIN_BYTES);
         let budget = match is_write {
             true => shares.uploads + shares.ingest + shares.heads,

@@ -21,6 +21,7 @@ mod copy;
 mod demangle;
 pub mod format;
 mod frame;
+pub mod java;
 pub mod label;
 mod language;
 mod link;

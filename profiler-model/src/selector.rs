@@ -162,7 +162,11 @@ impl Parser<'_> {
     fn matcher(&mut self, spent: &mut Spent) -> Result<Matcher, String> {
         let text = self.0.trim_start();
         self.0 = text.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_.".contains(c));
-        let name = label::normalize(&text[..text.len() - self.0.len()]).into_owned();
+        let name = match &text[..text.len() - self.0.len()] {
+            "" if text.starts_with('"') => &self.quoted()?,
+            plain => plain,
+        };
+        let name = label::normalize(name).into_owned();
         if name.is_empty() {
             return Err(self.expected("a label's name"));
         }

@@ -11,8 +11,8 @@ pub mod secret;
 
 pub use codec::Unparsed;
 pub use decode::{
-    DecodeError, Origin, decode, decode_trusted, decode_trusted_within, decode_with_origins,
-    decode_within, parse, parse_trusted_within, parse_within,
+    DecodeError, JSON_GROWTH, Origin, decode, decode_trusted, decode_trusted_within,
+    decode_with_origins, decode_within, from_json, parse, parse_trusted_within, parse_within,
 };
 pub use encode::{Part, encode, encode_all, split};
 pub use keys::{Aliases, PYROSCOPE_ALIASES, add_aliased};

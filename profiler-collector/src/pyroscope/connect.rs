@@ -4,6 +4,7 @@ use axum::Json;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use prost::Message;
+use prost::encoding::{decode_key, skip_field};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -51,6 +52,21 @@ impl Encoding {
         })
     }
 
+    /// A field that came after `last` may be a filter, so an answer without it could be wrong.
+    pub fn check_tags(self, mut body: &[u8], last: u32) -> Result<(), Failure> {
+        while self == Self::Proto
+            && let Ok((tag, wire_type)) = decode_key(&mut body)
+        {
+            if tag > last {
+                return Err(Failure::Invalid(format!(
+                    "the request's field {tag} is not known"
+                )));
+            }
+            skip_field(wire_type, tag, &mut body, Default::default()).map_err(Failure::invalid)?;
+        }
+        Ok(())
+    }
+
     pub fn answer<T: Message + Serialize>(
         self,
         query: &Query,
@@ -78,6 +94,7 @@ pub(super) fn refusal(status: &Status) -> Response {
         Code::InvalidArgument => "invalid_argument",
         Code::ResourceExhausted => "resource_exhausted",
         Code::Unavailable => "unavailable",
+        Code::Unimplemented => "unimplemented",
         _ => "internal",
     };
     let error = json!({ "code": code, "message": status.message() });

@@ -1,115 +1,117 @@
-//! A call tree in Pyroscope's layout. Each depth has four numbers for each node, from left to right:
-//! the gap before it, its total, its own time, and the index of its name.
+//! A call tree in Pyroscope's layout. Each depth has its nodes from left to right. A node is three
+//! numbers for each profile (the gap before it, its total and its own time), and its name's index.
 
 use indexmap::IndexSet;
 use profiler_model::Profile;
 use profiler_model::format::{FlameGraph, Options};
+use rustc_hash::FxHashMap;
 
 use super::messages::{Flame, Level};
 
 const ROOT: &str = "total";
 /// Stands for a node's children that are too small to keep.
-const OTHER: &str = "other";
+pub(super) const OTHER: &str = "other";
 
-struct Node<'a> {
-    depth: usize,
+struct Node<'a, const N: usize> {
     name: &'a str,
-    total: i64,
+    totals: [u64; N],
+    children: Vec<usize>,
 }
 
-/// About the `max_nodes` largest nodes are kept.
-pub(super) fn convert(profile: &Profile, max_nodes: usize) -> Flame {
-    let weigh = |value| i64::try_from(profile.measure.amount(value)).unwrap_or(i64::MAX);
-    let graph = FlameGraph::new(profile, Options::default());
-    let nodes = graph
-        .nodes()
-        .map(|(depth, name, total)| (depth + 1, name, total));
-    let nodes = [(0, ROOT, profile.total())].into_iter().chain(nodes);
-    let nodes = Vec::from_iter(nodes.map(|(depth, name, total)| Node {
-        depth,
-        name,
-        total: weigh(total),
-    }));
-    let mut totals = Vec::from_iter(nodes.iter().map(|node| node.total));
+/// The total at which a node is not among the `count` largest.
+pub(super) fn too_small(mut totals: Vec<u64>, count: usize) -> u64 {
     totals.sort_unstable_by(|a, b| b.cmp(a));
-    let too_small = totals.get(max_nodes).map_or(0, |&total| total);
+    totals.get(count).copied().unwrap_or(0)
+}
 
-    let mut layout = Layout::default();
-    for node in &nodes {
-        if node.depth == 0 || node.total > too_small {
-            layout.close_to(node.depth);
-            layout.open(node.name, node.total);
-        } else if node.depth <= layout.path.len() {
-            layout.close_to(node.depth);
-            let parent = &mut layout.path[node.depth - 1];
-            parent.dropped = parent.dropped.saturating_add(node.total);
+fn sum<const N: usize>(a: [u64; N], b: [u64; N]) -> [u64; N] {
+    std::array::from_fn(|side| a[side].saturating_add(b[side]))
+}
+
+fn signed(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}
+
+/// One tree for all, in which a node's children differ by name. The root is first.
+fn merge<'a, const N: usize>(
+    profiles: [&Profile; N],
+    graphs: &'a [FlameGraph; N],
+) -> Vec<Node<'a, N>> {
+    let root = Node {
+        name: ROOT,
+        totals: profiles.map(|it| it.measure.amount(it.total())),
+        children: Vec::new(),
+    };
+    let (mut nodes, mut known) = (vec![root], FxHashMap::default());
+    for (side, graph) in graphs.iter().enumerate() {
+        let mut path = vec![0];
+        for (depth, name, total) in graph.nodes() {
+            path.truncate(depth + 1);
+            let node = *known.entry((path[depth], name)).or_insert_with(|| {
+                let node = nodes.len();
+                nodes[path[depth]].children.push(node);
+                nodes.push(Node {
+                    name,
+                    totals: [0; N],
+                    children: Vec::new(),
+                });
+                node
+            });
+            let sum = &mut nodes[node].totals[side];
+            *sum = sum.saturating_add(profiles[side].measure.amount(total));
+            path.push(node);
         }
     }
-    layout.close_to(0);
-    Flame {
-        names: layout.names.into_iter().map(String::from).collect(),
-        levels: layout.levels.into_iter().map(|(level, _)| level).collect(),
-        total: nodes[0].total,
-        max_self: layout.max_self,
-    }
+    nodes
 }
 
-/// A node whose children are still coming.
-struct Open {
-    name: i64,
-    start: i64,
-    total: i64,
-    /// The sums of its children so far that are kept, and that are not.
-    kept: i64,
-    dropped: i64,
-}
+/// About the `max_nodes` largest nodes are kept. Two profiles give their difference.
+pub(super) fn convert<const N: usize>(profiles: [&Profile; N], max_nodes: usize) -> Flame {
+    let graphs = profiles.map(|it| FlameGraph::new(it, Options::default()));
+    let nodes = merge(profiles, &graphs);
+    let size = |node: &Node<'_, N>| node.totals.into_iter().max().unwrap_or(0);
+    let too_small = too_small(nodes.iter().map(size).collect(), max_nodes);
 
-#[derive(Default)]
-struct Layout<'a> {
-    names: IndexSet<&'a str>,
-    /// With where the last node of each ends.
-    levels: Vec<(Level, i64)>,
-    path: Vec<Open>,
-    max_self: i64,
-}
-
-impl<'a> Layout<'a> {
-    fn open(&mut self, name: &'a str, total: i64) {
-        let start = self.path.last_mut().map_or(0, |parent| {
-            let start = parent.start.saturating_add(parent.kept);
-            parent.kept = parent.kept.saturating_add(total);
-            start
-        });
-        self.path.push(Open {
-            name: self.names.insert_full(name).0 as i64,
-            start,
-            total,
-            kept: 0,
-            dropped: 0,
-        });
-        if self.levels.len() < self.path.len() {
-            self.levels.push(Default::default());
-        }
-    }
-
-    fn close_to(&mut self, depth: usize) {
-        while self.path.len() > depth {
-            let dropped = self
-                .path
-                .last_mut()
-                .map_or(0, |node| std::mem::take(&mut node.dropped));
-            if dropped > 0 {
-                self.open(OTHER, dropped);
+    let (mut flame, mut names) = (Flame::default(), IndexSet::new());
+    // Each with its name, its start, its total and its children.
+    let mut row = vec![(ROOT, [0; N], nodes[0].totals, &nodes[0].children[..])];
+    while !row.is_empty() {
+        let (mut level, mut ends) = (Level::default(), [0; N]);
+        for (name, starts, totals, children) in std::mem::take(&mut row) {
+            let (mut inner, mut dropped) = ([0; N], [0; N]);
+            for child in children.iter().map(|&child| &nodes[child]) {
+                if size(child) > too_small {
+                    row.push((
+                        child.name,
+                        sum(starts, inner),
+                        child.totals,
+                        &child.children,
+                    ));
+                    inner = sum(inner, child.totals);
+                } else {
+                    dropped = sum(dropped, child.totals);
+                }
             }
-            let Some(node) = self.path.pop() else { return };
-            let (own, (level, end)) = (node.total - node.kept, &mut self.levels[self.path.len()]);
-            level
-                .values
-                .extend([node.start - *end, node.total, own, node.name]);
-            *end = node.start.saturating_add(node.total);
-            self.max_self = self.max_self.max(own);
+            if dropped != [0; N] {
+                row.push((OTHER, sum(starts, inner), dropped, &[]));
+            }
+            for (side, inner) in sum(inner, dropped).into_iter().enumerate() {
+                let own = totals[side].saturating_sub(inner);
+                let gap = starts[side].saturating_sub(ends[side]);
+                level.values.extend([gap, totals[side], own].map(signed));
+                flame.max_self = flame.max_self.max(signed(own));
+            }
+            level.values.push(names.insert_full(name).0 as i64);
+            ends = sum(starts, totals);
         }
+        flame.levels.push(level);
     }
+    flame.names = names.into_iter().map(String::from).collect();
+    flame.total = signed(nodes[0].totals.into_iter().fold(0, u64::saturating_add));
+    if let [left, right] = nodes[0].totals[..] {
+        (flame.left_ticks, flame.right_ticks) = (signed(left), signed(right));
+    }
+    flame
 }
 
 #[cfg(test)]
@@ -119,7 +121,7 @@ mod tests {
     fn levels(max_nodes: usize) -> Vec<String> {
         let folded = b"a;b 4\na;c;d 1\na;e 1\na 2\nf;g 3\n";
         let flame = convert(
-            &profiler_model::format::read(folded, "").unwrap()[0],
+            [&profiler_model::format::read(folded, "").unwrap()[0]],
             max_nodes,
         );
         let node = |it: &[i64]| {

@@ -96,6 +96,11 @@ impl Answer {
         Ok(Self::new(query, "application/json", data))
     }
 
+    pub fn text(query: &Query, text: String) -> Result<Self, Failure> {
+        check(query, text.len())?;
+        Ok(Self::new(query, "text/plain; charset=utf-8", text.into()))
+    }
+
     pub fn proto(query: &Query, message: &impl Message) -> Result<Self, Failure> {
         Ok(Self::new(
             query,

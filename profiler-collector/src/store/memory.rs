@@ -64,6 +64,10 @@ impl Store for MemoryStore {
         Ok(())
     }
 
+    fn span(&self, _: &Query) -> Result<Window, StoreError> {
+        Ok((self.0.iter()).fold(Window::default(), |all, it| all.union(it.window)))
+    }
+
     fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
         let in_range = self.0.iter().filter(|profile| {
             profile

@@ -15,7 +15,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use profiler_model::{NoRoom, Profile};
+use profiler_model::{NoRoom, Profile, Window};
 
 pub(crate) use self::batch::{Batch, WRITE_TIMEOUT};
 pub use self::clickhouse::Address as ClickHouseAddress;
@@ -40,6 +40,9 @@ pub(crate) trait Store: Send + Sync {
 
     /// Fails if writes or queries would fail now.
     fn probe(&self) -> io::Result<()>;
+
+    /// From the first sample that it holds to the last. Of the query, only its limits count.
+    fn span(&self, query: &Query) -> Result<Window, StoreError>;
 
     /// The metrics that have samples in the query's range, each once. The rest of the query is ignored.
     fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError>;

@@ -16,8 +16,10 @@ use std::io::{self, Write};
 pub use comparison::write_comparison;
 pub use flame::FlameGraph;
 pub use html::{Page, SourceText, VIEWER_FILES};
+pub use pprof::plain_pprof;
 pub use reader::{
-    MAX_FILE_BYTES, ReadError, read, read_as, read_pprof, read_pprof_within, read_signal,
+    Contexts, MAX_FILE_BYTES, ReadError, Sent, read, read_as, read_pprof, read_pprof_within,
+    read_sent, read_signal,
 };
 pub use table::{labels, table};
 

@@ -2,6 +2,7 @@
 
 mod builder;
 mod dictionary;
+mod json;
 mod measure;
 mod parse;
 
@@ -13,6 +14,7 @@ use prost::Message;
 
 use self::builder::Builder;
 use self::dictionary::Dictionary;
+pub use self::json::{JSON_GROWTH, from_json};
 pub use self::parse::{parse, parse_trusted_within, parse_within};
 use crate::{ExportRequest, wire};
 

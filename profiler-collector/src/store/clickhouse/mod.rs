@@ -106,6 +106,15 @@ impl Store for ClickHouseStore {
         self.metrics(&query).map(drop).map_err(io::Error::other)
     }
 
+    fn span(&self, query: &Query) -> Result<Window, StoreError> {
+        let profiles = self.client.table("profiles");
+        let sql = format!("SELECT min(start_ns), max(end_ns) FROM {profiles} GROUP BY day");
+        let days = self.client.select(query, &sql)?.into_iter();
+        Ok(days.fold(Window::default(), |all, (start, end)| {
+            all.union(Window { start, end })
+        }))
+    }
+
     fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
         let (samples, range) = (self.client.table("samples"), filter::range(query));
         let form = forms::OF_SAMPLES;

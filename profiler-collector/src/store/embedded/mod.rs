@@ -29,7 +29,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, SystemTime};
 
-use profiler_model::{Kind, Profile};
+use profiler_model::{Kind, Profile, Window};
 
 use self::folder::Folder;
 use self::head::Head;
@@ -218,6 +218,13 @@ impl Store for EmbeddedStore {
 
     fn probe(&self) -> io::Result<()> {
         self.shared.probe()
+    }
+
+    fn span(&self, _: &Query) -> Result<Window, StoreError> {
+        let state = lock(&self.shared.state);
+        let extents =
+            (state.heads().map(Part::extent)).chain(state.segments.iter().map(|it| it.extent()));
+        Ok(extents.fold(Window::default(), |all, it| all.union(it.samples)))
     }
 
     fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {

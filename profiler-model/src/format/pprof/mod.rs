@@ -30,8 +30,13 @@ pub(super) fn implied_kind(measure: &Measure, duration: u64) -> Kind {
 
 pub(super) fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let mut gzip = GzEncoder::new(out, Compression::default());
-    gzip.write_all(&convert(profile).encode_to_vec())?;
+    gzip.write_all(&plain_pprof(profile))?;
     gzip.finish().map(drop)
+}
+
+/// The message of a pprof file, before it is compressed. Its last sample type has the amounts.
+pub fn plain_pprof(profile: &Profile) -> Vec<u8> {
+    convert(profile).encode_to_vec()
 }
 
 fn signed(value: u64) -> i64 {

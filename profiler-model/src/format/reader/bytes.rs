@@ -74,9 +74,6 @@ pub(super) fn text(bytes: &[u8]) -> Result<Option<Cow<'_, str>>, String> {
     };
     let first = text.trim_start_matches(['\u{feff}', ' ', '\r', '\n']);
     let others = [
-        ("{\"", "JSON"),
-        ("{\n", "JSON"),
-        ("{\r", "JSON"),
         ("<?xml", "XML"),
         ("<svg", "an image"),
         ("<!", "a web page"),

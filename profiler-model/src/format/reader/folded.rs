@@ -9,15 +9,20 @@ use super::{
     FORMATS, Fault, bytes, check_depth, check_memory, checked_name, excerpt, is_number,
     marked_ending,
 };
-use crate::{Ending, LabelsId, Language, Location, LocationId, Mode, Profile, Signal, Tables};
+use crate::{
+    Ending, LabelsId, Language, Location, LocationId, Mode, Profile, Room, Signal, Tables,
+};
 
 /// The share of the total by which rounding may move the values of a file.
 const MAX_ROUNDING: f64 = 0.01;
+/// A line's sample, and its place in the sums.
+const SAMPLE_BYTES: usize = 128;
 
-pub(super) fn read(text: &str, signal: Signal) -> Result<Profile, Fault> {
+pub(super) fn read(text: &str, signal: Signal, room: &Room) -> Result<Profile, Fault> {
     let mut reader = Reader {
         profile: Profile::new(signal.measure()),
         locations: FxHashMap::default(),
+        room,
     };
     let lines = bytes::lines(text).map(|(number, line)| (number, line.trim()));
     let lines = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
@@ -58,6 +63,8 @@ pub(super) fn read(text: &str, signal: Signal) -> Result<Profile, Fault> {
         (reader.profile.samples.iter_mut()).for_each(|it| it.count = 1);
     }
     reader.profile.aggregate();
+    room.take(reader.profile.tables.footprint())
+        .map_err(String::from)?;
     Ok(reader.profile)
 }
 
@@ -119,6 +126,7 @@ fn split(line: &str) -> Result<(&str, Value), String> {
 struct Reader<'a> {
     profile: Profile,
     locations: FxHashMap<&'a str, LocationId>,
+    room: &'a Room,
 }
 
 impl<'a> Reader<'a> {
@@ -137,6 +145,7 @@ impl<'a> Reader<'a> {
             let known = self.locations.entry(checked_name(name)?);
             locations.push(*known.or_insert_with(|| location(tables, name)));
             check_depth(locations.len())?;
+            self.room.fits(2 * tables.footprint())?;
         }
         locations.reverse();
         let stack = tables.add_stack(locations, ending.unwrap_or(Ending::Complete));
@@ -144,6 +153,7 @@ impl<'a> Reader<'a> {
             self.profile
                 .add_sample(stack, LabelsId::EMPTY, LabelsId::EMPTY, None, value);
         }
+        self.room.take(SAMPLE_BYTES)?;
         check_memory([&self.profile])
     }
 }

@@ -1,7 +1,9 @@
-//! Reads pprof, old and new, folded text and `perf script` output, and tells them apart by content.
+//! Reads the files of other profilers, and tells their formats apart by content.
 
 mod bytes;
 mod folded;
+mod jfr;
+mod json;
 mod legacy;
 mod names;
 mod perf;
@@ -9,6 +11,7 @@ mod pprof;
 
 use std::fmt;
 
+pub use self::jfr::Contexts;
 use crate::{Ending, Mode, Profile, Room, Signal, Tables};
 
 /// The largest file, before and after decompression.
@@ -24,7 +27,8 @@ const MAX_LABELS: usize = 128;
 /// The most events or sample types in a file.
 const MAX_MEASURES: usize = 64;
 
-const FORMATS: &str = "expected pprof, folded text or the output of `perf script`";
+const FORMATS: &str =
+    "expected pprof, JFR, a .cpuprofile, speedscope, folded text or the output of `perf script`";
 
 /// Why a file could not be read. It displays as `FILE:LINE: CAUSE`, or `FILE: CAUSE`.
 #[derive(Debug, thiserror::Error)]
@@ -105,13 +109,54 @@ pub fn read_pprof_within(
     room: &mut usize,
     memory: &Room,
 ) -> Result<Vec<Profile>, ReadError> {
-    let profiles = bytes::unpack(bytes, *room, memory).and_then(|bytes| {
+    read_sent(bytes, name, Sent::Pprof, room, memory)
+}
+
+/// The format that a sender has named.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub enum Sent<'a> {
+    Pprof,
+    /// With the period of its samples in nanoseconds, or 0, for a recording that does not say.
+    Jfr(u64, &'a dyn Contexts),
+    /// Its values are left as counts.
+    Folded,
+    /// Folded text without values, where a line is one sample.
+    Lines,
+    /// Its times are CPU time.
+    Speedscope,
+}
+
+/// Like [`read_pprof_within`], for any format that is `sent`.
+pub fn read_sent(
+    bytes: &[u8],
+    name: &str,
+    sent: Sent<'_>,
+    room: &mut usize,
+    memory: &Room,
+) -> Result<Vec<Profile>, ReadError> {
+    let mut read = || {
+        let bytes = bytes::unpack(bytes, *room, memory)?;
         *room -= bytes.len();
-        pprof::read(&bytes, memory)
-    });
-    profiles.map_err(|cause| ReadError {
+        // A byte that is not UTF-8 takes two, and a line may grow by a value.
+        let text = || memory.take(4 * bytes.len()).map(|()| bytes::utf8(&bytes));
+        let text = || text().map_err(String::from);
+        let folded = |text: &str| folded::read(text, Signal::Cpu, memory).map(|it| vec![it]);
+        match sent {
+            Sent::Pprof => Ok(pprof::read(&bytes, memory)?),
+            Sent::Jfr(period, contexts) => Ok(jfr::read(&bytes, period, contexts, memory)?),
+            Sent::Speedscope => Ok(json::read(&text()?, Signal::Cpu, memory)?),
+            Sent::Folded => folded(&text()?),
+            Sent::Lines => {
+                let text = text()?;
+                let lines = text.lines().filter(|line| !line.trim().is_empty());
+                folded(&String::from_iter(lines.flat_map(|line| [line, " 1\n"])))
+            }
+        }
+    };
+    read().map_err(|fault| ReadError {
         file: name.to_owned(),
-        fault: cause.into(),
+        fault,
     })
 }
 
@@ -119,6 +164,7 @@ fn read_any(bytes: &[u8], folded_mode: Signal) -> Result<Vec<Profile>, Fault> {
     let bytes = bytes::unpack(bytes, MAX_FILE_BYTES, &Room::unlimited())?;
     let mut profiles = match legacy::convert_binary(&bytes)? {
         Some(message) => pprof::read(&message, &Room::unlimited())?,
+        None if jfr::recognizes(&bytes) => jfr::read(&bytes, 0, &(), &Room::unlimited())?,
         None => match bytes::text(&bytes)? {
             Some(text) => read_text(&text, folded_mode)?,
             None => pprof::read(&bytes, &Room::unlimited())?,
@@ -148,12 +194,16 @@ fn read_text(text: &str, folded_mode: Signal) -> Result<Vec<Profile>, Fault> {
         );
         let line = line.map(|(number, _)| number);
         Err(Fault { line, cause })
+    } else if let text = text.trim_start_matches('\u{feff}')
+        && json::recognizes(text)
+    {
+        Ok(json::read(text, folded_mode, &Room::unlimited())?)
     } else if let Some(message) = legacy::convert_text(text)? {
         Ok(pprof::read(&message, &Room::unlimited())?)
     } else if perf::recognizes(text) {
         perf::read(text)
     } else {
-        Ok(vec![folded::read(text, folded_mode)?])
+        Ok(vec![folded::read(text, folded_mode, &Room::unlimited())?])
     }
 }
 

@@ -175,7 +175,8 @@ impl Account {
             // The size at the last check includes the faults that it has overtaken.
             let (overtaken, later): (Vec<_>, Vec<_>) =
                 new.iter().partition(|it| is_before(it, self.checked.1));
-            let then = self.checked.0[ANONYMOUS].max(explained + total(&overtaken, Kind::Anonymous));
+            let then =
+                self.checked.0[ANONYMOUS].max(explained + total(&overtaken, Kind::Anonymous));
             then + total(&later, Kind::Anonymous) > sizes[ANONYMOUS] / 8 * 9
         };
         let new = (self.ledger.entries()).filter(|it| it.state == State::Unchecked);

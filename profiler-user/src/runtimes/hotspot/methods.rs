@@ -7,7 +7,6 @@ use profiler_unwind::memory::Memory;
 use profiler_unwind::runtime::hotspot::Field;
 use profiler_unwind::runtime::hotspot::method::Method;
 
-use super::names;
 use super::smap::CallSites;
 use super::stream::Stream;
 use super::vm::Vm;
@@ -124,8 +123,8 @@ impl<M: Memory> Vm<'_, M> {
                 .for_each(|(_, line)| *line = sites.original(*line));
         }
         Some(Described {
-            function: names::function(&class, &name, &source).into(),
-            file: names::file(&class, &source).into(),
+            function: profiler_model::java::function(&class, &name, &source).into(),
+            file: profiler_model::java::file(&class, &source).into(),
             lines: lines.into(),
         })
     }

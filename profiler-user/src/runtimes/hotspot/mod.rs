@@ -4,7 +4,6 @@ mod classes;
 mod flow;
 mod instance;
 mod methods;
-mod names;
 mod objects;
 mod scopes;
 mod service;
@@ -191,6 +190,6 @@ pub fn fuzz(bytes: &[u8]) {
     smap::CallSites::parse(&text).original(bytes.len() as u32);
     let mut parts = text.split(' ');
     let mut next = || parts.next().unwrap_or_default();
-    names::function(next(), next(), next());
+    profiler_model::java::function(next(), next(), next());
     service::name(text.split('\0'));
 }

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::smap::CallSites;
 use super::stream::Stream;
-use super::{flow, java_version, methods, names, service};
+use super::{flow, java_version, methods, service};
 use crate::runtimes::machine::Flow;
 
 #[test]
@@ -41,11 +41,20 @@ fn a_function_reads_as_its_source_does_in_every_run() {
         ("shop/Cart", "$anonfun$update$1", "Cart.scala", "shop.Cart.$anonfun$update$1"),
     ];
     for (class, method, source, expected) in cases {
-        assert_eq!(names::function(class, method, source), expected);
+        assert_eq!(
+            profiler_model::java::function(class, method, source),
+            expected
+        );
     }
-    assert_eq!(names::file("shop/Cart$1", "Cart.kt"), "shop/Cart.kt");
-    assert_eq!(names::file("Main", "Main.java"), "Main.java");
-    assert_eq!(names::file("a/LambdaForm$MH+0x1f", "LambdaForm$MH"), "");
+    assert_eq!(
+        profiler_model::java::file("shop/Cart$1", "Cart.kt"),
+        "shop/Cart.kt"
+    );
+    assert_eq!(profiler_model::java::file("Main", "Main.java"), "Main.java");
+    assert_eq!(
+        profiler_model::java::file("a/LambdaForm$MH+0x1f", "LambdaForm$MH"),
+        ""
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Names as the source has them, and the same in every run.
+//! The names of Java's frames: as the source has them, and the same in every run.
 
 /// Generated classes, whose names go on with a count, a hash or an address.
 const NUMBERED: &[&str] = &[
@@ -29,7 +29,7 @@ const SCALA: &[(&str, &str)] = &[
 ];
 
 /// `class` is as the VM has it, as in `java/util/Map$Entry`. `source` is its file's name.
-pub(super) fn function(class: &str, method: &str, source: &str) -> String {
+pub fn function(class: &str, method: &str, source: &str) -> String {
     let class = stable(class);
     match source.rsplit('.').next() {
         Some("clj" | "cljc") if class.contains('$') => clojure(&class, method),
@@ -40,7 +40,7 @@ pub(super) fn function(class: &str, method: &str, source: &str) -> String {
 
 /// A class keeps its file's name alone, and its package says the folder. One that was generated has
 /// no file, though the VM may make one up.
-pub(super) fn file(class: &str, source: &str) -> String {
+pub fn file(class: &str, source: &str) -> String {
     match class
         .split("+0x")
         .next()
@@ -53,7 +53,9 @@ pub(super) fn file(class: &str, source: &str) -> String {
 }
 
 fn stable(class: &str) -> String {
+    // The VM puts a plus before a hidden class's address, and its tool interface a dot.
     let class = class.split("+0x").next().unwrap_or_default();
+    let class = class.split(".0x").next().unwrap_or_default();
     // Before there were hidden classes, such a class ended in a slash and its hash.
     let class = match class.rsplit_once('/') {
         Some((name, hash)) if hash.starts_with(|c: char| c.is_ascii_digit()) => name,
