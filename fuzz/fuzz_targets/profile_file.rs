@@ -1,4 +1,4 @@
-//! Any bytes as a file to import: pprof, old or new, folded text or `perf script` output.
+//! Any bytes as a file to import, in any of its formats.
 
 #![no_main]
 

@@ -22,7 +22,7 @@ const MAX_TIMED_SAMPLES: usize = 250_000;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// pprof, folded text or `perf script` output; `-` is standard input
+    /// pprof, JFR, .cpuprofile, speedscope, perf.data, `perf script` output or folded text; `-` is standard input
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 

@@ -35,6 +35,7 @@ mod security;
 mod shutdown;
 mod source;
 mod sudo;
+mod symbols;
 mod top;
 mod up;
 mod view;

@@ -8,6 +8,7 @@ use profiler_model::Profile;
 use profiler_user::Options;
 
 use crate::output::Outputs;
+use crate::symbols::SymbolArgs;
 use crate::{answers, input, sudo};
 
 #[derive(clap::Args, Debug, Default, PartialEq)]
@@ -57,9 +58,12 @@ pub struct PlaceArgs {
     #[arg(long, value_name = "URL", help_heading = "Source")]
     source_debuginfod: Vec<String>,
 
-    /// The authorities to trust for --source-debuginfod, as PEM [default: the system's]
+    /// The authorities to trust for these debuginfod servers, as PEM [default: the system's]
     #[arg(long, value_name = "FILE", help_heading = "Source")]
     source_ca: Option<PathBuf>,
+
+    #[command(flatten)]
+    symbols: SymbolArgs,
 }
 
 impl PlaceArgs {
@@ -77,6 +81,8 @@ impl PlaceArgs {
             let added = sources.add_debuginfod(url, self.source_ca.as_deref());
             added.map_err(|error| anyhow!("bad --source-debuginfod: {error}"))?;
         }
+        self.symbols
+            .apply(&mut sources, self.source_ca.as_deref())?;
         Ok(sources)
     }
 

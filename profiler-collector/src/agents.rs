@@ -1,13 +1,13 @@
-//! The agents that have reported to this collector since it started.
+//! The agents that have reported to this collector since it started, or to another with the same store.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use lru::LruCache;
 use profiler_proto::AgentReport;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 const MAX_AGENTS: usize = 200_000;
 /// An entry, besides its text.
@@ -20,10 +20,19 @@ const CPU_WINDOW_MS: u64 = 60_000;
 /// For so long, an agent may be loading programs and symbols. That is not its present cost.
 const START_UP_MS: u64 = 10_000;
 
-struct Agent {
+#[derive(Clone)]
+pub(crate) struct Agent {
     report: AgentReport,
     seen: Instant,
     /// Its uptime and its CPU time at two earlier reports, the older first.
+    marks: [(u64, u64); 2],
+}
+
+/// An [`Agent`] as other collectors read it.
+#[derive(Serialize, Deserialize)]
+struct Shared {
+    report: AgentReport,
+    seen: SystemTime,
     marks: [(u64, u64); 2],
 }
 
@@ -50,6 +59,35 @@ pub(crate) struct Listing {
 }
 
 impl Agent {
+    pub fn key(&self) -> String {
+        format!("{}\0{}", self.report.host, self.report.id)
+    }
+
+    pub fn shared(&self) -> String {
+        let shared = Shared {
+            report: self.report.clone(),
+            seen: SystemTime::now() - self.seen.elapsed(),
+            marks: self.marks,
+        };
+        serde_json::to_string(&shared).unwrap_or_default()
+    }
+
+    fn of_shared(json: &str) -> Option<Self> {
+        let Shared {
+            report,
+            seen,
+            marks,
+        } = serde_json::from_str(json).ok()?;
+        let age = seen.elapsed().unwrap_or_default();
+        let seen = Instant::now().checked_sub(age)?;
+        let is_sound = age <= FORGOTTEN_AFTER && marks[0].0 <= report.uptime_ms;
+        is_sound.then_some(Self {
+            report,
+            seen,
+            marks,
+        })
+    }
+
     fn has_stopped(&self) -> bool {
         self.report.frequency == 0 && self.report.asked_frequency > 0
     }
@@ -126,10 +164,8 @@ impl Agents {
     }
 
     /// Takes the value of a request's [`AgentReport::HEADER`], if it makes sense.
-    pub fn note(&self, header: &[u8]) {
-        let Some(report) = AgentReport::from_header(header) else {
-            return;
-        };
+    pub fn note(&self, header: &[u8]) -> Option<Agent> {
+        let report = AgentReport::from_header(header)?;
         let (mut table, key) = (self.lock(), (report.host.clone(), report.id.clone()));
         let same_run = table
             .agents
@@ -152,7 +188,11 @@ impl Agents {
             marks,
         };
         table.bytes += agent.bytes();
-        table.bytes -= table.agents.put(key, agent).map_or(0, |old| old.bytes());
+        table.bytes -= table
+            .agents
+            .put(key, agent.clone())
+            .map_or(0, |old| old.bytes());
+        Some(agent)
     }
 
     /// How many are reporting, and how many have fallen silent.
@@ -167,15 +207,26 @@ impl Agents {
 
     /// Those whose host contains `host`: the silent first, then those that lose samples, then by
     /// host, and the stopped last. One that stopped is left out once another has started on its host.
-    pub fn list(&self, host: &str, limit: usize) -> Listing {
-        let agents = &self.lock().agents;
-        let mut found = Vec::from_iter(agents.iter().filter(|(key, _)| key.0.contains(host)));
+    ///
+    /// Of an agent that is among the `shared` too, the later report counts.
+    pub fn list(&self, host: &str, limit: usize, shared: &[String]) -> Listing {
+        let shared = Vec::from_iter(shared.iter().filter_map(|it| Agent::of_shared(it)));
+        let own = &self.lock().agents;
+        let mut latest = HashMap::<_, &Agent>::new();
+        let all = own.iter().map(|it| it.1).chain(&shared);
+        for agent in all.filter(|it| it.report.host.contains(host)) {
+            let kept = latest
+                .entry((&agent.report.host, &agent.report.id))
+                .or_insert(agent);
+            *kept = std::cmp::max_by_key(*kept, agent, |it| it.seen);
+        }
+        let mut found = Vec::from_iter(latest);
         let mut youngest = HashMap::<&str, Duration>::new();
         for (key, agent) in &found {
-            let age = youngest.entry(&key.0).or_insert(Duration::MAX);
+            let age = youngest.entry(key.0).or_insert(Duration::MAX);
             *age = agent.since_start().min(*age);
         }
-        found.retain(|(key, it)| !it.has_stopped() || youngest[&*key.0] >= it.seen.elapsed());
+        found.retain(|(key, it)| !it.has_stopped() || youngest[&**key.0] >= it.seen.elapsed());
         found.sort_by_cached_key(|&(key, it)| {
             let is_whole = it.report.lost == 0 && it.report.dropped == 0;
             let is_heard = it.seen.elapsed() <= SILENT_AFTER;
@@ -203,7 +254,7 @@ mod tests {
                 ..AgentReport::default()
             };
             agents.note(report.to_header().as_bytes());
-            agents.list("", 1).agents[0].cores
+            agents.list("", 1, &[]).agents[0].cores
         });
         cores.collect()
     }

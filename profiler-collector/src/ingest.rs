@@ -20,7 +20,7 @@ use crate::budget::{Shares, Size, Transit, Workers};
 use crate::counters::Counters;
 use crate::grpc;
 use crate::port::Peer;
-use crate::store::{Batch, Store, StoreError, WRITE_TIMEOUT};
+use crate::store::{Batch, Receipt, Store, StoreError, WRITE_TIMEOUT};
 
 /// Requests that are checked and written at one time. Others wait.
 const WORKERS: u32 = 4;
@@ -98,10 +98,19 @@ impl Ingest {
                     }),
                 }
             });
-            let (stored, _) = work
+            let (submitted, turn) = work
                 .await
                 .map_err(|error| Status::internal(error.to_string()))?;
-            return match stored {
+            drop(turn);
+            let stored = async {
+                let (samples, receipt) = submitted?;
+                if let Some(receipt) = receipt {
+                    receipt.await.map_err(std::io::Error::other)??;
+                }
+                self.counts.samples.fetch_add(samples, Relaxed);
+                Ok(())
+            };
+            return match stored.await {
                 Ok(()) => Ok(()),
                 Err(StoreError::NoRoom) => continue,
                 Err(StoreError::Refused(cause)) => Err(Status::invalid_argument(cause)),
@@ -115,21 +124,23 @@ impl Ingest {
         ))
     }
 
-    fn store(&self, mut batch: Batch) -> Result<(), StoreError> {
+    /// Returns the number of its samples too.
+    fn store(&self, mut batch: Batch) -> Result<(u64, Option<Receipt>), StoreError> {
         let samples = batch.profiles.iter().flat_map(|profile| &profile.samples);
         let samples = samples.fold(0u64, |sum, sample| sum.saturating_add(sample.count));
-        if !batch.profiles.is_empty() {
-            let counters = self.counters.clone();
-            batch.on_stored = Box::new(move |profiles, origins| counters.add(profiles, origins));
-            self.store.append(batch)?;
+        if batch.profiles.is_empty() {
+            return Ok((0, None));
         }
-        self.counts.samples.fetch_add(samples, Relaxed);
-        Ok(())
+        let counters = self.counters.clone();
+        batch.on_stored = Box::new(move |profiles, origins| counters.add(profiles, origins));
+        Ok((samples, self.store.submit(batch)?))
     }
 
     pub fn note_agent(&self, headers: &HeaderMap) {
-        if let Some(report) = headers.get(AgentReport::HEADER) {
-            self.agents.note(report.as_bytes());
+        if let Some(report) = headers.get(AgentReport::HEADER)
+            && let Some(agent) = self.agents.note(report.as_bytes())
+        {
+            self.store.share_agent(&agent.key(), &|| agent.shared());
         }
     }
 

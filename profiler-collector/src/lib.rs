@@ -32,7 +32,7 @@ pub use query::diff::{diff_of, diff_with, difference};
 pub use query::functions::top_of;
 pub use query::local::Local;
 pub use server::{Collector, Config, Error};
-pub use sources::Sources;
+pub use sources::{NamedFrame, Namer, Sources};
 pub use store::ClickHouseAddress;
 pub use store::Settings;
 pub use time::{parse_time, unix_nanos};

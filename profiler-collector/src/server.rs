@@ -17,7 +17,7 @@ use crate::ingest::Ingest;
 use crate::port::Port;
 use crate::query::{self, Limits, Queries};
 use crate::sources::Sources;
-use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Retention, Settings, Store};
+use crate::store::{ClickHouseAddress, ClickHouseStore, EmbeddedStore, Settings, Store};
 use crate::{grpc, http, pyroscope, status};
 
 /// How long requests under way get to finish at shutdown.
@@ -208,11 +208,7 @@ impl Collector {
 
 fn open_store(config: &Config, shares: &Shares) -> Result<Arc<dyn Store>, Error> {
     if let Some(address) = &config.clickhouse {
-        let retention = Retention {
-            age: config.storage.retention,
-            bytes: config.storage.retention_size,
-        };
-        let store = ClickHouseStore::open(address.clone(), retention)
+        let store = ClickHouseStore::open(address.clone(), &config.storage, shares)
             .map_err(|error| Error(format!("cannot use the store {address}: {error}")))?;
         return Ok(Arc::new(store));
     }

@@ -124,9 +124,11 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn stored_shapes_are_answered(flushes: bool) {
-    for &(name, samples, requests, shape) in SHAPES {
+/// With `turn` 0 every second shape is flushed, and with 1 the others are.
+fn stored_shapes_are_answered(turn: usize) {
+    for (number, &(name, samples, requests, shape)) in SHAPES.iter().enumerate() {
         println!("{name}");
+        let flushes = (number + turn) % 2 == 0;
         let folder = tempfile::tempdir().unwrap();
         let subject = Subject::open(folder.path(), flushes).unwrap();
         for n in 0..requests {
@@ -180,6 +182,11 @@ fn bombs_are_too_large() {
         ("content-type", "application/json"),
     );
     let series = format!(r#"{{"series":[{}[]]}}"#, "[],".repeat(1_000_000));
+    let resources = format!(
+        r#"{{"resourceProfiles":[{}{{}}]}}"#,
+        "{},".repeat(1_000_000)
+    );
+    let names = String::from_iter((0..300_000).map(|n| format!("{n:x};f 1\n")));
     for (uri, kind, body) in [
         ("/api/v1/import", OTLP, vec![0; 40 << 20]),
         ("/api/v1/import", OTLP, empty(1)),
@@ -200,6 +207,14 @@ fn bombs_are_too_large() {
         (PUSH, proto, wrapped(&[1], empty(1))),
         (PUSH, proto, wrapped(&[1, 2, 1], gzip(&empty(2)))),
         (PUSH, json, series.into_bytes()),
+        ("/api/v1/import", json, resources.into_bytes()),
+        ("/ingest?name=a", proto, names.into_bytes()),
+        ("/ingest?name=a&format=lines", proto, b"a\n".repeat(4 << 20)),
+        (
+            "/ingest?name=a&format=speedscope",
+            json,
+            vec![b' '; 16 << 20],
+        ),
     ] {
         let headers = [kind, ("content-encoding", "gzip")];
         let packed = gzip(&body);
@@ -223,8 +238,10 @@ fn bombs_are_too_large() {
 
 #[test]
 fn no_request_takes_more_than_its_share() {
-    stored_shapes_are_answered(false);
-    stored_shapes_are_answered(true);
+    stored_shapes_are_answered(0);
+    if pilotlight_tests::machine::full_matrix() {
+        stored_shapes_are_answered(1);
+    }
     pushed_shapes_are_taken_or_too_large();
     bombs_are_too_large();
 }

@@ -1,6 +1,7 @@
 //! OTLP Profiles (`v1development`, in the layout of release 1.10), to and from the model.
 
 mod codec;
+mod complete;
 mod decode;
 mod encode;
 pub mod http;
@@ -10,6 +11,7 @@ mod retry;
 pub mod secret;
 
 pub use codec::Unparsed;
+pub use complete::complete;
 pub use decode::{
     DecodeError, JSON_GROWTH, Origin, decode, decode_trusted, decode_trusted_within,
     decode_with_origins, decode_within, from_json, parse, parse_trusted_within, parse_within,

@@ -26,7 +26,7 @@ fn collectors_share_a_cluster_and_never_answer_from_a_part_of_it() {
         [20, 20]
     );
 
-    cluster.kill_shard(1);
+    cluster.kill_server(1);
     for _ in 0..2 {
         let query = Process::start(cmd!(pilotlight(), "query", "--url", first.ui)).finish();
         query.assert_refused(&["503", "ClickHouse"]);
@@ -42,10 +42,10 @@ fn collectors_share_a_cluster_and_never_answer_from_a_part_of_it() {
         ANY_PORT
     );
     let third = Process::start(third).finish();
-    third.assert_refused(&["ClickHouse", &cluster.shard(1)]);
+    third.assert_refused(&["ClickHouse", &cluster.server(1)]);
     assert!(!third.stderr.contains(PASSWORD), "{third:?}");
 
-    cluster.start_shard(1);
+    cluster.start_server(1);
     drop((first, second));
     assert_eq!(start().query("{}").total(), 20);
     assert!(!data.exists());

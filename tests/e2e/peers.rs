@@ -8,9 +8,8 @@ use pilotlight_tests::workload::{program, source};
 use pilotlight_tests::{Process, Stacks, cmd, needs_root, pilotlight, run, wait_until};
 use serde_json::{Value, json};
 
+use crate::grafana::CPU;
 use crate::store_client::start;
-
-const CPU: &str = "process_cpu:cpu:nanoseconds:cpu:nanoseconds";
 
 #[test]
 fn profiles_pass_through_an_opentelemetry_collector() {
@@ -19,8 +18,8 @@ fn profiles_pass_through_an_opentelemetry_collector() {
     let token = folder.path().join("token");
     fs::write(&token, "secret").unwrap();
     let options = ["--write-token-file", token.to_str().unwrap()];
-    let [by_grpc, by_http] =
-        ["grpc", "http"].map(|name| start(&folder.path().join(name), &options));
+    let [by_grpc, by_http, by_json] =
+        ["grpc", "http", "json"].map(|name| start(&folder.path().join(name), &options));
     let [grpc, http] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
     let headers = json!({ "authorization": "Bearer secret" });
     let config = json!({
@@ -28,8 +27,9 @@ fn profiles_pass_through_an_opentelemetry_collector() {
         "exporters": {
             "otlp_grpc": { "endpoint": by_grpc.grpc, "tls": { "insecure": true }, "headers": headers },
             "otlp_http": { "endpoint": by_http.ui, "headers": headers },
+            "otlp_http/json": { "endpoint": by_json.ui, "headers": headers, "encoding": "json" },
         },
-        "service": { "pipelines": { "profiles": { "receivers": ["otlp"], "exporters": ["otlp_grpc", "otlp_http"] } } },
+        "service": { "pipelines": { "profiles": { "receivers": ["otlp"], "exporters": ["otlp_grpc", "otlp_http", "otlp_http/json"] } } },
     });
     let path = folder.path().join("config.yaml");
     fs::write(&path, config.to_string()).unwrap();
@@ -56,7 +56,7 @@ fn profiles_pass_through_an_opentelemetry_collector() {
         workload.release();
         workload.finish().succeeded();
         let log = agent.stop().stderr;
-        for collector in [&by_grpc, &by_http] {
+        for collector in [&by_grpc, &by_http, &by_json] {
             let arrived = wait_until(|| {
                 let stacks =
                     collector.query(&format!(r#"{{by="{protocol}",service_name="basic"}}"#));
@@ -225,7 +225,14 @@ fn bad_requests_are_refused_with_their_cause_and_a_retried_push_counts_once() {
     for (route, kind, options, status, cause) in [
         (otlp, "x-protobuf", &bomb[..], 413, "over the limit"),
         (otlp, "x-protobuf", &["-d", "junk"], 400, "invalid OTLP"),
-        (otlp, "json", &["-d", "{}"], 415, "application/x-protobuf"),
+        (otlp, "xml", &["-d", "{}"], 415, "application/x-protobuf"),
+        (
+            otlp,
+            "json",
+            &["-d", r#"{"resourceProfiles":1}"#],
+            400,
+            "wrong type",
+        ),
         (push, "proto", &bomb, 413, "over the limit"),
         (
             push,

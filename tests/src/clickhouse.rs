@@ -1,27 +1,28 @@
 //! Real ClickHouse on loopback: a cluster of Debian's servers, and the current engine.
 
 use std::fs;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use tempfile::TempDir;
 
 use crate::machine::{scratch, tool};
-use crate::{Process, cmd, wait_until};
+use crate::{Process, cmd, java, wait_until};
 
 /// The password of the user `pilot`. The user `default` has none.
 pub const PASSWORD: &str = "s3cret";
 
-/// Two shards of one server each, in a cluster named `fleet`.
+/// Two shards, in a cluster named `fleet`. Server `n` belongs to shard `n % 2`.
 pub struct Cluster {
-    servers: [Option<Process>; 2],
-    /// For HTTP and for the native protocol.
-    ports: [[u16; 2]; 2],
+    servers: Vec<Option<Process>>,
+    /// For HTTP, for the native protocol and for replication.
+    ports: Vec<[u16; 3]>,
+    zookeeper: Option<(Process, u16)>,
     folder: TempDir,
 }
 
-/// A free port below those that the kernel hands out, so that it stays free while a shard is down.
+/// A free port below those that the kernel hands out, so that it stays free while a server is down.
 fn quiet_port() -> u16 {
     static NEXT: AtomicU32 = AtomicU32::new(0);
     let next =
@@ -33,38 +34,62 @@ fn quiet_port() -> u16 {
 }
 
 impl Cluster {
+    /// With one server a shard.
     pub fn start() -> Self {
-        let ports = [(); 2].map(|()| [quiet_port(), quiet_port()]);
+        Self::of(2)
+    }
+
+    /// With two replicas a shard, and ZooKeeper.
+    pub fn replicated() -> Self {
+        Self::of(4)
+    }
+
+    /// With only one shard, of one server.
+    pub fn single() -> Self {
+        Self::of(1)
+    }
+
+    fn of(servers: usize) -> Self {
+        let folder = scratch();
         let mut cluster = Self {
-            servers: [None, None],
-            ports,
-            folder: scratch(),
+            servers: (0..servers).map(|_| None).collect(),
+            ports: (0..servers)
+                .map(|_| [(); 3].map(|()| quiet_port()))
+                .collect(),
+            zookeeper: (servers > 2).then(|| zookeeper(folder.path())),
+            folder,
         };
-        cluster.start_shard(0);
-        cluster.start_shard(1);
+        (0..servers).for_each(|server| cluster.start_server(server));
         cluster
     }
 
-    /// `HOST:PORT` of a shard's HTTP interface.
-    pub fn shard(&self, shard: usize) -> String {
-        format!("127.0.0.1:{}", self.ports[shard][0])
+    /// `HOST:PORT` of a server's HTTP interface.
+    pub fn server(&self, server: usize) -> String {
+        format!("127.0.0.1:{}", self.ports[server][0])
+    }
+
+    pub fn pid(&self, server: usize) -> String {
+        self.servers[server].as_ref().unwrap().pid()
     }
 
     /// What `--store` takes.
     pub fn url(&self, database: &str) -> String {
-        let (first, second) = (self.shard(0), self.shard(1));
-        format!("http://pilot:{PASSWORD}@{first},{second}/{database}?cluster=fleet")
+        let servers = Vec::from_iter((0..self.ports.len()).map(|it| self.server(it)));
+        format!(
+            "http://pilot:{PASSWORD}@{}/{database}?cluster=fleet",
+            servers.join(",")
+        )
     }
 
-    pub fn kill_shard(&mut self, shard: usize) {
-        self.servers[shard] = None;
+    pub fn kill_server(&mut self, server: usize) {
+        self.servers[server] = None;
     }
 
-    pub fn start_shard(&mut self, shard: usize) {
-        let folder = self.folder.path().join(shard.to_string());
+    pub fn start_server(&mut self, number: usize) {
+        let folder = self.folder.path().join(number.to_string());
         fs::create_dir_all(&folder).unwrap();
         let config = folder.join("config.xml");
-        fs::write(&config, self.config(shard, &folder)).unwrap();
+        fs::write(&config, self.config(number, &folder)).unwrap();
         let mut command = cmd!(
             tool("clickhouse-server"),
             format!("--config-file={}", config.display())
@@ -79,13 +104,31 @@ impl Cluster {
             "{}",
             server.stderr()
         );
-        self.servers[shard] = Some(server);
+        self.servers[number] = Some(server);
     }
 
-    fn config(&self, shard: usize, folder: &Path) -> String {
-        let ([http, native], folder) = (self.ports[shard], folder.display());
-        let shards = self.ports.map(|[_, port]| {
-            format!("<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>")
+    fn config(&self, server: usize, folder: &Path) -> String {
+        let ([http, native, peers], folder) = (self.ports[server], folder.display());
+        let shards = Vec::from_iter((0..self.ports.len().min(2)).map(|shard| {
+            let ports = self.ports.iter().skip(shard).step_by(2);
+            let replicas = ports.map(|it| {
+                format!(
+                    "<replica><host>127.0.0.1</host><port>{}</port></replica>",
+                    it[1]
+                )
+            });
+            format!(
+                "<shard><internal_replication>true</internal_replication>{}</shard>",
+                String::from_iter(replicas)
+            )
+        }));
+        let replication = self.zookeeper.as_ref().map_or(String::new(), |(_, port)| {
+            format!(
+                "<zookeeper><node><host>127.0.0.1</host><port>{port}</port></node>
+                   <session_timeout_ms>6000</session_timeout_ms></zookeeper>
+                 <interserver_http_host>127.0.0.1</interserver_http_host>
+                 <interserver_http_port>{peers}</interserver_http_port>"
+            )
         });
         let users = [("default", ""), ("pilot", PASSWORD)].map(|(name, password)| {
             format!(
@@ -101,6 +144,7 @@ impl Cluster {
                <http_port>{http}</http_port><tcp_port>{native}</tcp_port>
                <path>{folder}/</path><tmp_path>{folder}/tmp/</tmp_path>
                <mark_cache_size>5368709120</mark_cache_size><timezone>UTC</timezone>
+               <compression><case><method>zstd</method></case></compression>{replication}
                <remote_servers><fleet>{}</fleet></remote_servers>
                <profiles><default>
                  <skip_unavailable_shards>1</skip_unavailable_shards>
@@ -112,6 +156,31 @@ impl Cluster {
             users.concat(),
         )
     }
+}
+
+/// Debian's, and its port.
+fn zookeeper(folder: &Path) -> (Process, u16) {
+    let (port, config) = (quiet_port(), folder.join("zoo.cfg"));
+    let settings = format!(
+        "dataDir={}/zookeeper\nclientPortAddress=127.0.0.1\nclientPort={port}\nadmin.enableServer=false\nforceSync=no\n",
+        folder.display()
+    );
+    fs::write(&config, settings).unwrap();
+    let mut java = cmd!(
+        java::home(java::NEWEST).join("bin/java"),
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC"
+    );
+    java.args([
+        "-cp",
+        "/usr/share/java/zookeeper.jar",
+        "org.apache.zookeeper.server.ZooKeeperServerMain",
+    ]);
+    java.arg(config);
+    let server = Process::start(java);
+    let listens = wait_until(|| TcpStream::connect(("127.0.0.1", port)).ok());
+    assert!(listens.is_some(), "{}{}", server.stdout(), server.stderr());
+    (server, port)
 }
 
 /// The current engine: one server, which is also the only shard of a cluster named `fleet`.

@@ -10,6 +10,7 @@ pub mod dotnet;
 pub mod java;
 pub mod kubernetes;
 pub mod machine;
+pub mod otel;
 pub mod php;
 mod process;
 pub mod real;

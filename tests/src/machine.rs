@@ -34,6 +34,9 @@ pub fn is_guest() -> bool {
     fs::read_to_string("/proc/cmdline").is_ok_and(|line| line.contains(GUEST_MARK))
 }
 
+/// The version of Pyroscope's agent for Java.
+pub const JAVA_SDK: &str = "2.9.2";
+
 /// Whether to run every version of a runtime, and not only the oldest and the newest.
 pub fn full_matrix() -> bool {
     env::var_os("E2E_FULL").is_some()

@@ -11,6 +11,7 @@ mod ebpf;
 mod failures;
 mod meter;
 mod needs;
+mod otel;
 mod progress;
 mod shell;
 mod soak;

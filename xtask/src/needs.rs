@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use pilotlight_tests::machine::{NEWEST_GO, conda, find, search_path};
+use pilotlight_tests::machine::{JAVA_SDK, NEWEST_GO, conda, find, search_path};
 
 pub use crate::apt::require as apt;
 use crate::apt::{self, PACKAGE_ITSELF, Package};
@@ -67,6 +67,7 @@ pub const TESTS: &[Package] = &[
     ("luacheck", "lua-check"),
     ("luajit", "luajit"),
     ("musl-gcc", "musl-tools"),
+    ("mvn", "maven"),
     ("perf", "linux-perf"),
     ("perl", "perl"),
     ("php-config8.2", "php8.2-dev"),
@@ -93,6 +94,7 @@ pub const TESTS: &[Package] = &[
     (PACKAGE_ITSELF, "libphp8.2-embed"),
     (PACKAGE_ITSELF, "libpython3.11"),
     (PACKAGE_ITSELF, "libtomcat10-java"),
+    (PACKAGE_ITSELF, "libzookeeper-java"),
     (PACKAGE_ITSELF, "mediawiki"),
     (PACKAGE_ITSELF, "php-codesniffer"),
     (PACKAGE_ITSELF, "php-slim"),
@@ -171,7 +173,7 @@ pub fn for_tests(full: bool) -> Result<()> {
     let mut outcomes = vec![apt::offer(
         &[PYTHON, TESTS, REAL_PROGRAMS, VM, ARM64_VM, CROSS].concat(),
     )];
-    let mut lanes: Vec<Step> = vec![rust_parts];
+    let mut lanes: Vec<Step> = vec![rust_parts, java_sdk];
     if has_venv() {
         lanes.extend([python as Step, runtimes]);
     } else {
@@ -189,6 +191,7 @@ pub fn for_tests(full: bool) -> Result<()> {
     });
     outcomes.extend(full.then(crate::conda::install_matrix));
     outcomes.extend(full.then(crate::builds::install_matrix));
+    outcomes.extend(full.then(crate::otel::install));
     all(outcomes)
 }
 
@@ -208,6 +211,19 @@ fn rust_parts() -> Result<()> {
     }
     // One of the WebAssembly guests is written in Rust.
     crate::arch::add_target("wasm32-unknown-unknown")
+}
+
+/// Pyroscope's agent for Java.
+fn java_sdk() -> Result<()> {
+    let folder = shell::cache()?.join("maven");
+    if folder.join(format!("agent-{JAVA_SDK}.jar")).is_file() {
+        return Ok(());
+    }
+    fs::create_dir_all(&folder)?;
+    let mut maven = command("mvn");
+    maven.args(["-B", "-q", "dependency:copy", "-DoutputDirectory=."]);
+    maven.arg(format!("-Dartifact=io.pyroscope:agent:{JAVA_SDK}"));
+    watch("Maven", maven.current_dir(&folder)).map(drop)
 }
 
 /// Go comes first, so that its programs are compiled while the rest is fetched.
@@ -256,7 +272,7 @@ pub fn go() -> Command {
     go
 }
 
-/// Builds the programs of `tests/peers/go`: an OpenTelemetry Collector, and a client of Pyroscope.
+/// Builds the programs of `tests/peers/go`: an OpenTelemetry Collector, and Pyroscope's client and SDK.
 fn go_peers() -> Result<()> {
     let mut go = go();
     go.args(["-C", "tests/peers/go", "build", "-v", "-buildvcs=false"])

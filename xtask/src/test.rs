@@ -21,6 +21,27 @@ use crate::{needs, vm};
 /// On Linux it is that of one thread, and of the programs that this starts.
 const LOWEST_PRIORITY: i32 = 19;
 
+/// End-to-end tests, as filters: the versions between a runtime's oldest and newest, whose captures
+/// replay in any case, and long runs whose paths a shorter test also takes.
+#[rustfmt::skip]
+const ONLY_IN_FULL: &[&str] = &[
+    "node::v22::", "node::v24::", "php::v8_0::", "php::v8_1::",
+    "::v3_10::", "::v3_11::", "::v3_12::", "::v3_13::", "::v3_13_free_threaded::",
+    "budgets::two_thousand_deleted",
+    "huge_pages::php_with",
+    "java_truth::every_call_in_a_whole_run",
+    "networks::a_silent_watch",
+    "otel_profiler::",
+    "packages::the_deb_runs",
+    "peers::a_merged_profile_guides",
+    "real_programs::five_hundred",
+    "real_programs::rustc",
+    "real_programs::two_hundred",
+    "store_queries::the_current_clickhouse_engine",
+    "truth::javascript",
+    "viewer::the_controls_keep",
+];
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Run only these stages
@@ -28,7 +49,7 @@ pub struct Options {
     /// In the kernel stage, run only the tests whose names contain this
     #[arg(long)]
     filter: Option<String>,
-    /// Run every version of each runtime, and not only the oldest and the newest
+    /// Run every version of each runtime, and not only the oldest and the newest, and the longest tests
     #[arg(long)]
     full: bool,
 }
@@ -131,7 +152,7 @@ pub fn run(options: Options) -> Result<()> {
         })
     });
     if is_chosen(&Stage::Unit) {
-        report.stage(Stage::Unit, unit_tests);
+        report.stage(Stage::Unit, || unit_tests(options.full));
     }
     if let Some(built) = built {
         report.stage(Stage::Kernel, || kernel_tests(installed, &built?, &options));
@@ -264,8 +285,10 @@ fn build_unit_tests() -> Result<()> {
     watch("building the tests", cargo_test()?.arg("--no-run")).map(drop)
 }
 
-fn unit_tests() -> Result<()> {
-    run_tests(cargo_test()?.args(["--quiet", "--no-fail-fast"]))
+fn unit_tests(full: bool) -> Result<()> {
+    let mut tests = cargo_test()?;
+    tests.envs(full.then_some(("E2E_FULL", "1")));
+    run_tests(tests.args(["--quiet", "--no-fail-fast"]))
 }
 
 fn build_and_lint_for_arm64(full: bool) -> Result<Artifacts> {
@@ -305,6 +328,10 @@ fn kernel_tests(installed: Option<&Path>, built: &Artifacts, options: &Options) 
         env::join_paths(search_path())?,
         options.full,
     )?;
+    let skipped = ONLY_IN_FULL
+        .iter()
+        .filter(|_| !options.full && options.filter.is_none());
+    tests.args(skipped.flat_map(|name| ["--skip", name]));
     run_tests(tests.args(&options.filter))
 }
 

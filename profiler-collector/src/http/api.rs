@@ -30,8 +30,10 @@ pub(super) fn router(queries: Queries, grpc: Option<SocketAddr>, agents: Arc<Age
     let status = json!({ "version": env!("CARGO_PKG_VERSION"), "grpc": grpc });
     let list = async move |State(queries): State<Queries>, Query(params): Query<AgentParams>| {
         let limit = params.limit.unwrap_or(DEFAULT_AGENTS);
-        let listing =
-            queries.run(move |grant| Answer::json(&grant.query, &agents.list(&params.host, limit)));
+        let listing = queries.run(move |grant| {
+            let shared = grant.shared_agents()?;
+            Answer::json(&grant.query, &agents.list(&params.host, limit, &shared))
+        });
         listing.await
     };
     Router::new()

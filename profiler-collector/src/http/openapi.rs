@@ -146,7 +146,7 @@ fn like(example: &Value) -> Value {
 fn agents() -> Value {
     let agents = Agents::new(usize::MAX);
     agents.note(AgentReport::default().to_header().as_bytes());
-    let answer = like(&json!(agents.list("", 1)));
+    let answer = like(&json!(agents.list("", 1, &[])));
     let host = json!({
         "name": "host",
         "in": "query",
@@ -154,7 +154,7 @@ fn agents() -> Value {
         "schema": { "type": "string" },
     });
     let limit = parameter(schema::query_field("limit"), "", false);
-    let summary = "The agents that report to this collector.";
+    let summary = "The agents that report to this collector, or to another with the same store.";
     operation("Agents", summary, vec![host, limit], json_content(answer))
 }
 

@@ -47,6 +47,13 @@ pub(crate) fn selecting(query: &Query, text: &str) -> Result<Query, Failure> {
 }
 
 impl Grant {
+    pub fn shared_agents(&self) -> Result<Vec<String>, Failure> {
+        let shared = self.store.shared_agents(&self.query)?;
+        self.query
+            .hold(shared.iter().map(|it| 3 * it.len()).sum())?;
+        Ok(shared)
+    }
+
     pub fn call(self, params: api::Query) -> Result<Call, Failure> {
         params.check()?;
         let now = SystemTime::now();
@@ -147,10 +154,17 @@ impl Call {
         self.profile(&query, price)
     }
 
+    /// The store's merged profile, with the names that debug files add.
+    pub(super) fn named_profile(&self, query: &Query) -> Result<Profile, Failure> {
+        let mut profile = self.store.profile(query, self.params.all_labels)?;
+        self.sources.name_frames(&mut profile, query)?;
+        Ok(profile)
+    }
+
     /// The merged profile as it is shown: without runtime frames, unless they were asked for.
     /// The query is charged for it, and for an output of this `price`.
     pub fn profile(&self, query: &Query, price: Price) -> Result<Profile, Failure> {
-        let mut profile = self.store.profile(query, self.params.all_labels)?;
+        let mut profile = self.named_profile(query)?;
         if !self.params.runtime_frames {
             profile.hide_runtime_frames();
         }
@@ -170,6 +184,9 @@ impl Call {
     pub fn totals(&self, query: &Query, grouping: Grouping<'_>) -> Result<Totals, Failure> {
         let totals = self.store.totals(query, grouping)?;
         query.hold(totals.answer_bytes())?;
+        if grouping.function.is_some() {
+            self.sources.warn_of_search(query);
+        }
         Ok(totals)
     }
 

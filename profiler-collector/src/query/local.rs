@@ -59,7 +59,7 @@ impl Local {
     pub fn profile(&self, params: &api::Query) -> Result<Profile, Error> {
         self.run(params, |call| {
             let call = call.resolved()?;
-            Ok(self.store.profile(&call.query, params.all_labels)?)
+            call.named_profile(&call.query)
         })
     }
 

@@ -8,12 +8,14 @@ mod folder;
 mod git;
 mod miss;
 mod name;
+mod names;
 mod page;
 mod recorded;
 mod search;
 mod text;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use profiler_model::{LocationId, Profile, Tables};
 
@@ -21,6 +23,7 @@ use self::debuginfod::Server;
 use self::folder::Folder;
 use self::git::Mirror;
 pub(crate) use self::git::Revision;
+pub use self::names::{NamedFrame, Namer};
 use self::recorded::Recorded;
 pub(crate) use self::search::Wanted;
 pub(crate) use self::text::shorten;
@@ -32,6 +35,7 @@ pub struct Sources {
     mirrors: Vec<Mirror>,
     servers: Vec<Server>,
     recorded: Option<Recorded>,
+    namer: Option<Arc<dyn Namer>>,
     /// In Unix nanoseconds, where the profiles' own times have been moved.
     sampled_at: Option<u64>,
 }
@@ -69,6 +73,11 @@ impl Sources {
     /// recorded on this host: it may name any file.
     pub fn add_recorded(&mut self, profile: &Profile) {
         self.recorded = Some(Recorded::new(profile));
+    }
+
+    /// What names the native frames that were sent as addresses.
+    pub fn set_namer(&mut self, namer: Arc<dyn Namer>) {
+        self.namer = Some(namer);
     }
 
     /// When sampling began, in Unix nanoseconds, for profiles whose times are to be moved.

@@ -13,7 +13,7 @@ use super::StoreError;
 pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// Is given what a store has taken and did not have before: these origins of the profiles, or all.
-type OnStored = Box<dyn Fn(&[Profile], Option<&[Origin]>) + Send + Sync>;
+pub(super) type OnStored = Box<dyn Fn(&[Profile], Option<&[Origin]>) + Send + Sync>;
 
 /// A request that is known to be valid.
 pub(crate) struct Batch {
@@ -39,7 +39,8 @@ impl From<DecodeError> for StoreError {
 impl Batch {
     /// If `bytes` are owned, `room` has been charged for them, and gets that back.
     pub fn parse(bytes: Cow<'_, [u8]>, room: &Room) -> Result<Self, StoreError> {
-        let request = profiler_proto::parse_within(&bytes, room)?;
+        let mut request = profiler_proto::parse_within(&bytes, room)?;
+        profiler_proto::complete(&mut request, || xxhash_rust::xxh3::xxh3_128(&bytes));
         if let Cow::Owned(bytes) = bytes {
             room.give_back(bytes.len());
         }

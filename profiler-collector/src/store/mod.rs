@@ -2,6 +2,7 @@
 
 mod batch;
 mod clickhouse;
+mod detail;
 mod embedded;
 mod memory;
 mod metric;
@@ -19,7 +20,7 @@ use profiler_model::{NoRoom, Profile, Window};
 
 pub(crate) use self::batch::{Batch, WRITE_TIMEOUT};
 pub use self::clickhouse::Address as ClickHouseAddress;
-pub(crate) use self::clickhouse::{ClickHouseStore, Retention};
+pub(crate) use self::clickhouse::ClickHouseStore;
 pub(crate) use self::embedded::EmbeddedStore;
 pub use self::embedded::Settings;
 pub(crate) use self::memory::MemoryStore;
@@ -29,6 +30,9 @@ pub(crate) use self::query::{Meter, Query};
 /// Nanoseconds in a millisecond. Ranges and steps are multiples of it, so a store may cut times to it.
 pub(crate) const MILLISECOND: u64 = 1_000_000;
 
+/// Tells when a batch has been stored, or why it has not.
+pub(crate) type Receipt = tokio::sync::oneshot::Receiver<io::Result<()>>;
+
 /// Keeps profiles and sums them. Calls block, and come from several threads at once.
 ///
 /// A sample without a time counts at its profile's start. Its own labels hide those of its process.
@@ -37,6 +41,19 @@ pub(crate) const MILLISECOND: u64 = 1_000_000;
 pub(crate) trait Store: Send + Sync {
     /// Returns once the batch would survive a power cut. A `profile_id` that was stored before is skipped.
     fn append(&self, batch: Batch) -> Result<(), StoreError>;
+
+    /// Like [`Self::append`], but a store that writes many batches at once may return at once.
+    fn submit(&self, batch: Batch) -> Result<Option<Receipt>, StoreError> {
+        self.append(batch).map(|()| None)
+    }
+
+    /// Leaves an agent's state for the other collectors of this store, if it can have any.
+    fn share_agent(&self, _key: &str, _state: &dyn Fn() -> String) {}
+
+    /// The last state that any collector has shared of each agent.
+    fn shared_agents(&self, _: &Query) -> Result<Vec<String>, StoreError> {
+        Ok(Vec::new())
+    }
 
     /// Fails if writes or queries would fail now.
     fn probe(&self) -> io::Result<()>;

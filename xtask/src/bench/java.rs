@@ -16,7 +16,6 @@ use pilotlight_tests::{Process, Recorder, Stacks, cmd};
 
 use super::cost::marginal;
 use super::host::WINDOW;
-use super::otel;
 use crate::meter::{Cost, print_rounds};
 use crate::shell::{self, Run, command};
 use crate::{conda, needs};
@@ -33,7 +32,7 @@ pub fn install() -> Result<()> {
     ["openjdk-8", "openjdk-25"]
         .into_iter()
         .try_for_each(conda::install)?;
-    otel::install()?;
+    crate::otel::install()?;
     if !async_profiler()?.is_file() {
         needs::apt(&[("mvn", "maven")])?;
         let mut maven = command("mvn");
@@ -117,7 +116,7 @@ fn costs(pilotlight: &Path) -> Result<()> {
             sample_costs(|rate| watch(pilotlight, workload("Deep"), ours(pilotlight, rate)))?;
         let [ebpf, all] = sample_costs(|rate| {
             watch(pilotlight, workload("Deep"), |sandbox, collector| {
-                otel::agent(sandbox, collector, rate)
+                Ok(pilotlight_tests::otel::agent(sandbox, collector, rate))
             })
         })?;
         Ok([

@@ -8,7 +8,6 @@ mod host;
 mod intrusion;
 mod java;
 mod memory;
-mod otel;
 mod perf;
 mod python;
 mod requests;

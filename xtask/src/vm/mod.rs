@@ -89,14 +89,6 @@ pub fn build_for_arm64() -> Result<Artifacts> {
 /// Runs the given binaries on each kernel.
 pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Result<()> {
     let arch = options.arch;
-    let filters = match options.filters.as_slice() {
-        [] => tests::of(arch, options.debian, !options.short).join(" "),
-        filters => filters.join(" "),
-    };
-    let script = options.script.clone().unwrap_or(format!(
-        "e2e --list {filters} | grep -q ': test' || {{ echo no test matches; exit 1; }}\n\
-         e2e --include-ignored --test-threads 1 --nocapture --color never {filters}"
-    ));
     let system = (arch == Arch::Arm64)
         .then(|| System::fetch(options.debian, false))
         .transpose()?;
@@ -104,10 +96,18 @@ pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Resu
     output.as_file().set_len(OUTPUT_BYTES)?;
     let mut accelerator = None;
     let mut guests = Vec::new();
-    for series in kernel::SERIES {
+    for (turn, series) in kernel::SERIES.into_iter().enumerate() {
         if options.kernel.as_ref().is_some_and(|only| only != series) {
             continue;
         }
+        let filters = match options.filters.as_slice() {
+            [] => tests::of(arch, options.debian, !options.short, turn).join(" "),
+            filters => filters.join(" "),
+        };
+        let script = options.script.clone().unwrap_or(format!(
+            "e2e --list {filters} | grep -q ': test' || {{ echo no test matches; exit 1; }}\n\
+         e2e --include-ignored --test-threads 1 --nocapture --color never {filters}"
+        ));
         let kernel = kernel::fetch(arch, series)?;
         let accelerator = *accelerator.get_or_insert_with(|| qemu::best_accelerator(arch, &kernel));
         println!("Linux {series} for {}, with {accelerator}", arch.name());

@@ -5,21 +5,34 @@ use crate::arch::Arch;
 
 /// On x86-64. Their workloads are listed in [`super::image`].
 const TESTS: &[&str] = &[
-    "guest::",
-    "containers::a_file_in_a_crun",
-    "go_heap::the_last_heap",
+    "guest::all_sees",
+    "labels::guest::rules",
     "memory::pages_follow",
     "requests::the_headers_labels",
-    "runtimes::step_of_",
-    "selection::a_cgroup",
+    "runtimes::step_of_every",
     "unwinding::c_at_depth_500",
     "unwinding::kernel_frames",
+    "runtimes::step_of_p",
+    "runtimes::step_of_v8",
+    "guest::a_",
+    "guest::up_",
+    "containers::a_file_in_a_crun",
+    "memory_guest::",
+    "go_heap::the_last_heap",
+    "labels::guest::cgroup_v1",
+    "guest::doctor",
+    "guest::hidden",
+    "guest::interrupts",
+    "guest::missing_btf",
+    "runtimes::step_of_a",
+    "selection::a_cgroup",
     "waits::each_way_to_wait",
     "wall::threads_that_never_wake",
 ];
 
-/// These run on the host's kernel too, so `cargo xtask test` takes them to a guest only with `--full`.
+/// `cargo xtask test` takes these to a guest only with `--full`.
 const MORE_TESTS: &[&str] = &[
+    "guest::",
     "containers::a_file_on_an_overlay",
     "containers::an_agent_in_a_pid_namespace",
     "features::",
@@ -35,12 +48,14 @@ const MORE_TESTS: &[&str] = &[
 ];
 
 const ARM64_TESTS: &[&str] = &[
-    "arm64::signed",
     "go::a_callback",
+    "arm64::signed",
     "memory::a_leak_in_c",
     "requests::the_headers_labels",
     "runtimes::step_of_every",
-    "runtimes::step_of_p",
+    "runtimes::step_of_perl",
+    "runtimes::step_of_php",
+    "runtimes::step_of_python",
     "unwinding::through_a_signal",
 ];
 
@@ -88,7 +103,18 @@ const OF_EACH_RELEASE: &[&str] = &[
     "runtimes::step_of_p",
 ];
 
-pub fn of(arch: Arch, release: Release, full: bool) -> Vec<&'static str> {
+/// The short sets are shared out between the kernels. These load the programs, so both run them.
+const ON_BOTH: &[&str] = &[
+    "guest::all_sees",
+    "labels::guest::rules",
+    "memory::pages_follow",
+    "requests::the_headers_labels",
+    "runtimes::step_of_every",
+    "unwinding::",
+];
+
+/// `turn` is 0 for the older kernel and 1 for the newer.
+pub fn of(arch: Arch, release: Release, full: bool, turn: usize) -> Vec<&'static str> {
     let lists: &[_] = match (arch, release, full) {
         (Arch::X86_64, _, false) => &[TESTS],
         (Arch::X86_64, _, true) => &[TESTS, MORE_TESTS],
@@ -96,5 +122,9 @@ pub fn of(arch: Arch, release: Release, full: bool) -> Vec<&'static str> {
         (Arch::Arm64, Release::Bookworm, true) => &[ARM64_TESTS, MORE_ARM64_TESTS, OF_EACH_RELEASE],
         (Arch::Arm64, Release::Trixie, _) => &[OF_EACH_RELEASE],
     };
-    lists.concat()
+    let is_on_both = |name: &str| full || ON_BOTH.iter().any(|start| name.starts_with(start));
+    let all = lists.concat().into_iter();
+    let (both, shared): (Vec<_>, Vec<_>) = all.partition(|name| is_on_both(name));
+    let own = shared.into_iter().skip(turn).step_by(2);
+    both.into_iter().chain(own).collect()
 }

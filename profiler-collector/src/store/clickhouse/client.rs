@@ -1,16 +1,18 @@
 //! Sends SQL to ClickHouse's HTTP interface. Every answer is whole, or an error.
 
 use std::io;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use profiler_proto::http::Credentials;
 
 use super::Address;
+use super::cluster::Cluster;
 use super::wire::Get;
 use crate::store::{Query, StoreError};
 
+/// The kind of the error for a server that gives no answer.
+pub(super) const UNREACHABLE: io::ErrorKind = io::ErrorKind::NotConnected;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// For each statement that is not part of a query or a write.
 const TIMEOUT: Duration = Duration::from_secs(25);
@@ -40,6 +42,13 @@ const SETTINGS: &[(&str, &str)] = &[
     ("max_insert_block_size", "100000000"),
     // The old default of 50 ms takes a busy shard for one that is down.
     ("connect_timeout_with_failover_ms", "3000"),
+    // A replica that has just come back answers only if no other can.
+    ("max_replica_delay_for_distributed_queries", "2"),
+    ("fallback_to_stale_replicas_for_distributed_queries", "1"),
+    // A replica has to keep a block even if its peer has the same, since that may die at once.
+    ("insert_deduplicate", "0"),
+    // A row holds hundreds of samples.
+    ("max_block_size", "2048"),
     ("max_ast_elements", "5000000"),
     ("max_expanded_ast_elements", "5000000"),
 ];
@@ -59,9 +68,9 @@ const TOO_LARGE: &[&str] = &["158", "191", "241", "307", "396"];
 pub(super) struct Client {
     pub address: Address,
     agent: ureq::Agent,
-    turn: AtomicUsize,
-    /// For each server, those of [`LATER_SETTINGS`] that it has.
-    later: OnceLock<Vec<Vec<String>>>,
+    pub cluster: Cluster,
+    /// For each server that has answered, those of [`LATER_SETTINGS`] that it has.
+    later: Vec<OnceLock<Vec<String>>>,
 }
 
 /// What a statement is a part of.
@@ -79,8 +88,7 @@ impl Purpose<'_> {
 }
 
 impl Client {
-    /// Asks each server which settings it has.
-    pub fn connect(address: Address) -> io::Result<Self> {
+    pub fn new(address: Address) -> io::Result<Self> {
         let credentials = Credentials {
             ca: address.ca.clone(),
             ..Credentials::default()
@@ -91,19 +99,12 @@ impl Client {
             // Servers close idle connections after as little as 3 seconds.
             .max_idle_age(Duration::from_secs(1))
             .timeout_connect(Some(CONNECT_TIMEOUT));
-        let client = Self {
-            address,
+        Ok(Self {
             agent: config.build().into(),
-            turn: AtomicUsize::new(0),
-            later: OnceLock::new(),
-        };
-        let names = LATER_SETTINGS.join("', '");
-        let sql = format!("SELECT name FROM system.settings WHERE name IN ('{names}')");
-        let servers = client.address.servers.iter();
-        let later = servers.map(|server| client.ask(server, &sql));
-        let later = later.collect::<io::Result<_>>()?;
-        client.later.get_or_init(|| later);
-        Ok(client)
+            cluster: Cluster::new(address.servers.len()),
+            later: address.servers.iter().map(|_| OnceLock::new()).collect(),
+            address,
+        })
     }
 
     /// The server's own part of a table.
@@ -119,22 +120,26 @@ impl Client {
         }
     }
 
-    /// The servers take turns at gathering the shards' answers.
-    pub fn any_server(&self) -> &str {
-        let servers = &self.address.servers;
-        &servers[self.turn.fetch_add(1, Ordering::Relaxed) % servers.len()]
-    }
-
     pub fn execute(&self, server: &str, sql: &str) -> io::Result<()> {
         self.command(server, sql, None, Purpose::upkeep())
     }
 
-    pub fn insert(&self, table: &str, rows: &[u8], deadline: Instant) -> io::Result<()> {
+    pub fn execute_by(&self, server: &str, sql: &str, deadline: Instant) -> io::Result<()> {
+        self.command(server, sql, None, Purpose::Own(deadline))
+    }
+
+    pub fn insert(
+        &self,
+        server: &str,
+        table: &str,
+        rows: &[u8],
+        deadline: Instant,
+    ) -> io::Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
-        let sql = format!("INSERT INTO {} FORMAT RowBinary", self.table(table));
-        self.command(self.any_server(), &sql, Some(rows), Purpose::Own(deadline))
+        let sql = format!("INSERT INTO {table} FORMAT RowBinary");
+        self.command(server, &sql, Some(rows), Purpose::Own(deadline))
     }
 
     /// A statement that has nothing to say, so that any text is an error that came after its status.
@@ -165,7 +170,15 @@ impl Client {
     /// Reads within the limits of `query`. If its client leaves, the server is told to stop.
     pub fn select<T: Get>(&self, query: &Query, sql: &str) -> Result<Vec<T>, StoreError> {
         query.check(3 * sql.len())?;
-        let server = self.any_server();
+        self.on_any(|server| self.select_on(server, query, sql))
+    }
+
+    fn select_on<T: Get>(
+        &self,
+        server: &str,
+        query: &Query,
+        sql: &str,
+    ) -> Result<Vec<T>, StoreError> {
         let tag = &format!("/* pilotlight {:032x} */", fastrand::u128(..));
         let (running, ended) = mpsc::channel::<()>();
         let watch = move || {
@@ -209,6 +222,34 @@ impl Client {
         rows: Option<&[u8]>,
         purpose: Purpose<'_>,
     ) -> Result<Vec<u8>, StoreError> {
+        let later = &self.later[self.position(server)];
+        if later.get().is_none() {
+            let names = LATER_SETTINGS.join("', '");
+            let sql =
+                format!("SELECT name FROM system.settings WHERE name IN ('{names}') FORMAT TSV");
+            let found = self.post(server, &sql, None, purpose)?;
+            later.get_or_init(|| {
+                String::from_utf8_lossy(&found)
+                    .lines()
+                    .map(String::from)
+                    .collect()
+            });
+        }
+        self.post(server, sql, rows, purpose)
+    }
+
+    pub fn position(&self, server: &str) -> usize {
+        let servers = &self.address.servers;
+        servers.iter().position(|it| it == server).unwrap_or(0)
+    }
+
+    fn post(
+        &self,
+        server: &str,
+        sql: &str,
+        rows: Option<&[u8]>,
+        purpose: Purpose<'_>,
+    ) -> Result<Vec<u8>, StoreError> {
         if sql.len() > MAX_SQL_BYTES {
             return Err(StoreError::Limit("matches too many label values".into()));
         }
@@ -218,8 +259,7 @@ impl Client {
         };
         let time = deadline.saturating_duration_since(Instant::now());
         let max_bytes = query.map_or(MAX_ANSWER_BYTES, |it| it.left() / EXPANSION);
-        let position = self.address.servers.iter().position(|it| it == server);
-        let later = self.later.get().zip(position).map(|(later, at)| &later[at]);
+        let later = self.later[self.position(server)].get();
         let mut request = self.agent.post(format!("{server}/"));
         if !self.address.user.is_empty() {
             request = request.header("X-ClickHouse-User", &self.address.user);
@@ -240,7 +280,7 @@ impl Client {
             };
             let limit = query.and_then(|query| query.check(bytes).err());
             let message = format!("no answer from ClickHouse at {server}: {error}");
-            limit.unwrap_or_else(|| io::Error::other(message).into())
+            limit.unwrap_or_else(|| io::Error::new(UNREACHABLE, message).into())
         };
         let request = request.config().timeout_global(Some(time)).build();
         let mut response = request
@@ -284,7 +324,7 @@ fn refusal(server: &str, status: &str, body: &[u8], of_query: bool) -> StoreErro
     }
 }
 
-fn into_io(error: StoreError) -> io::Error {
+pub(super) fn into_io(error: StoreError) -> io::Error {
     match error {
         StoreError::Io(error) => error,
         other => io::Error::other(other.to_string()),

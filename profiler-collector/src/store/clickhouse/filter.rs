@@ -1,62 +1,22 @@
-//! The SQL that picks a query's samples.
+//! The conditions that pick a query's samples.
 
-use profiler_model::{Link, label};
+use profiler_model::Matcher;
 
 use super::client::Client;
+use super::forms;
+use super::selection::{Selection, days, label_of_series};
+use super::tables::{LOCATIONS, STACKS};
 use super::wire::{is_in, literal};
-use super::{day, forms, hour};
-use crate::store::{MILLISECOND, Query, StoreError};
+use crate::store::{Query, StoreError};
 
-/// The rows of any table that lie on the days of the range.
-pub(super) fn days(query: &Query) -> String {
-    let (first, last) = (day(query.range.start), day(query.range.end));
-    format!("day >= {first} AND day <= {last}")
-}
-
-/// The samples in the range.
-pub(super) fn range(query: &Query) -> String {
-    let (start, end) = (query.range.start, query.range.end);
-    format!(
-        "{} AND hour >= {} AND hour <= {} AND time >= {} AND time < {}",
-        days(query),
-        hour(start),
-        hour(end),
-        start.div_ceil(MILLISECOND),
-        end.div_ceil(MILLISECOND),
-    )
-}
-
-/// The names and values of the labels that a sample's link stands for. Unknown ones are empty.
-pub(super) const LINK_NAMES: &str =
-    "[if(empty(trace_id), '', 'trace_id'), if(empty(span_id), '', 'span_id')]";
-pub(super) const LINK_VALUES: &str = "[lower(hex(trace_id)), lower(hex(span_id))]";
-
-/// Conditions for a query's rows.
+/// A query's rows.
 pub(super) struct Matching {
     /// The samples that it selects.
-    pub samples: String,
+    pub samples: Selection,
     /// The samples of its metric in its range, whatever their labels.
-    pub metric: String,
-    /// The profiles of its mode and event, at any time.
+    pub metric: Selection,
+    /// A condition for the profiles of its mode and event, at any time.
     pub profiles: String,
-}
-
-/// A label in the `process` or `own` set of a sample, or `''`.
-pub(super) fn label_in(set: &str, name: &str) -> String {
-    format!("{set}_values[indexOf({set}_names, {})]", literal(name))
-}
-
-/// A sample's value of a label, or `''`.
-pub(super) fn label_value(name: &str) -> String {
-    if name == label::SERVICE_NAME {
-        return "service".into();
-    }
-    let (own, process) = (label_in("own", name), label_in("process", name));
-    let value = format!("if(has(own_names, {}), {own}, {process})", literal(name));
-    match Link::LABELS.contains(&name) {
-        true => format!("if(empty({name}), {value}, lower(hex({name})))"),
-        false => value,
-    }
 }
 
 /// The samples that match. A regular expression is tried here, on the label's values, so that it
@@ -74,56 +34,72 @@ pub(super) fn samples(client: &Client, query: &Query) -> Result<Matching, StoreE
             some => format!("({some})"),
         }
     };
-    let metric = format!("{} AND {}", range(query), any(forms::samples));
-    let mut sql = metric.clone();
-    for matcher in query.selector.matchers() {
-        if let Some((value, negated)) = matcher.exact() {
-            let operator = if negated { "!=" } else { "=" };
-            sql += &format!(
-                " AND {} {operator} {}",
-                label_value(matcher.name()),
-                literal(value)
-            );
-        } else if let Some(values) = matcher.one_of() {
-            let values = Vec::from_iter(values.iter().map(|it| literal(it)));
-            sql += &format!(" AND {}", is_in(&label_value(matcher.name()), values));
+    let mut metric = Selection::new(client, query);
+    metric.and(&any(forms::samples));
+    let (mut samples, mut matchers) = (metric.clone(), Vec::from_iter(query.selector.matchers()));
+    matchers.sort_by_key(|it| it.exact().is_none() && it.one_of().is_none());
+    for matcher in matchers {
+        if let Some(value) = label_of_series(matcher.name()) {
+            samples.and_series(&condition(
+                client,
+                query,
+                matcher,
+                &value,
+                &samples.all_series(),
+            )?);
+        } else {
+            let value = samples.label(matcher.name());
+            samples.and(&condition(
+                client,
+                query,
+                matcher,
+                &value,
+                &samples.copies(),
+            )?);
         }
-    }
-    for matcher in query
-        .selector
-        .matchers()
-        .iter()
-        .filter(|it| it.exact().is_none() && it.one_of().is_none())
-    {
-        let value = label_value(matcher.name());
-        let mut accepted = Vec::new();
-        for found in distinct(client, query, &value, &sql)? {
-            if query.accepts(matcher, &found)? {
-                accepted.push(literal(&found));
-                // Each statement has a copy or two.
-                query.hold(3 * accepted.last().map_or(0, String::len))?;
-            }
-        }
-        sql += &format!(" AND {}", is_in(&value, accepted));
     }
     Ok(Matching {
-        samples: sql,
+        samples,
         metric,
         profiles: any(forms::named),
     })
 }
 
-/// The values that a text `expression` takes in the samples that pass `filter`.
+/// That `matcher` accepts `value`, whose candidates are found `from` there.
+fn condition(
+    client: &Client,
+    query: &Query,
+    matcher: &Matcher,
+    value: &str,
+    from: &str,
+) -> Result<String, StoreError> {
+    if let Some((exact, negated)) = matcher.exact() {
+        let operator = if negated { "!=" } else { "=" };
+        return Ok(format!("{value} {operator} {}", literal(exact)));
+    } else if let Some(values) = matcher.one_of() {
+        return Ok(is_in(value, values.iter().map(|it| literal(it))));
+    }
+    let mut accepted = Vec::new();
+    for found in distinct(client, query, value, from)? {
+        if query.accepts(matcher, &found)? {
+            accepted.push(literal(&found));
+            // Each statement has a copy or two.
+            query.hold(3 * accepted.last().map_or(0, String::len))?;
+        }
+    }
+    Ok(is_in(value, accepted))
+}
+
+/// The values that a text `expression` takes in the rows `from` there.
 pub(super) fn distinct(
     client: &Client,
     query: &Query,
     expression: &str,
-    filter: &str,
+    from: &str,
 ) -> Result<Vec<String>, StoreError> {
-    let samples = client.table("samples");
     client.select(
         query,
-        &format!("SELECT {expression} AS found FROM {samples} WHERE {filter} GROUP BY found"),
+        &format!("SELECT {expression} AS found {from} GROUP BY found"),
     )
 }
 
@@ -134,11 +110,7 @@ pub(super) fn with_function(
     text: &str,
     pattern: Option<String>,
 ) -> String {
-    let (stacks, locations, days) = (
-        client.table("stacks"),
-        client.table("locations"),
-        days(query),
-    );
+    let (stacks, locations, days) = (client.table(STACKS), client.table(LOCATIONS), days(query));
     let named = match (text, pattern) {
         ("", _) => "notEmpty(functions)".into(),
         (_, Some(it)) => format!(

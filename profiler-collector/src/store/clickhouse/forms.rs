@@ -1,4 +1,4 @@
-//! The forms in which a measure is stored. Rows of version 1 stay as they are: they have no kind,
+//! The forms in which a measure is stored. Samples of version 1 have no kind,
 //! and their sender's unit. They are converted as they are read.
 
 use std::io;
@@ -6,7 +6,8 @@ use std::io;
 use profiler_model::Measure;
 
 use super::client::Client;
-use super::filter;
+use super::selection::days;
+use super::tables::MEASURES;
 use super::wire::literal;
 use crate::store::metric::Upgrade;
 use crate::store::{Metric, Query, StoreError};
@@ -43,7 +44,7 @@ pub(super) fn metric(form: &Form) -> io::Result<Metric> {
 /// Those on the days of the range. It reads no samples.
 pub(super) fn stored(client: &Client, query: &Query) -> Result<Vec<(Form, Metric)>, StoreError> {
     const COLUMNS: &str = "mode, event, unit, kind, has_period";
-    let (table, days) = (client.table("measures"), filter::days(query));
+    let (table, days) = (client.table(MEASURES), days(query));
     let sql = format!("SELECT {COLUMNS} FROM {table} WHERE {days} GROUP BY {COLUMNS}");
     let forms = client.select::<Form>(query, &sql)?.into_iter();
     forms

@@ -5,21 +5,29 @@
 
 mod address;
 mod client;
+mod cluster;
 mod filter;
 mod forms;
+mod known;
 mod profile;
 mod remarks;
 mod retention;
+mod roll_up;
+mod rows;
 mod schema;
+mod selection;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod totals;
+mod upgrade;
 mod wire;
 mod write;
 
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use indexmap::IndexSet;
@@ -27,9 +35,16 @@ use profiler_model::{Profile, Window};
 
 pub use self::address::Address;
 use self::client::Client;
-pub(crate) use self::retention::Retention;
+use self::retention::Retention;
+use self::roll_up::RollUp;
+use self::selection::{OF_SAMPLE, Selection};
+use self::tables::{AGENTS, PROFILES};
 use self::write::Writer;
-use super::{Batch, Grouping, MILLISECOND, Metric, Query, Store, StoreError, Totals};
+use super::{
+    Batch, Grouping, MILLISECOND, Metric, Query, Receipt, Settings, Store, StoreError, Totals,
+};
+use crate::budget::Shares;
+use crate::connections::lock;
 
 const HOUR: u64 = 3_600_000 * MILLISECOND;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -55,45 +70,77 @@ pub(crate) struct ClickHouseStore {
 }
 
 impl ClickHouseStore {
-    /// Creates or migrates the tables. Every server must be up.
-    pub fn open(address: Address, retention: Retention) -> io::Result<Self> {
-        let client = Arc::new(Client::connect(address)?);
+    /// Creates or migrates the tables, for which every server must be up.
+    pub fn open(address: Address, settings: &Settings, shares: &Shares) -> io::Result<Self> {
+        let client = Arc::new(Client::new(address)?);
         schema::migrate(&client)?;
-        let expire = {
-            let client = client.clone();
-            move || {
-                if let Err(error) = retention.apply(&client, now()) {
-                    tracing::warn!("cannot remove old profiles, and will try again: {error}");
-                }
+        let retention = Retention {
+            age: settings.retention,
+            bytes: settings.retention_size,
+        };
+        let expire = move |client: &Client| {
+            if let Err(error) = retention.apply(client, now()) {
+                tracing::warn!("cannot remove old profiles, and will try again: {error}");
             }
         };
-        expire();
-        let writer = Arc::new(Writer::default());
+        expire(&client);
         let (alive, dropped) = mpsc::channel();
-        let upkeep = {
-            let writer = writer.clone();
-            move || {
-                while dropped.recv_timeout(UPKEEP_INTERVAL) == Err(mpsc::RecvTimeoutError::Timeout)
-                {
-                    writer.forget();
-                    expire();
-                }
-            }
-        };
-        std::thread::Builder::new()
-            .name("upkeep".into())
-            .spawn(upkeep)?;
-        Ok(Self {
+        let store = Self {
             client,
-            writer,
+            writer: Arc::new(Writer::new(settings, shares)),
             _alive: alive,
-        })
+        };
+        let (client, writer) = (store.client.clone(), store.writer.clone());
+        thread::Builder::new()
+            .name("write".into())
+            .spawn(move || writer.run(&client))?;
+        let (client, writer) = (store.client.clone(), store.writer.clone());
+        let (mut roll_up, after) = (RollUp::default(), settings.roll_up_after);
+        thread::Builder::new()
+            .name("upkeep".into())
+            .spawn(move || {
+                loop {
+                    if let Err(error) = roll_up.apply(&client, after, now()) {
+                        tracing::warn!("cannot roll up old profiles, and will try again: {error}");
+                    }
+                    if dropped.recv_timeout(UPKEEP_INTERVAL) != Err(mpsc::RecvTimeoutError::Timeout)
+                    {
+                        break;
+                    }
+                    lock(&writer.known).forget();
+                    expire(&client);
+                }
+            })?;
+        Ok(store)
+    }
+}
+
+impl Drop for ClickHouseStore {
+    fn drop(&mut self) {
+        self.writer.close();
     }
 }
 
 impl Store for ClickHouseStore {
     fn append(&self, batch: Batch) -> Result<(), StoreError> {
-        self.writer.append(&self.client, batch)
+        let receipt = self.writer.submit(batch)?;
+        Ok(receipt.blocking_recv().map_err(io::Error::other)??)
+    }
+
+    fn submit(&self, batch: Batch) -> Result<Option<Receipt>, StoreError> {
+        self.writer.submit(batch).map(Some)
+    }
+
+    fn share_agent(&self, key: &str, state: &dyn Fn() -> String) {
+        self.writer.share_agent(key, &state());
+    }
+
+    fn shared_agents(&self, query: &Query) -> Result<Vec<String>, StoreError> {
+        let (agents, yesterday) = (self.client.table(AGENTS), day(now()) - 1);
+        let sql = format!(
+            "SELECT argMax(state, seen) FROM {agents} WHERE day >= {yesterday} GROUP BY id"
+        );
+        self.client.select(query, &sql)
     }
 
     fn probe(&self) -> io::Result<()> {
@@ -103,11 +150,11 @@ impl Store for ClickHouseStore {
             max_bytes: 1 << 20,
             ..Query::new(Window { start, end }, Instant::now() + PROBE_TIMEOUT)
         };
-        self.metrics(&query).map(drop).map_err(io::Error::other)
+        self.candidates(&query).map(drop).map_err(io::Error::other)
     }
 
     fn span(&self, query: &Query) -> Result<Window, StoreError> {
-        let profiles = self.client.table("profiles");
+        let profiles = self.client.table(PROFILES);
         let sql = format!("SELECT min(start_ns), max(end_ns) FROM {profiles} GROUP BY day");
         let days = self.client.select(query, &sql)?.into_iter();
         Ok(days.fold(Window::default(), |all, (start, end)| {
@@ -116,9 +163,11 @@ impl Store for ClickHouseStore {
     }
 
     fn metrics(&self, query: &Query) -> Result<Vec<Metric>, StoreError> {
-        let (samples, range) = (self.client.table("samples"), filter::range(query));
-        let form = forms::OF_SAMPLES;
-        let sql = format!("SELECT {form} FROM {samples} WHERE {range} GROUP BY {form}");
+        let (form, samples) = (
+            forms::OF_SAMPLES,
+            Selection::new(&self.client, query).copies(),
+        );
+        let sql = format!("SELECT {form} {samples} GROUP BY {form}");
         let mut rows = self.client.select(query, &sql)?;
         rows.sort_unstable();
         let metrics = rows.iter().map(forms::metric);
@@ -137,13 +186,27 @@ impl Store for ClickHouseStore {
 
     fn label_names(&self, query: &Query) -> Result<BTreeSet<String>, StoreError> {
         let matching = filter::samples(&self.client, query)?;
-        let names = format!(
-            "arrayJoin(arrayConcat(process_names, own_names, {}))",
-            filter::LINK_NAMES
-        );
-        let names = filter::distinct(&self.client, query, &names, &matching.samples)?;
+        let of_samples = OF_SAMPLE.map(|(name, value)| format!("if(empty({value}), '', '{name}')"));
+        let mut names = Vec::new();
+        for (list, from) in [
+            (
+                "arrayConcat(process_names, own_names)".into(),
+                matching.samples.found_series(),
+            ),
+            (
+                format!("[{}]", of_samples.join(", ")),
+                matching.samples.copies(),
+            ),
+        ] {
+            names.extend(filter::distinct(
+                &self.client,
+                query,
+                &format!("arrayJoin({list})"),
+                &from,
+            )?);
+        }
         query.hold(names.iter().map(|name| 96 + 2 * name.len()).sum())?;
-        remarks::notes(&self.client, query, &matching)?;
+        remarks::notes(&self.client, query, &matching, None)?;
         Ok(names.into_iter().filter(|name| !name.is_empty()).collect())
     }
 

@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 
 use super::client::Client;
 use super::forms::{self, Form};
+use super::selection::{self, OF_SAMPLE, Selection, label_in};
+use super::tables::{LOCATIONS, STACKS};
 use super::wire::{Get, is_in};
 use super::{filter, remarks, totals};
 use crate::store::snapshots::Snapshots;
@@ -24,10 +26,6 @@ const STACK_BYTES: usize = 4 << 10;
 const MAX_SLICES: u64 = 1024;
 const MISSING: &str =
     "Some stacks are missing from ClickHouse; their samples are counted without frames.";
-
-/// Version 1 took an amount, such as a heap's bytes, for a number of samples too.
-const OBSERVATIONS: &str = "if(empty(kind) AND mode = 'cpu' AND period = 1 AND unit != 'count' \
-     AND observations = value, toUInt64(1), observations)";
 
 /// Names and values.
 type Labels = (Vec<String>, Vec<String>);
@@ -51,14 +49,14 @@ pub(super) fn read(
     // Each is a divisor and a remainder.
     let mut slices = vec![(1_u64, 0)];
     while let Some((divisor, remainder)) = slices.pop() {
-        let slice = match divisor {
-            1 => matching.samples.clone(),
-            _ => format!("{} AND stack % {divisor} = {remainder}", matching.samples),
-        };
+        let mut slice = matching.samples.clone();
+        if divisor > 1 {
+            slice.and(&format!("stack % {divisor} = {remainder}"));
+        }
         let rows = sums(
             client,
             &query.less(sum.bytes())?,
-            (&slice, &snapshots),
+            (slice, &snapshots),
             all_labels,
             most + 1,
         )?;
@@ -73,8 +71,8 @@ pub(super) fn read(
     let mut profile = sum.finish(query);
     if !profile.samples.is_empty() {
         remarks::losses(client, query, &matching, &mut profile)?;
-        remarks::notes(client, query, &matching)?;
     }
+    remarks::notes(client, query, &matching, None)?;
     profile.notes = query.meter.notes();
     Ok(profile)
 }
@@ -136,34 +134,41 @@ fn add(
 fn sums(
     client: &Client,
     query: &Query,
-    (matching, snapshots): (&str, &Snapshots),
+    (mut samples, snapshots): (Selection, &Snapshots),
     all_labels: bool,
     limit: usize,
 ) -> Result<Vec<SumRow>, StoreError> {
-    let (form, (moment, keys)) = (forms::OF_SAMPLES, totals::moments(query, snapshots));
-    let sql = |labels: &str| {
+    let (form, (moment, keys)) = (
+        forms::OF_SAMPLES,
+        totals::moments(query, snapshots, &mut samples),
+    );
+    let sql = |samples: &Selection, shown: &str, labels: &str| {
         format!(
-            "SELECT {form}, period, {moment}, {labels}, stack, {}, {} FROM {} FINAL WHERE {matching} \
+            "SELECT {form}, period, {moment}, {shown}, stack, {}, {} {} \
              GROUP BY {form}, period, {keys}, {labels}, stack LIMIT {limit}",
             filter::sum("value"),
-            filter::sum(OBSERVATIONS),
-            client.table("samples"),
+            filter::sum("observations"),
+            samples.samples(),
         )
     };
     if all_labels {
+        let [process_names, process_values, names, values] =
+            ["process_names", "process_values", "own_names", "own_values"]
+                .map(|it| samples.join(it));
+        let more_names = OF_SAMPLE.map(|(name, value)| format!("if(empty({value}), '', '{name}')"));
         let labels = format!(
-            "process_names, process_values, arrayConcat(own_names, {}), arrayConcat(own_values, {})",
-            filter::LINK_NAMES,
-            filter::LINK_VALUES,
+            "{process_names}, {process_values}, arrayConcat({names}, [{}]), arrayConcat({values}, [{}])",
+            more_names.join(", "),
+            OF_SAMPLE.map(|it| it.1).join(", "),
         );
-        return client.select(query, &sql(&labels));
+        return client.select(query, &sql(&samples, &labels, &labels));
     }
     let names = query.kept_labels();
-    let kept = ["process", "own"].map(|set| {
-        let values = Vec::from_iter(names.iter().map(|name| filter::label_in(set, name)));
-        format!("[{}]", values.join(", "))
+    let [process, own] = ["process", "own"].map(|set| {
+        Vec::from_iter(names.iter().map(|name| samples.join(&label_in(set, name)))).join(", ")
     });
-    let rows = client.select(query, &sql(&kept.join(", ")))?;
+    let (shown, labels) = (format!("[{process}], [{own}]"), format!("{process}, {own}"));
+    let rows = client.select(query, &sql(&samples, &shown, &labels))?;
     let named = |values: Vec<String>| (names.iter().map(|&name| name.into()).collect(), values);
     let rows = rows.into_iter();
     Ok(rows
@@ -183,7 +188,7 @@ fn fetch<T: Get>(
     ids: BTreeSet<u64>,
     mut visit: impl FnMut(u64, T) -> Result<(), StoreError>,
 ) -> Result<(), StoreError> {
-    let (table, days) = (client.table(table), filter::days(query));
+    let (table, days) = (client.table(table), selection::days(query));
     for ids in Vec::from_iter(ids).chunks(IDS_PER_QUERY) {
         let wanted = is_in("id", ids.iter().map(u64::to_string));
         let sql =
@@ -206,7 +211,7 @@ fn stacks(
     fetch(
         client,
         query,
-        ("stacks", "ending, reason, frames"),
+        (STACKS, "ending, reason, frames"),
         ids,
         |id, row: StackRow| {
             bytes += size_of::<StackRow>() + size_of_val(row.2.as_slice());
@@ -218,7 +223,7 @@ fn stacks(
     let columns = "has_module, module, build_id, address, language, runtime_internal, functions, files, start_lines, lines";
     let mut ids = BTreeSet::new();
     ids.extend(rows.iter().flat_map(|(_, row)| &row.2));
-    fetch(client, query, ("locations", columns), ids, |id, row| {
+    fetch(client, query, (LOCATIONS, columns), ids, |id, row| {
         locations.insert(id, location(tables, row));
         query.check(bytes + tables.footprint())
     })?;

@@ -1,11 +1,15 @@
 //! The stored losses and notes that are about a query's samples.
 
-use profiler_model::{Profile, Window, label};
+use profiler_model::label::{self, Class};
+use profiler_model::{Profile, Window};
 
 use super::client::Client;
 use super::filter::Matching;
+use super::selection::label_of_series;
+use super::tables::PROFILES;
 use super::wire::{is_in, literal};
 use super::{day, filter};
+use crate::store::detail::IDS_ARE_LOST;
 use crate::store::{Query, StoreError};
 
 /// More than an answer takes, so that it can say that there are more.
@@ -18,22 +22,50 @@ type LossRow = (u8, Vec<String>, Vec<u64>, (u64, u64, u64));
 fn overlapping(query: &Query, matching: &Matching) -> String {
     let Window { start, end } = query.range;
     format!(
-        "day >= {} AND start_ns < {end} AND (end_ns > {start} OR start_ns >= {start}) AND {}",
+        "day >= {} AND end_ns >= {start} AND start_ns < {end} AND (end_ns > {start} OR start_ns >= {start}) AND {}",
         day(start),
         matching.profiles,
     )
 }
 
-/// The stored profiles that have a matching sample. It takes another pass over the samples.
-fn with_samples(client: &Client, matching: &Matching) -> String {
-    const ID: &str = "cityHash64(profile_high, profile_low)";
-    let (samples, matching) = (client.table("samples"), &matching.samples);
-    format!("{ID} GLOBAL IN (SELECT {ID} AS id FROM {samples} WHERE {matching} GROUP BY id)")
+/// The stored profiles that have a matching sample or, after roll-up, whose process has one. It
+/// takes another pass over the samples.
+fn with_samples(matching: &Matching) -> String {
+    let samples = matching.samples.copies();
+    let ids = format!("SELECT if(rolled = 2, source, profile) AS owner {samples} GROUP BY owner");
+    format!("(profile GLOBAL IN ({ids}) OR source GLOBAL IN ({ids}))")
+}
+
+/// Says so if the query is about ids that roll-up has dropped. It groups `by` those names.
+fn note_lost_ids(
+    client: &Client,
+    query: &Query,
+    matching: &Matching,
+    by: Option<&str>,
+) -> Result<(), StoreError> {
+    let selected = query.selector.matchers().iter().map(|it| it.name());
+    let mut names = selected.chain(by.into_iter().flat_map(|it| it.split(',')));
+    if names.any(|name| Class::known(name) == Some(Class::Request)) {
+        let sql = format!(
+            "SELECT day {} AND rolled = 2 LIMIT 1",
+            matching.metric.copies()
+        );
+        if !client.select::<u32>(query, &sql)?.is_empty() {
+            query.note(IDS_ARE_LOST);
+        }
+    }
+    Ok(())
 }
 
 /// Gives `query` the notes of the profiles that have a matching sample.
-pub(super) fn notes(client: &Client, query: &Query, matching: &Matching) -> Result<(), StoreError> {
-    let profiles = client.table("profiles");
+pub(super) fn notes(
+    client: &Client,
+    query: &Query,
+    matching: &Matching,
+    by: Option<&str>,
+) -> Result<(), StoreError> {
+    note_lost_ids(client, query, matching, by)?;
+    let profiles = client.table(PROFILES);
     let noted = format!(
         "FROM {profiles} WHERE {} AND notEmpty(notes)",
         overlapping(query, matching)
@@ -46,7 +78,7 @@ pub(super) fn notes(client: &Client, query: &Query, matching: &Matching) -> Resu
     }
     let sql = format!(
         "SELECT notes, min(start_ns) AS first {noted} AND {} GROUP BY notes ORDER BY first LIMIT {MAX_NOTES}",
-        with_samples(client, matching),
+        with_samples(matching),
     );
     for (notes, _) in client.select::<(Vec<String>, u64)>(query, &sql)? {
         notes.iter().for_each(|note| query.relay(note));
@@ -62,18 +94,14 @@ pub(super) fn losses(
     matching: &Matching,
     profile: &mut Profile,
 ) -> Result<(), StoreError> {
-    let hosts = filter::distinct(
-        client,
-        query,
-        &filter::label_value(label::HOST),
-        &matching.samples,
-    )?;
+    let host = label_of_series(label::HOST).unwrap_or_default();
+    let hosts = filter::distinct(client, query, &host, &matching.samples.found_series())?;
     query.hold(hosts.iter().map(|host| 64 + 8 * host.len()).sum())?;
     let read = |condition: &str| {
         let sql = format!(
             "SELECT notEmpty(host) AS named, lost_reasons, lost_counts, count(), min(start_ns), max(end_ns) \
              FROM {} FINAL WHERE {} AND {condition} GROUP BY named, lost_reasons, lost_counts",
-            client.table("profiles"),
+            client.table(PROFILES),
             overlapping(query, matching),
         );
         client.select::<LossRow>(query, &sql)
@@ -82,7 +110,7 @@ pub(super) fn losses(
     let is_loose = |row: &LossRow| row.0 == 0 && !row.1.is_empty();
     if rows.iter().any(is_loose) {
         rows.retain(|row| !is_loose(row));
-        let own = with_samples(client, matching);
+        let own = with_samples(matching);
         rows.extend(read(&format!(
             "empty(host) AND notEmpty(lost_reasons) AND {own}"
         ))?);

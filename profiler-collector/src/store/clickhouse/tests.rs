@@ -9,6 +9,7 @@ use profiler_model::{Ending, Language, Location, Measure, Window};
 use super::*;
 
 mod faults;
+mod roll_up;
 mod versions;
 
 const DAY: u64 = 24 * HOUR;
@@ -20,15 +21,24 @@ const FOREVER: Retention = Retention {
 };
 const AWKWARD: &str = "x') OR 1 -- \\ \"`%_{a:b}\0\n é\\";
 
+fn settings() -> Settings {
+    Settings {
+        retention: FOREVER.age,
+        retention_size: FOREVER.bytes,
+        ..Settings::default()
+    }
+}
+
+fn try_open(address: Address) -> io::Result<ClickHouseStore> {
+    ClickHouseStore::open(address, &settings(), &Shares::of(1 << 30))
+}
+
 fn open(url: &str) -> ClickHouseStore {
-    ClickHouseStore::open(url.parse().unwrap(), FOREVER).unwrap()
+    try_open(url.parse().unwrap()).unwrap()
 }
 
 fn refusal(url: &str) -> String {
-    ClickHouseStore::open(url.parse().unwrap(), FOREVER)
-        .err()
-        .unwrap()
-        .to_string()
+    try_open(url.parse().unwrap()).err().unwrap().to_string()
 }
 
 /// For each of two processes, three samples in `name` at one instant; and a loss.
@@ -80,9 +90,9 @@ fn on_each_server(store: &ClickHouseStore, sql: &str) {
 fn a_cluster_of_two_shards() {
     let mut cluster = Cluster::start();
     behaves(&|database| cluster.url(database));
-    keeps_names_as_text(&open(&format!("http://{}/alone", cluster.shard(0))));
+    keeps_names_as_text(&open(&format!("http://{}/alone", cluster.server(0))));
     faults::kills_a_query_whose_client_has_left(
-        &open(&format!("http://{}/alone", cluster.shard(0))).client,
+        &open(&format!("http://{}/alone", cluster.server(0))).client,
     );
     refuses_a_wrong_address(&cluster);
     never_answers_from_one_shard(&mut cluster);
@@ -106,6 +116,9 @@ fn behaves(url: &dyn Fn(&str) -> String) {
     reads_version_1_and_refuses_a_later_one(&url("sample"));
     versions::survives_a_migration_that_is_cut_short(&url("upgrade"));
     versions::reads_version_2(&url("second"));
+    versions::reads_version_3(&url("third"));
+    roll_up::counts_a_retry_once(&url("rolling"));
+    caps_the_series_of_a_service(&url("capped"));
     let store = open(&url("measures"));
     crate::store::tests::fill(&store, || {});
     crate::store::tests::check_kinds(&store);
@@ -169,6 +182,37 @@ fn merges_what_is_too_large(store: &ClickHouseStore) {
     assert!(merged.samples.iter().any(|sample| sample.value == 4000));
 }
 
+fn caps_the_series_of_a_service(url: &str) {
+    let settings = Settings {
+        max_series: 3,
+        ..settings()
+    };
+    let store =
+        ClickHouseStore::open(url.parse().unwrap(), &settings, &Shares::of(1 << 30)).unwrap();
+    let mut profile = of_service("a", (0..10).map(|_| ["f", "main"].map(String::from)));
+    for (number, sample) in profile.samples.iter_mut().enumerate() {
+        sample.labels = profile
+            .tables
+            .add_labels([("thread_name", number.to_string())]);
+    }
+    store
+        .append(Batch::new(profiler_proto::encode(&profile, 1)).unwrap())
+        .unwrap();
+    let (query, label) = (query("{}"), Some("thread_name"));
+    let groups = store
+        .totals(
+            &query,
+            Grouping {
+                label,
+                ..Grouping::default()
+            },
+        )
+        .unwrap()
+        .groups;
+    assert_eq!((groups.len(), groups["[other]"][&0]), (4, 70));
+    assert_eq!(query.meter.notes(), [crate::store::detail::FOLDED]);
+}
+
 fn counts_a_retry_once(url: &str) {
     // Collectors start together, and are sent the same requests at the same time.
     std::thread::scope(|scope| {
@@ -186,7 +230,7 @@ fn counts_a_retry_once(url: &str) {
     on_each_server(&store, "SYSTEM STOP MERGES");
     on_each_server(
         &store,
-        &format!("TRUNCATE TABLE {}", store.client.local("profiles")),
+        &format!("TRUNCATE TABLE {}", store.client.local(PROFILES)),
     );
     (1..=4).for_each(|id| store.append(batch(id, NOON, "f")).unwrap());
     assert_eq!(counts(&store, "{}"), (24, 4));
@@ -293,12 +337,12 @@ fn removes_old_days(store: &ClickHouseStore) {
     );
     assert_eq!(counts(store, "{}"), (6, 1));
     assert!(left(week, now() + 8 * DAY).is_empty());
-    for table in schema::TABLES {
+    for table in tables::names() {
         let sql = format!("SELECT day FROM {}", store.client.table(table));
         assert_eq!(
             store
                 .client
-                .ask::<u32>(store.client.any_server(), &sql)
+                .ask::<u32>(&store.client.address.servers[0], &sql)
                 .unwrap(),
             [0; 0]
         );
@@ -308,7 +352,7 @@ fn removes_old_days(store: &ClickHouseStore) {
 fn reads_version_1_and_refuses_a_later_one(url: &str) {
     versions::version_1_with(url, include_str!("../../../tests/data/clickhouse-v1.sql"));
     let store = open(url);
-    let server = store.client.any_server();
+    let server = &store.client.address.servers[0];
     let (profile, mut text) = (
         open(url).profile(&query("host='web1'"), false).unwrap(),
         Vec::new(),
@@ -323,7 +367,7 @@ fn reads_version_1_and_refuses_a_later_one(url: &str) {
     assert_eq!(profile.quality().lost, 2);
 
     // Without its stack a sample still counts, and says so.
-    on_each_server(&store, "TRUNCATE TABLE sample.locations_local");
+    on_each_server(&store, "TRUNCATE TABLE sample.locations_3_local");
     let profile = store.profile(&query("{}"), false).unwrap();
     assert_eq!(
         profile.quality().incomplete_reasons["missing_from_store"],
@@ -338,13 +382,13 @@ fn reads_version_1_and_refuses_a_later_one(url: &str) {
 }
 
 fn refuses_a_wrong_address(cluster: &Cluster) {
-    let (url, shard) = (cluster.url("names"), cluster.shard(0));
+    let (url, shard) = (cluster.url("names"), cluster.server(0));
     for (url, cause) in [
         (url.replace(PASSWORD, "wrong"), "Wrong password"),
         (url.replace("=fleet", "=other"), "no cluster other"),
         (
             format!("http://{shard}/names?cluster=fleet"),
-            "has 2 shards, but the URL lists 1",
+            "has 2 servers, but the URL lists 1",
         ),
         (
             format!("http://{shard}/names"),
@@ -359,12 +403,13 @@ fn never_answers_from_one_shard(cluster: &mut Cluster) {
     let store = open(&cluster.url("outage"));
     (1..=8).for_each(|id| store.append(batch(id, NOON, &format!("f{id}"))).unwrap());
     for server in &store.client.address.servers {
-        let rows = store
-            .client
-            .ask::<u64>(server, "SELECT count() FROM outage.samples_local");
+        let rows = store.client.ask::<u64>(
+            server,
+            "SELECT toUInt64(sum(length(gaps))) FROM outage.samples_3_local",
+        );
         assert!((1..48).contains(&rows.unwrap()[0]), "each shard has a part");
     }
-    cluster.kill_shard(1);
+    cluster.kill_server(1);
     // Twice, so that the server that is up is asked too.
     let query = query("{}");
     let calls: [&dyn Fn() -> Option<StoreError>; 5] = [
@@ -377,7 +422,7 @@ fn never_answers_from_one_shard(cluster: &mut Cluster) {
     for error in calls.iter().flat_map(|call| [call(), call()]) {
         assert!(matches!(error, Some(StoreError::Io(_))), "{error:?}");
     }
-    cluster.start_shard(1);
+    cluster.start_server(1);
     store.append(batch(9, NOON, "late")).unwrap();
     assert_eq!(counts(&store, "{}"), (54, 9));
 }

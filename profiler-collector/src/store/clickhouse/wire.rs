@@ -68,7 +68,7 @@ macro_rules! integers {
     )*};
 }
 
-integers!(u8, u32, u64);
+integers!(u8, i32, u32, u64);
 
 impl Put for str {
     fn put(&self, out: &mut Vec<u8>) {

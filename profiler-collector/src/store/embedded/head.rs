@@ -13,10 +13,8 @@ use super::part::{
     Extent, Index, Links, Part, Report, Row, Summary, Symbols, Visit, Wanted, instant,
 };
 use super::series::{Admission, Census};
+use crate::store::detail::FOLDED;
 use crate::store::{Batch, MILLISECOND, StoreError};
-
-const FOLDED: &str =
-    "A service had too many label sets: some of its samples are under [other], without their ids.";
 
 /// A request, besides its lists.
 const REQUEST_BYTES: usize = 192;

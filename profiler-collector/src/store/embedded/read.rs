@@ -13,6 +13,7 @@ use super::part::{Index, NO_CPU, Part, Series, Set, Symbols, overlap};
 use super::remarks::Remarks;
 use super::scan::{Labels, Needs, Scan};
 use super::snapshots::{self, Sources};
+use crate::store::detail::IDS_ARE_LOST;
 use crate::store::search::{Search, Verdicts};
 use crate::store::snapshots::{Snapshots, Tally};
 use crate::store::sum::Sum;
@@ -20,9 +21,6 @@ use crate::store::{Grouping, Metric, Query, StoreError, Totals};
 
 /// An estimate of the memory for one sum in a map.
 const CELL_BYTES: usize = 96;
-
-const IDS_ARE_LOST: &str = "Some of this range has been rolled up, which drops the ids of traces, spans and requests, \
-    so those samples cannot be found by one. The collector's --roll-up-after says how long ids are kept.";
 
 pub(super) type Parts = Vec<Arc<dyn Part>>;
 

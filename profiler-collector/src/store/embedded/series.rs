@@ -6,48 +6,16 @@
 
 use std::collections::BTreeMap;
 
-use profiler_model::label::Class;
 use profiler_model::{Kind, LabelsId, Link, Profile, Sample, StrId, label};
 use rustc_hash::FxHashMap;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::part::{ANY_LABEL, Index, NO_CPU, Series, Stored};
+use crate::store::detail::{Detail, plain_number};
 
-/// Stands in for the names that were dropped.
-const OTHER: &str = "[other]";
 /// For one profile. Past either limit, the dropped labels are not told by name.
 const MAX_DROPPED_LISTS: usize = 8;
 const MAX_DROPPED_BYTES: usize = 512;
-
-/// What is left of a sample's labels.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, PartialOrd)]
-enum Detail {
-    All,
-    NoThread,
-    NoProcess,
-    ServiceAndHost,
-}
-
-impl Detail {
-    const LEVELS: [Self; 4] = [
-        Self::All,
-        Self::NoThread,
-        Self::NoProcess,
-        Self::ServiceAndHost,
-    ];
-
-    /// What becomes of one label's value. Empty means that it goes.
-    fn value<'a>(self, name: &str, value: &'a str, of_process: bool) -> &'a str {
-        match Class::of(name, of_process) {
-            _ if self == Self::All => value,
-            Class::Identity => value,
-            Class::Thread if name == label::THREAD_NAME => OTHER,
-            Class::Program if self >= Self::NoProcess => OTHER,
-            class if class >= Class::Program && self < Self::ServiceAndHost => value,
-            _ => "",
-        }
-    }
-}
 
 /// How many series each service has on each host.
 #[derive(Clone)]
@@ -205,10 +173,4 @@ fn stored(profile: &Profile, counts_snapshots: bool) -> Stored {
         kind: profile.kind(),
         counts_snapshots,
     }
-}
-
-/// A number that prints as `text` again.
-fn plain_number(text: &str) -> Option<u16> {
-    let padded = text.len() > 1 && text.starts_with(['0', '+']);
-    text.parse().ok().filter(|_| !padded)
 }

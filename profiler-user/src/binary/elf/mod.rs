@@ -1,6 +1,7 @@
 //! The one reader of ELF: a 64-bit little-endian file, on disk or in a process's memory. Nothing is
 //! mapped, and every read has a fixed limit.
 
+mod debug_only;
 mod dynamic;
 mod symbols;
 

@@ -34,6 +34,8 @@ struct Fetcher {
     time_limit: Duration,
     size_limit: u64,
     finished: AtomicU64,
+    /// The requests that are queued or under way.
+    pending: AtomicU64,
 }
 
 impl Debuginfod {
@@ -54,6 +56,7 @@ impl Debuginfod {
                 time_limit: options.download_time_limit,
                 size_limit: options.download_size_limit,
                 finished: AtomicU64::new(0),
+                pending: AtomicU64::new(0),
             }),
             queue: None,
             requested: FxHashSet::default(),
@@ -63,6 +66,15 @@ impl Debuginfod {
     /// How many files have arrived.
     pub fn finished(&self) -> u64 {
         self.fetcher.finished.load(Ordering::Acquire)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.fetcher.pending.load(Ordering::Acquire) > 0
+    }
+
+    /// Gives every build ID another turn.
+    pub fn forget_requests(&mut self) {
+        self.requested.clear();
     }
 
     pub fn cached(&self, build_id: &[u8]) -> Option<PathBuf> {
@@ -81,11 +93,14 @@ impl Debuginfod {
             let started = thread.spawn(move || fetcher.serve(receiver));
             self.queue = started.is_ok().then_some(sender);
         }
+        self.fetcher.pending.fetch_add(1, Ordering::Release);
         if (self.queue.as_ref()).is_some_and(|queue| queue.try_send(build_id.to_vec()).is_ok()) {
             if self.requested.len() == REMEMBERED_REQUESTS {
                 self.requested.clear();
             }
             self.requested.insert(build_id.to_vec());
+        } else {
+            self.fetcher.pending.fetch_sub(1, Ordering::Release);
         }
     }
 }
@@ -128,6 +143,7 @@ impl Fetcher {
                     }
                 }
             }
+            self.pending.fetch_sub(1, Ordering::Release);
         }
     }
 

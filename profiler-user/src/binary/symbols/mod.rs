@@ -4,6 +4,7 @@
 //! costs only its own frames. This module is the agent's side: it asks, and decides what to ask for
 //! after a failure.
 
+mod archive;
 mod connection;
 mod debuginfod;
 mod helper;
@@ -23,6 +24,7 @@ use lru::LruCache;
 pub use profiler_model::demangle;
 
 pub use crate::binary::symbol::Symbol;
+pub use archive::Archive;
 use connection::{Connection, Failure};
 use debuginfod::Debuginfod;
 #[doc(hidden)]
@@ -102,6 +104,8 @@ pub struct Symbolizer {
     dead_helpers_cpu: Duration,
     demoted: LruCache<u128, Demotion>,
     debuginfod: Option<Debuginfod>,
+    /// One that the next question may use, if its build id is right.
+    debug_file: Option<PathBuf>,
     kernel: Kernel,
 }
 
@@ -122,6 +126,7 @@ impl Symbolizer {
             failed_start: None,
             dead_helpers_cpu: Duration::ZERO,
             demoted,
+            debug_file: None,
             kernel: Kernel::default(),
         }
     }
@@ -218,6 +223,7 @@ impl Symbolizer {
     fn question(&self, object: &ObjectRef, offsets: &[u64], effort: Effort) -> Question {
         let downloads = self.debuginfod.as_ref().zip(object.build_id);
         let downloaded = downloads.and_then(|(debuginfod, id)| debuginfod.cached(id));
+        let downloaded = downloaded.or_else(|| self.debug_file.clone());
         Question {
             id: object.id,
             path: object.path.as_os_str().as_bytes().to_vec(),

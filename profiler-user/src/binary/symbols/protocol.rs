@@ -53,7 +53,7 @@ pub struct Question {
     pub path: Vec<u8>,
     pub in_other_root: bool,
     pub build_id: Option<Vec<u8>>,
-    /// The path of a debug file from debuginfod.
+    /// The path of a debug file from debuginfod, or from a folder of them.
     pub downloaded: Option<Vec<u8>>,
     pub effort: Effort,
     pub offsets: Vec<u64>,

@@ -46,6 +46,16 @@ func main() {
 		call(client.SelectMergeStacktraces)
 	case "SelectMergeSpanProfile":
 		call(client.SelectMergeSpanProfile)
+	case "Series":
+		call(client.Series)
+	case "GetProfileStats":
+		call(client.GetProfileStats)
+	case "SelectMergeProfile":
+		call(client.SelectMergeProfile)
+	case "SelectHeatmap":
+		call(client.SelectHeatmap)
+	case "Diff":
+		call(client.Diff)
 	default:
 		log.Fatal("no such method")
 	}

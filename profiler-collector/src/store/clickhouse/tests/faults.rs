@@ -47,7 +47,7 @@ fn mock(settings: &'static [&str], reply: fn(&str) -> Option<Reply>) -> (Client,
             let request = format!("{} {}", head[0], String::from_utf8_lossy(&body));
             log.lock().unwrap().push(request.clone());
             let reply = if request.contains("system.settings") {
-                Some(rows(settings))
+                Some(("200 OK", settings.join("\n").into()))
             } else {
                 reply(&request)
             };
@@ -62,11 +62,11 @@ fn mock(settings: &'static [&str], reply: fn(&str) -> Option<Reply>) -> (Client,
             }
         }
     });
-    (Client::connect(url.parse().unwrap()).unwrap(), seen)
+    (Client::new(url.parse().unwrap()).unwrap(), seen)
 }
 
-fn soon() -> Instant {
-    Instant::now() + WRITE_TIMEOUT
+fn insert(client: &Client) -> Result<(), StoreError> {
+    client.write(0, &[("samples", b"x")], Instant::now() + WRITE_TIMEOUT)
 }
 
 #[test]
@@ -74,12 +74,12 @@ fn an_error_under_a_200_is_an_error() {
     let (client, _) = mock(&[], |_| {
         Some(("200 OK", b"Code: 252. Too many parts".into()))
     });
-    let error = client.insert("samples", b"x", soon()).unwrap_err();
+    let error = insert(&client).unwrap_err();
     assert!(error.to_string().contains("Too many parts"), "{error}");
     let (client, _) = mock(&[], |_| {
         Some(("200 OK\r\nX-ClickHouse-Exception-Code: 252", Vec::new()))
     });
-    assert!(client.insert("samples", b"x", soon()).is_err());
+    assert!(insert(&client).is_err());
     assert!(client.select::<u8>(&query(""), "SELECT 1").is_err());
 }
 
@@ -87,7 +87,7 @@ fn an_error_under_a_200_is_an_error() {
 fn settings_go_to_the_servers_that_have_them() {
     for settings in [&[][..], &["async_insert", "max_partition_size_to_drop"]] {
         let (client, seen) = mock(settings, |_| Some(("200 OK", Vec::new())));
-        client.insert("samples", b"x", soon()).unwrap();
+        insert(&client).unwrap();
         let insert = seen.lock().unwrap().pop().unwrap();
         assert!(insert.contains("send_progress_in_http_headers=0"));
         for setting in ["async_insert=0", "max_partition_size_to_drop=0"] {
@@ -100,7 +100,14 @@ fn settings_go_to_the_servers_that_have_them() {
 fn a_day_that_is_too_large_to_drop_does_not_keep_the_next() {
     let (client, seen) = mock(&[], |request| {
         Some(match request {
-            _ if request.contains("system.parts") => rows(&[("1", 9_u64, 0_u64), ("2", 9, 0)]),
+            _ if request.contains("system.parts") => {
+                let tables = ["stacks_3_local", "samples_3_local"];
+                rows(
+                    &["1", "2"]
+                        .map(|day| tables.map(|it| (it, day, 9_u64, 0_u64)))
+                        .concat(),
+                )
+            }
             _ if request.ends_with("PARTITION 1") => ("500 Oops", b"Code: 359. It is large".into()),
             _ => ("200 OK", Vec::new()),
         })
@@ -118,7 +125,7 @@ fn a_day_that_is_too_large_to_drop_does_not_keep_the_next() {
             .filter(|it| it.ends_with(day))
             .count()
     };
-    assert_eq!([drops("PARTITION 1"), drops("PARTITION 2")], [1, 5]);
+    assert_eq!([drops("PARTITION 1"), drops("PARTITION 2")], [1, 2]);
 }
 
 #[test]
@@ -128,19 +135,38 @@ fn a_write_has_one_deadline_for_all_of_its_statements() {
     });
     let (start, batch) = (Instant::now(), batch(1, NOON, "f"));
     let deadline = start + Duration::from_millis(300);
-    assert!(
-        Writer::default()
-            .append(&client, Batch { deadline, ..batch })
-            .is_err()
-    );
+    let writer = Writer::new(&settings(), &Shares::of(1 << 30));
+    let receipt = writer.submit(Batch { deadline, ..batch }).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| writer.run(&client));
+        let outcome = receipt.blocking_recv();
+        writer.close();
+        assert!(outcome.unwrap().is_err());
+    });
     assert!(start.elapsed() < WRITE_TIMEOUT);
+}
+
+#[test]
+fn requests_that_wait_share_their_inserts() {
+    let (client, seen) = mock(&[], |_| Some(("200 OK", Vec::new())));
+    let writer = Writer::new(&settings(), &Shares::of(1 << 30));
+    let receipts = Vec::from_iter((1..=50).map(|id| writer.submit(batch(id, NOON, "f")).unwrap()));
+    let outcomes = std::thread::scope(|scope| {
+        scope.spawn(|| writer.run(&client));
+        let outcomes = Vec::from_iter(receipts.into_iter().map(|it| it.blocking_recv()));
+        writer.close();
+        outcomes
+    });
+    assert!(outcomes.iter().all(|it| matches!(it, Ok(Ok(())))));
+    let seen = seen.lock().unwrap();
+    assert_eq!(seen.iter().filter(|it| it.contains("INSERT")).count(), 6);
 }
 
 /// On a real server, with a query that would never end.
 pub(super) fn kills_a_query_whose_client_has_left(client: &Client) {
     let query = Query::new(Window::default(), Instant::now() + Duration::from_secs(300));
     let sql = "SELECT count() FROM system.processes WHERE position(query, '/* pilotlight') = 1";
-    let running = || client.ask::<u64>(client.any_server(), sql).unwrap()[0];
+    let running = || client.ask::<u64>(&client.address.servers[0], sql).unwrap()[0];
     std::thread::scope(|scope| {
         let endless =
             scope.spawn(|| client.select::<u64>(&query, "SELECT count() FROM system.numbers"));
@@ -186,11 +212,11 @@ pub(super) fn trusts_a_private_authority(url: &str) {
         address.clone(),
         address.clone().trusting(other.pem).unwrap(),
     ] {
-        let error = ClickHouseStore::open(untrusting, FOREVER).err().unwrap();
+        let error = try_open(untrusting).err().unwrap();
         assert!(error.to_string().contains("certificate"), "{error}");
     }
     assert!(plain.trusting(ours.pem.clone()).is_err());
-    let store = ClickHouseStore::open(address.trusting(ours.pem).unwrap(), FOREVER).unwrap();
+    let store = try_open(address.trusting(ours.pem).unwrap()).unwrap();
     store.append(batch(1, NOON, "f")).unwrap();
     assert_eq!(counts(&store, ""), (6, 1));
 }

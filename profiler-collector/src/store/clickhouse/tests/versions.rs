@@ -17,7 +17,7 @@ fn load(client: &Client, sample: &str) {
 
 /// Makes the tables of version 1, with `sample` in them.
 pub(super) fn version_1_with(url: &str, sample: &str) {
-    let client = Client::connect(url.parse().unwrap()).unwrap();
+    let client = Client::new(url.parse().unwrap()).unwrap();
     schema::migrate_to(&client, 1).unwrap();
     load(&client, sample);
 }
@@ -62,10 +62,15 @@ pub(super) fn survives_a_migration_that_is_cut_short(url: &str) {
     for server in &mut address.servers {
         *server = failing_proxy(server, left.clone());
     }
-    // Each start is allowed one statement more than the last.
-    let needed = (1..100).find(|&statements| {
+    // Each start is allowed more statements than the last.
+    let stride = if pilotlight_tests::machine::full_matrix() {
+        1
+    } else {
+        3
+    };
+    let needed = (1..300).step_by(stride).find(|&statements| {
         left.store(statements, Relaxed);
-        let client = Client::connect(address.clone());
+        let client = Client::new(address.clone());
         client.and_then(|client| schema::migrate(&client)).is_ok()
     });
     assert!(needed > Some(8), "{needed:?}");
@@ -83,10 +88,21 @@ pub(super) fn survives_a_migration_that_is_cut_short(url: &str) {
 }
 
 pub(super) fn reads_version_2(url: &str) {
+    let client = Client::new(url.parse().unwrap()).unwrap();
+    schema::migrate_to(&client, 2).unwrap();
+    load(
+        &client,
+        include_str!("../../../../tests/data/clickhouse-v2.sql"),
+    );
+    common::check_sample_of_version_2(&open(url));
+}
+
+/// It holds what the sample of version 2 does.
+pub(super) fn reads_version_3(url: &str) {
     let store = open(url);
     load(
         &store.client,
-        include_str!("../../../../tests/data/clickhouse-v2.sql"),
+        include_str!("../../../../tests/data/clickhouse-v3.sql"),
     );
     common::check_sample_of_version_2(&store);
 }

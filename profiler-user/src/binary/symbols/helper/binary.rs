@@ -101,7 +101,9 @@ impl Binary {
         };
         Ok(Self {
             stamps: stamps(&own, debug.as_ref()),
-            go: GoTable::find(own.file.clone(), &own.elf),
+            go: (!own.elf.is_debug_only())
+                .then(|| GoTable::find(own.file.clone(), &own.elf))
+                .flatten(),
             own,
             debug,
             tables,

@@ -30,8 +30,10 @@ pub struct ElfFile {
 
 impl ElfFile {
     pub fn new(file: File, path: PathBuf) -> Option<Self> {
+        let mut elf = Elf::parse(&file)?;
+        elf.restore_offsets();
         Some(Self {
-            elf: Rc::new(Elf::parse(&file)?),
+            elf: Rc::new(elf),
             file: Rc::new(file),
             path,
         })

@@ -1,16 +1,13 @@
-//! The OpenTelemetry eBPF profiler, which sees the whole of the PID namespace that it runs in.
+//! Builds the OpenTelemetry eBPF profiler, so that it keeps to the PID namespace that it runs in.
 
 use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use pilotlight_tests::cmd;
-use pilotlight_tests::sandbox::Sandbox;
+use pilotlight_tests::otel;
 
 use crate::needs;
 use crate::progress::watch;
-use crate::shell::{self, Run, command};
+use crate::shell::{Run, command};
 
 const MODULE: &str = "go.opentelemetry.io/ebpf-profiler@v0.0.202640";
 
@@ -30,12 +27,8 @@ const CHANGES: [(&str, &str, &str); 2] = [
     ),
 ];
 
-fn program() -> Result<PathBuf> {
-    Ok(shell::cache()?.join("otel-profiler/profiler"))
-}
-
 pub fn install() -> Result<()> {
-    let program = program()?;
+    let program = otel::program();
     if program.is_file() {
         return Ok(());
     }
@@ -60,24 +53,4 @@ pub fn install() -> Result<()> {
         .arg(&copy)
         .args(["build", "-buildvcs=false", "-tags=osusergo,netgo", "-o"]);
     watch("OpenTelemetry's profiler", go.arg(&program)).map(drop)
-}
-
-/// It looks for tracepoints in tracefs, which it gets in the sandbox's mount namespace.
-pub fn agent(sandbox: &Sandbox, collector: &str, rate: u32) -> Result<Command> {
-    let script = r#"mount -t tracefs none /sys/kernel/tracing; exec "$@""#;
-    let mut agent = cmd!(
-        "sh",
-        "-c",
-        script,
-        "sh",
-        program()?,
-        "-disable-tls",
-        "-no-kernel-version-check"
-    );
-    agent.arg(format!(
-        "-collection-agent={}",
-        collector.trim_start_matches("http://")
-    ));
-    agent.arg(format!("-samples-per-second={rate}"));
-    Ok(sandbox.command(agent))
 }
