@@ -16,7 +16,8 @@ const PROCESSES: u64 = 4;
 /// Of each process. Each keeps a core busy.
 const THREADS: u64 = 16;
 const PERIOD: u64 = 1_000_000_000 / 19;
-const INTERVAL: u64 = 10_000_000_000;
+const SECOND: u64 = 1_000_000_000;
+const INTERVAL: u64 = 10 * SECOND;
 /// 2026-01-01T00:00:00Z.
 const START: u64 = 1_767_225_600_000_000_000;
 /// A thread is on a new CPU in one of this many samples.
@@ -28,6 +29,15 @@ struct Args {
     collector: String,
     /// Stop after this many samples
     samples: u64,
+    /// The requests that may be under way
+    #[arg(long, default_value_t = 1)]
+    at_once: usize,
+    /// Begin this many hours after the usual start
+    #[arg(long, default_value_t = 0)]
+    hour: u64,
+    /// Seconds from one profile of a host to its next
+    #[arg(long, default_value_t = 10)]
+    every: u64,
     #[arg(required = true)]
     recordings: Vec<PathBuf>,
 }
@@ -64,22 +74,33 @@ async fn main() -> anyhow::Result<()> {
         ..Profile::new(Measure::cpu_clock(PERIOD))
     };
 
-    let mut client = ProfilesServiceClient::connect(args.collector).await?;
+    let mut under_way = tokio::task::JoinSet::new();
+    let client = ProfilesServiceClient::connect(args.collector).await?;
     let mut rng = Rng::with_seed(1);
     let (mut sent, mut number) = (0, 0);
     while sent < args.samples {
-        let start = START + number * INTERVAL / HOSTS;
+        let start = START + args.hour * 3600 * SECOND + number * args.every * (SECOND / HOSTS);
         profile.window = Window {
             start,
             end: start + INTERVAL,
         };
         profile.samples.clear();
         sample_host(&mut profile, number % HOSTS, &services, &mut rng);
-        client
-            .export(profiler_proto::encode(&profile, rng.u128(..)))
-            .await?;
+        let (mut client, request) = (
+            client.clone(),
+            profiler_proto::encode(&profile, rng.u128(..)),
+        );
+        under_way.spawn(async move { client.export(request).await });
+        if under_way.len() >= args.at_once
+            && let Some(answer) = under_way.join_next().await
+        {
+            answer??;
+        }
         sent += profile.total();
         number += 1;
+    }
+    while let Some(answer) = under_way.join_next().await {
+        answer??;
     }
     println!("{sent}");
     Ok(())

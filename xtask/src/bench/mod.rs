@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: Pilotlight beside its peers, in one run.
 
+mod clickhouse;
 mod completeness;
 mod cost;
 mod first_touch;
@@ -12,6 +13,7 @@ mod perf;
 mod python;
 mod requests;
 mod rivals;
+mod simulated;
 mod start;
 mod viewer;
 
@@ -32,7 +34,7 @@ pub struct Options {
     /// Measure this binary, in place of a release build of the checkout
     #[arg(long, value_name = "PATH")]
     binary: Option<PathBuf>,
-    /// The samples that `fleet` stores
+    /// The samples that `fleet` and `clickhouse` store
     #[arg(long, value_name = "N", default_value_t = 10_000_000)]
     fleet_samples: u64,
     /// The folder of the release builds of the examples, if all has been installed and built
@@ -74,6 +76,8 @@ enum Benchmark {
     Viewer,
     /// The embedded store's ingest, size and query time, beside DuckDB
     Fleet,
+    /// The same of ClickHouse, and its roll-up
+    Clickhouse,
     /// The CPU time of one more Python sample, beside py-spy
     Python,
     /// Java, beside OpenTelemetry's profiler and async-profiler
@@ -101,6 +105,8 @@ pub fn run(options: Options) -> Result<()> {
     let kernel = rustix::system::uname();
     let cpus = std::thread::available_parallelism()?;
     println!("Linux {}, {cpus} CPUs", kernel.release().to_string_lossy());
+    let simulator = examples.join("fleet");
+    let fleet = || simulated::Fleet::record(&binary, &simulator);
     for benchmark in chosen {
         println!();
         // Timing slows each program a little, which is not the agent's doing.
@@ -123,7 +129,8 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Throughput => intrusion::throughput_lost(&binary),
             Benchmark::Threads => intrusion::idle_threads(&binary),
             Benchmark::Viewer => viewer::run(&binary),
-            Benchmark::Fleet => fleet::run(&binary, &examples.join("fleet"), options.fleet_samples),
+            Benchmark::Fleet => fleet::run(&fleet(), options.fleet_samples),
+            Benchmark::Clickhouse => clickhouse::run(&fleet(), options.fleet_samples),
             Benchmark::Python => python::run(&binary),
             Benchmark::Java => java::run(&binary),
             Benchmark::Requests => requests::run(&binary),
@@ -150,6 +157,7 @@ fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
             Benchmark::Tables => example("unwind_table"),
             Benchmark::Viewer => viewer::install(),
             Benchmark::Fleet => needs::python().and_then(|()| example("fleet")),
+            Benchmark::Clickhouse => needs::apt(needs::TESTS).and_then(|()| example("fleet")),
             Benchmark::Python => needs::python(),
             Benchmark::Java => java::install(),
             Benchmark::Requests => needs::apt(needs::TESTS).and_then(|()| needs::python()),

@@ -19,16 +19,10 @@ const REST: Duration = Duration::from_secs(5);
 /// A replica that takes longer over a write is left behind.
 const REPLICA_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Where a server is in a cluster that has replicas.
-pub(super) struct Place {
-    /// From 0.
-    pub shard: usize,
-    pub replica: String,
-}
-
 #[derive(Default)]
 struct Server {
-    place: OnceLock<Place>,
+    /// From 0, in a cluster that has replicas.
+    shard: OnceLock<usize>,
     failed: Mutex<Option<Instant>>,
 }
 
@@ -77,30 +71,29 @@ impl Client {
             )
         } else if count > shards {
             self.cluster.replicated.get_or_init(|| shards);
-            return self.place(server).map(drop);
+            return self.shard_of(server).map(drop);
         } else {
             return Ok(());
         };
         Err(io::Error::other(fault))
     }
 
-    pub fn place(&self, server: &str) -> io::Result<&Place> {
-        let known = &self.cluster.servers[self.position(server)].place;
-        if let Some(place) = known.get() {
-            return Ok(place);
+    pub fn shard_of(&self, server: &str) -> io::Result<usize> {
+        let known = &self.cluster.servers[self.position(server)].shard;
+        if let Some(&shard) = known.get() {
+            return Ok(shard);
         }
         let cluster = self.address.cluster.as_deref().unwrap_or_default();
+        // Old servers call every replica of their shard local.
         let sql = format!(
-            "SELECT toUInt32(shard_num), concat(host_name, ':', toString(port)) FROM system.clusters \
-             WHERE cluster = '{cluster}' AND is_local"
+            "SELECT DISTINCT toUInt32(shard_num) FROM system.clusters WHERE cluster = '{cluster}' AND is_local"
         );
-        let Ok([(shard, replica)]) = <[(u32, String); 1]>::try_from(self.ask(server, &sql)?) else {
-            return Err(io::Error::other(format!(
-                "{server} is not just one replica of the cluster {cluster}: see `is_local` in its system.clusters"
-            )));
-        };
-        let shard = shard as usize - 1;
-        Ok(known.get_or_init(|| Place { shard, replica }))
+        match self.ask::<u32>(server, &sql)?[..] {
+            [number] if number > 0 => Ok(*known.get_or_init(|| number as usize - 1)),
+            _ => Err(io::Error::other(format!(
+                "{server} is not in just one shard of the cluster {cluster}: see `is_local` in its system.clusters"
+            ))),
+        }
     }
 
     fn is_resting(&self, server: &str) -> bool {
@@ -144,13 +137,13 @@ impl Client {
         let mut shards = vec![Vec::new(); self.cluster.lanes()];
         for server in servers {
             let is_known = self.cluster.servers[self.position(server)]
-                .place
+                .shard
                 .get()
                 .is_some();
             if is_known || !self.is_resting(server) {
-                match self.place(server) {
-                    Ok(place) => shards
-                        .get_mut(place.shard)
+                match self.shard_of(server) {
+                    Ok(shard) => shards
+                        .get_mut(shard)
                         .into_iter()
                         .for_each(|it| it.push(server)),
                     Err(error) => self.note_failure(server, &error),

@@ -220,7 +220,7 @@ impl Partition<'_> {
         self.run(&format!(
             "INSERT INTO {draft} SELECT {SHARED}, toUInt64(arrival), toUInt32(rowNumberInAllBlocks()), \
              rolled_series AS series, rolled_series, toUInt8(2), \
-             arrayMap(n -> toInt32((n = 1) * minute * 60000), arrayEnumerate(ids)), arrayMap(n -> toInt32(-1), ids), \
+             arrayResize([toInt32(minute * 60000)], length(ids)), arrayMap(n -> toInt32(-1), ids), \
              arraySort(ids), arraySort((x, id) -> id, totals, ids), arraySort((x, id) -> id, numbers, ids), \
              arrayMap(n -> '', ids) AS no_traces, arrayMap(m -> '', ids) AS no_spans FROM ({lists})"
         ))

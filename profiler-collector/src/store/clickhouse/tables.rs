@@ -128,13 +128,10 @@ pub(super) fn create(client: &Client, server: &str) -> io::Result<()> {
             .as_ref()
             .filter(|_| client.cluster.has_replicas())
         {
-            let (place, database) = (client.place(server)?, &client.address.database);
-            let path = format!(
-                "/pilotlight/{cluster}/{database}/{}/{}",
-                place.shard + 1,
-                table.name
-            );
-            replica = format!("'{path}', {}", literal(&place.replica));
+            let (shard, database) = (client.shard_of(server)? + 1, &client.address.database);
+            let path = format!("/pilotlight/{cluster}/{database}/{shard}/{}", table.name);
+            let name = server.rsplit('/').next().unwrap_or_default();
+            replica = format!("'{path}', {}", literal(name));
         }
         let (stored, engine) = (
             table.stored_columns(client, server)?,

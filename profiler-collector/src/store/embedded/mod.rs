@@ -4,6 +4,7 @@
 //! written as a [`segment`], and [`upkeep`] later merges, rolls up and deletes segments. At any
 //! moment each sample is in exactly one head or segment of [`State`].
 
+mod dense;
 mod folder;
 mod head;
 mod ids;

@@ -6,9 +6,10 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use profiler_model::label::Class;
-use profiler_model::{LabelsId, Link, Profile, Sample, Selector, Tables, Window, label};
+use profiler_model::{Kind, LabelsId, Link, Profile, Sample, Selector, Tables, Window, label};
 use rustc_hash::FxHashMap;
 
+use super::dense::{Dense, absorb};
 use super::part::{Index, NO_CPU, Part, Series, Set, Symbols, overlap};
 use super::remarks::Remarks;
 use super::scan::{Labels, Needs, Scan};
@@ -296,22 +297,32 @@ fn add_part(
         step: snapshots.grain(),
         ..Needs::default()
     };
-    scan.run(part, needs, |_, &(measure, sides, source), row| {
-        let Some(divisor) = snapshots.divisor(source, row.time) else {
-            return Ok(0);
-        };
-        let [value, count] = cells
-            .entry(((measure, divisor), sides, row.stack))
-            .or_default();
-        (*value, *count) = (
-            value.saturating_add(row.value),
-            count.saturating_add(row.count),
-        );
+    let mut dense = Dense::new(query.left() / 16);
+    scan.in_runs(part, needs, |position, &(measure, sides, source), rows| {
+        if query.metric.kind == Kind::Sum && dense.add(position, rows) {
+            return Ok(dense.bytes() + 2 * sets.borrow().footprint() + entries.get() * CELL_BYTES);
+        }
+        for row in rows {
+            if let Some(divisor) = snapshots.divisor(source, row.time) {
+                let cell = cells.entry(((measure, divisor), sides, row.stack));
+                absorb(cell.or_default(), [row.value, row.count]);
+            }
+        }
         if cells.len() > max_cells {
             drain(&mut cells)?;
         }
         Ok(2 * sets.borrow().footprint() + entries.get() * CELL_BYTES)
     })?;
+    for (position, stack, amounts) in dense.cells() {
+        let (measure, sides, _) = scan.keys[position];
+        absorb(
+            cells.entry(((measure, 1), sides, stack)).or_default(),
+            amounts,
+        );
+        if cells.len() > max_cells {
+            drain(&mut cells)?;
+        }
+    }
     drain(&mut cells)?;
     Ok(scan.found)
 }

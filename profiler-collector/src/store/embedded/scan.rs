@@ -130,6 +130,18 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
         needs: Needs,
         mut visit: impl FnMut(u32, &K, &Row) -> Result<usize, StoreError>,
     ) -> Result<(), StoreError> {
+        self.in_runs(part, needs, |position, key, rows| {
+            rows.iter().try_fold(0, |_, row| visit(position, key, row))
+        })
+    }
+
+    /// Like [`Self::run`], with neighbours that have one key together.
+    pub fn in_runs(
+        &mut self,
+        part: &dyn Part,
+        needs: Needs,
+        mut visit: impl FnMut(u32, &K, &[Row]) -> Result<usize, StoreError>,
+    ) -> Result<(), StoreError> {
         let mut verdicts = Vec::new();
         for series in 0..self.index.series.len() {
             if series % 64 == 0 {
@@ -158,9 +170,19 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
         let (mut by_cpu, mut links) = (FxHashMap::default(), None);
         let mut visit_all = |rows: &[Row]| {
             let mut bytes = 0;
-            for row in rows.iter().filter(|row| range.contains(row.time)) {
-                let series = row.series as usize;
+            let mut rest = rows;
+            while let Some(row) = rest.first() {
+                let (series, is_inside) = (row.series as usize, range.contains(row.time));
+                let is_alike =
+                    |it: &&Row| it.series == row.series && range.contains(it.time) == is_inside;
+                let length = match verdicts[series] {
+                    Verdict::DependsOnRow => 1,
+                    _ => rest.iter().take_while(is_alike).count(),
+                };
+                let run;
+                (run, rest) = rest.split_at(length);
                 let verdict = match verdicts[series] {
+                    _ if !is_inside => Verdict::Skip,
                     Verdict::DependsOnRow => {
                         let (verdict, used) = match by_cpu.entry((row.series, row.cpu)) {
                             Entry::Occupied(known) => *known.get(),
@@ -183,7 +205,7 @@ impl<'a, K: Hash + Eq, F: FnMut(&Labels<'_>) -> Option<K>> Scan<'a, K, F> {
                 };
                 if let Verdict::Key(key) = verdict {
                     self.found[series] = true;
-                    bytes = visit(key, &self.keys[key as usize], row)?;
+                    bytes = visit(key, &self.keys[key as usize], run)?;
                 }
             }
             self.query.check(bytes + by_cpu.len() * 32)

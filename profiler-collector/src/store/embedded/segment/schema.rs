@@ -1,13 +1,19 @@
 //! The tables of samples, series, links, reports and ids, to and from their columns. `docs/storage.md` lists them.
 
 use std::io;
+use std::iter::repeat_n;
+use std::ops::Range;
 
+use parquet::data_type::Int64Type;
 use profiler_model::{Kind, LabelsId, Link, Measure, Mode, Window};
 
 use super::super::ids::Run;
 use super::super::part::{Index, Links, NO_CPU, Report, Row, Series, Set, Stored, Visit, Wanted};
-use super::table::{BATCH_ROWS, Column, Columns, Table, text};
+use super::table::{BATCH_ROWS, Column, Columns, Cursor, Table, text};
 use crate::store::{MILLISECOND, StoreError};
+
+/// So many rows stay in the first level of the cache while their columns are filled in.
+const VISITED_ROWS: usize = 512;
 
 pub(super) fn write_rows(rows: &[Row]) -> Columns<'_> {
     let ints = |field: fn(&Row) -> u64| Column::ints(rows.iter().map(field));
@@ -29,59 +35,81 @@ pub(super) fn read_rows(
     time: u64,
     visit: Visit<'_>,
 ) -> Result<(), StoreError> {
-    let batches = |start: usize, end: usize| {
-        (start..end)
-            .step_by(BATCH_ROWS)
-            .map(move |at| (at, BATCH_ROWS.min(end - at)))
-    };
-    let (mut series, mut span) = (table.ints("series")?, None);
-    for (at, length) in batches(0, table.rows) {
-        let (cells, is_wanted) = (series.batch(length)?, |&cell: &i64| {
-            (wanted.series)(cell as u32)
-        });
-        if let Some((first, last)) = cells
-            .iter()
-            .position(is_wanted)
-            .zip(cells.iter().rposition(is_wanted))
-        {
-            span = Some((span.map_or(at + first, |(start, _)| start), at + last + 1));
+    // Rows are in order of series, so the wanted ones lie in runs.
+    let (mut series, mut runs) = (table.ints("series")?, Vec::<(u32, Range<usize>)>::new());
+    for start in (0..table.rows).step_by(BATCH_ROWS) {
+        let (mut cells, mut at) = (series.batch(BATCH_ROWS)?, start);
+        while let Some(&cell) = cells.first() {
+            let length = run_length(cells);
+            match runs.last_mut() {
+                Some((last, run)) if *last == cell as u32 && run.end == at => run.end += length,
+                _ if (wanted.series)(cell as u32) => runs.push((cell as u32, at..at + length)),
+                _ => {}
+            }
+            (cells, at) = (&cells[length..], at + length);
         }
     }
-    let Some((start, end)) = span else {
-        return Ok(());
-    };
-    type Set = fn(&mut Row, i64);
-    let fields: [(_, _, Set); 7] = [
-        (true, "series", |row, cell| row.series = cell as u32),
-        (true, "value", |row, cell| row.value = cell as u64),
-        (wanted.stacks, "stack", |row, cell| row.stack = cell as u32),
-        (wanted.stacks, "count", |row, cell| row.count = cell as u64),
-        (wanted.times, "time_ms", |row, cell| {
-            row.time = cell as u64 * MILLISECOND
-        }),
-        (wanted.own_labels, "cpu", |row, cell| row.cpu = cell as i32),
-        (
-            wanted.own_labels && table.has("link"),
-            "link",
-            |row, cell| row.link = cell as u32,
-        ),
+    let (stacks, own) = (wanted.stacks, wanted.own_labels);
+    let column = |is_wanted: bool, name| is_wanted.then(|| table.ints(name)).transpose();
+    let mut columns = [
+        column(true, "value")?,
+        column(stacks, "stack")?,
+        column(stacks, "count")?,
+        column(wanted.times, "time_ms")?,
+        column(own, "cpu")?,
+        column(own && table.has("link"), "link")?,
     ];
-    let mut columns = Vec::new();
-    for (_, name, set) in fields.into_iter().filter(|field| field.0) {
-        columns.push((table.ints(name)?.skip(start)?, set));
-    }
     let blank = Row {
         time,
         cpu: NO_CPU,
         ..Row::default()
     };
-    let mut rows = vec![blank; BATCH_ROWS.min(end - start)];
-    for (_, length) in batches(start, end) {
-        for (column, set) in &mut columns {
-            let pairs = rows.iter_mut().zip(column.batch(length)?);
-            pairs.for_each(|(row, &cell)| set(row, cell));
+    let (mut rows, mut position) = (vec![blank; VISITED_ROWS], 0);
+    for span in runs.chunk_by(|before, after| before.1.end == after.1.start) {
+        let (start, end) = (span[0].1.start, span[span.len() - 1].1.end);
+        for column in columns.iter_mut().flatten() {
+            column.skip(start - position)?;
         }
-        visit(&rows[..length])?;
+        position = end;
+        let mut series = span.iter().flat_map(|it| repeat_n(it.0, it.1.len()));
+        for at in (start..end).step_by(VISITED_ROWS) {
+            let rows = &mut rows[..VISITED_ROWS.min(end - at)];
+            (rows.iter_mut().zip(&mut series)).for_each(|(row, series)| row.series = series);
+            let [values, stacks, counts, times, cpus, links] = &mut columns;
+            fill(rows, values, |row, cell| row.value = cell as u64)?;
+            fill(rows, stacks, |row, cell| row.stack = cell as u32)?;
+            fill(rows, counts, |row, cell| row.count = cell as u64)?;
+            fill(rows, times, |row, cell| {
+                row.time = cell as u64 * MILLISECOND
+            })?;
+            fill(rows, cpus, |row, cell| row.cpu = cell as i32)?;
+            fill(rows, links, |row, cell| row.link = cell as u32)?;
+            visit(rows)?;
+        }
+    }
+    Ok(())
+}
+
+/// How many cells at the start are equal.
+fn run_length(cells: &[i64]) -> usize {
+    const STRIDE: usize = 16;
+    let is_same = |chunk: &&[i64]| chunk.iter().fold(true, |same, &it| same & (it == cells[0]));
+    let whole = STRIDE * cells.chunks_exact(STRIDE).take_while(is_same).count();
+    whole
+        + cells[whole..]
+            .iter()
+            .take_while(|&&it| it == cells[0])
+            .count()
+}
+
+fn fill(
+    rows: &mut [Row],
+    column: &mut Option<Cursor<Int64Type>>,
+    set: impl Fn(&mut Row, i64),
+) -> io::Result<()> {
+    if let Some(column) = column {
+        let cells = column.batch(rows.len())?;
+        (rows.iter_mut().zip(cells)).for_each(|(row, &cell)| set(row, cell));
     }
     Ok(())
 }

@@ -248,10 +248,9 @@ pub(super) struct Cursor<D: DataType> {
 }
 
 impl<D: DataType> Cursor<D> {
-    /// Before anything is read. Whole pages are passed without being decompressed.
-    pub fn skip(mut self, rows: usize) -> io::Result<Self> {
-        self.reader.skip_records(rows)?;
-        Ok(self)
+    /// Whole pages are passed without being decompressed. Not to be mixed with reading single rows.
+    pub fn skip(&mut self, rows: usize) -> io::Result<()> {
+        Ok(self.reader.skip_records(rows).map(drop)?)
     }
 
     /// The next `rows` values, or as many as are left. Not to be mixed with reading single rows.
