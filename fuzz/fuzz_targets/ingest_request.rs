@@ -21,6 +21,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     };
     let (uri, kind) = REQUESTS[usize::from(choices) % REQUESTS.len()];
     budget::stored(false, |subject| {
-        subject.call("POST", uri, &[("content-type", kind)], body).status == 200
+        subject
+            .call("POST", uri, &[("content-type", kind)], body)
+            .status
+            == 200
     });
 });

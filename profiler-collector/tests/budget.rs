@@ -128,7 +128,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn stored_shapes_are_answered(turn: usize) {
     for (number, &(name, samples, requests, shape)) in SHAPES.iter().enumerate() {
         println!("{name}");
-        let flushes = (number + turn) % 2 == 0;
+        let flushes = (number + turn).is_multiple_of(2);
         let folder = tempfile::tempdir().unwrap();
         let subject = Subject::open(folder.path(), flushes).unwrap();
         for n in 0..requests {

@@ -54,6 +54,8 @@ struct Params {
     spy_name: String,
 }
 
+type Labels<'a> = Vec<(&'a str, &'a str)>;
+
 /// The parameters, checked.
 struct Asked {
     params: Params,
@@ -129,7 +131,7 @@ impl Asked {
     }
 
     /// The parts of `APP{key=value,...}`.
-    fn name(&self) -> Result<(&str, Vec<(&str, &str)>), String> {
+    fn name(&self) -> Result<(&str, Labels<'_>), String> {
         let name = self.params.name.trim();
         let (app, labels) = name.split_once('{').unwrap_or((name, "}"));
         let pairs = labels.strip_suffix('}').and_then(|labels| {

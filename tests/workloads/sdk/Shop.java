@@ -17,8 +17,11 @@ public class Shop {
         }
     }
 
-    static void allocate() {
-        for (int i = 0; i < 8; i++) sink = new byte[16 << 20];
+    static void allocate() throws Exception {
+        for (int i = 0; i < 8; i++) {
+            sink = new byte[16 << 20];
+            Thread.sleep(150);
+        }
     }
 
     static void contend() {
@@ -29,14 +32,14 @@ public class Shop {
 
     public static void main(String[] words) throws Exception {
         Pyroscope.LabelsWrapper.run(new LabelsSet("step", "checkout"), Shop::burn);
+        // The agent misses what happens while it starts a new recording, so these are spread out.
         allocate();
-        // The agent misses a wait during which it starts a new recording.
         for (int i = 0; i < 10; i++) {
             Thread waiter = new Thread(Shop::contend);
             synchronized (LOCK) {
                 waiter.start();
                 while (waiter.getState() != Thread.State.BLOCKED) Thread.sleep(1);
-                Thread.sleep(50);
+                Thread.sleep(100);
             }
             waiter.join();
         }

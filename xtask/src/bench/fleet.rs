@@ -95,6 +95,8 @@ fn last_hour(fleet: &Fleet<'_>, samples: u64) -> Result<[f64; 2]> {
     const ROUND_SAMPLES: u64 = 157 * 64 * 190;
     const LAST_HOUR: &str = "/api/v1/profile?from=2026-01-30T23:00:00Z&to=2026-01-31T00:00:00Z\
         &selector=service_name%3D%22nginx%22";
+    // With fewer, an hour might have no profile of the service.
+    let samples = samples.max(20_000_000);
     let every = (HOURS * 3600 * ROUND_SAMPLES / samples).to_string();
     let time = |hours: u64| {
         let (data, first) = (scratch(), (HOURS - hours).to_string());
