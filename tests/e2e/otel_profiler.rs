@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use pilotlight_tests::machine::{scratch, tool};
+use pilotlight_tests::machine::scratch;
 use pilotlight_tests::sandbox::Sandbox;
 use pilotlight_tests::servers::Collector;
 use pilotlight_tests::{Process, cmd, needs_root, otel, pilotlight, wait_until};
@@ -18,12 +18,15 @@ fn its_services_and_frames_are_named() {
     fs::rename(debug, symbols.path().join("shop.debug")).unwrap();
     let collector = cmd!(pilotlight(), "collector", "--symbols-dir", symbols.path());
     let collector = Collector::with(collector, &folder.path().join("data"));
-    let script = "sub spin { my $x; $x++ while 1 } spin()";
-    let _workloads = [cmd!(program, "600000"), cmd!(tool("perl"), "-e", script)]
-        .map(|it| Process::start(sandbox.command(it)));
+    let script = "def spin():\n while True: pass\nspin()";
+    let _workloads = [
+        cmd!(program, "600000"),
+        cmd!("/usr/bin/python3", "-c", script),
+    ]
+    .map(|it| Process::start(sandbox.command(it)));
     let profiler = Process::start(otel::agent(&sandbox, &collector.grpc, 99));
 
-    for (service, path) in [("shop", "main;outer;inner"), ("perl", "main::spin")] {
+    for (service, path) in [("shop", "main;outer;inner"), ("python3.11", "spin")] {
         let ask = || collector.query(&format!(r#"{{service_name="{service}"}}"#));
         let leaf = path.rsplit(';').next().unwrap();
         let found = wait_until(|| Some(ask()).filter(|it| it.with(leaf).total() >= 50));
@@ -33,7 +36,7 @@ fn its_services_and_frames_are_named() {
     let graph = json(&collector, "profile", &[("from", "now-1h"), ("to", "now")]);
     let frames = graph["frames"].as_array().unwrap();
     let kind = |name| &frames.iter().find(|it| it["name"] == name).unwrap()["kind"];
-    assert_eq!([kind("inner"), kind("main::spin")], ["native", "perl"]);
+    assert_eq!([kind("inner"), kind("spin")], ["native", "cpython"]);
     assert_eq!(
         [&graph["quantity"], &graph["scale"]],
         [&"cpu".into(), &serde_json::Value::from(10_101_010)]
