@@ -99,6 +99,13 @@ fn a_cluster_of_two_shards() {
 }
 
 #[test]
+fn replicas_migrate_and_roll_up() {
+    let cluster = Cluster::replicated();
+    versions::reads_version_2(&cluster.url("second"));
+    roll_up::counts_a_retry_once(&cluster.url("rolling"));
+}
+
+#[test]
 fn the_current_engine() {
     let engine = Engine::start();
     behaves(&|database| engine.url(database) + "?cluster=fleet");

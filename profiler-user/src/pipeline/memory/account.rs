@@ -100,7 +100,8 @@ impl Account {
             if is_fall(sizes, self.checked.0) {
                 self.freed[0] = self.freed[0].max(time + 1);
             } else if is_fall(before, sizes) {
-                self.freed[0] = self.freed[0].max(time);
+                // The check could only say that this fall had come before it.
+                self.freed[0] = time;
             }
         }
         self.ledger.add(fault, self.start.0 == Owner::Parent);
