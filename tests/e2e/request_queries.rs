@@ -139,10 +139,7 @@ fn check_ids(collector: &Collector) {
     for (refusal, cause) in [
         (spans(json!({})), "names no span"),
         (spans(json!({ "spanSelector": [TRACE] })), "16 hexadecimal"),
-        (
-            stacks(json!({ "profileIdSelector": ["a"] })),
-            "not supported",
-        ),
+        (stacks(json!({ "profileIdSelector": ["a"] })), "UUID"),
     ] {
         assert_has(&refusal.unwrap_err(), &[cause]);
     }
