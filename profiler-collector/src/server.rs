@@ -97,7 +97,7 @@ impl Collector {
         }
         let shares = Shares::of(max_memory);
         let counters = Counters::new(&config.counters)?;
-        process::tune_allocator();
+        process::tune_allocator(shares.spare);
         let grpc = Port::bind(&config.grpc, &config.access, Role::Write)?;
         let http = Port::bind(&config.http, &config.access, Role::Read)?;
         let store = open_store(config, &shares)?;

@@ -1,5 +1,7 @@
 //! The interned tables of a profile: each distinct string, frame, stack and label set is stored once.
 
+mod hashes;
+
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::ops::Index;
@@ -161,9 +163,11 @@ impl Default for Tables {
     }
 }
 
+/// What a set takes for an item, besides the item.
+const SLOT_BYTES: usize = 24;
+
 /// Adds `item`, which owns `owned` bytes of heap, and charges `total` for it if it is new.
 fn intern<T: Hash + Eq>(set: &mut Set<T>, item: T, owned: usize, total: &mut usize) -> u32 {
-    const SLOT_BYTES: usize = 24;
     let (index, new) = set.insert_full(item);
     if new {
         *total += size_of::<T>() + SLOT_BYTES + owned;
@@ -180,6 +184,29 @@ fn is_plain_type(text: &str) -> bool {
 }
 
 impl Tables {
+    /// Makes room for so many more strings, functions, locations and stacks.
+    pub fn reserve(&mut self, [strings, functions, locations, stacks]: [usize; 4]) {
+        self.strings.reserve(strings);
+        self.functions.reserve(functions);
+        self.locations.reserve(locations);
+        self.stacks.reserve(stacks);
+    }
+
+    /// What [`Self::reserve`] adds to the [`Self::footprint`], once the room is filled.
+    pub fn reserved_bytes(counts: [usize; 4]) -> usize {
+        let sizes = [
+            size_of::<Box<str>>(),
+            size_of::<Function>(),
+            size_of::<Location>(),
+            size_of::<Stack>(),
+        ];
+        let bytes = counts
+            .into_iter()
+            .zip(sizes)
+            .map(|(count, size)| count * (size + SLOT_BYTES));
+        Self::footprint_of(bytes.sum())
+    }
+
     pub fn add_string(&mut self, text: &str) -> StrId {
         StrId(match self.strings.get_index_of(text) {
             Some(index) => index as u32,
@@ -314,6 +341,10 @@ impl Tables {
     /// The [`Self::footprint`] of tables with these [`Self::heap_bytes`].
     pub fn footprint_of(heap_bytes: usize) -> usize {
         heap_bytes.saturating_add(heap_bytes / 2)
+    }
+
+    pub fn stack_count(&self) -> usize {
+        self.stacks.len()
     }
 
     pub(crate) fn location_count(&self) -> usize {

@@ -14,7 +14,8 @@ pub use codec::Unparsed;
 pub use complete::complete;
 pub use decode::{
     DecodeError, JSON_GROWTH, Origin, decode, decode_trusted, decode_trusted_within,
-    decode_with_origins, decode_within, from_json, parse, parse_trusted_within, parse_within,
+    decode_with_origins, decode_with_origins_within, decode_within, from_json, parse,
+    parse_trusted_within, parse_within,
 };
 pub use encode::{Part, encode, encode_all, split};
 pub use keys::{Aliases, PYROSCOPE_ALIASES, add_aliased};

@@ -14,6 +14,9 @@ pub(crate) use self::workers::{Size, Turn, Workers};
 pub(crate) const MIN_BYTES: u64 = 128 << 20;
 /// The program, its threads' stacks, and the remembered `profile_id`s.
 const BASE_BYTES: usize = 56 << 20;
+/// Up to this limit, all that is freed goes back to the system.
+const TIGHT_BYTES: usize = 1 << 30;
+const MAX_SPARE_BYTES: usize = 64 << 20;
 
 /// Bytes.
 #[derive(Clone, Copy, Debug)]
@@ -33,12 +36,15 @@ pub(crate) struct Shares {
     /// The bodies of queries, and answers until their clients have read them.
     pub answers: usize,
     pub agents: usize,
+    /// Freed memory that the allocator may keep.
+    pub spare: usize,
 }
 
 impl Shares {
     pub fn of(max_memory: u64) -> Self {
         let total = usize::try_from(max_memory.clamp(MIN_BYTES, 1 << 46)).unwrap_or(usize::MAX);
-        let sixty_fourths = |count: usize| (total - BASE_BYTES) / 64 * count;
+        let spare = (total.saturating_sub(TIGHT_BYTES) / 16).min(MAX_SPARE_BYTES);
+        let sixty_fourths = |count: usize| (total - BASE_BYTES - spare) / 64 * count;
         Self {
             connections: sixty_fourths(4),
             uploads: sixty_fourths(3),
@@ -50,6 +56,7 @@ impl Shares {
             queries: sixty_fourths(20),
             answers: sixty_fourths(2),
             agents: sixty_fourths(1),
+            spare,
         }
     }
 
@@ -57,7 +64,7 @@ impl Shares {
     pub fn total(&self) -> usize {
         let store = self.heads + self.flush + self.compaction + self.cache;
         let requests = self.uploads + self.ingest + self.queries + self.answers;
-        self.connections + self.agents + store + requests
+        self.connections + self.agents + self.spare + store + requests
     }
 }
 
@@ -67,6 +74,8 @@ mod tests {
 
     #[test]
     fn the_shares_add_up_to_the_limit() {
-        assert_eq!(Shares::of(512 << 20).total() + BASE_BYTES, 512 << 20);
+        for limit in [512 << 20, 1536 << 20, 4 << 30] {
+            assert_eq!(Shares::of(limit as u64).total() + BASE_BYTES, limit);
+        }
     }
 }

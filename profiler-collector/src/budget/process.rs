@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use rustix::process::{Resource, getrlimit, setrlimit};
 
@@ -9,6 +10,8 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 const MAX_UNCONFINED_BYTES: u64 = 4 << 30;
 /// Work that was charged less leaves too little behind to be worth a trim.
 const WORTH_A_TRIM: usize = 2 << 20;
+/// What may lie free besides, so that the next request finds its pages resident.
+static SPARE_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 /// Four fifths of the cgroup's limit, which leaves room for sockets and the page cache. Without
 /// one, half of the machine's memory, up to 4 GiB.
@@ -54,12 +57,19 @@ pub(crate) fn descriptors() -> usize {
 }
 
 /// Gives large blocks mappings of their own, so that they grow without a copy and go when freed.
-pub(crate) fn tune_allocator() {
+pub(crate) fn tune_allocator(spare_bytes: usize) {
+    SPARE_BYTES.store(spare_bytes, Relaxed);
     #[cfg(target_env = "gnu")]
     // SAFETY: these only set thresholds, which otherwise grow with the largest block ever freed.
     unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 1 << 20);
+        libc::mallopt(
+            libc::M_MMAP_THRESHOLD,
+            (spare_bytes / 16).max(1 << 20) as i32,
+        );
+        libc::mallopt(
+            libc::M_TRIM_THRESHOLD,
+            (spare_bytes / 2).max(1 << 20) as i32,
+        );
     }
 }
 
@@ -71,12 +81,12 @@ fn resident() -> Option<usize> {
 /// Runs `work`, and returns to the system what it leaves free. glibc would keep that for the same
 /// thread, and so in time hold every thread's peak at once.
 pub(crate) fn releasing<T>(work: impl FnOnce() -> T) -> T {
-    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
     /// The least that has been resident since the last trim.
     static FLOOR: AtomicUsize = AtomicUsize::new(0);
     let outcome = work();
     let now = resident().unwrap_or(usize::MAX);
-    if now.saturating_sub(FLOOR.fetch_min(now, Relaxed)) > WORTH_A_TRIM {
+    if now.saturating_sub(FLOOR.fetch_min(now, Relaxed)) > WORTH_A_TRIM + SPARE_BYTES.load(Relaxed)
+    {
         #[cfg(target_env = "gnu")]
         // SAFETY: it has no preconditions.
         unsafe {

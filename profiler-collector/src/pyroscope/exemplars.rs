@@ -5,6 +5,7 @@
 
 use std::collections::BTreeSet;
 
+use hex::FromHex;
 use profiler_model::{Window, label};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -99,7 +100,7 @@ pub(super) fn select(call: &Call, query: &Query, ids: &[String]) -> Result<Vec<Q
     }
     let ids = ids
         .iter()
-        .map(|id| u128::from_str_radix(&id.replace('-', ""), 16));
+        .map(|id| <[u8; 16]>::from_hex(id.replace('-', "")).map(u128::from_be_bytes));
     let ids = ids.collect::<Result<BTreeSet<_>, _>>();
     let (by, mut found) = (By::new(PROCESS.iter().copied())?, Vec::new());
     for id in ids.map_err(|_| Failure::invalid("a profile id is a UUID from an exemplar"))? {

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use profiler_model::{Profile, Room};
 use profiler_proto::{DecodeError, ExportRequest, Origin};
+use prost::Message;
 
 use super::StoreError;
 
@@ -18,8 +19,11 @@ pub(super) type OnStored = Box<dyn Fn(&[Profile], Option<&[Origin]>) + Send + Sy
 /// A request that is known to be valid.
 pub(crate) struct Batch {
     pub request: ExportRequest,
+    /// The bytes that it came in, if they still say the same.
+    pub encoded: Option<Vec<u8>>,
     /// The request, decoded. None is empty.
     pub profiles: Vec<Profile>,
+    pub origins: Vec<Origin>,
     /// When the store is to give up.
     pub deadline: Instant,
     /// The bytes that the store may use to write it.
@@ -37,14 +41,21 @@ impl From<DecodeError> for StoreError {
 }
 
 impl Batch {
-    /// If `bytes` are owned, `room` has been charged for them, and gets that back.
+    /// If `bytes` are owned, `room` has been charged for them.
     pub fn parse(bytes: Cow<'_, [u8]>, room: &Room) -> Result<Self, StoreError> {
         let mut request = profiler_proto::parse_within(&bytes, room)?;
-        profiler_proto::complete(&mut request, || xxhash_rust::xxh3::xxh3_128(&bytes));
-        if let Cow::Owned(bytes) = bytes {
-            room.give_back(bytes.len());
+        let was_completed =
+            profiler_proto::complete(&mut request, || xxhash_rust::xxh3::xxh3_128(&bytes));
+        match bytes {
+            Cow::Borrowed(_) if !was_completed => room.take(bytes.len())?,
+            Cow::Owned(_) if was_completed => room.give_back(bytes.len()),
+            _ => {}
         }
-        Self::within(request, room)
+        let encoded = (!was_completed).then(|| bytes.into_owned());
+        Ok(Self {
+            encoded,
+            ..Self::within(request, room)?
+        })
     }
 
     #[cfg(test)]
@@ -53,25 +64,34 @@ impl Batch {
     }
 
     pub fn within(request: ExportRequest, room: &Room) -> Result<Self, StoreError> {
-        let profiles = profiler_proto::decode_within(&request, room)?;
+        let (profiles, origins) = profiler_proto::decode_with_origins_within(&request, room)?;
         let mut ids = HashSet::new();
         if let Some(id) = profiler_proto::profile_ids(&request).find(|&id| !ids.insert(id)) {
             return Err(StoreError::Refused(format!(
                 "two profiles of one request have the profile_id {id:032x}"
             )));
         }
-        Ok(Self::of(request, profiles))
+        Ok(Self {
+            origins,
+            ..Self::of(request, profiles)
+        })
     }
 
-    /// Without a limit on the store's memory.
+    /// Without origins, or a limit on the store's memory.
     pub fn of(request: ExportRequest, profiles: Vec<Profile>) -> Self {
         Self {
             request,
+            encoded: None,
             profiles,
+            origins: Vec::new(),
             deadline: Instant::now() + WRITE_TIMEOUT,
             room: usize::MAX,
             on_stored: Box::new(|_, _| ()),
         }
+    }
+
+    pub fn encoded(&self) -> Cow<'_, [u8]> {
+        (self.encoded.as_deref()).map_or_else(|| self.request.encode_to_vec().into(), Cow::Borrowed)
     }
 
     /// The `profile_id`s, which a retry repeats. A sender may leave them out.
@@ -86,8 +106,9 @@ impl Batch {
         }
         profiler_proto::retain_profiles(&mut self.request, |id| !stored(id));
         // The new profiles take the memory of the old.
-        self.profiles.clear();
-        self.profiles = profiler_proto::decode(&self.request).map_err(std::io::Error::other)?;
+        (self.encoded, self.profiles, self.origins) = Default::default();
+        let decoded = profiler_proto::decode_with_origins_within(&self.request, &Room::unlimited());
+        (self.profiles, self.origins) = decoded.map_err(std::io::Error::other)?;
         Ok(self)
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use profiler_model::{
     Ending, FunctionId, Kind, LabelsId, Line, Link, Location, LocationId, ModuleId, Profile,
-    Sample, StackId,
+    Sample, StackId, Tables,
 };
 use rustc_hash::FxHashMap;
 
@@ -18,7 +18,7 @@ const MAX_NOTES: usize = 256;
 /// An entry of one of the builder's maps.
 const ENTRY_BYTES: usize = 24;
 /// A note or a loss, besides its text.
-const REMARK_BYTES: usize = 96;
+pub(super) const REMARK_BYTES: usize = 96;
 
 /// What a sample's attributes say.
 #[derive(Clone, Copy)]
@@ -55,6 +55,29 @@ impl<'a> Builder<'a> {
             links: FxHashMap::default(),
             charged: 0,
         }
+    }
+
+    /// Makes room for the dictionary's entries, so that no table has to grow.
+    pub fn reserve(&mut self) -> Result<()> {
+        let from = self.dictionary.tables;
+        let counts = [
+            from.string_table.len(),
+            from.function_table.len(),
+            from.location_table.len(),
+            from.stack_table.len(),
+        ];
+        let [_, functions, locations, stacks] = counts;
+        let bytes = Tables::reserved_bytes(counts) + (functions + locations + stacks) * ENTRY_BYTES;
+        // Each entry is charged again, so this must not be what makes a request too large.
+        if bytes > self.dictionary.room.left() / 16 {
+            return Ok(());
+        }
+        self.dictionary.room.take(bytes)?;
+        self.profile.tables.reserve(counts);
+        self.functions.reserve(functions);
+        self.locations.reserve(locations);
+        self.stacks.reserve(stacks);
+        Ok(())
     }
 
     /// Charges for what the last entry added.

@@ -12,7 +12,7 @@ use std::ops::Range;
 use profiler_model::{Kind, NoRoom, Profile, Room, Window};
 use prost::Message;
 
-use self::builder::Builder;
+use self::builder::{Builder, REMARK_BYTES};
 use self::dictionary::Dictionary;
 pub use self::json::{JSON_GROWTH, from_json};
 pub use self::parse::{parse, parse_trusted_within, parse_within};
@@ -24,6 +24,9 @@ const BUDGET: usize = 256 << 20;
 const PROFILE_COST: usize = 4096;
 /// What it takes to remember a snapshot, besides its text.
 const SNAPSHOT_COST: usize = 384;
+
+/// The first node of a map of losses.
+const MAP_BYTES: usize = 384;
 
 /// A request makes no sense, or is past a limit.
 #[derive(Debug, thiserror::Error)]
@@ -99,21 +102,50 @@ pub struct Origin {
 /// Like [`decode`], but says where each sample came from. The losses are in the origins, not in
 /// the profiles, and a profile may be empty.
 pub fn decode_with_origins(request: &ExportRequest) -> Result<(Vec<Profile>, Vec<Origin>)> {
+    decode_traced(request, &Room::unlimited())
+}
+
+/// Like [`decode_within`], and says where each sample came from. No origin is empty, and each has
+/// its part of its profile's losses.
+pub fn decode_with_origins_within(
+    request: &ExportRequest,
+    room: &Room,
+) -> Result<(Vec<Profile>, Vec<Origin>)> {
+    let (mut profiles, mut origins) = decode_traced(request, room)?;
+    for origin in &origins {
+        for (reason, &count) in &origin.lost {
+            profiles[origin.profile].add_lost(reason, count);
+        }
+    }
+    let filled = profiles.iter().scan(0, |count, profile| {
+        Some(std::mem::replace(
+            count,
+            *count + usize::from(!profile.samples.is_empty()),
+        ))
+    });
+    let positions = Vec::from_iter(filled);
+    origins.retain(|origin| !origin.samples.is_empty());
+    (origins.iter_mut()).for_each(|origin| origin.profile = positions[origin.profile]);
+    profiles.retain(|profile| !profile.samples.is_empty());
+    Ok((profiles, origins))
+}
+
+fn decode_traced(request: &ExportRequest, room: &Room) -> Result<(Vec<Profile>, Vec<Origin>)> {
     let mut origins = Vec::new();
-    let profiles = decode_all(
-        request,
-        BUDGET,
-        &Room::unlimited(),
-        |mut origin, profile| {
-            origin.lost = std::mem::take(&mut profile.lost);
-            origins.push(origin);
-        },
-    )?;
+    let profiles = decode_all(request, BUDGET, room, |mut origin, profile| {
+        origin.lost = std::mem::take(&mut profile.lost);
+        let reasons = origin.lost.keys().map(|it| REMARK_BYTES + it.len());
+        room.take(
+            2 * size_of::<Origin>() + reasons.sum::<usize>() + origin.lost.len().min(1) * MAP_BYTES,
+        )?;
+        origins.push(origin);
+        Ok(())
+    })?;
     Ok((profiles, origins))
 }
 
 fn decode_filled(request: &ExportRequest, budget: usize, room: &Room) -> Result<Vec<Profile>> {
-    let mut profiles = decode_all(request, budget, room, |_, _| {})?;
+    let mut profiles = decode_all(request, budget, room, |_, _| Ok(()))?;
     profiles.retain(|profile| !profile.samples.is_empty());
     Ok(profiles)
 }
@@ -123,7 +155,7 @@ fn decode_all(
     request: &ExportRequest,
     budget: usize,
     room: &Room,
-    mut added: impl FnMut(Origin, &mut Profile),
+    mut added: impl FnMut(Origin, &mut Profile) -> Result<()>,
 ) -> Result<Vec<Profile>> {
     if request.resource_profiles.is_empty() {
         return Ok(Vec::new());
@@ -172,6 +204,10 @@ fn decode_all(
                 empty.window = window;
                 empty.set_kind(kind);
                 builders.push(Builder::new(&dictionary, empty));
+                // Most requests are one profile, which uses the whole dictionary.
+                if position == 0 {
+                    builders[0].reserve()?;
+                }
             }
             let builder = &mut builders[position];
             let first = builder.profile.samples.len();
@@ -182,7 +218,7 @@ fn decode_all(
                 samples: first..builder.profile.samples.len(),
                 lost: BTreeMap::new(),
             };
-            added(origin, &mut builder.profile);
+            added(origin, &mut builder.profile)?;
         }
     }
     Ok(builders

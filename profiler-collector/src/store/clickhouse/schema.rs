@@ -3,10 +3,11 @@
 //! Each server is told directly. Every step can be repeated, so collectors may die half way.
 
 use std::io;
+use std::time::Instant;
 
 use super::client::{Client, UNREACHABLE, into_io};
 use super::tables::{self, SAMPLES, STACKS};
-use super::upgrade::STEPS;
+use super::upgrade::{SCAN_TIMEOUT, STEPS};
 use super::wire::literal;
 
 /// Also checks that the shards answer. A replica may be down, unless there is something to change.
@@ -41,6 +42,7 @@ pub(super) fn migrate_to(client: &Client, last: usize) -> io::Result<()> {
         check_engine(client, server)?;
     }
     let (table, cluster) = (client.local("versions"), literal(cluster));
+    let moves_rows = last == STEPS.len() && versions.iter().any(|it| (1..last).contains(&it.1));
     for (server, done) in versions {
         let record = |version| {
             let sql = format!("INSERT INTO {table} SELECT toUInt32({version}), {cluster}");
@@ -53,6 +55,17 @@ pub(super) fn migrate_to(client: &Client, last: usize) -> io::Result<()> {
         for (version, step) in (1..).zip(&STEPS[..last]).skip(done) {
             tracing::info!("bringing the tables of {server} to version {version}");
             step(client, server).and_then(|()| record(version))?;
+        }
+    }
+    if moves_rows { catch_up(client) } else { Ok(()) }
+}
+
+/// Waits until each replica has what was written to its peers alone.
+pub(super) fn catch_up(client: &Client) -> io::Result<()> {
+    for server in (client.address.servers.iter()).filter(|_| client.cluster.has_replicas()) {
+        for table in tables::names() {
+            let sql = format!("SYSTEM SYNC REPLICA {}", client.local(table));
+            client.execute_by(server, &sql, Instant::now() + SCAN_TIMEOUT)?;
         }
     }
     Ok(())

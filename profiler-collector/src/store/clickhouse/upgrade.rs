@@ -18,7 +18,7 @@ type Step = fn(&Client, &str) -> io::Result<()>;
 pub(super) const STEPS: &[Step] = &[version_1, version_2, version_3];
 
 /// For one pass over a day's samples.
-const SCAN_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
+pub(super) const SCAN_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 
 /// Name, columns, the key by which copies of a row are told, and what picks the shard.
 ///

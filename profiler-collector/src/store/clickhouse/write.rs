@@ -78,11 +78,8 @@ impl Writer {
 
     /// Waits only for room in the queue.
     pub fn submit(&self, batch: Batch) -> Result<Receipt, StoreError> {
-        drop(batch.profiles);
-        let decoded = profiler_proto::decode_with_origins(&batch.request);
-        let (profiles, mut origins) = decoded.map_err(io::Error::other)?;
-        drop(batch.request);
-        origins.retain(|it| !it.samples.is_empty());
+        let (profiles, origins) = (batch.profiles, batch.origins);
+        drop((batch.request, batch.encoded));
         let mut builder = Builder {
             known: &self.known,
             room: batch.room,

@@ -18,6 +18,8 @@ use crate::store::{Batch, MILLISECOND, StoreError};
 
 /// A request, besides its lists.
 const REQUEST_BYTES: usize = 192;
+/// An entry of [`Head::positions`], with the spare slots.
+const POSITION_BYTES: usize = 64;
 
 /// A clone shares the data, and a later change copies what it touches: no query holds up ingest.
 #[derive(Clone)]
@@ -25,6 +27,9 @@ pub(super) struct Head {
     extent: Extent,
     index: Arc<Index>,
     symbols: Arc<Symbols>,
+    /// The position of each stack, by its hash with this seed.
+    positions: Arc<FxHashMap<u128, u32>>,
+    seed: u64,
     links: Arc<Links>,
     census: Arc<Census>,
     requests: Vec<Arc<Request>>,
@@ -47,6 +52,8 @@ impl Head {
             },
             index: Arc::default(),
             symbols: Arc::default(),
+            positions: Arc::default(),
+            seed: fastrand::u64(..),
             links: Arc::default(),
             census: Arc::new(Census::new(max_series)),
             requests: Vec::new(),
@@ -62,6 +69,7 @@ impl Head {
     pub fn bytes(&self) -> usize {
         Tables::footprint_of(self.index.bytes() + self.links.bytes())
             + self.symbols.tables.footprint()
+            + self.positions.len() * POSITION_BYTES
             + self.request_bytes
     }
 
@@ -95,6 +103,7 @@ impl Head {
             let index = 96 * (series.len() + snapshots) + measure * (1 + snapshots.min(1));
             // The labels are among the tables too, and count double in an index.
             Tables::footprint_of(tables.heap_bytes() + labels + 2 * index)
+                + tables.stack_count() * POSITION_BYTES
                 + (profile.samples.len() + snapshots) * size_of::<Row>()
                 + 2 * reports.map(|text| report + text.len()).sum::<usize>()
         });
@@ -175,6 +184,9 @@ impl Head {
         );
         let Symbols { tables, stacks } = Arc::make_mut(&mut self.symbols);
         let mut copier = Copier::new(&profile.tables, tables);
+        // Most stacks are known, and their frames then need no looking up.
+        let hashes = profile.tables.stack_hashes(self.seed);
+        let positions = Arc::make_mut(&mut self.positions);
         let (mut known, mut counted) = (FxHashMap::default(), FxHashSet::default());
         let is_snapshot = profile.kind() != Kind::Sum;
         for sample in &profile.samples {
@@ -189,7 +201,8 @@ impl Head {
             self.extent.samples = self.extent.samples.union(instant(time));
             let row = Row {
                 series,
-                stack: Symbols::position(stacks, copier.stack(sample.stack)),
+                stack: *(positions.entry(hashes[sample.stack.index()]))
+                    .or_insert_with(|| Symbols::position(stacks, copier.stack(sample.stack))),
                 time,
                 cpu,
                 link,

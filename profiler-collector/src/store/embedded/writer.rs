@@ -53,13 +53,14 @@ impl Shared {
     pub fn append(&self, batch: Batch) -> Result<(), StoreError> {
         let cost = Head::cost(&batch);
         // The encoded request and its record; then the record and the ids of what is copied.
-        let length = batch.request.encoded_len();
-        Room::new(batch.room).take(length + length.max(cost / 4))?;
+        let held = batch.encoded.as_ref().map(Vec::len);
+        let length = held.unwrap_or_else(|| batch.request.encoded_len());
+        Room::new(batch.room).take(length - held.unwrap_or(0) + length.max(cost / 4))?;
         if cost > self.shares.heads {
             return Err(StoreError::NoRoom);
         }
         // Compressed before taking the lock, in the expectation that this is no retry.
-        let encode = |batch: &Batch| log::encode(&batch.request, window(batch));
+        let encode = |batch: &Batch| log::encode(&batch.encoded(), window(batch));
         let (mut record, ids) = (encode(&batch)?, batch.ids().count());
         let mut writer = self.writer_with_room(cost, batch.deadline)?;
         let batch = batch.without(|id| writer.recent.contains(id))?;

@@ -5,7 +5,9 @@ use crate::store::detail::IDS_ARE_LOST;
 
 fn roll_up(store: &ClickHouseStore, days_later: u64) {
     let after = Duration::from_nanos(DAY);
+    schema::catch_up(&store.client).unwrap();
     (RollUp::default().apply(&store.client, after, now() + days_later * DAY)).unwrap();
+    schema::catch_up(&store.client).unwrap();
 }
 
 fn stored_samples(store: &ClickHouseStore) -> u64 {
@@ -31,7 +33,9 @@ pub(super) fn counts_a_retry_once(url: &str) {
     // None of these was acknowledged. The first is retried at once, the second in another period
     // of arrival, and the third after roll-up.
     (1..=3_u8).for_each(|id| send(&store, id));
+    schema::catch_up(&store.client).unwrap();
     forget_profiles();
+    schema::catch_up(&store.client).unwrap();
     send(&store, 1);
     let sooner = Settings {
         roll_up_after: Duration::from_secs(61),

@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use profiler_model::{Room, Window};
 use profiler_proto::ExportRequest;
-use prost::Message;
 
 const VERSION: u32 = 1;
 const FILE_MARKER: &[u8; 8] = b"PILOTLOG";
@@ -40,9 +39,9 @@ pub(super) fn file_header() -> Vec<u8> {
     sealed([&FILE_MARKER[..], &VERSION.to_le_bytes()].concat())
 }
 
-/// One record, holding a request whose samples lie in `window`.
-pub(crate) fn encode(request: &ExportRequest, window: Window) -> io::Result<Vec<u8>> {
-    let mut body = zstd::bulk::compress(&request.encode_to_vec(), 1)?;
+/// One record, holding an encoded request whose samples lie in `window`.
+pub(crate) fn encode(request: &[u8], window: Window) -> io::Result<Vec<u8>> {
+    let mut body = zstd::bulk::compress(request, 1)?;
     let header = [
         &RECORD_MARKER[..],
         &u32::try_from(body.len())
