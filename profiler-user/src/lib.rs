@@ -4,9 +4,6 @@
 //! Each folder is a layer, and imports only from those below it: `pipeline`, `runtimes`, `process`,
 //! `kernel`, `binary`, `host`.
 
-// There, what only .NET's reader uses. The build for x86-64 finds the rest.
-#![cfg_attr(target_arch = "aarch64", allow(dead_code))]
-
 mod binary;
 #[doc(hidden)]
 pub mod capture;

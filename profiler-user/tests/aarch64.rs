@@ -4,8 +4,11 @@
 use std::fs;
 use std::ops::Range;
 
+use bytemuck::Zeroable;
 use object::{Object, ObjectSection};
 use profiler_unwind::arch::{Cfa, Followed, Kept, Register, Return, Rule, Saved};
+use profiler_unwind::runtime::dotnet::Epilogue;
+use profiler_unwind::runtime::dotnet::arch::Record;
 use profiler_user::tables::compile_bytes;
 use proptest::prelude::*;
 
@@ -30,6 +33,14 @@ fn agree(inferred: Rule, stated: Rule) -> bool {
         _ => true,
     };
     (base != other || offset == truth) && has_same_place
+}
+
+fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
 }
 
 /// Its bytes, the same with no unwind information, and where its code lies in them.
@@ -106,7 +117,7 @@ fn what_is_inferred_of_a_c_library_is_what_its_unwind_information_says() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: proptest::test_runner::RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(seeded())]
 
     #[test]
     fn a_rule_keeps_its_parts(base in 0..32u8, words in 0..1u32 << 20, below in 0..1u32 << 19, mark: u8) {
@@ -131,5 +142,65 @@ proptest! {
             prop_assert_eq!(rule.kept(register), if is_usual { stored(register) } else { Kept::Lost });
         }
         prop_assert_eq!((rule.cfa(), rule.returns(), rule.without_kept()), (cfa, plain.returns(), plain));
+    }
+}
+
+/// The rule at each instruction of a .NET function, from its unwind record. No instruction is `br`.
+fn dotnet_rules(words: &[u32], codes: &[u8]) -> Option<Vec<Rule>> {
+    let bytes = [bytemuck::cast_slice(words), codes, &[0; 8]].concat();
+    let (memory, size) = (&bytes.as_slice(), 4 * (words[0] & 0xff));
+    let rule_at = |offset| {
+        let mut record = Record::zeroed();
+        record.read(0, memory)?;
+        let body = (0..200)
+            .find_map(|_| record.advance(offset, memory))
+            .unwrap();
+        let mut steps = (0..200).map(|_| record.epilogue(u64::MAX, offset, size, memory));
+        match steps.find(|it| *it != Epilogue::Again).unwrap() {
+            Epilogue::Inside(rule) => Some(rule),
+            Epilogue::Outside => Some(body),
+            _ => None,
+        }
+    };
+    (0..size).step_by(4).map(rule_at).collect()
+}
+
+#[test]
+fn a_dotnet_record_gives_the_rule_of_each_instruction() {
+    let stored = |base, offset, below| {
+        Rule::new(
+            Cfa::Offset { base, offset },
+            Return::Stored { below },
+            Saved::InRecord,
+        )
+    };
+    let (none, pushed) = (Rule::NO_FRAME, stored(Register::SP, 32, 24));
+    let body = stored(Register::FP, 32, 24);
+    // stp x29, x30, [sp, #-32]!; stp x19, x20, [sp, #16]; mov x29, sp; and their reverse, from the second code
+    let codes = [0xe1, 0xc8, 0x02, 0x83, 0xe4, 0xe4, 0xe4, 0xe4];
+    let whole = [none, pushed, pushed, body, pushed, pushed, none];
+    let at_the_end = 7 | 1 << 21 | 1 << 22 | 2 << 27;
+    assert_eq!(dotnet_rules(&[at_the_end], &codes).unwrap(), whole);
+    let twice = [11 | 2 << 22 | 2 << 27, 4 | 1 << 22, 8 | 1 << 22];
+    let expected = [&whole[..], &whole[3..]].concat();
+    assert_eq!(dotnet_rules(&twice, &codes).unwrap(), expected);
+
+    // sub sp, sp, #4096; stp x29, x30, [sp, #16]; add x29, sp, #16; in a fragment with no prologue
+    let codes = [0xe5, 0xe2, 0x02, 0x42, 0xc1, 0x00, 0xe4, 0xe4];
+    let rules = dotnet_rules(&[1 | 2 << 27], &codes).unwrap();
+    assert_eq!(rules, [stored(Register::FP, 4080, 4072)]);
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn any_dotnet_record_gives_rules_or_is_refused(
+        counts in (0..2u32, 0..32u32, 1..9u32),
+        rest in proptest::collection::vec(any::<u8>(), 160),
+    ) {
+        let header = 12 | counts.0 << 21 | counts.1 << 22 | counts.2 << 27;
+        let rules = dotnet_rules(&[header], &rest).unwrap_or_default();
+        prop_assert!(!rules.contains(&Rule::NO_ROW));
     }
 }

@@ -18,13 +18,11 @@ fn captures() -> Vec<(String, Capture)> {
         )
     }));
     all.sort_by(|a, b| a.0.cmp(&b.0));
-    let everywhere = [
-        "bun-", "deno-", "java-", "jsc-", "lua-", "luajit-", "node-", "otp-", "perl-", "php-",
-        "python-", "ruby-",
+    let runtimes = [
+        "bun-", "deno-", "dotnet-", "java-", "jsc-", "lua-", "luajit-", "node-", "otp-", "perl-",
+        "php-", "python-", "ruby-",
     ];
-    let on_x86_64 = ["dotnet-"];
-    let more = on_x86_64.iter().filter(|_| cfg!(target_arch = "x86_64"));
-    for runtime in everywhere.iter().chain(more) {
+    for runtime in runtimes {
         assert!(
             all.iter().any(|(name, _)| name.starts_with(runtime)),
             "{runtime}"

@@ -1,11 +1,12 @@
 //! What only arm64 has. The other tests that run there are listed in `xtask/src/vm/tests.rs`.
 
 use std::fs;
+use std::process::Command;
 
 use pilotlight_tests::machine::{high_rate, tool};
 use pilotlight_tests::php::opcache;
 use pilotlight_tests::workload::{program, source};
-use pilotlight_tests::{cmd, needs_root, record};
+use pilotlight_tests::{Process, cmd, dotnet, needs_root, record, recorder};
 
 use crate::php::{assert_matches_backtraces, shop};
 use crate::runtimes::assert_follows;
@@ -45,4 +46,40 @@ fn php_code_that_is_compiled_has_its_callers() {
     assert!(output.contains("jit 1\n"), "{output}");
     let share = 100.0 * stacks.complete_share();
     println!("{share:.2}% of {} are complete", stacks.total());
+}
+
+/// See `xtask/src/vm/dotnet.rs`.
+fn dotnet_shop(arguments: &[&str], is_tiered: bool) -> Command {
+    let mut command = dotnet::quiet(tool("shop"));
+    command.args(arguments);
+    command.env("DOTNET_TieredCompilation", u8::from(is_tiered).to_string());
+    command
+}
+
+#[test]
+fn dotnet_has_every_kind_of_frame_in_every_tier() {
+    needs_root!();
+    for (title, is_tiered) in [(".NET", true), (".NET, optimised at once", false)] {
+        crate::dotnet_truth::shapes(title, dotnet_shop(&[], is_tiered));
+    }
+}
+
+#[test]
+fn dotnet_skips_no_caller() {
+    needs_root!();
+    let workload = Process::gated(dotnet_shop(&["calls", "6000"], false));
+    let stacks = recorder().rate(high_rate()).follow(workload).stacks;
+    println!(
+        "{:.2}% of {} are complete",
+        100.0 * stacks.complete_share(),
+        stacks.total()
+    );
+    crate::dotnet::assert_calls(stacks.assert_complete(0.995));
+    stacks.assert_often("a stub", |stack| stack.leaf() == "[virtual dispatch]");
+}
+
+#[test]
+fn dotnet_has_no_false_root_in_collections_and_exceptions() {
+    needs_root!();
+    crate::dotnet::assert_true_roots(dotnet_shop(&["disturbed", "4000"], true), 99);
 }

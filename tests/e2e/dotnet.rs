@@ -39,7 +39,7 @@ fn shop(version: &str, arguments: &[&str]) -> Command {
 
 /// Asserts that no complete stack in `Calls` skips a caller, or has one too many.
 #[track_caller]
-fn assert_calls(stacks: &Stacks) {
+pub fn assert_calls(stacks: &Stacks) {
     let is_wrong = |stack: &Stack| {
         stack.user.windows(2).any(|pair| {
             let [caller, callee] = [0, 1].map(|n| pair[n].strip_prefix("Shop.Calls."));
@@ -144,27 +144,30 @@ fn the_service_is_named_after_the_assembly() {
 fn collections_and_exceptions_leave_no_false_root() {
     needs_root!();
     for version in dotnet::versions() {
-        let workload = Process::gated(shop(version, &["disturbed", "700"]));
-        let stacks = recorder()
-            .options(&["--mode", "wall"])
-            .rate(499)
-            .follow(workload)
-            .stacks;
-        let managed = stacks.filter(|stack| stack.user.iter().any(|it| it.starts_with("Shop.")));
-        assert_calls(managed.assert_complete(0.8));
-        // A null reference is thrown from the handler of a signal.
-        stacks.assert_never("a walk that ends there", |stack| {
-            (stack.stop.as_ref()).is_some_and(|stop| stop.contains("unsupported"))
-        });
-        stacks.assert_never("a false root", |stack| {
-            let is_start = |it: &String| {
-                it.starts_with("__libc_start") || it.starts_with("libc.so") || it.contains("clone")
-            };
-            stack.stop.is_none()
-                && !stack.user.is_empty()
-                && !stack.user.iter().take(3).any(is_start)
-        });
+        assert_true_roots(shop(version, &["disturbed", "700"]), 499);
     }
+}
+
+#[track_caller]
+pub fn assert_true_roots(command: Command, rate: u32) {
+    let workload = Process::gated(command);
+    let stacks = recorder()
+        .options(&["--mode", "wall"])
+        .rate(rate)
+        .follow(workload)
+        .stacks;
+    let managed = stacks.filter(|stack| stack.user.iter().any(|it| it.starts_with("Shop.")));
+    assert_calls(managed.assert_complete(0.8));
+    // A null reference is thrown from the handler of a signal.
+    stacks.assert_never("a walk that ends there", |stack| {
+        (stack.stop.as_ref()).is_some_and(|stop| stop.contains("unsupported"))
+    });
+    stacks.assert_never("a false root", |stack| {
+        let is_start = |it: &String| {
+            it.starts_with("__libc_start") || it.starts_with("libc.so") || it.contains("clone")
+        };
+        stack.stop.is_none() && !stack.user.is_empty() && !stack.user.iter().take(3).any(is_start)
+    });
 }
 
 #[test]

@@ -9,7 +9,7 @@ use std::fs;
 use std::process::Command;
 
 use pilotlight_tests::dotnet::{self, SDK, assembly, dotnet, sdk_assembly};
-use pilotlight_tests::machine::{full_matrix, scratch};
+use pilotlight_tests::machine::{IS_ARM64, full_matrix, high_rate, scratch};
 use pilotlight_tests::workload::source;
 use pilotlight_tests::{Process, Stack, Stacks, needs_root, recorder};
 
@@ -105,7 +105,7 @@ fn shares(stacks: &Stacks) -> (f64, f64) {
 fn compare(title: &str, workload: Command) -> Stacks {
     let mut workload = Process::gated(workload);
     let live = recorder()
-        .rate(999)
+        .rate(high_rate())
         .options(&["--lines", "--by", "thread"])
         .attach(&["--pid", &workload.pid()]);
     workload.release();
@@ -144,7 +144,7 @@ fn compare(title: &str, workload: Command) -> Stacks {
     samples
 }
 
-fn shapes(title: &str, mut command: Command) {
+pub fn shapes(title: &str, mut command: Command) {
     command.args(["points", POINTS]);
     let samples = compare(title, command);
     for wanted in [
@@ -158,7 +158,9 @@ fn shapes(title: &str, mut command: Command) {
         "Made.Proxy.Forward",
     ] {
         let has = |stack: &Stack| stack.user.iter().any(|frame| frame.starts_with(wanted));
-        assert!(samples.iter().any(has), "{title} lacks {wanted}");
+        // There the runtime has trimmed libraries, on which no `async` method runs.
+        let runs = !(IS_ARM64 && wanted.contains("Fetch"));
+        assert_eq!(samples.iter().any(has), runs, "{title}: {wanted}");
     }
 }
 

@@ -202,9 +202,10 @@ fn scenes() -> Vec<Scene> {
 }
 
 /// The starts of the names of those whose programs an arm64 guest has.
-const ON_ARM64: [&str; 18] = [
+const ON_ARM64: [&str; 19] = [
     "bun-",
     "deno-2.9",
+    "dotnet-10-dynamic",
     "java-17",
     "jsc-",
     "luajit-debian-",
@@ -234,7 +235,8 @@ fn run_in_guest(prefix: &str) -> Result<()> {
     let stacks = workload::source("stacks");
     let mut script = format!(
         "cp -r '{}' /tmp/workload-arm64; cd /tmp/workload-arm64\n\
-         export DO_NOT_TRACK=1 DENO_NO_UPDATE_CHECK=1 DENO_DIR=$PWD\n",
+         export DO_NOT_TRACK=1 DENO_NO_UPDATE_CHECK=1 DENO_DIR=$PWD\n\
+         export DOTNET_SYSTEM_GLOBALIZATION_INVARIANT=1 DOTNET_EnableDiagnostics=0\n",
         stacks.display()
     );
     for Scene {
@@ -251,6 +253,7 @@ fn run_in_guest(prefix: &str) -> Result<()> {
             _ => (String::new(), &*options),
         };
         let program = match (environment.filter(|name| name != "python-3.11"), program) {
+            _ if file == "dynamic" => "/bin/shop".into(),
             (Some(environment), _) => format!("{RUNTIMES}/{environment}/bin/{program}"),
             (_, "bun") => format!("{RUNTIMES}/node_modules/{}", machine::BUN_ON_ARM64),
             (_, "deno") => format!("{RUNTIMES}/node_modules/{}", machine::DENO_ON_ARM64),
@@ -258,6 +261,7 @@ fn run_in_guest(prefix: &str) -> Result<()> {
         };
         let arguments = match file {
             "Stack" => "-cp /cache/pilotlight/workloads/*/classes Stack".into(),
+            "dynamic" => "trimmed".into(),
             // See the same for x86-64, below.
             "stack.pl" => format!("$(cp {file} {file:_>42}; echo $PWD/{file:_>42})"),
             _ => format!("$PWD/{file}"),

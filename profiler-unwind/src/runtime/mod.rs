@@ -6,7 +6,6 @@
 //! the leaf side of that native frame.
 
 pub mod beam;
-#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 pub mod dotnet;
 pub mod hotspot;
 pub mod jsc;
@@ -18,7 +17,6 @@ pub mod perl;
 pub mod php;
 pub mod published;
 pub mod python;
-pub mod ready_to_run;
 pub mod ruby;
 pub mod v8;
 
@@ -303,7 +301,6 @@ macro_rules! runtimes {
 }
 
 /// Passes the list of runtimes to a macro. The size of each one's state is a multiple of eight.
-#[cfg(any(target_arch = "x86_64", bpf_target_arch = "x86_64"))]
 #[macro_export]
 macro_rules! with_runtimes {
     ($user:ident) => {
@@ -314,27 +311,6 @@ macro_rules! with_runtimes {
             v8::V8,
             hotspot::HotSpot,
             dotnet::Dotnet,
-            ruby::Ruby,
-            perl::Perl,
-            luajit::LuaJit,
-            lua::Lua,
-            beam::Beam,
-            jsc::Jsc,
-        }
-    };
-}
-
-/// Passes those that have been ported to arm64.
-#[cfg(any(target_arch = "aarch64", bpf_target_arch = "aarch64"))]
-#[macro_export]
-macro_rules! with_runtimes {
-    ($user:ident) => {
-        $user! {
-            published::Published,
-            python::Python,
-            php::Php,
-            v8::V8,
-            hotspot::HotSpot,
             ruby::Ruby,
             perl::Perl,
             luajit::LuaJit,

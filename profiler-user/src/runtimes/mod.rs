@@ -8,7 +8,6 @@ mod cache;
 mod candidate;
 mod caveat;
 mod dealing;
-#[cfg_attr(target_arch = "aarch64", path = "dotnet/aarch64.rs")]
 mod dotnet;
 mod generator;
 pub(crate) mod goroutines;
@@ -74,7 +73,6 @@ const RUNTIMES: &[Listed] = &[
     Listed::InBinary(InBinary::of::<python::Interpreter>()),
     Listed::InBinary(InBinary::of::<v8::Node>()),
     Listed::InBinary(InBinary::of::<hotspot::Jvm>()),
-    #[cfg(target_arch = "x86_64")]
     Listed::InBinary(InBinary::of::<dotnet::CoreClr>()),
     Listed::InBinary(InBinary::of::<ruby::Vm>()),
     Listed::InBinary(InBinary::of::<perl::Interpreter>()),

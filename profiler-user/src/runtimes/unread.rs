@@ -71,11 +71,6 @@ const ROWS: &[Row] = &[
         text: "DENO_DIR",
         ..row(DENO, NODE_API)
     },
-    #[cfg(not(target_arch = "x86_64"))]
-    Row {
-        remark: "on this architecture",
-        ..row(DOTNET, &["g_dacTable"])
-    },
     row(Unread::interpreted("PyPy"), &["pypy_setup_home"]),
     row(Unread::interpreted("R"), &["Rf_eval"]),
     row(Unread::interpreted("Tcl"), &["Tcl_CreateInterp"]),

@@ -83,10 +83,16 @@ public static class Points {
         return Body(method.GetILGenerator(), target, () => type.CreateType().GetMethod("Forward").CreateDelegate<Func<int>>());
     }
 
+    /// Trimmed libraries lack what the compiler makes of iterators and `async`.
+    static bool Runs(Action shape) {
+        try { shape(); } catch (Exception error) when (error.GetBaseException() is MissingMethodException) { return false; }
+        return true;
+    }
+
     public static void Run(int wanted) {
         var here = typeof(Probe).GetMethod("Here");
         var (dynamic, emitted) = (Dynamic("MadeAtRunTime", here), Emitted(here));
-        var compiled = Expression.Lambda<Func<int>>(Expression.Negate(Expression.Call(here))).Compile();
+        var compiled = Expression.Lambda<Func<int>>(Expression.Negate(Expression.Call(here), null)).Compile();
         Action several = Reflected;
         several += Reflected;
         Action[] shapes = {
@@ -99,7 +105,7 @@ public static class Points {
             () => Task.Run(async () => { await Task.Yield(); Probe.Here(); }).Wait(),
             () => { try { Fail(); } catch (InvalidOperationException) { } },
         };
-        foreach (var shape in shapes) shape();
+        shapes = shapes.Where(Runs).ToArray();
         Probe.Gate(1);
         Probe.Every = 1;
         while (Probe.Points < wanted) foreach (var shape in shapes) shape();
@@ -206,6 +212,7 @@ public static class Program {
             case "churn": Churn.Run(2); Probe.Gate(1); Churn.Run(amount); break;
             case "nap": new Thread(Naps) { IsBackground = true }.Start(); Probe.Gate(1); Calls.Run(amount); break;
             case "disturbed": Probe.Gate(1); new Thread(Disturbs) { IsBackground = true }.Start(); Calls.Run(amount); break;
+            case "trimmed": Points.Dynamic("MadeAtRunTime", new Func<int>(Stay<string>).Method)(); break;
             case "stay" or "dynamic": foreach (var _ in Stays(arguments[0] == "dynamic")) { } break;
         }
     }

@@ -76,8 +76,7 @@ impl Image {
         fs::create_dir(image.path("/"))?;
         image.add(busybox, "/bin/busybox")?;
         fs::write(image.path("/script"), script)?;
-        fs::write(image.path("/init"), include_str!("init.sh"))?;
-        fs::set_permissions(image.path("/init"), fs::Permissions::from_mode(0o755))?;
+        image.add_executable(include_bytes!("init.sh"), "/init")?;
         Ok(image)
     }
 
@@ -113,6 +112,9 @@ impl Image {
         for build in workloads(Arch::Arm64) {
             let (program, in_cache) = build.finish_for_arm64();
             image.add(&program, in_guest(&in_cache)?)?;
+        }
+        if system.dotnet().exists() {
+            image.add_executable(&super::dotnet::program(&system.dotnet())?, "/bin/shop")?;
         }
         conda::install("openjdk-8")?;
         image.add_tree(&java::classes(), &in_guest(&java::classes())?)?;
@@ -173,6 +175,14 @@ impl Image {
         fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
         fs::copy(file, copy).with_context(|| format!("cannot copy {}", file.display()))?;
         Ok(())
+    }
+
+    fn add_executable(&self, content: &[u8], inside: &str) -> Result<()> {
+        fs::write(self.path(inside), content)?;
+        Ok(fs::set_permissions(
+            self.path(inside),
+            fs::Permissions::from_mode(0o755),
+        )?)
     }
 
     fn add_folder(&self, folder: &Path, inside: &Path) -> Result<()> {

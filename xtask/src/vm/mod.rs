@@ -1,6 +1,7 @@
 //! `cargo xtask vm`: the kernel tests again in QEMU, on older kernels and on arm64.
 
 mod debian;
+mod dotnet;
 mod image;
 mod kernel;
 mod qemu;

@@ -61,6 +61,7 @@ const ARM64_TESTS: &[&str] = &[
 
 /// QEMU interrupts only after a jump, so those about single instructions need `--every-instruction`.
 const MORE_ARM64_TESTS: &[&str] = &[
+    "arm64::dotnet",
     "arm64::step_of_",
     "deno::v2_9::every_tier",
     "features::",

@@ -34,7 +34,7 @@ pub const FRAME_RECORD_BYTES: u64 = 16;
 pub const RETURN_ADDRESS_IN_RECORD: u64 = 8;
 /// The words of a `pthread_mutex_t`.
 pub const MUTEX_WORDS: usize = 5;
-/// The `Machine` of the precompiled .NET images that are read.
+/// The `Machine` of the precompiled .NET images that get a table.
 pub const PRECOMPILED_MACHINE: Option<u16> = Some(0x8664 ^ 0x7b79);
 /// At the bottom of a frame and at its top, this much may hold the caller's registers.
 pub const SAVED_BYTES: [u64; 2] = [0, 56];

@@ -2,13 +2,16 @@
 
 use bytemuck::Pod;
 
+use super::arch::Entry;
 use super::method::{self, header};
 use super::nibbles::{self, Found};
-use super::{Function, Layout, Section, State, arch, phase};
+use super::{Layout, Section, State, phase};
 use crate::runtime::{Next, Visit};
 use crate::stop::Stop;
 use crate::walk::Process;
 
+/// Each level of the range map goes by eight bits of the address, from these on.
+const RANGE_MAP_SHIFTS: [u32; 5] = [49, 41, 33, 25, 17];
 /// Where a code header's address would be, a number up to this is the kind of a block of stubs.
 const LAST_STUB_KIND: u64 = 0xff;
 
@@ -31,7 +34,7 @@ impl State {
             return self.enter_section(visit);
         }
         self.at = visit.field(visit.site.base, layout.globals)?;
-        for shift in arch::RANGE_MAP_SHIFTS {
+        for shift in RANGE_MAP_SHIFTS {
             if self.at != 0 {
                 // The lowest bit says that the code can be unloaded.
                 self.at = visit.field::<u64>(self.at, (address >> shift & 0xff) * 8)? & !1;
@@ -76,7 +79,7 @@ impl State {
         let [table, bytes]: [u32; 2] =
             visit.field(signature.ok_or(Stop::RuntimeUnreadable)?, FUNCTIONS)?;
         self.functions = self.section.start.wrapping_add(table.into());
-        (self.low, self.high) = (0, bytes / size_of::<Function>() as u32);
+        (self.low, self.high) = (0, bytes / size_of::<Entry>() as u32);
         self.go(phase::FUNCTION)
     }
 
@@ -107,8 +110,10 @@ impl State {
             return Err(Stop::RuntimeUnreadable);
         }
         let middle = self.low + (self.high - self.low - 1) / 2;
-        let place = u64::from(middle) * size_of::<Function>() as u64;
-        self.function = visit.field(self.functions, place)?;
+        let place = u64::from(middle) * size_of::<Entry>() as u64;
+        let entry: Entry = visit.field(self.functions, place)?;
+        let function = entry.function(|record| visit.field(self.section.start, record).ok());
+        self.function = function.ok_or(Stop::RuntimeUnreadable)?;
         let offset = visit.cursor.code_address().wrapping_sub(self.section.start);
         if offset < self.function.start.into() {
             self.high = middle;

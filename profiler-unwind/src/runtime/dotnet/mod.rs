@@ -1,6 +1,6 @@
 //! .NET's CoreCLR. It has no interpreter, and all of its code has Windows-style unwind records.
 //!
-//! Precompiled code lies in files, and is walked by ordinary tables. This step is for the rest. It
+//! On x86-64, precompiled code in files is walked by ordinary tables. This step is for the rest. It
 //! goes from an address to that address's record, and from there to a rule:
 //!
 //! ```text
@@ -11,6 +11,10 @@
     any(target_arch = "x86_64", bpf_target_arch = "x86_64"),
     path = "x86_64.rs"
 )]
+#[cfg_attr(
+    any(target_arch = "aarch64", bpf_target_arch = "aarch64"),
+    path = "aarch64.rs"
+)]
 pub mod arch;
 mod locate;
 pub mod method;
@@ -20,9 +24,9 @@ use bytemuck::{Pod, Zeroable};
 
 use self::arch::Record;
 use self::method::{Method, Path};
-pub use super::ready_to_run::Function;
 use super::{Next, Runtime, Visit};
-use crate::arch::Rule;
+use crate::arch::{Cursor, Rule};
+use crate::memory::Memory;
 use crate::mix;
 use crate::stop::Stop;
 use crate::walk::Process;
@@ -52,7 +56,7 @@ pub mod mark {
     /// To stop a thread, the runtime replaces a return address with that of `OnHijackTripThread`.
     /// This is the byte before that function, where such a return address is looked up.
     pub const HIJACKED: u8 = 1;
-    /// The function, whose own unwind rows are off by a word.
+    /// The function, whose own unwind rows are off by a word on x86-64.
     pub const TRIPPED: u8 = 2;
     /// The calls that handle a fault, such as a null reference, on the stack of the code that faulted.
     pub const FAULTED: u8 = 3;
@@ -70,6 +74,15 @@ pub mod kind {
     pub const STUB: u64 = 2;
     /// An offset in a precompiled image that is in no file. The word: the image's address.
     pub const UNPACKED: u64 = 3;
+}
+
+/// A method's body or one of its handlers. All three count from its section's start.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+pub struct Function {
+    pub start: u32,
+    pub end: u32,
+    pub record: u32,
 }
 
 /// The start of a `RangeSection`.
@@ -121,6 +134,15 @@ pub struct State {
     record: Record,
 }
 
+/// What a step of the search for an epilogue has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Epilogue {
+    Again,
+    Inside(Rule),
+    Outside,
+    Unreadable,
+}
+
 mod phase {
     pub const FRAGMENT: u32 = 0;
     pub const START: u32 = 1;
@@ -161,6 +183,17 @@ impl Runtime for Dotnet {
     }
 }
 
+/// The frame that has faulted. 128 bytes below it the runtime has put the faulting instruction's
+/// address and the frame pointer, after one more word if the stack was off its alignment.
+#[inline(always)]
+fn faulted(cursor: &Cursor, is_off: bool, memory: &impl Memory) -> Option<Next> {
+    let [fp, pc]: [u64; 2] = memory.read(cursor.sp())?;
+    let sp = (cursor.sp()).wrapping_add(16 + 8 * u64::from(is_off) + 128);
+    // The walk takes it for a return address, and looks at the byte before.
+    let pc = pc.wrapping_add(1);
+    Some(Next::Caller { pc, sp, fp })
+}
+
 impl State {
     #[inline(always)]
     fn go(&mut self, phase: u32) -> Result<Next, Stop> {
@@ -175,11 +208,10 @@ impl State {
         }
         let (site, cursor) = (visit.site, visit.cursor);
         if site.mark == mark::TRIPPED.into() {
-            let rule = arch::tripped(cursor, site.end, &*visit.process);
-            return rule.map(Next::Replace).ok_or(Stop::RuntimeUnreadable);
+            return arch::tripped(cursor, site.end, &*visit.process).ok_or(Stop::RuntimeUnreadable);
         } else if site.mark >= mark::FAULTED.into() {
             let is_off = site.mark == mark::FAULTED_OFF_ALIGNMENT.into();
-            return arch::faulted(cursor, is_off, &*visit.process).ok_or(Stop::UnreadableStack);
+            return faulted(cursor, is_off, &*visit.process).ok_or(Stop::UnreadableStack);
         } else if site.mark != 0 {
             // Only the runtime knows the true return address.
             return (cursor.is_interrupted().then_some(Next::Native))
@@ -198,7 +230,7 @@ impl State {
 
     #[inline(always)]
     fn undo_prologue(&mut self, visit: &Visit<impl Process>) -> Result<Next, Stop> {
-        let Some(rule) = self.record.advance(self.offset(visit)) else {
+        let Some(rule) = self.record.advance(self.offset(visit), &*visit.process) else {
             return Ok(Next::Again);
         };
         self.rule = rule;
@@ -210,10 +242,13 @@ impl State {
 
     #[inline(always)]
     fn try_epilogue(&mut self, visit: &Visit<impl Process>) -> Result<Next, Stop> {
-        let code = visit.read(visit.cursor.code_address())?;
         let size = self.function.end.wrapping_sub(self.function.start);
-        if let Some(rule) = arch::epilogue(code, self.offset(visit), size) {
-            self.rule = rule;
+        let (address, offset) = (visit.cursor.code_address(), self.offset(visit));
+        match (self.record).epilogue(address, offset, size, &*visit.process) {
+            Epilogue::Again => return Ok(Next::Again),
+            Epilogue::Unreadable => return Err(Stop::RuntimeUnreadable),
+            Epilogue::Inside(rule) => self.rule = rule,
+            Epilogue::Outside => {}
         }
         self.go(phase::IDENTIFY)
     }

@@ -11,13 +11,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::{Cfa, Cursor, RED_ZONE, Register, Rule, Saved, ends_in_call};
+use super::{Epilogue, Function};
+use crate::arch::{Cfa, Cursor, Register, Rule, Saved, ends_in_call};
 use crate::memory::Memory;
 use crate::opaque;
 use crate::runtime::Next;
-
-/// Each level of the range map goes by eight bits of the address, from these on.
-pub(super) const RANGE_MAP_SHIFTS: [u32; 5] = [49, 41, 33, 25, 17];
 
 /// The JIT writes at most 25.
 const MAX_CODES: usize = 32;
@@ -36,6 +34,19 @@ mod op {
     pub const SAVE_FAR: u32 = 5;
     /// .NET's own, for offsets that the header cannot hold.
     pub const SET_FRAME_FAR: u32 = 11;
+}
+
+/// A `RUNTIME_FUNCTION`.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Entry(Function);
+
+impl Entry {
+    /// It says all, so no word of its record is read.
+    #[inline(always)]
+    pub fn function(self, _: impl FnOnce(u32) -> Option<u32>) -> Option<Function> {
+        Some(self.0)
+    }
 }
 
 /// An unwind record, and how far it has been undone.
@@ -83,19 +94,34 @@ impl Record {
     /// The rule at an offset in the function that is in no epilogue.
     pub fn rule_at(mut self, offset: u32) -> Rule {
         self.restart();
-        let found = (0..=MAX_CODES).find_map(|_| self.advance(offset));
+        let found = (0..=MAX_CODES).find_map(|_| self.advance(offset, &&[0u8][..]));
         found.unwrap_or(Rule::UNSUPPORTED)
     }
 
     /// The same, a few codes at a time: `None` until all are undone.
     #[inline(always)]
-    pub(super) fn advance(&mut self, offset: u32) -> Option<Rule> {
+    pub(super) fn advance(&mut self, offset: u32, _: &impl Memory) -> Option<Rule> {
         for _ in 0..CODES_IN_A_STEP {
             if self.next < self.header[2].into() {
                 self.undo(offset);
             }
         }
         (self.next >= self.header[2].into()).then(|| self.rule())
+    }
+
+    /// Records say nothing about epilogues, so the code at `address` is read.
+    #[inline(always)]
+    pub(super) fn epilogue(
+        &self,
+        address: u64,
+        offset: u32,
+        size: u32,
+        memory: &impl Memory,
+    ) -> Epilogue {
+        let Some(code) = memory.read(address) else {
+            return Epilogue::Unreadable;
+        };
+        epilogue(code, offset, size).map_or(Epilogue::Outside, Epilogue::Inside)
     }
 
     #[inline(always)]
@@ -169,7 +195,7 @@ fn above_sp(offset: u32) -> Cfa {
     }
 }
 
-/// The rule of an instruction that follows an epilogue's `add rsp`, which records say nothing about.
+/// The rule of an instruction that follows an epilogue's `add rsp`.
 /// `code` starts with it, at `offset` in a function of `size` bytes.
 #[inline(always)]
 pub fn epilogue(code: [u64; 2], offset: u32, size: u32) -> Option<Rule> {
@@ -221,19 +247,8 @@ pub(super) fn stub(cursor: &Cursor, may_push: bool, memory: &impl Memory) -> Opt
 /// The rule of `OnHijackTripThread`, once its callee has put the return address back. Its own rows
 /// say that its frame ends at `end`.
 #[inline(always)]
-pub(super) fn tripped(cursor: &Cursor, end: u64, memory: &impl Memory) -> Option<Rule> {
+pub(super) fn tripped(cursor: &Cursor, end: u64, memory: &impl Memory) -> Option<Next> {
     let cfa = above_sp(end.wrapping_sub(8).wrapping_sub(cursor.sp()) as u32);
     (!cursor.is_interrupted() && holds_return_address(end.wrapping_sub(16), memory))
-        .then(|| Rule::new(cfa, Saved::Slot(2), Saved::Slot(3)))
-}
-
-/// The frame that has faulted. Below its red zone the runtime has put the faulting instruction's
-/// address and `rbp`, after one more word if the stack was off its alignment.
-#[inline(always)]
-pub(super) fn faulted(cursor: &Cursor, is_off: bool, memory: &impl Memory) -> Option<Next> {
-    let [fp, pc]: [u64; 2] = memory.read(cursor.sp())?;
-    let sp = (cursor.sp()).wrapping_add(16 + 8 * u64::from(is_off) + RED_ZONE);
-    // The walk takes it for a return address, and looks at the byte before.
-    let pc = pc.wrapping_add(1);
-    Some(Next::Caller { pc, sp, fp })
+        .then(|| Next::Replace(Rule::new(cfa, Saved::Slot(2), Saved::Slot(3))))
 }

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use profiler_unwind::arch;
-use profiler_unwind::runtime::ready_to_run::Function;
+use profiler_unwind::runtime::dotnet::Function;
+use profiler_unwind::runtime::dotnet::arch::Entry;
 
 use super::{Metadata, read};
 use crate::binary::source::Source;
@@ -117,8 +118,9 @@ impl Image {
     /// Its methods' bodies and handlers, in the order of their addresses.
     pub fn functions(&self, source: &dyn Source) -> Option<Vec<Function>> {
         let bytes = self.bytes(source, self.directories[EXCEPTIONS])?;
-        let entries = bytes.chunks_exact(size_of::<Function>());
-        Some(entries.map(bytemuck::pod_read_unaligned).collect())
+        let entries = (bytes.chunks_exact(size_of::<Entry>())).map(bytemuck::pod_read_unaligned);
+        let first_word = |record| read(source, self.offset(record)?);
+        entries.map(|it: Entry| it.function(first_word)).collect()
     }
 
     fn cli_header(&self, source: &dyn Source) -> Option<[Directory; 9]> {

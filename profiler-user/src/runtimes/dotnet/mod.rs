@@ -1,6 +1,7 @@
 //! .NET: recognises CoreCLR, in `libcoreclr.so` or in a single-file program.
 
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
+#[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 mod arch;
 mod instance;
 mod service;
@@ -21,7 +22,7 @@ use serde::{Deserialize, Serialize};
 use self::instance::Attached;
 pub(crate) use self::statement::Statement;
 use self::versions::Build;
-use super::{Candidate, Instance, Recognised, Runtime, Unread};
+use super::{Candidate, Instance, Recognised, Runtime, Unread, doubt_on_arm64};
 use crate::binary::elf::Segment;
 use crate::binary::source::Source;
 use crate::binary::tables::Mark;
@@ -152,6 +153,13 @@ impl Runtime for CoreClr {
     fn description(&self) -> String {
         let [major, minor, patch] = self.version;
         format!(".NET {major}.{minor}.{patch}")
+    }
+
+    fn doubt(&self) -> Option<String> {
+        let precompiled = "whose precompiled code is untested on arm64";
+        let doubt = || format!("it is {}, {precompiled}", self.description());
+        doubt_on_arm64(self, self.version[0] == 10)
+            .or_else(|| cfg!(target_arch = "aarch64").then(doubt))
     }
 
     fn language(&self) -> Language {

@@ -21,7 +21,7 @@ pub(crate) const VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 /// What a walk could do without.
 pub(crate) const SIMPLIFICATIONS: &[fn(Rule) -> Rule] = &[Rule::without_kept];
 
-/// The unwind records of .NET's precompiled code have another format here, which is not read.
+/// .NET's precompiled code gets no rows here. Its step walks that too.
 pub(crate) fn add_precompiled(_: &dyn Source, _: &mut Rows) -> Option<Contribution> {
     None
 }
