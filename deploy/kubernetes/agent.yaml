@@ -27,7 +27,7 @@ spec:
     spec:
       serviceAccountName: pilotlight-agent
       hostPID: true
-      nodeSelector: { kubernetes.io/os: linux, kubernetes.io/arch: amd64 }
+      nodeSelector: { kubernetes.io/os: linux }
       tolerations:
         - operator: Exists
       terminationGracePeriodSeconds: 60

@@ -27,6 +27,7 @@ mod go_heap;
 mod go_internals;
 mod grafana;
 mod guest;
+mod helm;
 mod hhvm;
 mod huge_pages;
 mod imports;

@@ -26,7 +26,7 @@ const START: &str = r#"
         --inh-caps $granted --ambient-caps $granted --bounding-set $granted $(setting ExecStart)"#;
 
 #[test]
-fn the_deb_runs_the_main_job_and_the_tarball_has_the_same_files() {
+fn the_deb_runs_the_main_job_and_the_others_have_the_same_files() {
     needs_root!();
     let (out, mount, sandbox) = (scratch(), scratch(), Sandbox::with_network());
     let tests = std::env::current_exe().unwrap();
@@ -39,7 +39,7 @@ fn the_deb_runs_the_main_job_and_the_tarball_has_the_same_files() {
         "--out",
         out.path()
     ));
-    let [tarball, deb] = Vec::from_iter(made.lines()).try_into().unwrap();
+    let [tarball, deb, rpm] = Vec::from_iter(made.lines()).try_into().unwrap();
     copy(&program("basic.c"), &out.path().join("basic"));
     run(sandbox.command(cmd!(
         "sh",
@@ -94,8 +94,10 @@ fn the_deb_runs_the_main_job_and_the_tarball_has_the_same_files() {
     let complete = r#". /usr/share/bash-completion/completions/pilotlight
         COMP_WORDS=(pilotlight agent --spo) COMP_CWORD=2; _pilotlight pilotlight --spo agent; echo $COMPREPLY"#;
     assert_eq!(run(installed(&["bash", "-c", complete])), "--spool-size\n");
-    let compare = r#"cd "$0"; tar -xf "$1"; dpkg-deb -x "$2" deb; diff -r deb pilotlight-*-linux"#;
-    run(cmd!("sh", "-ec", compare, out.path(), tarball, deb));
+    let compare = r#"cd "$0"; tar -xf "$1"; dpkg-deb -x "$2" deb; diff -r deb pilotlight-*-linux
+        mkdir rpm; rpm2cpio "$3" | cpio -idD rpm; diff -r deb rpm
+        test $(sha256sum --check SHA256SUMS | wc -l) = 3"#;
+    run(cmd!("sh", "-ec", compare, out.path(), tarball, deb, rpm));
 }
 
 #[test]

@@ -122,12 +122,22 @@ impl ApiServer {
     }
 
     /// `kubectl`, as the administrator.
-    fn kubectl(&self) -> Command {
+    pub fn kubectl(&self) -> Command {
         let mut kubectl = cmd!(conda("kubernetes", "kubectl"), "--server", self.url);
         kubectl.args(["--token", ADMIN_TOKEN, "--kubeconfig=/dev/null"]);
         kubectl.arg("--certificate-authority").arg(&self.ca);
         kubectl.arg("--cache-dir").arg(self.folder.path());
         kubectl
+    }
+
+    /// `helm`, as the administrator.
+    pub fn helm(&self) -> Command {
+        let mut helm = cmd!(conda("helm", "helm"), "--kube-apiserver", self.url);
+        helm.args(["--kube-token", ADMIN_TOKEN, "--kube-ca-file"])
+            .arg(&self.ca);
+        helm.env("HOME", self.folder.path())
+            .env_remove("KUBECONFIG");
+        helm
     }
 
     /// Creates the objects of a file or a folder. An unknown field or a warning is a failure.

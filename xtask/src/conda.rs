@@ -23,6 +23,7 @@ const ENVIRONMENTS: &[Environment] = &[
     ("dotnet-10", &["dotnet-runtime=10"]),
     ("erlang-29", &["erlang=29"]),
     ("go", &["go-nocgo=1.26"]),
+    ("helm", &["kubernetes-helm=4"]),
     (
         "kubernetes",
         &["kubernetes-server=1.34", "kubernetes-client=1.34", "etcd"],

@@ -38,7 +38,7 @@ enum Task {
     Bench(bench::Options),
     /// Run an agent and a collector under process churn, and check that neither grows
     Soak(soak::Options),
-    /// Make a tarball and a .deb for each architecture
+    /// Make a tarball, a .deb and an .rpm for each architecture
     Dist(dist::Options),
     /// Rebuild the committed eBPF objects from their sources
     BuildEbpf,

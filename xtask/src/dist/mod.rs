@@ -1,14 +1,21 @@
-//! `cargo xtask dist`: for each architecture a tarball and a .deb, with the same files.
+//! `cargo xtask dist`: for each architecture a tarball, a .deb and an .rpm, with the same files.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use crate::arch::Arch;
-use crate::shell::{self, Run, command, root};
+use crate::shell::{self, Run, command};
 
+mod deb;
+mod rpm;
+
+const SUMMARY: &str = "continuous profiler for Linux";
+const DESCRIPTION: [&str; 2] = [
+    "An agent that samples whole stacks with eBPF, and a collector that stores",
+    "them and shows where the time went.",
+];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// From the checkout, to the installed system.
@@ -29,6 +36,7 @@ const FILES: &[(&str, &str)] = &[
     ),
     ("include/pilotlight_frames.h", "usr/include/"),
     ("docs", "usr/share/doc/pilotlight/"),
+    ("CHANGELOG.md", "usr/share/doc/pilotlight/"),
     ("README.md", "usr/share/doc/pilotlight/"),
     ("LICENSE-APACHE", "usr/share/doc/pilotlight/"),
     ("LICENSE-MIT", "usr/share/doc/pilotlight/"),
@@ -93,15 +101,21 @@ fn pack(arch: Arch, binary: &Path, out: &Path) -> Result<()> {
     tar.arg("-C").arg(work.path()).arg(&name).run()?;
     println!("{}", tarball.display());
 
-    let deb = out.join(format!("pilotlight_{VERSION}_{}.deb", arch.in_debian()));
-    describe_for_debian(arch, &tree, binary)?;
-    let mut dpkg = command("dpkg-deb");
-    dpkg.args(["--root-owner-group", "-Zgzip", "--build"])
-        .args([&tree, &deb]);
-    dpkg.read()
-        .context("a .deb needs dpkg-deb, from the package dpkg")?;
-    println!("{}", deb.display());
-    Ok(())
+    // The .deb adds its control files to the tree, so it comes last.
+    let rpm = rpm::build(arch, &tree, &out)?;
+    println!(
+        "{}\n{}",
+        deb::build(arch, &tree, binary, &out)?.display(),
+        rpm.display()
+    );
+    write_checksums(&out)
+}
+
+/// Of every package in the folder, as `sha256sum --check` reads them.
+fn write_checksums(out: &Path) -> Result<()> {
+    let mut sum = command("sh");
+    sum.args(["-c", "sha256sum pilotlight[-_]* > SHA256SUMS"]);
+    sum.current_dir(out).run()
 }
 
 /// `path` below `tree`, with the folders that lead to it.
@@ -130,72 +144,4 @@ fn lay_out(arch: Arch, binary: &Path, tree: &Path) -> Result<()> {
     arch.run(binary).arg("manual").arg(&pages).run()?;
     command("gzip").arg("-9nr").arg(&pages).run()?;
     command("chmod").args(["-R", "u=rwX,go=rX"]).arg(tree).run()
-}
-
-fn describe_for_debian(arch: Arch, tree: &Path, binary: &Path) -> Result<()> {
-    let size = command("du").arg("-sk").arg(tree).read()?;
-    let control = format!(
-        "Package: pilotlight
-Version: {VERSION}
-Architecture: {}
-Maintainer: The Pilotlight authors
-Installed-Size: {}
-Depends: {}, systemd | systemd-sysusers
-Section: devel
-Priority: optional
-Description: continuous profiler for Linux
- An agent that samples whole stacks with eBPF, and a collector that stores
- them and shows where the time went.
-",
-        arch.in_debian(),
-        size.split_whitespace().next().unwrap_or("0"),
-        libraries(arch, binary)?,
-    );
-    fs::write(place(tree, "DEBIAN/control")?, control)?;
-    let configs = FILES
-        .iter()
-        .filter_map(|(from, _)| from.strip_prefix("deploy/config/"));
-    let configs = String::from_iter(configs.flat_map(|name| ["/etc/pilotlight/", name, "\n"]));
-    fs::write(tree.join("DEBIAN/conffiles"), configs)?;
-    for script in ["postinst", "prerm"] {
-        fs::copy(
-            root().join("deploy/debian").join(script),
-            tree.join("DEBIAN").join(script),
-        )?;
-    }
-    for path in ["DEBIAN", "DEBIAN/postinst", "DEBIAN/prerm"] {
-        fs::set_permissions(tree.join(path), fs::Permissions::from_mode(0o755))?;
-    }
-    Ok(())
-}
-
-/// The packages of the shared libraries that the binary needs, with their least versions.
-fn libraries(arch: Arch, binary: &Path) -> Result<String> {
-    // The tool insists on a source package around it.
-    let source = tempfile::tempdir()?;
-    fs::write(
-        place(source.path(), "debian/control")?,
-        "Source: pilotlight\n",
-    )?;
-    let mut tool = command("dpkg-shlibdeps");
-    fs::copy(
-        binary,
-        place(source.path(), "debian/pilotlight/usr/bin/pilotlight")?,
-    )?;
-    fs::create_dir(source.path().join("debian/pilotlight/DEBIAN"))?;
-    if !arch.is_own() {
-        tool.env("DEB_HOST_ARCH", arch.in_debian());
-        tool.arg(format!("-l{}/lib", arch.libraries()));
-    }
-    let found = tool
-        .args(["-O", "debian/pilotlight/usr/bin/pilotlight"])
-        .current_dir(&source)
-        .read();
-    let found = found.context("a .deb needs dpkg-shlibdeps, from the package dpkg-dev")?;
-    // It names the cross compiler's copies of them.
-    let (found, name) = (
-        found.trim().trim_start_matches("shlibs:Depends="),
-        arch.in_debian(),
-    );
-    Ok((found.replace(&format!("-{name}-cross"), "")).replace(&format!(":{name}"), ""))
 }
