@@ -9,6 +9,8 @@ use super::{Clue, only};
 
 /// Costs, in moves from one point to the next.
 const UNEXPLAINED: u32 = 8;
+/// A small number may be a type or a size, but a large one is hardly there by chance.
+const UNEXPLAINED_LARGE_LITERAL: u32 = 12;
 const UNEXPLAINED_OPLINE: u32 = 24;
 /// To anywhere: a case of a `switch`, or code that was moved.
 const LEAP: u32 = 40;
@@ -44,6 +46,7 @@ impl Evidence {
             Clue::Names(value) if code.index_of(value).is_some() => {
                 vec![at(either, UNEXPLAINED_OPLINE)]
             }
+            Clue::Names(256..) => vec![at(either, UNEXPLAINED_LARGE_LITERAL)],
             _ => vec![at(either, UNEXPLAINED)],
         }
     }
