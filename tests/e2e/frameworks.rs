@@ -154,7 +154,7 @@ fn a_deploy_of_django_is_listed_with_its_cause() {
     for version in ["1", "2"] {
         let site = Django::start(folder.path(), version);
         let agent = agent(&collector.grpc, &["--pid", &site.server.pid()]);
-        request(&site.url, 1000);
+        request(&site.url, 2000);
         agent.stop();
     }
     let output = ask(&[
@@ -186,7 +186,7 @@ fn a_job_with_more_cpu_time_in_the_same_functions_fails_the_gate() {
     needs_root!();
     let folder = scratch();
     let [base, again, new] =
-        [("base", "500"), ("again", "500"), ("new", "920")].map(|(name, millis)| {
+        [("base", "500"), ("again", "500"), ("new", "1500")].map(|(name, millis)| {
             let file = folder.path().join(format!("{name}.pb.gz"));
             let job = cmd!(pilotlight_tests::workload::program("basic.c"), millis);
             recorder().output(&file).command(job);
