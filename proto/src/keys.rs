@@ -6,6 +6,8 @@ use profiler_model::label;
 
 pub const BUILD_ID: &str = "process.executable.build_id.gnu";
 pub const FRAME_TYPE: &str = "profile.frame.type";
+/// The type of a last frame that stands for the rest of a stack, which its sender could not walk.
+pub const ABORT_MARKER: &str = "abort-marker";
 /// On a location: it is one of an interpreter's own dispatch frames.
 pub const RUNTIME_INTERNAL: &str = "pilotlight.frame.runtime_internal";
 /// On a sample: its stack reached the depth limit.

@@ -64,6 +64,26 @@ fn off_cpu_time_gets_a_service_and_keeps_its_link() {
 }
 
 #[test]
+fn an_abort_marker_makes_its_stack_incomplete() {
+    let marker = r#"{ "keyStrindex": 4, "value": { "stringValue": "abort-marker" } }"#;
+    let json = (OFF_CPU.replace(r#""native" } }"#, &format!(r#""native" }} }}, {marker}"#)))
+        .replace(
+            r#"Indices": [1] }],
+    "stackT"#,
+            r#"Indices": [1] }, { "address": 4001, "attributeIndices": [2] }], "stackT"#,
+        )
+        .replace(r#""locationIndices": [1]"#, r#""locationIndices": [1, 2]"#);
+    let request = parse(&from_json(json.as_bytes()).unwrap()).unwrap();
+    let profile = &decode(&request).unwrap()[0];
+    let stack = &profile.tables[profile.samples[0].stack];
+    let marker = profile.tables.ending_marker(stack.ending).unwrap();
+    assert_eq!(
+        (stack.locations.len(), &*marker),
+        (1, "[incomplete: aborted_by_sender]")
+    );
+}
+
+#[test]
 fn a_wrong_value_is_named() {
     for (old, new, cause) in [
         (

@@ -23,6 +23,7 @@ pub fn agent(sandbox: &Sandbox, collector: &str, rate: u32) -> Command {
         "sh",
         program(),
         "-disable-tls",
+        "-send-error-frames",
         "-no-kernel-version-check"
     );
     agent.arg(format!(

@@ -271,7 +271,12 @@ impl<'a> Builder<'a> {
             locations.push(location);
         }
         self.dictionary.charge(frames * size_of::<LocationId>())?;
-        let id = self.profile.tables.add_stack(locations, ending);
+        let tables = &mut self.profile.tables;
+        let shown = match locations.pop_if(|root| tables.frame_type(*root) == keys::ABORT_MARKER) {
+            Some(_) => Ending::Incomplete(tables.add_string("aborted_by_sender")),
+            None => ending,
+        };
+        let id = tables.add_stack(locations, shown);
         self.stacks.insert((index, ending), id);
         self.settle().map(|()| id)
     }
