@@ -52,6 +52,8 @@ fn php_code_that_is_compiled_has_its_callers() {
 fn dotnet_shop(arguments: &[&str], is_tiered: bool) -> Command {
     let mut command = dotnet::quiet(tool("shop"));
     command.args(arguments);
+    // Otherwise a new method's record may be unreadable while it calls the JIT, which emulation makes long.
+    command.env("DOTNET_EnableWriteXorExecute", "0");
     command.env("DOTNET_TieredCompilation", u8::from(is_tiered).to_string());
     command
 }
