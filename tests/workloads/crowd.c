@@ -1,4 +1,5 @@
-// crowd PROCESSES STACKS: that many busy processes, which each go through that many distinct stacks.
+// crowd PROCESSES STACKS TURNS: that many processes, which each go through that many distinct stacks.
+// They work 5 ms at a time and pause at random, so that TURNS of them keep a core four fifths busy.
 #include "workload.h"
 
 void left(unsigned path, int levels);
@@ -12,8 +13,10 @@ FRAME void left(unsigned path, int levels) { TURN(path, levels); }
 FRAME void right(unsigned path, int levels) { TURN(path, levels); }
 
 int main(int argc, char **argv) {
-    // They would starve whoever measures them.
-    CHECK(nice(19) != -1);
     for (int n = atoi(argv[1]); n > 1 && fork() > 0; n--) {}
-    for (unsigned stacks = atoi(argv[2]), n = getpid();; n++) TURN(n % stacks, 16);
+    srand48(getpid());
+    for (unsigned stacks = atoi(argv[2]), n = getpid();;) {
+        usleep(drand48() * 2 * 5000 * (atoi(argv[3]) / 0.8 - 1));
+        FOR_CPU_MS(5) TURN(++n % stacks, 16);
+    }
 }

@@ -20,7 +20,7 @@ use crate::meter::{Cost, print_rounds, spread};
 
 /// The agent's interval, so that each window has one profile to send.
 pub const WINDOW: Duration = Duration::from_secs(10);
-const WINDOWS: usize = 5;
+pub const WINDOWS: usize = 5;
 /// Ends halfway between two profiles.
 const WARM_UP: Duration = Duration::from_secs(25);
 
@@ -99,7 +99,7 @@ fn print_costs(heading: &str, windows: &[Cost], cpus: f64, whole: &str) {
     print_rounds(heading, &rounds);
 }
 
-fn cpus() -> Result<f64> {
+pub fn cpus() -> Result<f64> {
     Ok(thread::available_parallelism()?.get() as f64)
 }
 
@@ -114,24 +114,21 @@ fn print_completeness(stacks: &Stacks) {
     );
 }
 
+pub const SERVICES: &str = "nginx, PHP, Python and Node";
+
+pub fn mix_of_services(site: &Path) -> Vec<Command> {
+    let php = source("storefront.php");
+    vec![
+        real::NGINX.command(site, 3600),
+        cmd!(tool("php8.2"), "-n", php, "1", "3600000"),
+        cmd!("/usr/bin/python3", source("service.py")),
+        cmd!(tool("node"), source("service.js"), "3600000"),
+    ]
+}
+
 pub fn services(pilotlight: &Path, mode: &str) -> Result<()> {
     let site = scratch();
-    let host = Host::in_mode(
-        pilotlight,
-        mode,
-        vec![
-            real::NGINX.command(site.path(), 3600),
-            cmd!(
-                tool("php8.2"),
-                "-n",
-                source("storefront.php"),
-                "1",
-                "3600000"
-            ),
-            cmd!("/usr/bin/python3", source("service.py")),
-            cmd!(tool("node"), source("service.js"), "3600000"),
-        ],
-    )?;
+    let host = Host::in_mode(pilotlight, mode, mix_of_services(site.path()))?;
     thread::sleep(WARM_UP);
     let (mut windows, mut bytes) = (Vec::new(), Vec::new());
     for _ in 0..WINDOWS {
@@ -156,7 +153,7 @@ pub fn services(pilotlight: &Path, mode: &str) -> Result<()> {
             ("Wire / pprof", sent / pprof),
         ]);
     }
-    print_costs("nginx, PHP, Python and Node", &windows, cpus()?, "the host");
+    print_costs(SERVICES, &windows, cpus()?, "the host");
     println!();
     print_rounds("Bytes for a sample", &bytes);
     print_completeness(&host.stacks());
@@ -187,25 +184,39 @@ pub fn build(pilotlight: &Path) -> Result<()> {
 }
 
 pub fn scale(pilotlight: &Path) -> Result<()> {
+    /// Each copy gets a build id of its own.
+    const COPY: &str = r#"cd "$0"; for n in $(seq $2); do
+        printf '\4\0\0\0\24\0\0\0\3\0\0\0GNU\0%020d' $n > note
+        objcopy --update-section .note.gnu.build-id=note "$1" crowd$n; done"#;
+    const START: &str = r#"for program in "$0"/crowd*; do "$program" "$@" & done; wait"#;
     println!(
-        "| Processes | Distinct stacks | CPU (% of the host) | Range | Against the first | Memory (MB) |"
+        "| Processes | Binaries | Stacks | CPU (% of the host) | Range | Against the first | Memory (MB) | Complete (%) |"
     );
-    println!("|---|---|---|---|---|---|");
-    let mut first = None;
-    for (processes, stacks) in [("100", "100"), ("1000", "100"), ("100", "1000")] {
-        let host = Host::start(
-            pilotlight,
-            vec![cmd!(program("crowd.c"), processes, stacks)],
-        )?;
-        thread::sleep(WINDOW / 2);
-        let (windows, cpus) = (Cost::watch(host.pid, WINDOW, 3)?, cpus()?);
+    println!("|---|---|---|---|---|---|---|---|");
+    let (cpus, mut first) = (cpus()?, None);
+    for (processes, binaries, stacks) in [
+        (100, 1, 100),
+        (100, 1, 1000),
+        (1000, 200, 100),
+        (10_000, 2000, 100),
+    ] {
+        let (folder, crowd) = (scratch(), program("crowd.c"));
+        let copies = binaries.to_string();
+        pilotlight_tests::run(cmd!("sh", "-ec", COPY, folder.path(), crowd, copies));
+        let mut start = cmd!("sh", "-c", START, folder.path());
+        let turns = processes / cpus as u32;
+        start.args([processes / binaries, stacks, turns].map(|it| it.to_string()));
+        let host = Host::start(pilotlight, vec![start])?;
+        thread::sleep(WINDOW + WINDOW / 2);
+        let windows = Cost::watch(host.pid, WINDOW, 3)?;
         let [least, median, most] = spread(windows.iter().map(|it| 100.0 * it.all_cpu() / cpus));
-        let (ratio, memory) = (
+        let (ratio, memory, complete) = (
             median / *first.get_or_insert(median),
             windows[2].all_megabytes(),
+            100.0 * host.stacks().complete_share(),
         );
         println!(
-            "| {processes} | {stacks} | {median:.3} | {least:.3} to {most:.3} | {ratio:.2} | {memory:.1} |"
+            "| {processes} | {binaries} | {stacks} | {median:.3} | {least:.3} to {most:.3} | {ratio:.2} | {memory:.1} | {complete:.1} |"
         );
     }
     Ok(())

@@ -9,6 +9,7 @@ mod host;
 mod intrusion;
 mod java;
 mod memory;
+mod opentelemetry;
 mod perf;
 mod python;
 mod requests;
@@ -54,7 +55,7 @@ enum Benchmark {
     ServicesMemory,
     /// The throughput that programs which fault a lot lose to memory mode
     Faults,
-    /// The agent on one process, beside lightswitch and profile-bee
+    /// The agent beside OpenTelemetry's profiler on two mixes, and beside lightswitch and profile-bee
     Rivals,
     /// The agent on an idle host
     Idle,
@@ -119,7 +120,7 @@ pub fn run(options: Options) -> Result<()> {
             Benchmark::Services => host::services(&binary, "cpu"),
             Benchmark::ServicesMemory => host::services(&binary, "cpu,memory"),
             Benchmark::Faults => memory::throughput_lost(&binary),
-            Benchmark::Rivals => rivals::run(&binary),
+            Benchmark::Rivals => opentelemetry::run(&binary).and_then(|()| rivals::run(&binary)),
             Benchmark::Idle => host::idle(&binary),
             Benchmark::Build => host::build(&binary),
             Benchmark::Scale => host::scale(&binary),
@@ -153,7 +154,7 @@ fn prepare(chosen: &[Benchmark]) -> Result<PathBuf> {
                 .run()
         };
         match benchmark {
-            Benchmark::Rivals => rivals::install(),
+            Benchmark::Rivals => opentelemetry::install().and_then(|()| rivals::install()),
             Benchmark::Tables => example("unwind_table"),
             Benchmark::Viewer => viewer::install(),
             Benchmark::Fleet => needs::python().and_then(|()| example("fleet")),
