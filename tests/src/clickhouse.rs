@@ -144,7 +144,7 @@ impl Cluster {
                <http_port>{http}</http_port><tcp_port>{native}</tcp_port>
                <path>{folder}/</path><tmp_path>{folder}/tmp/</tmp_path>
                <mark_cache_size>5368709120</mark_cache_size><timezone>UTC</timezone>
-               <compression><case><method>zstd</method></case></compression>{replication}
+               <compression><case><method>zstd</method><level>3</level></case></compression>{replication}
                <remote_servers><fleet>{}</fleet></remote_servers>
                <profiles><default>
                  <skip_unavailable_shards>1</skip_unavailable_shards>

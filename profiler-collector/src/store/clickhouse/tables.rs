@@ -99,12 +99,13 @@ pub(super) fn names() -> [&'static str; 7] {
 
 impl Table {
     /// Its columns as a server stores them: with zstd, if a column can ask for that there.
+    /// Below level 3, it misses many repeats of a stack's id.
     fn stored_columns(&self, client: &Client, server: &str) -> io::Result<String> {
         let probe = "SELECT name FROM system.columns WHERE database = 'system' AND table = 'columns' \
                      AND name = 'compression_codec'";
         Ok(match client.ask::<String>(server, probe)?.len() {
             0 => self.columns.into(),
-            _ => self.columns.replace(", ", " CODEC(ZSTD), ") + " CODEC(ZSTD)",
+            _ => self.columns.replace(", ", " CODEC(ZSTD(3)), ") + " CODEC(ZSTD(3))",
         })
     }
 
