@@ -11,6 +11,10 @@ fn main() {
         println!("cargo::error=the agent has not been ported to {architecture}");
     }
     println!("cargo::rustc-env=OBJECT_ARCH={architecture}");
+    // A packaged crate has the objects, and not their sources.
+    if Path::new("Cargo.toml.orig").exists() {
+        return;
+    }
     let object = fingerprint::object(&architecture);
     for input in fingerprint::INPUTS
         .iter()

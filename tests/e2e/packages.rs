@@ -39,7 +39,8 @@ fn the_deb_runs_the_main_job_and_the_others_have_the_same_files() {
         "--out",
         out.path()
     ));
-    let [tarball, deb, rpm] = Vec::from_iter(made.lines()).try_into().unwrap();
+    let paths = Vec::from_iter(made.lines().filter(|line| line.starts_with('/')));
+    let [tarball, deb, rpm] = paths.try_into().unwrap();
     copy(&program("basic.c"), &out.path().join("basic"));
     run(sandbox.command(cmd!(
         "sh",

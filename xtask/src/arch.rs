@@ -48,7 +48,7 @@ impl Arch {
         self.name() == std::env::consts::ARCH
     }
 
-    fn target(self) -> String {
+    pub fn target(self) -> String {
         format!("{}-unknown-linux-gnu", self.name())
     }
 

@@ -75,9 +75,15 @@ const MATRIX: &[Environment] = &[
     ("perl-5.32", &["perl=5.32"]),
 ];
 
+/// Those of `cargo xtask check-release`.
+const RELEASE: &[Environment] = &[
+    ("cargo-deny", &["cargo-deny=0"]),
+    ("kubelet", &["kubernetes-node=1.34"]),
+];
+
 /// Creates the environments whose names start with `prefix`, unless the cache has them.
 pub fn install(prefix: &str) -> Result<()> {
-    let all = ENVIRONMENTS.iter().chain(MATRIX);
+    let all = ENVIRONMENTS.iter().chain(MATRIX).chain(RELEASE);
     in_cache(all.filter(|(name, _)| name.starts_with(prefix)))
 }
 

@@ -13,6 +13,7 @@ mod meter;
 mod needs;
 mod otel;
 mod progress;
+mod release;
 mod shell;
 mod soak;
 mod test;
@@ -40,6 +41,8 @@ enum Task {
     Soak(soak::Options),
     /// Make a tarball, a .deb and an .rpm for each architecture
     Dist(dist::Options),
+    /// Check the crates, their dependencies, the .deb in a clean system, and the image in a pod
+    CheckRelease(release::Options),
     /// Rebuild the committed eBPF objects from their sources
     BuildEbpf,
 }
@@ -53,6 +56,7 @@ fn main() -> anyhow::Result<()> {
         Task::Bench(options) => bench::run(options),
         Task::Soak(options) => soak::run(options),
         Task::Dist(options) => dist::run(options),
+        Task::CheckRelease(options) => release::run(options),
         Task::BuildEbpf => ebpf::run(),
     }
 }

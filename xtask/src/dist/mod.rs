@@ -4,8 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use pilotlight_tests::machine::search_path;
 
 use crate::arch::Arch;
+use crate::needs;
 use crate::shell::{self, Run, command};
 
 mod deb;
@@ -17,6 +19,9 @@ const DESCRIPTION: [&str; 2] = [
     "them and shows where the time went.",
 ];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// That of RHEL 8 and Debian 10.
+const OLDEST_GLIBC: &str = "2.28";
+const ZIG: &[&str] = &["cargo-zigbuild==0.*", "ziglang==0.14.*"];
 
 /// From the checkout, to the installed system.
 const FILES: &[(&str, &str)] = &[
@@ -76,12 +81,22 @@ pub fn run(options: Options) -> Result<()> {
         );
     }
     for arch in options.arch.map_or(Arch::ALL.to_vec(), |only| vec![only]) {
-        arch.prepare()?;
-        let mut cargo = arch.cargo(&["build", "--release", "--package", "pilotlight"]);
-        let built = shell::build_with(&format!("release build for {}", arch.name()), &mut cargo)?;
-        pack(arch, built.executable("pilotlight")?, &out)?;
+        pack(arch, &build(arch)?, &out)?;
     }
     Ok(())
+}
+
+/// Zig's C compiler and linker know the symbols of each release of glibc.
+fn build(arch: Arch) -> Result<PathBuf> {
+    arch.prepare()?;
+    let tools = needs::venv("zig", ZIG)?.join("bin");
+    let mut cargo = shell::cargo();
+    cargo.args(["zigbuild", "--locked", "--release", "--package=pilotlight"]);
+    cargo.arg(format!("--target={}.{OLDEST_GLIBC}", arch.target()));
+    let path = [tools].into_iter().chain(search_path());
+    cargo.env("PATH", std::env::join_paths(path)?);
+    let built = shell::build_with(&format!("release build for {}", arch.name()), &mut cargo)?;
+    built.executable("pilotlight").map(Path::to_owned)
 }
 
 fn pack(arch: Arch, binary: &Path, out: &Path) -> Result<()> {

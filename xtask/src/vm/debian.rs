@@ -91,21 +91,26 @@ pub fn bootstrap(
     options: &[String],
     folder: &Path,
 ) -> Result<Command> {
-    apt::require(BOOTSTRAP)?;
-    // The host's proxies, and its other settings for downloads.
-    let settings = command("apt-config").args(["dump", "Acquire"]).read()?;
-    let settings = settings
-        .lines()
-        .filter(|line| !line.starts_with("Acquire::IndexTargets") && !line.ends_with(" \"\";"));
-    let mut bootstrap = command("mmdebstrap");
+    let mut bootstrap = mmdebstrap()?;
     bootstrap
         .args(["--mode=chrootless", "--variant=extract"])
         .arg(format!("--arch={}", arch.in_debian()))
-        .args(settings.map(|line| format!("--aptopt={line}")))
         .args(options)
         .arg(release.suite())
         .arg(folder);
     Ok(bootstrap)
+}
+
+/// With the host's proxies, and its other settings for downloads.
+pub fn mmdebstrap() -> Result<Command> {
+    apt::require(BOOTSTRAP)?;
+    let settings = command("apt-config").args(["dump", "Acquire"]).read()?;
+    let settings = settings
+        .lines()
+        .filter(|line| !line.starts_with("Acquire::IndexTargets") && !line.ends_with(" \"\";"));
+    let mut mmdebstrap = command("mmdebstrap");
+    mmdebstrap.args(settings.map(|line| format!("--aptopt={line}")));
+    Ok(mmdebstrap)
 }
 
 /// An arm64 guest's programs and libraries.

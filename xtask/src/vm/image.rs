@@ -80,6 +80,17 @@ impl Image {
         Ok(image)
     }
 
+    /// With programs of this machine in `/bin`, and the files of `folder` in `/in`.
+    pub fn with_programs(script: &str, programs: &[PathBuf], folder: &Path) -> Result<Self> {
+        let image = Self::new(script, Path::new("/bin/busybox"))?;
+        for program in programs {
+            let name = program.file_name().unwrap_or_default();
+            image.add_program(program, Path::new("/bin").join(name))?;
+        }
+        image.add_folder(folder, Path::new("/in"))?;
+        Ok(image)
+    }
+
     /// With this machine's own runtimes.
     pub fn for_x86_64(script: &str, pilotlight: &Path, tests: &Path) -> Result<Self> {
         let image = Self::new(script, Path::new("/bin/busybox"))?;
@@ -126,9 +137,13 @@ impl Image {
         Ok(image)
     }
 
+    pub fn add_modules(&self, kernel: &Path) -> Result<()> {
+        self.add_folder(&kernel.join("modules"), Path::new("/modules"))
+    }
+
     /// Adds what the end-to-end tests need on any architecture.
     pub fn add_tests(&self, kernel: &Path) -> Result<()> {
-        self.add_folder(&kernel.join("modules"), Path::new("/modules"))?;
+        self.add_modules(kernel)?;
         // The sources are the keys under which the tests find the compiled workloads.
         for folder in ["", "stacks", "../../examples/interpreter"].map(workload::source) {
             self.add_folder(&folder, &folder)?;

@@ -13,8 +13,8 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 
-pub use self::debian::Release;
 use self::debian::System;
+pub use self::debian::{Release, mmdebstrap};
 use self::image::Image;
 pub use self::kernel::{can_fetch as can_fetch_kernels, fetch_all as fetch_kernels};
 use crate::arch::Arch;
@@ -36,6 +36,9 @@ pub struct Options {
     /// Boot only this kernel
     #[arg(long, value_parser = kernel::SERIES)]
     pub kernel: Option<String>,
+    /// Give each guest this many CPUs [default: 4 on x86-64, 2 on arm64]
+    #[arg(long, value_name = "N")]
+    pub cpus: Option<u8>,
     /// Run this shell script in the guest, in place of the tests
     #[arg(long, conflicts_with = "filters")]
     pub script: Option<String>,
@@ -119,6 +122,9 @@ pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Resu
         image.add_tests(&kernel)?;
         let seconds = SECONDS[usize::from(!options.short)];
         let mut qemu = qemu::qemu(arch, &kernel, &image.pack()?, accelerator, seconds);
+        if let Some(cpus) = options.cpus {
+            qemu.args(["-smp", &cpus.to_string()]);
+        }
         qemu.args(options.every_instruction.then_some("-singlestep"));
         if let Some(system) = &system {
             qemu::add_disk(&mut qemu, "debian", &system.disk(), true);
@@ -148,6 +154,22 @@ pub fn run_with(options: &Options, pilotlight: &Path, built: &Artifacts) -> Resu
         "failed on Linux {}",
         failed.join(" and ")
     );
+    Ok(())
+}
+
+/// Runs a script on the oldest kernel for x86-64, with these programs in `/bin` and the files of
+/// `folder` in `/in`.
+pub fn run_script(script: &str, programs: &[PathBuf], folder: &Path) -> Result<()> {
+    needs::apt(needs::VM)?;
+    let (arch, series) = (Arch::X86_64, kernel::SERIES[0]);
+    let kernel = kernel::fetch(arch, series)?;
+    let image = Image::with_programs(script, programs, folder)?;
+    image.add_modules(&kernel)?;
+    let accelerator = qemu::best_accelerator(arch, &kernel);
+    let mut qemu = qemu::qemu(arch, &kernel, &image.pack()?, accelerator, SECONDS[0]);
+    qemu.args(["-smp", "2", "-m", "6G"]);
+    let failed = boot(vec![(series, qemu, image)])?;
+    ensure!(failed.is_empty(), "failed in the guest");
     Ok(())
 }
 
