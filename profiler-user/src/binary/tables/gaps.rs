@@ -7,9 +7,7 @@ use profiler_unwind::arch::Rule;
 use super::{Binary, CompileError, Rows};
 
 /// Inference needs four bytes of memory for each. The smallest gaps are taken first.
-const MAX_BYTES: u64 = 6 << 20;
-/// Of the gaps that are larger than that, this much gets a quicker look.
-const MAX_LARGE_BYTES: u64 = 256 << 20;
+pub(super) const MAX_BYTES: u64 = 6 << 20;
 const MAX_GAPS: usize = 1 << 18;
 /// In a binary with more code than this, gaps that have the shape of padding are not even read.
 const SMALL_BINARY_BYTES: u64 = 4 << 20;
@@ -66,21 +64,6 @@ impl Gaps {
         let start = index + address.checked_sub(addresses.start)? as usize;
         Some(start..start + (addresses.end - address) as usize)
     }
-}
-
-/// The gaps that [`Gaps::read`] would pass over for their size, in order of address.
-pub(super) fn too_large(binary: &Binary, known: &Rows) -> Vec<Range<u64>> {
-    let is_large = |range: &Range<u64>| range.end - range.start > MAX_BYTES;
-    let code = binary.code().into_iter().filter(is_large);
-    let gaps = (code.flat_map(|range| known.within(range)))
-        .filter(|(gap, rule)| *rule == Rule::NO_ROW && is_large(gap));
-    let mut room = MAX_LARGE_BYTES;
-    let cut = gaps.map(|(gap, _)| {
-        let size = (gap.end - gap.start).min(room);
-        room -= size;
-        gap.start..gap.start + size
-    });
-    cut.collect()
 }
 
 fn worth_reading(binary: &Binary, known: &Rows) -> Vec<Range<u64>> {

@@ -124,6 +124,7 @@ impl Rows {
         })
     }
 
+    #[cfg(any(test, target_arch = "x86_64"))]
     pub(super) fn at(&self, address: u64) -> Rule {
         let piece = self.within(address..address.saturating_add(1)).next();
         piece.map_or(Rule::NO_ROW, |(_, rule)| rule)

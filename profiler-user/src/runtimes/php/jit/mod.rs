@@ -31,6 +31,7 @@ use self::bytecode::Bytecode;
 
 /// What an instruction gives away of the opline that it was made for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(target_arch = "aarch64", allow(dead_code))]
 enum Clue {
     /// A variable, by its offset in the frame.
     Reads(u64),
@@ -46,6 +47,7 @@ enum Clue {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(target_arch = "aarch64", allow(dead_code))]
 enum Arithmetic {
     Sum,
     Difference,
@@ -56,6 +58,7 @@ enum Arithmetic {
 }
 
 /// The code around an instruction, as far as it runs in the same frame.
+#[cfg_attr(target_arch = "aarch64", allow(dead_code))]
 enum Surroundings {
     /// A callee has given the frame back, and the frame has done nothing since.
     Returning,

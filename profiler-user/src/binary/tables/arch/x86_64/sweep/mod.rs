@@ -19,12 +19,15 @@
 
 mod stretches;
 
+use std::ops::Range;
+
 use memchr::memmem;
 use profiler_unwind::arch::{Cfa, Register, Rule, Saved};
 
 use self::stretches::{End, Stretches};
 use crate::binary::tables::{Binary, CompileError, Rows, gaps};
 
+const MAX_SWEPT_BYTES: u64 = 256 << 20;
 /// Code is read in pieces of this size. A jump from one to another tells nothing.
 const WINDOW_BYTES: u64 = 1 << 20;
 /// `push rbp; mov rbp, rsp`, in both encodings.
@@ -38,9 +41,24 @@ const fn from_rsp(offset: i32) -> Cfa {
 const NO_FRAME: Rule = Rule::plain(from_rsp(8));
 const HALF_MADE: Rule = Rule::new(from_rsp(16), Saved::Slot(2), Saved::Unchanged);
 
+/// The gaps that are too large to trace, in order of address.
+fn too_large(binary: &Binary, known: &Rows) -> Vec<Range<u64>> {
+    let is_large = |range: &Range<u64>| range.end - range.start > gaps::MAX_BYTES;
+    let code = binary.code().into_iter().filter(is_large);
+    let large = (code.flat_map(|range| known.within(range)))
+        .filter(|(gap, rule)| *rule == Rule::NO_ROW && is_large(gap));
+    let mut room = MAX_SWEPT_BYTES;
+    let cut = large.map(|(gap, _)| {
+        let size = (gap.end - gap.start).min(room);
+        room -= size;
+        gap.start..gap.start + size
+    });
+    cut.collect()
+}
+
 pub(crate) fn swept_rows(binary: &Binary, known: &Rows) -> Result<Rows, CompileError> {
     let mut rows = binary.no_rows();
-    for mut gap in gaps::too_large(binary, known) {
+    for mut gap in too_large(binary, known) {
         while !gap.is_empty() {
             let mut code =
                 binary.loaded(gap.start..gap.end.min(gap.start + WINDOW_BYTES), "code")?;
