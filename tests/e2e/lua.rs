@@ -80,7 +80,7 @@ fn a_script_in_redis_has_its_lines_between_the_servers_frames() {
         "--eval",
         script("redis.lua"),
         ",",
-        "1500"
+        "9000"
     );
     run(client);
     let stacks = live.interrupt().stacks;

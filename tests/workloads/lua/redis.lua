@@ -10,7 +10,7 @@ local function store(cents)
 end
 
 local function total()
-  local cents = price(20000) -- to price
+  local cents = price(3000) -- to price
   store(cents) -- to store
 end
 
