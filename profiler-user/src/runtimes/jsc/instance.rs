@@ -106,7 +106,11 @@ impl Attached {
             return is_same.then(|| frame.into_iter().collect());
         }
         (self.block(block, memory)?.1 == stamp).then_some(())?;
-        let Place { call, mut bytecode } = self.place(words, at, memory).unwrap_or_default();
+        let Place { call, mut bytecode } = match self.place(words, at, memory) {
+            // The call may have been made by an inlined function, which would then be left out.
+            None if at.kind() == Kind::Site => return None,
+            place => place.unwrap_or_default(),
+        };
         let (mut frames, mut is_gone, kind) = (Vec::new(), false, self.row.expressions);
         for call in (Origin { call, bytecode: 0 }).calls(memory)? {
             if !is_gone {
