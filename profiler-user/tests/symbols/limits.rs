@@ -173,14 +173,41 @@ pub fn dwarf_past_the_memory_limit() {
     assert_eq!(roomy, "long lines.s:1");
 }
 
+/// Makes `packed` of `app`, with 16 MiB more of strings.
+fn pack(folder: &Folder, method: &str) {
+    // Noise in hexadecimal packs to half its size, which is all read to unpack it.
+    folder.sh(&format!(
+        "objcopy --dump-section .debug_str=strings app
+        head -c 8M /dev/urandom | basenc --base16 >> strings
+        objcopy --update-section .debug_str=strings app packed
+        objcopy --compress-debug-sections={method} packed"
+    ));
+}
+
+pub fn dwarf_is_unpacked_in_the_cache_folder() {
+    let (folder, cache) = (Folder::new(), tempfile::tempdir().unwrap());
+    let offset = folder.nested("");
+    for method in ["zlib", "zstd"] {
+        pack(&folder, method);
+        let heap_with = |cache_dir| {
+            let mut names = Symbolizer::new(SymbolOptions {
+                cache_dir: Some(cache_dir),
+                time_limit: Duration::from_secs(120),
+                ..SymbolOptions::default()
+            });
+            assert_eq!(folder.open("packed").frames(&mut names, offset), NESTED);
+            assert_eq!(fs::read_dir(&cache).unwrap().count(), 0);
+            memory(&names, "RssAnon")
+        };
+        let [on_disk, in_heap] = [cache.path().into(), cache.path().join("missing")].map(heap_with);
+        assert!(on_disk + (12 << 20) < in_heap, "{on_disk} and {in_heap}");
+    }
+}
+
 pub fn the_pages_of_unpacked_dwarf_are_given_back() {
     let (folder, mut names) = (Folder::new(), symbolizer());
     let offset = folder.nested("");
-    // Noise in hexadecimal packs to half its size, which is all read to unpack it.
-    folder.sh("objcopy --dump-section .debug_str=strings app
-        head -c 8M /dev/urandom | basenc --base16 >> strings
-        objcopy --update-section .debug_str=strings app packed
-        objcopy --compress-debug-sections=zlib packed");
+    pack(&folder, "zlib");
     let mut mapped_after = |binary| {
         assert_eq!(folder.open(binary).frames(&mut names, offset), NESTED);
         memory(&names, "RssFile") + memory(&names, "RssShmem")

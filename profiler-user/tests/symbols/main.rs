@@ -38,6 +38,7 @@ fn main() {
         limits::half_a_million_functions,
         limits::dwarf_past_the_memory_limit,
         limits::the_pages_of_unpacked_dwarf_are_given_back,
+        limits::dwarf_is_unpacked_in_the_cache_folder,
         limits::many_binaries_with_few_descriptors,
     ];
     let trials = tests.map(|(name, test)| {

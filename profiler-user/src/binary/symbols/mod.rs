@@ -69,7 +69,8 @@ pub struct SymbolOptions {
     pub download_time_limit: Duration,
     /// The largest file to download, in bytes. The cache holds up to four times as much.
     pub download_size_limit: u64,
-    /// Where downloads are kept. `None` means `pilotlight` in the user's cache folder.
+    /// Where downloads are kept, and compressed DWARF is unpacked. `None` means `pilotlight` in the
+    /// user's cache folder for the first, and the heap for the second.
     pub cache_dir: Option<PathBuf>,
     /// A program that calls [`run_helper_if_asked`], and any arguments to put before our own.
     pub helper_command: Vec<OsString>,
@@ -224,12 +225,14 @@ impl Symbolizer {
         let downloads = self.debuginfod.as_ref().zip(object.build_id);
         let downloaded = downloads.and_then(|(debuginfod, id)| debuginfod.cached(id));
         let downloaded = downloaded.or_else(|| self.debug_file.clone());
+        let bytes = |path: &Path| path.as_os_str().as_bytes().to_vec();
         Question {
             id: object.id,
-            path: object.path.as_os_str().as_bytes().to_vec(),
+            path: bytes(object.path),
             in_other_root: object.root.is_some(),
             build_id: object.build_id.map(<[u8]>::to_vec),
-            downloaded: downloaded.map(|path| path.as_os_str().as_bytes().to_vec()),
+            downloaded: downloaded.as_deref().map(bytes),
+            scratch: self.options.cache_dir.as_deref().map(bytes),
             effort,
             offsets: offsets.to_vec(),
         }

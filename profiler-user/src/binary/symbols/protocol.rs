@@ -55,6 +55,8 @@ pub struct Question {
     pub build_id: Option<Vec<u8>>,
     /// The path of a debug file from debuginfod, or from a folder of them.
     pub downloaded: Option<Vec<u8>>,
+    /// A folder for unpacked DWARF.
+    pub scratch: Option<Vec<u8>>,
     pub effort: Effort,
     pub offsets: Vec<u64>,
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
@@ -62,6 +62,7 @@ pub struct Binary {
     effort: Effort,
     had_download: bool,
     memory: u64,
+    scratch: Option<PathBuf>,
 }
 
 impl Binary {
@@ -112,6 +113,7 @@ impl Binary {
             effort: question.effort,
             had_download: question.downloaded.is_some(),
             memory,
+            scratch: question.scratch.as_deref().map(|it| path(it).into()),
         })
     }
 
@@ -181,8 +183,13 @@ impl Binary {
 
     fn dwarf(&mut self) -> Option<&Dwarf> {
         if let DwarfState::Unread(file, supplement) = &self.dwarf {
-            self.dwarf = Dwarf::open(file, supplement.as_ref(), self.memory)
-                .map_or_else(DwarfState::Unusable, DwarfState::Read);
+            self.dwarf = Dwarf::open(
+                file,
+                supplement.as_ref(),
+                self.memory,
+                self.scratch.as_deref(),
+            )
+            .map_or_else(DwarfState::Unusable, DwarfState::Read);
         }
         match &self.dwarf {
             DwarfState::Read(dwarf) => Some(dwarf),

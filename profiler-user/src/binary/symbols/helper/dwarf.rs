@@ -1,28 +1,17 @@
 //! Files, lines and inlined frames from DWARF, through blazesym.
-//!
-//! blazesym follows a file's links to other files by itself, and in our root. So a file with such
-//! links is given to it as a copy in memory, in which they are hidden or point to a descriptor.
 
-use std::fs::File;
-use std::io::{self, Read, Write};
-use std::mem::offset_of;
-use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use blazesym::helper::ElfResolver;
 use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize};
-use object::LittleEndian as LE;
-use object::elf::{CompressionHeader64, SHF_COMPRESSED, SectionHeader64};
-use rustix::fs::{MemfdFlags, memfd_create};
 
+use super::copy;
 use super::coverage::Coverage;
 use super::debug_file::{ElfFile, descriptor_path};
 use super::limits::MAPPINGS;
 use super::table::source_name;
-use crate::binary::elf::{Section, read_array};
 use crate::binary::symbols::{Symbol, demangle};
 
-const SUPPLEMENT_LINK: &str = ".gnu_debugaltlink";
-const LINKS: [&str; 3] = [".gnu_debuglink", SUPPLEMENT_LINK, ".debug_sup"];
 const MAX_INLINED: usize = 128;
 
 pub struct Dwarf {
@@ -33,22 +22,37 @@ pub struct Dwarf {
 }
 
 impl Dwarf {
-    /// An error says why the DWARF cannot be used.
-    pub fn open(file: &ElfFile, supplement: Option<&ElfFile>, memory: u64) -> Result<Self, String> {
-        let has_links = links(file).next().is_some();
+    /// Compressed sections are unpacked in `folder`, if there is one and it has room. An error says
+    /// why the DWARF cannot be used.
+    pub fn open(
+        file: &ElfFile,
+        supplement: Option<&ElfFile>,
+        memory: u64,
+        folder: Option<&Path>,
+    ) -> Result<Self, String> {
         let size = file.file.metadata().map_or(0, |metadata| metadata.len());
-        let copied_bytes = if has_links { size } else { 0 };
-        let needed = (inflated_bytes(file).saturating_add(copied_bytes))
-            .saturating_add(supplement.map_or(0, inflated_bytes));
+        let has_links = copy::links(file).next().is_some();
+        let (linked_bytes, unpacked) = (u64::from(has_links) * size, copy::unpacked_bytes(file));
+        let needed = (unpacked.saturating_add(linked_bytes))
+            .saturating_add(supplement.map_or(0, copy::unpacked_bytes));
         if needed > memory / 3 {
             return Err(format!(
                 "its DWARF needs {} MiB, over a third of the memory limit for symbols",
                 needed >> 20
             ));
         }
-        let copy = (has_links.then(|| copy_without_links(file, size, supplement)))
-            .transpose()
-            .map_err(|error| format!("cannot copy its DWARF: {error}"))?;
+        // The folder may be in memory, so a copy there counts as that.
+        let disk_bytes = size.saturating_add(unpacked);
+        let folder = folder.filter(|_| unpacked > 0 && disk_bytes <= memory / 3);
+        let (copy, copied_bytes) = match folder.map(|it| copy::on_disk(it, file, size, supplement))
+        {
+            Some(Ok(copy)) => (Some(copy), disk_bytes),
+            _ => {
+                let copy = has_links.then(|| copy::in_memory(file, size, supplement));
+                let explain = |error| format!("cannot copy its DWARF: {error}");
+                (copy.transpose().map_err(explain)?, linked_bytes)
+            }
+        };
         let path = descriptor_path(copy.as_ref().unwrap_or(&file.file));
         // A failed attempt unmaps the file, as does a drop.
         let _no_release = MAPPINGS.lock();
@@ -102,41 +106,4 @@ fn symbol(name: &str, place: Option<&CodeInfo>) -> Symbol {
         line: place.and_then(|place| place.line).filter(|&line| line > 0),
         ..Symbol::default()
     }
-}
-
-fn links(file: &ElfFile) -> impl Iterator<Item = &Section> {
-    (LINKS.iter()).flat_map(|name| file.elf.sections_starting_with(name))
-}
-
-/// The heap that the file's compressed sections will take.
-fn inflated_bytes(file: &ElfFile) -> u64 {
-    (file.elf.sections_starting_with(".debug_"))
-        .filter(|section| section.flags & u64::from(SHF_COMPRESSED) != 0)
-        .filter_map(|section| read_array(&file.file, section.offset, 1)?.pop())
-        .map(|header: CompressionHeader64<LE>| header.ch_size.get(LE))
-        .fold(0, u64::saturating_add)
-}
-
-fn copy_without_links(file: &ElfFile, size: u64, supplement: Option<&ElfFile>) -> io::Result<File> {
-    let mut copy = File::from(memfd_create("dwarf", MemfdFlags::CLOEXEC)?);
-    // Opened anew, because the agent shares the position of the descriptor that it sent.
-    let original = File::open(descriptor_path(&*file.file))?;
-    let end = io::copy(&mut original.take(size), &mut copy)?;
-
-    let kept = file.elf.section(SUPPLEMENT_LINK).zip(supplement);
-    for link in links(file) {
-        let field = |offset: usize| link.header_offset + offset as u64;
-        match kept {
-            Some((section, supplement)) if section.header_offset == link.header_offset => {
-                let mut target = (descriptor_path(&*supplement.file) + "\0").into_bytes();
-                target.extend(supplement.elf.build_id.iter().flatten());
-                copy.write_all(&target)?;
-                let place = [end, target.len() as u64].map(u64::to_le_bytes);
-                let offset_and_size = field(offset_of!(SectionHeader64<LE>, sh_offset));
-                copy.write_all_at(place.as_flattened(), offset_and_size)?;
-            }
-            _ => copy.write_all_at(&[0; 4], field(offset_of!(SectionHeader64<LE>, sh_name)))?,
-        }
-    }
-    Ok(copy)
 }

@@ -2,6 +2,7 @@
 
 mod assemblies;
 mod binary;
+mod copy;
 mod coverage;
 mod debug_file;
 mod dwarf;
