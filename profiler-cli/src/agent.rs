@@ -106,6 +106,10 @@ pub async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// By now a host's binaries have been read.
+const SETTLED: Duration = Duration::from_secs(25);
+const BETWEEN_RELEASES: Duration = Duration::from_secs(600);
+
 /// An agent that is sampling.
 pub struct Agent {
     profiler: Profiler,
@@ -162,9 +166,12 @@ impl Agent {
         };
         let mut ticks = interval_at(Instant::now() + self.interval, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut releases = interval_at(Instant::now() + SETTLED, BETWEEN_RELEASES);
+        releases.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
                 () = shutdown.clone().requested() => break,
+                _ = releases.tick() => crate::own_code::release(),
                 _ = ticks.tick() => match self.profiler.take().await {
                     Ok(profiles) => send(profiles),
                     Err(_) => break,

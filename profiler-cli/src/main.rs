@@ -24,6 +24,7 @@ mod manuals;
 mod mcp;
 mod modes;
 mod output;
+mod own_code;
 mod parse;
 mod programs;
 mod query;
