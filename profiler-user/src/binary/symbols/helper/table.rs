@@ -17,12 +17,13 @@ const MAX_ALIASES: usize = 32;
 /// How far back to look for a function that encloses later, shorter symbols.
 const MAX_NESTED: usize = 64;
 
+/// A large program has hundreds of thousands, so it takes two words.
 #[derive(Clone, Copy)]
 struct Entry {
     address: u64,
-    size: u32,
+    /// Twice the size, plus one if it is local.
+    size_and_scope: u32,
     name: u32,
-    local: bool,
 }
 
 pub struct Table {
@@ -62,11 +63,11 @@ impl Table {
             count += 1;
         }
         (count == symbols.count()).then_some(())?;
-        entries.sort_unstable_by_key(|entry| (entry.address, entry.local, entry.name));
+        entries.sort_unstable_by_key(|entry| (entry.address, entry.is_local(), entry.name));
         entries.shrink_to_fit();
         // A program of one assembly file has neither local functions nor sizes.
-        let has_locals = entries.iter().any(|entry| entry.local);
-        let has_sizes = entries.iter().any(|entry| entry.size > 0);
+        let has_locals = entries.iter().any(|entry| entry.is_local());
+        let has_sizes = entries.iter().any(|entry| entry.size() > 0);
         let exhaustive = kind == elf::SHT_SYMTAB && has_files && (has_locals || !has_sizes);
         (!entries.is_empty()).then_some(Self {
             source,
@@ -80,7 +81,7 @@ impl Table {
     pub fn find(&self, address: u64, elf: &Elf) -> Option<String> {
         let before = &self.entries[..self.entries.partition_point(|e| e.address <= address)];
         let nearest = before.last()?.address;
-        let covers = |entry: &&Entry| address - entry.address < entry.size.into();
+        let covers = |entry: &&Entry| address - entry.address < entry.size();
         let sized = before.iter().rev().take(MAX_NESTED).find(covers);
         let start = sized.map_or(nearest, |entry| entry.address);
         let aliases = before[before.partition_point(|entry| entry.address < start)..]
@@ -90,9 +91,9 @@ impl Table {
         let name = aliases
             .filter(|entry| match sized {
                 Some(_) => covers(entry),
-                None => entry.size == 0 && self.reaches(before, address, elf),
+                None => entry.size() == 0 && self.reaches(before, address, elf),
             })
-            .filter_map(|entry| Some((entry.local, self.name(entry)?)))
+            .filter_map(|entry| Some((entry.is_local(), self.name(entry)?)))
             .min_by_key(|(local, name)| {
                 let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
                 (*local, underscores, name.len(), name.clone())
@@ -107,7 +108,7 @@ impl Table {
         };
         // A label inside a function ends with that function.
         let is_label = (before.iter().rev().take(MAX_NESTED))
-            .any(|entry| start - entry.address < entry.size.into());
+            .any(|entry| start - entry.address < entry.size());
         // The sections of a debug file are not those of the binary, so go by address.
         let holds = |section: &Section, at: u64| at.wrapping_sub(section.address) < section.size;
         let same_section = (elf.sections.iter().filter(|section| section.is_code()))
@@ -130,10 +131,18 @@ impl Entry {
         );
         (is_code && elf.sections.get(usize::from(symbol.section))?.is_code()).then_some(Self {
             address: symbol.address,
-            size: symbol.size.try_into().ok()?,
+            size_and_scope: u32::try_from(symbol.size).ok()?.checked_mul(2)?
+                | u32::from(symbol.is_local),
             name: symbol.name,
-            local: symbol.is_local,
         })
+    }
+
+    fn size(&self) -> u64 {
+        (self.size_and_scope / 2).into()
+    }
+
+    fn is_local(&self) -> bool {
+        self.size_and_scope % 2 == 1
     }
 }
 
