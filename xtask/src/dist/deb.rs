@@ -10,9 +10,9 @@ use super::{DESCRIPTION, FILES, SUMMARY, VERSION, place};
 use crate::arch::Arch;
 use crate::shell::{Run, command, root};
 
-pub fn build(arch: Arch, tree: &Path, binary: &Path, out: &Path) -> Result<PathBuf> {
+pub fn build(arch: Arch, tree: &Path, libraries: &str, out: &Path) -> Result<PathBuf> {
     let deb = out.join(format!("pilotlight_{VERSION}_{}.deb", arch.in_debian()));
-    describe(arch, tree, binary)?;
+    describe(arch, tree, libraries)?;
     let mut dpkg = command("dpkg-deb");
     dpkg.args(["--root-owner-group", "-Zgzip", "--build"])
         .args([tree, &deb]);
@@ -21,7 +21,7 @@ pub fn build(arch: Arch, tree: &Path, binary: &Path, out: &Path) -> Result<PathB
     Ok(deb)
 }
 
-fn describe(arch: Arch, tree: &Path, binary: &Path) -> Result<()> {
+fn describe(arch: Arch, tree: &Path, libraries: &str) -> Result<()> {
     let size = command("du").arg("-sk").arg(tree).read()?;
     let control = format!(
         "Package: pilotlight
@@ -29,7 +29,7 @@ Version: {VERSION}
 Architecture: {}
 Maintainer: The Pilotlight authors
 Installed-Size: {}
-Depends: {}, systemd | systemd-sysusers
+Depends: {libraries}, systemd | systemd-sysusers
 Section: devel
 Priority: optional
 Description: {SUMMARY}
@@ -37,7 +37,6 @@ Description: {SUMMARY}
 ",
         arch.in_debian(),
         size.split_whitespace().next().unwrap_or("0"),
-        libraries(arch, binary)?,
         DESCRIPTION.join("\n "),
     );
     fs::write(place(tree, "DEBIAN/control")?, control)?;
@@ -59,7 +58,7 @@ Description: {SUMMARY}
 }
 
 /// The packages of the shared libraries that the binary needs, with their least versions.
-fn libraries(arch: Arch, binary: &Path) -> Result<String> {
+pub fn libraries(arch: Arch, binary: &Path) -> Result<String> {
     // The tool insists on a source package around it.
     let source = tempfile::tempdir()?;
     fs::write(

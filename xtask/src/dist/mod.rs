@@ -74,14 +74,17 @@ pub fn run(options: Options) -> Result<()> {
         let arch = options
             .arch
             .or(Arch::ALL.into_iter().find(|it| it.is_own()));
-        return pack(
-            arch.unwrap_or_default(),
-            &std::path::absolute(binary)?,
-            &out,
-        );
+        let (arch, binary) = (arch.unwrap_or_default(), std::path::absolute(binary)?);
+        return pack(arch, &binary, &deb::libraries(arch, &binary)?, &out);
     }
     for arch in options.arch.map_or(Arch::ALL.to_vec(), |only| vec![only]) {
-        pack(arch, &build(arch)?, &out)?;
+        // dpkg-shlibdeps would ask for the release in which this machine's glibc moved its symbols.
+        pack(
+            arch,
+            &build(arch)?,
+            &format!("libc6 (>= {OLDEST_GLIBC})"),
+            &out,
+        )?;
     }
     Ok(())
 }
@@ -93,13 +96,21 @@ fn build(arch: Arch) -> Result<PathBuf> {
     let mut cargo = shell::cargo();
     cargo.args(["zigbuild", "--locked", "--release", "--package=pilotlight"]);
     cargo.arg(format!("--target={}.{OLDEST_GLIBC}", arch.target()));
+    // Asked to drop debug information, that linker drops the symbols too.
+    cargo.arg("--config=profile.release.package.pilotlight.strip=false");
+    cargo.env("LZMA_API_STATIC", "1");
     let path = [tools].into_iter().chain(search_path());
     cargo.env("PATH", std::env::join_paths(path)?);
     let built = shell::build_with(&format!("release build for {}", arch.name()), &mut cargo)?;
-    built.executable("pilotlight").map(Path::to_owned)
+    let linked = built.executable("pilotlight")?;
+    let stripped = linked.with_extension("dist");
+    let mut strip = command(format!("{}-linux-gnu-objcopy", arch.name()));
+    strip.arg("--strip-debug").args([linked, &stripped]).run()?;
+    Ok(stripped)
 }
 
-fn pack(arch: Arch, binary: &Path, out: &Path) -> Result<()> {
+/// `libraries` are the Debian packages that the binary needs.
+fn pack(arch: Arch, binary: &Path, libraries: &str, out: &Path) -> Result<()> {
     let out = std::path::absolute(out)?;
     fs::create_dir_all(&out).with_context(|| format!("cannot create {}", out.display()))?;
     let (work, name) = (
@@ -120,7 +131,7 @@ fn pack(arch: Arch, binary: &Path, out: &Path) -> Result<()> {
     let rpm = rpm::build(arch, &tree, &out)?;
     println!(
         "{}\n{}",
-        deb::build(arch, &tree, binary, &out)?.display(),
+        deb::build(arch, &tree, libraries, &out)?.display(),
         rpm.display()
     );
     write_checksums(&out)

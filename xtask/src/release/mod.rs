@@ -86,7 +86,7 @@ fn minimal_debian() -> Result<PathBuf> {
 fn install(deb: &Path) -> Result<()> {
     const SCRIPT: &str = r#"mount -t tmpfs tmpfs "$0"; cd "$0"; tar -xf "$1"
         cp "$2" pilotlight.deb; cp "$3" basic; mount -t proc proc proc; mount --rbind /sys sys
-        chroot . sh -ec 'apt-get update; apt-get install --yes /pilotlight.deb; id pilotlight' >&2
+        chroot . sh -ec 'apt-get update; apt-get install --yes /pilotlight.deb; id pilotlight-agent' >&2
         chroot . pilotlight record -o - -- /basic 1000"#;
     let (root, mut unshare) = (tempfile::tempdir()?, command("unshare"));
     unshare.args(["--mount", "--pid", "--fork", "sh", "-ec", SCRIPT]);

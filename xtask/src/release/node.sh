@@ -2,7 +2,7 @@
 set -e
 mkdir -p /var /run /etc/pods /tokens
 for folder in /var /run; do mount -t tmpfs tmpfs $folder; done
-mount -o rshared /
+mount --make-rshared /
 mkdir -p /var/log
 echo 'root:x:0:0::/:/bin/sh' > /etc/passwd
 touch /etc/resolv.conf /etc/hosts
@@ -38,11 +38,12 @@ done
 pilotlight collector --data-dir /var/data --write-token-file /tokens/write \
     --allow-host pilotlight-collector.pilotlight > /var/log/collector.log 2>&1 &
 kubelet --config /etc/kubelet.yaml > /var/log/kubelet.log 2>&1 &
-nice -n 19 /in/basic 600000 &
+/in/basic 600000 &
 
-for try in $(seq 30); do
+for try in $(seq 20); do
     sleep 10
-    if pilotlight query '{host="guest"}' -o - 2> /dev/null | grep ';main;outer;inner '; then
+    pilotlight query '{host="guest"}' -o - > /var/log/query.log 2>&1 || continue
+    if grep ';main;outer;inner ' /var/log/query.log; then
         wget -qO - http://127.0.0.1:4041/readyz
         cat /var/log/pods/*/agent/*.log
         exit
