@@ -14,7 +14,11 @@ fn add(profile: &mut Profile, service: &str, time: Option<u64>, stacks: &[(&str,
             let (name, file) = (parts.next().unwrap(), parts.next().unwrap_or("/app/a.py"));
             let start = parts.next().map_or(1, |it| it.parse().unwrap());
             let function = profile.tables.add_function(name, file, start);
-            (profile.tables).add_location(Location::named(function, start + 1, Language::Python))
+            let language = match file {
+                "kernel" => Language::Kernel,
+                _ => Language::Python,
+            };
+            (profile.tables).add_location(Location::named(function, start + 1, language))
         });
         let frames = frames.collect();
         let stack = profile.tables.add_stack(frames, Ending::Complete);
@@ -94,6 +98,34 @@ fn a_new_function_with_no_time_of_its_own_is_the_cause() {
             assert_causes(beside_rest(&[], new, tenths), Verdict::Real, &["+audit"]);
         }
     }
+}
+
+#[test]
+fn an_interrupt_is_no_cause_in_a_program_and_a_system_call_is() {
+    let with = |entry: &str| {
+        let stack =
+            |(own, count): &(&str, u64)| (format!("{own};{entry}@kernel;work@kernel"), count / 15);
+        let more = Vec::from_iter(REST.iter().map(stack));
+        beside_rest(
+            &[],
+            &Vec::from_iter(more.iter().map(|it| (&*it.0, it.1))),
+            10,
+        )
+    };
+    for entry in [
+        "asm_common_interrupt",
+        "asm_sysvec_call_function",
+        "el0t_64_irq",
+    ] {
+        assert_causes(with(entry), Verdict::Noise, &[]);
+    }
+    assert_eq!(with("entry_SYSCALL_64").0, Verdict::Real);
+
+    let idle = [(
+        "do_idle@kernel;asm_common_interrupt@kernel;work@kernel",
+        300,
+    )];
+    assert_eq!(beside_rest(&[], &idle, 10).0, Verdict::Real);
 }
 
 #[test]

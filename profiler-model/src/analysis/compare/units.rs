@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Criteria, Extent, Per, Side};
-use crate::analysis::functions::{Index, Unnamed};
+use crate::analysis::functions::{Index, Rank, Unnamed};
 use crate::{Profile, Sample, label};
 
 /// What tells instances of a service apart: the first of these that a sample has.
@@ -15,6 +15,13 @@ const MAX_UNITS: usize = 16;
 /// With fewer instances, the units are windows of time.
 pub(super) const ENOUGH_INSTANCES: usize = 3;
 const WINDOWS: u64 = 6;
+/// How the names of the kernel's entries for interrupts start, on x86-64 and on arm64.
+const INTERRUPTS: [&str; 4] = [
+    "asm_common_interrupt",
+    "asm_sysvec_",
+    "el0t_64_irq",
+    "el1h_64_irq",
+];
 
 /// One stack of one side.
 pub(super) struct Path {
@@ -122,9 +129,24 @@ pub(super) fn split<'a>(
         for (group, side) in stratum.groups.iter_mut().zip(sides) {
             group.duration = side.duration as f64;
         }
+        (stratum.paths.iter_mut()).for_each(|path| cut_interrupt(&mut path.places, index));
         Stratum { service, ..stratum }
     });
     (strata.collect(), extents)
+}
+
+/// An interrupt lands on whichever program runs, and may be for another's disk or network. So its
+/// frames can be no cause in a program, and its time counts for the function that it interrupted.
+fn cut_interrupt(places: &mut Vec<usize>, index: &Index<'_>) {
+    let in_kernel = |&place: &usize| index.ranks[index.function_of(place)] == Rank::Kernel;
+    let is_entry = |&place: &usize| {
+        let name = &index.functions[index.function_of(place)].name;
+        INTERRUPTS.iter().any(|start| name.starts_with(start))
+    };
+    let first_own = places.iter().position(|place| !in_kernel(place));
+    if let Some(entry) = first_own.and_then(|end| places[..end].iter().rposition(is_entry)) {
+        places.drain(..=entry);
+    }
 }
 
 /// Gives the number of a sample's unit.
