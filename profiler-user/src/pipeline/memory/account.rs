@@ -121,10 +121,11 @@ impl Account {
             && (self.latest.is_some() || self.is_unsettled || sizes != self.checked.0)
     }
 
-    /// `pages` are those of the ledger, if it [needs them](Self::needs_pages).
-    pub fn check(&mut self, sizes: Sizes, pages: Option<&[Page]>, now: u64) {
+    /// `pages` are those of the ledger, if it [needs them](Self::needs_pages). The times are from
+    /// before those were read, and from after `sizes` were. The process runs on in between.
+    pub fn check(&mut self, sizes: Sizes, pages: Option<&[Page]>, [began, now]: [u64; 2]) {
         if let Some(pages) = pages {
-            self.is_unsettled = self.ledger.check(pages, now);
+            self.is_unsettled = self.ledger.check(pages, began);
         }
         self.notice(sizes, now);
         self.consider(sizes, |account| {

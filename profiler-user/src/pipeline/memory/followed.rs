@@ -60,12 +60,12 @@ impl Followed {
 
     fn read(&mut self, pid: u32) -> Option<()> {
         let (mut space, account) = (Space::of(pid)?, &mut self.account);
-        let now = time::monotonic();
+        let began = time::monotonic();
         let pages = match account.needs_pages(space.sizes) {
             true => Some(space.pages(account.ledger.pages())?),
             false => None,
         };
-        account.check(space.sizes, pages.as_deref(), now);
+        account.check(space.sizes, pages.as_deref(), [began, time::monotonic()]);
         self.is_due = false;
         Some(())
     }

@@ -78,13 +78,17 @@ impl Simulated {
     }
 
     fn check_at(&mut self, now: u64) {
+        self.check_between([now; 2]);
+    }
+
+    fn check_between(&mut self, times: [u64; 2]) {
         let page = |number| match number / BLOCK {
             block if self.swapped.contains(&block) => Page(Page::SWAPPED),
             block => Page(Page::PRESENT * u64::from(self.blocks.contains_key(&block))),
         };
         let pages = Vec::from_iter(self.account.ledger.pages().map(page));
         self.account
-            .check(in_bytes(self.resident()), Some(&pages), now);
+            .check(in_bytes(self.resident()), Some(&pages), times);
     }
 
     fn held_by(&self, owner: u64) -> u64 {
@@ -155,6 +159,25 @@ fn a_check_that_overtakes_faults_costs_them_nothing() {
         assert!(share >= 99, "{share}% with {touched} and {unread}");
         assert_eq!(process.held_by(1), 0);
     }
+}
+
+#[test]
+fn growth_during_a_slow_check_is_no_fall() {
+    let (mut process, mut unread) = (Simulated::new(7), Vec::new());
+    process.touch(0..3000, 1);
+    process.check_at(2);
+    process.blocks.clear();
+    for (blocks, owner) in [(5000..5700, 3), (5700..5950, 5)] {
+        for block in blocks {
+            unread.extend(process.fault(block, owner));
+            process.blocks.insert(block, owner);
+        }
+    }
+    process.check_between([4, 6]);
+    process.report(unread);
+    process.touch(5950..6000, 7);
+    let found: u64 = [3, 5, 7].map(|it| process.held_by(it)).iter().sum();
+    assert_eq!(found * 100 / process.bytes(), 99);
 }
 
 #[test]
