@@ -1,9 +1,11 @@
 //! Real ClickHouse on loopback: a cluster of Debian's servers, and the current engine.
 
 use std::fs;
+use std::io::{self, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -178,9 +180,18 @@ fn zookeeper(folder: &Path) -> (Process, u16) {
     ]);
     java.arg(config);
     let server = Process::start(java);
-    let listens = wait_until(|| TcpStream::connect(("127.0.0.1", port)).ok());
-    assert!(listens.is_some(), "{}{}", server.stdout(), server.stderr());
+    // It listens before it serves, and hangs up on the clients that come in between.
+    let serves = wait_until(|| status(port).ok().filter(|it| it.contains("Mode: ")));
+    assert!(serves.is_some(), "{}{}", server.stdout(), server.stderr());
     (server, port)
+}
+
+/// What ZooKeeper says of itself.
+fn status(port: u16) -> io::Result<String> {
+    let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+    stream.set_read_timeout(Some(Duration::from_secs(2)))?;
+    stream.write_all(b"srvr")?;
+    io::read_to_string(stream)
 }
 
 /// The current engine: one server, which is also the only shard of a cluster named `fleet`.
