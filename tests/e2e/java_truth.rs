@@ -1,10 +1,10 @@
 //! Real Java programs, against the VM's own backtrace and against their bytecode.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::net::TcpStream;
 
 use pilotlight_tests::java::{self, classes, home, java};
 use pilotlight_tests::machine::{free_port, scratch, tool};
+use pilotlight_tests::servers::curl;
 use pilotlight_tests::{Process, Stack, Stacks, cmd, needs_root, real, recorder, run, wait_until};
 
 use crate::java::java_frames;
@@ -249,7 +249,9 @@ fn tomcat_and_h2_under_load() {
     let mut server = real::tomcat(port);
     server.current_dir(folder.path());
     let (server, url) = (Process::start(server), format!("http://127.0.0.1:{port}/"));
-    wait_until(|| TcpStream::connect(("127.0.0.1", port)).ok()).unwrap();
+    // It listens before it serves.
+    let serves = wait_until(|| (curl(&url, &[]).0 == 200).then_some(()));
+    assert!(serves.is_some(), "{}", server.stderr());
     let live = recorder()
         .options(&["--lines"])
         .attach(&["--pid", &server.pid()]);

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::net::TcpStream;
 use std::path::PathBuf;
 use std::thread::sleep;
 use std::time::Duration;
@@ -11,9 +10,11 @@ use pilotlight_tests::machine::{conda, free_port, scratch, tool};
 use pilotlight_tests::servers::{ANY_PORT, Collector, agent};
 use pilotlight_tests::workload::{Build, source};
 use pilotlight_tests::{
-    Finished, Process, Recording, Stacks, cmd, needs_root, pilotlight, recorder, run, wait_until,
+    Finished, Process, Recording, Stacks, cmd, needs_root, pilotlight, recorder, run,
 };
 use tempfile::TempDir;
+
+use crate::frameworks::listening;
 
 /// A recording of tasks, with lines. Its values are microseconds.
 pub struct Tasks {
@@ -90,10 +91,7 @@ fn pilotlight_on(process: &Process, words: &[&str]) -> Finished {
 
 /// Keeps 32 requests open.
 fn load(port: u16, server: &Process) -> Process {
-    let is_up = || TcpStream::connect(("127.0.0.1", port)).is_ok();
-    wait_until(|| (is_up() || server.stderr().contains("Err")).then_some(()));
-    assert!(is_up(), "{}", server.stderr());
-    let url = format!("http://127.0.0.1:{port}/");
+    let url = listening(port, server) + "/";
     Process::start(cmd!(tool("wrk"), "-t1", "-c32", "-d120s", url))
 }
 
