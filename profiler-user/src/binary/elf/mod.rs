@@ -1,6 +1,7 @@
 //! The one reader of ELF: a 64-bit little-endian file, on disk or in a process's memory. Nothing is
 //! mapped, and every read has a fixed limit.
 
+mod compression;
 mod debug_only;
 mod dynamic;
 mod symbols;
@@ -12,6 +13,7 @@ use object::elf::{self, FileHeader64, ProgramHeader64, SectionHeader64};
 use object::pod::{self, Pod};
 use object::read::elf::NoteIterator;
 
+pub use self::compression::unpacked;
 pub use self::dynamic::Relocation;
 pub use self::symbols::{Entry, SymbolTable};
 use super::source::Source;

@@ -9,7 +9,7 @@ use object::elf::{self, CompressionHeader64};
 use object::{LittleEndian as LE, pod};
 
 use super::{CompileError, Rows, arch};
-use crate::binary::elf::{Elf, Flaw, Section, Segment, WASMTIME_OS_ABI};
+use crate::binary::elf::{Elf, Flaw, Section, Segment, WASMTIME_OS_ABI, unpacked};
 use crate::binary::source::Source;
 
 /// The most that is read, or decompressed, in one piece.
@@ -78,17 +78,10 @@ fn at_most(limit: u64, what: &'static str, amount: u64) -> Result<u64, CompileEr
     Ok(amount)
 }
 
-/// Stops at `size` bytes, however many the stream holds.
 fn decompress(format: u32, data: &[u8], size: u64) -> Option<Vec<u8>> {
     let mut bytes = vec![0; size as usize];
-    let read = match format {
-        elf::ELFCOMPRESS_ZLIB => flate2::bufread::ZlibDecoder::new(data).read_exact(&mut bytes),
-        elf::ELFCOMPRESS_ZSTD => {
-            zstd::bulk::decompress_to_buffer(data, &mut bytes).map(|size| bytes.truncate(size))
-        }
-        _ => return None,
-    };
-    read.is_ok().then_some(bytes)
+    let mut content = unpacked(format, data, size).ok()??;
+    content.read_exact(&mut bytes).ok().map(|()| bytes)
 }
 
 fn part(section: &Section) -> Option<Part> {

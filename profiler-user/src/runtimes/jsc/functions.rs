@@ -81,10 +81,8 @@ impl Script {
         let Some(starts) = &self.line_starts else {
             return (0, 0);
         };
-        let before = &starts[..starts.partition_point(|&start| start <= position)];
-        let column = position - before.last().unwrap_or(&0);
-        let column = if self.map.is_some() { column } else { 0 };
-        (before.len() as u32 + 1, column)
+        let (line, column) = source_maps::point_at(starts, position);
+        (line, if self.map.is_some() { column } else { 0 })
     }
 }
 

@@ -54,6 +54,13 @@ fn ends_line(letter: char, rest: &str) -> bool {
     matches!(letter, '\n' | '\u{2028}' | '\u{2029}') || (letter == '\r' && !rest.starts_with('\n'))
 }
 
+/// The point of a position in a script, given where each line but the first starts.
+pub(super) fn point_at(starts: &[u32], position: u32) -> Point {
+    let before = &starts[..starts.partition_point(|&start| start <= position)];
+    let column = position - before.last().unwrap_or(&0);
+    (before.len() as u32 + 1, column)
+}
+
 /// Where each line but the first starts, in UTF-16 units.
 pub(super) fn line_starts(text: &str) -> Vec<u32> {
     let (mut done, mut units) = (0, 0);

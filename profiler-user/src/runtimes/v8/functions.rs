@@ -45,16 +45,13 @@ impl Script {
         let Some(starts) = &self.line_starts else {
             return (0, 0);
         };
-        let index = starts.partition_point(|&start| start <= position);
-        let column = match index.checked_sub(1) {
+        let (line, column) = source_maps::point_at(starts, position);
+        let column = match line {
             _ if self.map.is_none() => 0,
-            Some(previous) => position - starts[previous],
-            None => position.saturating_add_signed(self.offset[1]),
+            1 => column.saturating_add_signed(self.offset[1]),
+            _ => column,
         };
-        (
-            (index as u32 + 1).saturating_add_signed(self.offset[0]),
-            column,
-        )
+        (line.saturating_add_signed(self.offset[0]), column)
     }
 }
 

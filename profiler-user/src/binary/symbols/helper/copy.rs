@@ -11,13 +11,11 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use object::LittleEndian as LE;
-use object::elf::{
-    CompressionHeader64, ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHF_COMPRESSED, SectionHeader64,
-};
+use object::elf::{CompressionHeader64, SHF_COMPRESSED, SectionHeader64};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::debug_file::{ElfFile, descriptor_path};
-use crate::binary::elf::{Section, read_array};
+use crate::binary::elf::{Section, read_array, unpacked};
 
 const SUPPLEMENT_LINK: &str = ".gnu_debugaltlink";
 const LINKS: [&str; 3] = [".gnu_debuglink", SUPPLEMENT_LINK, ".debug_sup"];
@@ -62,12 +60,11 @@ pub fn on_disk(
         let mut original = reopen(file)?;
         let start = section.offset + size_of_val(&header) as u64;
         original.seek(SeekFrom::Start(start))?;
-        let content: Box<dyn Read> = match header.ch_type.get(LE) {
-            ELFCOMPRESS_ZLIB => Box::new(flate2::read::ZlibDecoder::new(original)),
-            ELFCOMPRESS_ZSTD => Box::new(zstd::Decoder::new(original)?),
-            _ => continue,
+        let (format, size) = (header.ch_type.get(LE), header.ch_size.get(LE));
+        let Some(content) = unpacked(format, original, size)? else {
+            continue;
         };
-        replace(&copy, section, content.take(header.ch_size.get(LE)))?;
+        replace(&copy, section, content)?;
         let flags = (section.flags & !u64::from(SHF_COMPRESSED)).to_le_bytes();
         set(&copy, section, offset_of!(Header, sh_flags), &flags)?;
     }
