@@ -30,3 +30,29 @@ pub fn release() {
     // SAFETY: the callback has the signature that is asked for.
     unsafe { libc::dl_iterate_phdr(Some(of_first), std::ptr::null_mut()) };
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::hint::black_box;
+    use std::os::unix::fs::FileExt;
+
+    /// So long that no fault on its neighbours maps its middle, even as part of a huge page.
+    static CONSTANT: [u8; 6 << 20] = [7; 6 << 20];
+
+    fn is_mapped(byte: &u8) -> bool {
+        let page = std::ptr::from_ref(byte).addr() / rustix::param::page_size();
+        let (pages, mut entry) = (File::open("/proc/self/pagemap").unwrap(), [0; 8]);
+        pages.read_exact_at(&mut entry, 8 * page as u64).unwrap();
+        u64::from_ne_bytes(entry) >> 63 == 1
+    }
+
+    #[test]
+    fn a_page_goes_and_comes_back_the_same() {
+        let middle = &CONSTANT[CONSTANT.len() / 2];
+        assert_eq!((*black_box(middle), is_mapped(middle)), (7, true));
+        super::release();
+        assert!(!is_mapped(middle));
+        assert_eq!((*black_box(middle), is_mapped(middle)), (7, true));
+    }
+}
