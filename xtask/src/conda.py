@@ -5,6 +5,7 @@ pairs of a folder and its packages.
 """
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -39,3 +40,5 @@ async def main(cache: Path, other: str, environments: list[tuple[Path, str]]) ->
 if __name__ == "__main__":
     pairs = zip(map(Path, sys.argv[3::2]), sys.argv[4::2], strict=True)
     asyncio.run(main(Path(sys.argv[1]), sys.argv[2], list(pairs)))
+    # A thread of the client may still be leaving Python, and aborts if that shuts down.
+    os._exit(0)
