@@ -13,4 +13,5 @@ jobs.inferred = function () {
   return Größe.計算(1); // inferred
 };
 
-for (const end = cpuMs() + 300; cpuMs() < end; ) jobs.inferred(); // top
+// The clock is the whole process's, so the compiler's threads take a part of this.
+for (const end = cpuMs() + 800; cpuMs() < end; ) jobs.inferred(); // top
